@@ -1,0 +1,5 @@
+"""`python -m cmux_team`."""
+
+from cmux_team.cli.main import main
+
+main()

@@ -1,0 +1,44 @@
+"""How commands print: results to stdout, the rest to stderr, and nobody's text as a terminal escape."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+from cmux_team.model.text import printable
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def heading(text: str) -> None:
+    click.secho(printable(text), bold=True, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def say_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def say_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    """Columns that line up, for Japanese text too. The last one is not padded."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    lines = (
+        "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in cells
+    )
+    if cells:
+        click.echo("\n".join(indent + line.rstrip() for line in lines))
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

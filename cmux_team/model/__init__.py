@@ -1,0 +1,1 @@
+"""Data and pure functions: tasks, agents, settings and their legal moves."""

@@ -1,0 +1,35 @@
+"""The spellings of a task's id."""
+
+import re
+import unicodedata
+
+from cmux_team.errors import TeamError
+
+MAX_RANGE = 10_000
+
+
+def format_id(number: int) -> str:
+    return f"{number:03d}"
+
+
+def parse_id(text: str) -> str:
+    """`12`, `012`, `T012` and `#12` all give `012`."""
+    match = re.fullmatch(r"[Tt#]?([0-9]{1,12})", unicodedata.normalize("NFKC", text).strip())
+    if not match:
+        raise TeamError(f"{text!r} is not a task id. Write it as 12, 012, T012 or #12.")
+    return format_id(int(match[1]))
+
+
+def parse_ids(text: str) -> list[str]:
+    """A list with ranges, such as `3,5-9`, in order and without repeats."""
+    ids: list[str] = []
+    for part in re.findall(r"[^,、\s]+", re.sub(r"\s*-\s*", "-", text)):
+        first, dash, last = part.partition("-")
+        if not (first and dash and last):
+            ids.append(parse_id(part))
+            continue
+        numbers = range(int(parse_id(first)), int(parse_id(last)) + 1)
+        if not 0 < len(numbers) <= MAX_RANGE:
+            raise TeamError(f"{part!r} is not a range of 1 to {MAX_RANGE:,} tasks. Write it as 5-9.")
+        ids.extend(map(format_id, numbers))
+    return list(dict.fromkeys(ids))

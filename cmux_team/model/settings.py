@@ -1,0 +1,115 @@
+"""What `team.json` can say, with every default.
+
+These are plain dataclasses, so that reading known-good settings does not cost pydantic's import.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from cmux_team.errors import TeamError
+from cmux_team.model.text import did_you_mean
+
+# What steers agents, or runs with the user's rights without anyone asking.
+PROTECTED = (
+    ".claude/**",
+    ".codex/**",
+    ".mcp.json",
+    ".github/workflows/**",
+    ".gitlab-ci.yml",
+    ".circleci/**",
+    ".githooks/**",
+    ".husky/**",
+    ".pre-commit-config.yaml",
+    "lefthook.yml",
+)
+
+
+def _bounded(default: float | None, **bounds: float) -> Any:
+    return field(default=default, metadata=bounds)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How to run one agent program."""
+
+    kind: Literal["claude", "codex", "command"] = "command"
+    command: tuple[str, ...] = ()
+    model: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.kind == "command" and not self.command:
+            raise ValueError('a "command" profile needs "command", such as ["sh", "agent.sh"]')
+
+    @property
+    def program(self) -> tuple[str, ...]:
+        return self.command or (self.kind,)
+
+
+@dataclass(frozen=True)
+class RoleSettings:
+    agent: str | None = None
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class TraceSettings:
+    enabled: bool = True
+    upstream: str | None = field(default=None, metadata={"pattern": r"^https?://\S+$"})
+    keep_days: float = _bounded(30, ge=0)
+
+
+@dataclass(frozen=True)
+class Budget:
+    task_usd: float | None = _bounded(None, ge=0)
+    day_usd: float | None = _bounded(None, ge=0)
+    task_tokens: int | None = _bounded(None, ge=0)
+
+
+@dataclass(frozen=True)
+class GitHubSettings:
+    repo: str | None = None
+    label: str | None = None
+    project: int | None = _bounded(None, ge=1)
+
+
+@dataclass(frozen=True)
+class Settings:
+    base_branch: str | None = None
+    max_conductors: int = _bounded(3, ge=1, le=200)
+    max_agents: int = _bounded(4, ge=1, le=200)
+    master: bool = True
+    agent: str = "claude"
+    agents: dict[str, Profile] = field(default_factory=dict)
+    roles: dict[str, RoleSettings] = field(default_factory=dict)
+    permissions: Literal["ask", "auto", "full"] = "ask"
+    allow: tuple[str, ...] = ()
+    prompt_timeout: float = _bounded(600, gt=0)
+    agents_start_tasks: bool = False
+    worktrees_dir: str | None = None
+    copy: tuple[str, ...] = ()
+    setup: str | None = None
+    check: str | None = None
+    check_timeout: float = _bounded(1800, gt=0)
+    check_retries: int = _bounded(0, ge=0, le=100)
+    max_attempts: int = _bounded(3, ge=1)
+    review: bool = False
+    approve: bool = False
+    protected: tuple[str, ...] = PROTECTED
+    delivery: Literal["merge", "squash", "branch", "pr"] = "merge"
+    language: str | None = None
+    notify: str | None = None
+    trace: TraceSettings = TraceSettings()
+    budget: Budget = Budget()
+    sandbox: bool = False
+    github: GitHubSettings | None = None
+
+    def profile(self, name: str) -> Profile:
+        profiles = {"claude": Profile("claude"), "codex": Profile("codex"), **self.agents}
+        if name not in profiles:
+            hint = did_you_mean(name, profiles)
+            raise TeamError(f'There is no agent profile {name!r} under "agents" in team.json.{hint}')
+        return profiles[name]
+
+    def role(self, name: str) -> RoleSettings:
+        return self.roles.get(name, RoleSettings())

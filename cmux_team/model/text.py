@@ -1,0 +1,36 @@
+"""Turns what users and agents wrote into text that is safe and short enough to show."""
+
+import re
+from collections.abc import Iterable
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that no terminal obeys them."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    line = " ".join(text.split())
+    return line if limit is None or len(line) <= limit else line[: limit - 1] + "…"
+
+
+def last_lines(text: str, count: int, limit: int = 8000) -> str:
+    lines = [line.rstrip() for line in text[-limit * 4 :].splitlines() if line.strip()]
+    return "\n".join(lines[-count:])[-limit:]
+
+
+def slug(title: str, fallback: str = "task") -> str:
+    """ASCII only: it names files, branches and tmux windows."""
+    return re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:40].rstrip("-") or fallback
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a space in front, that offers the nearest known word or else all of them."""
+    from difflib import get_close_matches
+
+    choices = sorted(known)
+    if nearest := get_close_matches(word, choices, n=1):
+        return f" Did you mean {nearest[0]!r}?"
+    return f" Choose from: {', '.join(choices)}." if choices else ""

@@ -1,0 +1,1 @@
+"""The only code that knows the layout and locking of `.team/`."""

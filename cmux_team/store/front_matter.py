@@ -1,0 +1,135 @@
+"""The one reader and writer of Markdown with front matter: tasks, artifacts, skills and prompts.
+
+Every scalar is read as text, since YAML would make `010` the number 8 and `no` false.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+import yaml
+
+from cmux_team.errors import TeamError
+
+MAX_HEADER = 64 * 1024
+MAX_DEPTH = 20
+
+_Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+# People type prose here, so `: `, ` #` and brackets belong to the value.
+_PROSE_KEYS = {"title", "name", "description", "usage"}
+_OPENING = re.compile(r"\s*(?:(?P<heading># [^\n]*\n)\s*)?^---[ \t]*\n", re.MULTILINE)
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
+_STARTS_WITH_KEY = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*[\"']?[\w-]+[\"']?[ \t]*:")
+_ENTRY = re.compile(r"^([\w-]+)[ \t]*:[ \t]*(\S.*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
+_QUOTED = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')(?:\s+#.*)?\s*""", re.DOTALL)
+_BLOCK = re.compile(r"[|>][-+\d]*[ \t]*(?:#.*)?(?:\n|\Z)")
+
+
+class Document(NamedTuple):
+    fields: dict[str, Any]
+    body: str
+
+
+def parse(text: str, source: object) -> Document:
+    """Read `text`, with its keys in lower case. `source` names it in errors."""
+    opening = _OPENING.match(text)
+    if not opening:
+        return Document({}, text)
+    rest = text[opening.end() :]
+    first_line = text.count("\n", 0, opening.end()) + 1
+    closing = _CLOSING.search(rest)
+    has_keys = _STARTS_WITH_KEY.match(rest)
+    if opening["heading"] and not (closing and has_keys):
+        return Document({}, text)  # only a rule under a heading
+    if not closing:
+        raise TeamError(f"{source}, line {first_line - 1}: the front matter never ends. Close it with `---`.")
+    fields = _fields(rest[: closing.start()], source, first_line)
+    return Document(fields, (opening["heading"] or "") + rest[closing.end() :].removeprefix("\n"))
+
+
+def render(fields: dict[str, Any], body: str) -> str:
+    header = yaml.dump(fields, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=MAX_HEADER)
+    return f"---\n{header}---\n\n{body}"
+
+
+def _fields(header: str, source: object, first_line: int) -> dict[str, Any]:
+    def refuse(line: int, cause: str) -> TeamError:
+        return TeamError(f"{source}, line {first_line + line}: {cause}.")
+
+    if len(header) > MAX_HEADER:
+        raise refuse(0, f"the front matter is over {MAX_HEADER // 1024} KB. Move the text to the body")
+    header = _ENTRY.sub(_quote_prose, header)
+    try:
+        _refuse_bombs(header)
+        root = yaml.compose(header, Loader=_Loader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.context_mark or error.problem_mark
+        raise refuse(mark.line if mark else 0, f"{error.problem}. Write `key: value` lines") from None
+    except yaml.reader.ReaderError as error:
+        raise refuse(header.count("\n", 0, error.position), "a control character. Remove it") from None
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise refuse(0, "the front matter is not made of `key: value` lines")
+    fields: dict[str, Any] = {}
+    for key, value in root.value:
+        name = str(key.value).lower()
+        if name in fields:
+            raise refuse(key.start_mark.line, f"`{name}` is given twice. Keep one")
+        fields[name] = _plain(value)
+    return fields
+
+
+def line_of(key: str, text: str) -> int:
+    """The line of `text` that sets `key`, for a message about its value."""
+    pattern = re.escape(key).replace("_", "[-_]")
+    match = re.search(rf"^{pattern}[ \t]*:", text, re.MULTILINE | re.IGNORECASE)
+    return text.count("\n", 0, match.start()) + 1 if match else 1
+
+
+def _quote_prose(entry: re.Match[str]) -> str:
+    """Quote a value that its author plainly meant as text. The count of lines stays the same."""
+    key, value = entry[1], entry[2].rstrip()
+    if _QUOTED.fullmatch(value) or _BLOCK.match(value):
+        return entry[0]
+    looks_structured = value[0] in "[{\"'" or re.match(r"#(?!\d)", value)
+    if key.lower() in _PROSE_KEYS or (not looks_structured and re.search(r":\s|:$|^[#@`*&]|#\d", value)):
+        return "{}: '{}'".format(key, value.replace("'", "''"))
+    if re.fullmatch(r"\[[#\d, ]*\]", value):
+        value = value.replace("#", "")  # task ids, as in [#3, #4]
+    return f"{key}: {value}"
+
+
+def _refuse_bombs(header: str) -> None:
+    """Deep nesting overflows the stack, and aliases can multiply a small file into gigabytes."""
+    depth = 0
+    for event in yaml.parse(header, Loader=_Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
+            problem = f"aliases and nesting beyond {MAX_DEPTH} levels are not read"
+            raise yaml.MarkedYAMLError(problem=problem)
+
+
+def _plain(node: yaml.Node) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): _plain(value) for key, value in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item) for item in node.value]
+    return node.value
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes each text on one line, and short lists as `[a, b]`."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        is_plain = text.isprintable() and "#" not in text
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_plain else '"')
+
+    def represent_items(self, items: list[object]) -> yaml.Node:
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(list, _Dumper.represent_items)

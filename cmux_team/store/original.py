@@ -1,0 +1,66 @@
+"""What the TypeScript cmux-team left in `.team/`, in our terms. Nothing here writes."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from cmux_team.store.team import Team
+
+# Its daemon kept live state in team.json. `manager` or `conductors` is how we know such a file.
+_LIVE_KEYS = {
+    "project",
+    "description",
+    "phase",
+    "architecture",
+    "created_at",
+    "manager",
+    "masters",
+    "conductors",
+    "completed_outputs",
+    "layout",
+    "dashboardServer",
+}
+_SUB_AGENT_ROLES = (
+    "researcher",
+    "architect",
+    "implementer",
+    "reviewer",
+    "tester",
+    "dockeeper",
+    "task-manager",
+)
+
+
+def translate_settings(written: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """`team.json` without the original's live state, over what its `config.json` chose."""
+    if written.keys() & {"manager", "conductors", "masters", "phase"}:
+        written = {
+            key: value
+            for key, value in written.items()
+            if key not in _LIVE_KEYS and (key != "master" or isinstance(value, bool))
+        }
+    models = config["models"] if isinstance(config.get("models"), dict) else {}
+    by_role = {**dict.fromkeys(_SUB_AGENT_ROLES, models.get("agent")), **models, "agent": None}
+    inherited = {
+        "base_branch": config.get("mainBranch"),
+        "roles": {role: {"model": model} for role, model in by_role.items() if model},
+    }
+    return {key: value for key, value in inherited.items() if value} | written
+
+
+def is_run_record(name: str) -> bool:
+    return re.fullmatch(r"conductor-\d{10}\.md", name) is not None
+
+
+def archived_numbers(team: Team) -> list[int]:
+    """Ids that archived tasks took. Ten-digit ones are times, not part of the sequence."""
+    names = (path.name for path in team.tasks.glob("archived/**/*"))
+    return [int(match[1]) for name in names if (match := re.match(r"(\d{1,9})-(?!\d\d-\d\d$)", name))]
+
+
+def latest_summary(team: Team, file: str, run_id: str = "") -> Path | None:
+    """The summary of a task's last run, which was kept in the task's folder or under the run's id."""
+    found = sorted((team.tasks / file).parent.glob("runs/*/summary.md")) if "/" in file else []
+    if run_id and (by_run := team.output(run_id) / "summary.md").is_file():
+        found.insert(0, by_run)
+    return found[-1] if found else None

@@ -1,0 +1,45 @@
+"""Reads `team.json`, remembering the last version that was good."""
+
+from contextlib import suppress
+
+import msgspec
+
+from cmux_team import __version__
+from cmux_team.errors import TeamError
+from cmux_team.model.settings import Settings
+from cmux_team.store.files import read_cache, stamp, write_record
+from cmux_team.store.team import Team
+
+
+class LiveSettings(msgspec.Struct, frozen=True):
+    """The settings in force, and what is wrong with the file if they are not what it says."""
+
+    settings: Settings
+    problem: str = ""
+    source: str = ""
+
+
+def live_settings(team: Team) -> LiveSettings:
+    cache = team.run / "settings.json"
+    source = f"{__version__} {stamp(team.settings_file)} {stamp(team.folder / 'config.json')}"
+    last = read_cache(cache, LiveSettings) or LiveSettings(Settings())
+    if last.source == source:
+        return last
+    from cmux_team.store.settings_file import read_settings_file  # pydantic is slow to import
+
+    try:
+        live = LiveSettings(read_settings_file(team), source=source)
+    except TeamError as error:
+        live = LiveSettings(last.settings, str(error), source)
+    if team.format_file.exists():
+        with suppress(OSError):  # a full or read-only disk costs only the cache
+            write_record(cache, live, mode=0o600, durable=False)
+    return live
+
+
+def load_settings(team: Team) -> Settings:
+    """The settings as the file says them now, or the error that it has."""
+    live = live_settings(team)
+    if live.problem:
+        raise TeamError(live.problem)
+    return live.settings

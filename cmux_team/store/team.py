@@ -1,0 +1,135 @@
+"""Where a team is, and where each thing lives in its `.team/`."""
+
+import os
+import zlib
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.errors import TeamError
+from cmux_team.store.files import locked, read_text
+
+FORMAT = 1
+# A file in a worktree's own git folder, which nothing done to the worktree's files can remove.
+OWNER_FILE = "cmux-team-root"
+
+
+class Team(NamedTuple):
+    """The folder that holds `.team/`."""
+
+    root: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.root / ".team"
+
+    @property
+    def settings_file(self) -> Path:
+        return self.folder / "team.json"
+
+    @property
+    def state_file(self) -> Path:
+        return self.folder / "task-state.json"
+
+    @property
+    def format_file(self) -> Path:
+        return self.folder / "format"
+
+    @property
+    def tasks(self) -> Path:
+        return self.folder / "tasks"
+
+    @property
+    def specs(self) -> Path:
+        return self.folder / "specs"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.folder / "artifacts"
+
+    @property
+    def roles(self) -> Path:
+        return self.folder / "roles"
+
+    @property
+    def skills(self) -> Path:
+        return self.folder / "skills"
+
+    @property
+    def templates(self) -> Path:
+        return self.folder / "templates"
+
+    @property
+    def traces(self) -> Path:
+        return self.folder / "traces"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def outputs(self) -> Path:
+        return self.folder / "output"
+
+    @property
+    def run(self) -> Path:
+        return self.folder / "run"
+
+    @property
+    def key(self) -> str:
+        """Tells this team from every other on the machine, in eight characters."""
+        return f"{zlib.crc32(os.fsencode(self.root)):08x}"
+
+    @property
+    def repository(self) -> Path:
+        return find_repository(self.root) or self.root
+
+    def output(self, task_id: str) -> Path:
+        return self.outputs / task_id
+
+    def lock(self) -> AbstractContextManager[int]:
+        """The one lock that writers of shared files take. It is not re-entrant."""
+        return locked(self.run / "team.lock")
+
+
+def find_repository(start: Path) -> Path | None:
+    return next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), None)
+
+
+def git_folder(checkout: Path) -> Path:
+    """A checkout's own git folder, which for a worktree is elsewhere."""
+    entry = checkout / ".git"
+    if entry.is_file():
+        return checkout / os.fsdecode(entry.read_bytes()).removeprefix("gitdir: ").rstrip("\n")
+    return entry
+
+
+def nearest_team(start: Path | None = None) -> Team | None:
+    here = (start or Path.cwd()).resolve()
+    repository = find_repository(here)
+    if repository and (owner := git_folder(repository) / OWNER_FILE).is_file():
+        candidates = [Path(os.fsdecode(owner.read_bytes()))]
+    elif not repository and (named := os.environ.get("CMUX_TEAM_ROOT")):
+        candidates = [Path(named).resolve()]
+    else:
+        candidates = [up for up in (here, *here.parents) if up.is_relative_to(repository or here.anchor)]
+    team = next((Team(root) for root in candidates if Team(root).folder.is_dir()), None)
+    if team:
+        _refuse_newer_format(team)
+    return team
+
+
+def find_team(start: Path | None = None) -> Team:
+    if team := nearest_team(start):
+        return team
+    raise TeamError("There is no .team/ here. Run `cmux-team init` in your git repository.")
+
+
+def _refuse_newer_format(team: Team) -> None:
+    found = read_text(team.format_file).strip() if team.format_file.exists() else str(FORMAT)
+    if not found.isdecimal():
+        raise TeamError(f"{team.format_file} should hold a number, such as {FORMAT}. Restore it from git.")
+    if int(found) > FORMAT:
+        raise TeamError(
+            f"{team.folder} is in format {found}, and this cmux-team reads up to {FORMAT}. Upgrade cmux-team."
+        )

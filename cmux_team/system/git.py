@@ -1,0 +1,86 @@
+"""The door to git. Callers read exit codes and porcelain, never messages."""
+
+import os
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from cmux_team.errors import ToolError
+from cmux_team.system import process
+from cmux_team.system.process import Result
+
+TIMEOUT = 120.0
+
+# Set inside a git hook, these would send every command to another repository.
+LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_LOCKS": "0"}
+# Housekeeping would run on in the background, racing the next command.
+_CONFIG = ("gc.auto=0", "maintenance.auto=false", "color.ui=false", "core.quotePath=false")
+
+
+class Checkout(NamedTuple):
+    path: Path
+    branch: str | None
+
+
+class Git:
+    """git, in one folder."""
+
+    # Locks that every git we start inherits, so that they are held until the last one ends.
+    held_locks: ClassVar[list[int]] = []
+
+    def __init__(self, folder: Path, *config: str) -> None:
+        self.folder = folder
+        self._options = [word for setting in (*_CONFIG, *config) for word in ("-c", setting)]
+
+    def attempt(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> Result:
+        env = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
+        try:
+            return process.run(
+                ["git", *self._options, *args],
+                cwd=self.folder,
+                env=env | _UNATTENDED,
+                stdin=stdin,
+                timeout=timeout,
+                keep_open=self.held_locks,
+            )
+        except ToolError as error:
+            raise type(error)(str(error).replace(" ".join(["", *self._options]), "")) from None
+
+    def __call__(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> str:
+        """The output of a command that has to work."""
+        result = self.attempt(*args, stdin=stdin, timeout=timeout)
+        if not result.ok:
+            raise ToolError(f"`git {args[0]}` failed in {self.folder}: {result.said[-2000:]}")
+        return result.out.removesuffix("\n")
+
+    def ask(self, *args: str) -> str | None:
+        """The output of a query, or None where git says no by exiting 1."""
+        result = self.attempt(*args)
+        if result.code not in (0, 1):
+            raise ToolError(f"`git {args[0]}` failed in {self.folder}: {result.said[-2000:]}")
+        return result.out.removesuffix("\n") if result.ok else None
+
+    def paths(self, command: str, *args: str) -> list[str]:
+        return self(command, "-z", *args).split("\0")[:-1]
+
+    def resolve(self, revision: str) -> str | None:
+        return self.ask("rev-parse", "--quiet", "--verify", "--end-of-options", revision)
+
+    def tip(self, branch: str) -> str | None:
+        return self.resolve(f"refs/heads/{branch}")
+
+    def current_branch(self) -> str | None:
+        ref = self.ask("symbolic-ref", "--quiet", "HEAD")
+        return ref.removeprefix("refs/heads/") if ref else None
+
+    def contains(self, descendant: str, commit: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", commit, descendant) is not None
+
+    def checkouts(self) -> list[Checkout]:
+        """The main checkout and every worktree."""
+        found = []
+        for block in self("worktree", "list", "--porcelain").strip().split("\n\n"):
+            facts = dict(line.partition(" ")[::2] for line in block.split("\n"))
+            branch = facts["branch"].removeprefix("refs/heads/") if "branch" in facts else None
+            found.append(Checkout(Path(facts["worktree"]), branch))
+        return found

@@ -1,0 +1,79 @@
+"""Runs an outside program to its end, under a time limit."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
+
+from cmux_team.errors import ToolError, ToolTimeout
+
+GRACE = 2.0
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0
+
+    @property
+    def said(self) -> str:
+        return f"{self.out.strip()}\n{self.err.strip()}".strip()
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    timeout: float,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+    keep_open: Sequence[int] = (),
+) -> Result:
+    """The program gets a session of its own and files in place of pipes, so our death cannot cut it short."""
+    with TemporaryFile() as source, TemporaryFile() as out, TemporaryFile() as err:
+        source.write(stdin.encode())
+        source.seek(0)
+        try:
+            child = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env=env,
+                stdin=source,
+                stdout=out,
+                stderr=err,
+                pass_fds=keep_open,
+                start_new_session=True,
+            )
+        except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+            raise ToolError(f"Cannot run {argv[0]}: {error.filename}: {error.strerror}.") from None
+        if not _ends_within(child, timeout):
+            raise ToolTimeout(f"`{' '.join(argv)[:200]}` did not finish within {timeout:g} s.")
+        return Result(child.returncode, _read(out), _read(err))
+
+
+def _ends_within(child: subprocess.Popen[bytes], timeout: float) -> bool:
+    # `wait(timeout)` polls with growing sleeps, which would add a third to every short git call.
+    waiter = threading.Thread(target=child.wait, daemon=True)
+    waiter.start()
+    waiter.join(timeout)
+    if not waiter.is_alive():
+        return True
+    for ending in (signal.SIGTERM, signal.SIGKILL):  # git removes its lock files on SIGTERM
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, ending)
+        waiter.join(GRACE)
+    return False
+
+
+def _read(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
