@@ -29,21 +29,33 @@ class Document(NamedTuple):
     body: str
 
 
+class Parts(NamedTuple):
+    header: str | None  # as written, between the rules
+    first_line: int
+    body: str
+
+
 def parse(text: str, source: object) -> Document:
     """Read `text`, with its keys in lower case. `source` names it in errors."""
+    header, first_line, body = split(text, source)
+    return Document({} if header is None else _fields(header, source, first_line), body)
+
+
+def split(text: str, source: object) -> Parts:
+    """Tell the front matter from the body, without reading it."""
     opening = _OPENING.match(text)
     if not opening:
-        return Document({}, text)
+        return Parts(None, 1, text)
     rest = text[opening.end() :]
     first_line = text.count("\n", 0, opening.end()) + 1
     closing = _CLOSING.search(rest)
     has_keys = _STARTS_WITH_KEY.match(rest)
     if opening["heading"] and not (closing and has_keys):
-        return Document({}, text)  # only a rule under a heading
+        return Parts(None, 1, text)  # only a rule under a heading
     if not closing:
         raise TeamError(f"{source}, line {first_line - 1}: the front matter never ends. Close it with `---`.")
-    fields = _fields(rest[: closing.start()], source, first_line)
-    return Document(fields, (opening["heading"] or "") + rest[closing.end() :].removeprefix("\n"))
+    body = (opening["heading"] or "") + rest[closing.end() :].removeprefix("\n")
+    return Parts(rest[: closing.start()], first_line, body)
 
 
 def render(fields: dict[str, Any], body: str) -> str:

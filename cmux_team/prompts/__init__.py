@@ -1,0 +1,1 @@
+"""Prompt commands in Climpt's format: resolve, render, list and search."""

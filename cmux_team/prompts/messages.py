@@ -1,0 +1,24 @@
+"""What the manager tells agents: built-in templates, which a project replaces in `.team/templates/`."""
+
+from pathlib import Path
+
+from cmux_team.prompts import template
+from cmux_team.store.team import Team
+
+BUILT_IN = Path(__file__).parent / "templates"
+
+
+def template_folders(team: Team | None) -> list[Path]:
+    return [team.templates, BUILT_IN] if team else [BUILT_IN]
+
+
+def render_message(
+    team: Team, c2: str, c3: str, *, edition: str | None = None, text: str = "", **variables: object
+) -> str:
+    """`text` fills `{input_text}`, and `some_name=` fills `{uv-some-name}`. None fills as empty."""
+    file = template.resolve([folder / c2 / c3 for folder in template_folders(team)], edition)
+    values = {
+        f"uv-{name.replace('_', '-')}": "" if value is None else str(value)
+        for name, value in variables.items()
+    }
+    return template.render(file, {"input_text": text, "base_prompt_dir": str(file.parent), **values}).text

@@ -1,0 +1,66 @@
+"""One prompt file: which one an edition and an adaptation mean, and how its variables are filled."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.errors import TeamError
+from cmux_team.store import front_matter
+from cmux_team.store.files import read_text
+
+DEFAULT = "default"
+MAX_TEMPLATE = 1024 * 1024
+STANDARD_VARIABLES = ("input_text", "input_text_file", "destination_path", "schema_file", "base_prompt_dir")
+
+_NAME = r"[ \t]*([A-Za-z][\w-]*)[ \t]*"
+_VARIABLE = re.compile(rf"\{{\{{{_NAME}\}}\}}|\$\{{{_NAME}\}}|\{{{_NAME}\}}", re.ASCII)
+_CODE = re.compile(r"^[ \t]*```.*?(?:^[ \t]*```|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
+
+
+class Rendered(NamedTuple):
+    text: str
+    file: Path
+    unfilled: list[str]
+
+
+def path_part(word: str, what: str) -> str:
+    """`word`, if it can only name an entry of the folder in which it is looked up."""
+    if not re.fullmatch(r"\w[\w.-]{0,99}", word):
+        raise TeamError(f"{word!r} cannot be {what}. Use up to 100 letters, digits, `-`, `_` and `.`.")
+    return word
+
+
+def file_names(edition: str | None, adaptation: str | None) -> list[str]:
+    """The names to try, the most specific first."""
+    edition = path_part(edition or DEFAULT, "an edition")
+    adapted = [f"{edition}_{path_part(adaptation, 'an adaptation')}"] if adaptation else []
+    return [f"f_{stem}.md" for stem in dict.fromkeys([*adapted, edition, DEFAULT])]
+
+
+def resolve(folders: Sequence[Path], edition: str | None, adaptation: str | None = None) -> Path:
+    """A more specific name wins over an earlier folder: replacing one edition leaves the others alone."""
+    tried = [folder / name for name in file_names(edition, adaptation) for folder in folders]
+    if found := next((path for path in tried if path.is_file()), None):
+        return found
+    listing = "".join(f"\n  {path}" for path in tried)
+    raise TeamError(f"There is no such prompt. Create one of the files that were tried:{listing}")
+
+
+def render(file: Path, variables: Mapping[str, str]) -> Rendered:
+    """Fill `{name}`, `{{name}}` and `${name}` in one pass, so that inserted text is never read again."""
+    template = front_matter.split(read_text(file, MAX_TEMPLATE), file).body.lstrip()
+    text = _VARIABLE.sub(lambda match: variables.get(_name(match), match[0]), template)
+    unfilled = [name for name in variables_in(template) if name not in variables]
+    return Rendered(text if text.endswith("\n") else text + "\n", file, unfilled)
+
+
+def variables_in(template: str) -> list[str]:
+    """What a template asks for. In code, braces around an unknown name are taken to be the code's own."""
+    in_prose = {match[3] for match in _VARIABLE.finditer(_CODE.sub(" ", template))}
+    names = dict.fromkeys(map(_name, _VARIABLE.finditer(template)))
+    return [name for name in names if name in STANDARD_VARIABLES or name[:3] == "uv-" or name in in_prose]
+
+
+def _name(match: re.Match[str]) -> str:
+    return match[1] or match[2] or match[3]

@@ -1,0 +1,109 @@
+"""Where skills are looked for, and which one wins when two have the same name."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.errors import TeamError
+from cmux_team.model.text import did_you_mean
+from cmux_team.skills import roles
+from cmux_team.skills.skill import FILE_NAME, NOT_CONTENT, Skill, load, name_key, skill_file
+from cmux_team.store.team import Team, find_repository
+
+MAX_DEPTH = 5
+MAX_FOLDERS = 5000
+
+
+class Found(NamedTuple):
+    skills: list[Skill]
+    skipped: list[str]  # why each of the others is not among them
+
+    def named(self, name: str) -> Skill:
+        key = name_key(name)
+        by_name = {name_key(skill.folder.name): skill for skill in self.skills}
+        by_name |= {skill.key: skill for skill in reversed(self.skills)}
+        if skill := by_name.get(key) or by_name.get(roles.ALIASES.get(key, key)):
+            return skill
+        reasons = "".join(f"\n{reason}" for reason in self.skipped if f"/{name}" in reason)
+        raise TeamError(f"There is no skill {name!r}.{reasons or did_you_mean(key, by_name)}")
+
+
+def claude_home() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def skill_places(team: Team | None, worktree: Path | None = None) -> list[Path]:
+    """The first that has a skill wins. A worktree has only what is committed, so the checkout follows it."""
+    here = team.root if team else Path.cwd()
+    projects = [*([worktree] if worktree else []), here, find_repository(here) or here]
+    places = [
+        *([team.skills] if team else []),
+        *(project / client / "skills" for client in (".agents", ".claude") for project in projects),
+        Team(Path.home()).skills,
+        Path.home() / ".agents/skills",
+        claude_home() / "skills",
+    ]
+    return list(dict.fromkeys(places))
+
+
+def find_skills(places: Iterable[Path]) -> Found:
+    skipped: list[str] = []
+    locations = [location for place in places for location in skill_files(place, skipped)]
+    return _first_of_each_name(locations, load, skipped)
+
+
+def find_everything(team: Team | None) -> Found:
+    """Roles, the protocol and skills, as a person sees them. Roles do not hide skills of the same name."""
+    own = _first_of_each_name(roles.role_folders(team).values(), roles.load_role, [])
+    others = find_skills(skill_places(team))
+    return Found(others.skills + own.skills, others.skipped + own.skipped)
+
+
+def skill_files(place: Path, skipped: list[str]) -> list[Path]:
+    """Each SKILL.md at or under `place`, through links too. What is passed over is added to `skipped`."""
+    found: list[Path] = []
+    seen: set[Path] = set()
+    queue = deque([(place, 0)] if os.path.isdir(place) else [])
+    while queue and len(seen) < MAX_FOLDERS:
+        folder, depth = queue.popleft()
+        if (real := folder.resolve()) in seen:
+            continue
+        seen.add(real)
+        try:
+            if location := skill_file(folder):
+                found.append(location)
+            elif depth == MAX_DEPTH:
+                skipped.append(f"{folder} is {MAX_DEPTH} folders deep, where the search ends. Move it up.")
+            else:
+                queue += [(inner, depth + 1) for inner in _inner_folders(folder, skipped)]
+        except PermissionError:
+            skipped.append(f"{folder} may not be read. Change its permissions.")
+    if queue:
+        skipped.append(f"{place} has over {MAX_FOLDERS:,} folders, and the rest were not searched.")
+    return found
+
+
+def _inner_folders(folder: Path, skipped: list[str]) -> list[Path]:
+    entries = sorted(entry for entry in folder.iterdir() if entry.name not in NOT_CONTENT)
+    broken = [entry for entry in entries if not os.path.exists(entry)]
+    skipped += [f"{entry} is a link that leads nowhere. Mend or delete it." for entry in broken]
+    inner = [entry for entry in entries if os.path.isdir(entry) and not entry.name.startswith(".")]
+    if not inner and folder.name != "skills" and any(entry.suffix == ".md" for entry in entries):
+        skipped.append(f"{folder} has no {FILE_NAME}, so it is no skill.")
+    return inner
+
+
+def _first_of_each_name(paths: Iterable[Path], read: Callable[[Path], Skill], skipped: list[str]) -> Found:
+    winners: dict[str, Skill] = {}
+    for path in paths:
+        try:
+            skill = read(path)
+        except TeamError as error:
+            skipped.append(str(error))
+            continue
+        winner = winners.setdefault(skill.key, skill)
+        if winner is not skill and not winner.location.samefile(skill.location):
+            winner.warnings.append(f"It hides {skill.location}, which has the same name.")
+    return Found([winners[key] for key in sorted(winners)], skipped)

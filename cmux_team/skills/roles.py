@@ -1,0 +1,58 @@
+"""Roles: the skills that agents are launched with. A role is named by its folder."""
+
+import re
+from pathlib import Path
+
+from cmux_team.errors import TeamError
+from cmux_team.model.text import did_you_mean
+from cmux_team.skills.skill import FILE_NAME, Skill, load, name_key, skill_file
+from cmux_team.store.team import Team
+
+PROTOCOL = "cmux-agent-role"
+ALIASES = {"impl": "implementer"}
+
+_PACKAGE = Path(__file__).parent.parent
+BUILT_IN = _PACKAGE / "roles" if (_PACKAGE / "roles").is_dir() else _PACKAGE.parent / "roles"
+
+
+def role_places(team: Team | None) -> list[Path]:
+    """The first that has a role wins."""
+    return list(dict.fromkeys([*([team.roles] if team else []), Team(Path.home()).roles, BUILT_IN]))
+
+
+def role_folders(team: Team | None) -> dict[str, Path]:
+    """The folder of each role, and of the protocol, by name."""
+    return {
+        name_key(folder.name): folder
+        for place in reversed(role_places(team))
+        for folder in sorted(place.glob("[!.]*"))
+        if folder.is_dir()
+    }
+
+
+def find_role(team: Team, name: str) -> Skill:
+    folders = role_folders(team)
+    folders.pop(PROTOCOL, None)
+    key = name_key(name)
+    if folder := folders.get(key) or folders.get(ALIASES.get(key, key)):
+        return load_role(folder)
+    raise TeamError(f"There is no role {name!r}.{did_you_mean(key, folders)}")
+
+
+def protocol(team: Team) -> Skill:
+    """What every agent is told, whatever its role."""
+    return load_role(role_folders(team).get(PROTOCOL, BUILT_IN / PROTOCOL))
+
+
+def list_roles(team: Team) -> list[Skill]:
+    return [load_role(folder) for name, folder in sorted(role_folders(team).items()) if name != PROTOCOL]
+
+
+def load_role(folder: Path) -> Skill:
+    name = name_key(folder.name)
+    if not re.fullmatch(r"[a-z0-9-]+", name):
+        raise TeamError(f"{folder} cannot be a role. Name the folder with a-z, digits and hyphens.")
+    location = skill_file(folder)
+    if not location:
+        raise TeamError(f"{folder} has no {FILE_NAME}, so it is no role. Add one, or remove the folder.")
+    return load(location)._replace(name=name)
