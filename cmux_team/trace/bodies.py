@@ -1,0 +1,88 @@
+"""Keeps bodies small: each distinct block once, and for each request an outline that names its blocks."""
+
+import sqlite3
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgspec
+import zstandard
+
+from cmux_team.trace.wire.request import Block
+
+# The body in order: the id of a block, or the bytes that lie between two blocks.
+Outline = list[int | bytes]
+_BATCH = 500
+
+
+class Bodies(NamedTuple):
+    request: bytes
+    response: bytes
+
+
+def digest(content: bytes) -> bytes:
+    return blake2b(content, digest_size=16).digest()
+
+
+def keep_bodies(db: sqlite3.Connection, request_id: int, bodies: Bodies, blocks: list[Block]) -> list[int]:
+    """Returns the id of each block."""
+    body = bodies.request
+    ids = _keep_blocks(db, [body[start:end] for _, start, end in blocks])
+    outline: Outline = []
+    position = 0
+    for (_, start, end), block_id in sorted(zip(blocks, ids, strict=True), key=lambda pair: pair[0].start):
+        if start >= position:  # a short value may have been found inside another block
+            outline += [body[position:start], block_id]
+            position = end
+    outline.append(body[position:])
+    db.execute(
+        "INSERT INTO bodies VALUES (?, ?, ?)",
+        (
+            request_id,
+            zstandard.compress(msgspec.msgpack.encode(outline)),
+            zstandard.compress(bodies.response),
+        ),
+    )
+    return ids
+
+
+def read_bodies(db: sqlite3.Connection, request_id: int) -> Bodies | None:
+    row = db.execute("SELECT outline, response FROM bodies WHERE request = ?", (request_id,)).fetchone()
+    if not row:
+        return None
+    pieces = (piece if isinstance(piece, bytes) else _read_block(db, piece) for piece in _outline(row[0]))
+    return Bodies(b"".join(pieces), zstandard.decompress(row[1]))
+
+
+def blocks_used_by(db: sqlite3.Connection, request_id: int | None) -> set[int]:
+    row = db.execute("SELECT outline FROM bodies WHERE request = ?", (request_id,)).fetchone()
+    return {piece for piece in _outline(row[0]) if isinstance(piece, int)} if row else set()
+
+
+def drop_unused_blocks(db: sqlite3.Connection) -> None:
+    unused = {block_id for (block_id,) in db.execute("SELECT id FROM blocks")}
+    for (packed,) in db.execute("SELECT outline FROM bodies"):
+        unused.difference_update(_outline(packed))
+    db.executemany("DELETE FROM blocks WHERE id = ?", ((block_id,) for block_id in sorted(unused)))
+
+
+def _keep_blocks(db: sqlite3.Connection, contents: list[bytes]) -> list[int]:
+    digests = [digest(content) for content in contents]
+    ids: dict[bytes, int] = {}
+    for first in range(0, len(digests), _BATCH):
+        batch = digests[first : first + _BATCH]
+        marks = ",".join("?" * len(batch))
+        ids.update(db.execute(f"SELECT digest, id FROM blocks WHERE digest IN ({marks})", batch))
+    for key, content in zip(digests, contents, strict=True):
+        if key not in ids:
+            added = db.execute("INSERT INTO blocks VALUES (NULL, ?, ?)", (key, zstandard.compress(content)))
+            ids[key] = added.lastrowid or 0
+    return [ids[key] for key in digests]
+
+
+def _read_block(db: sqlite3.Connection, block_id: int) -> bytes:
+    (content,) = db.execute("SELECT content FROM blocks WHERE id = ?", (block_id,)).fetchone()
+    return zstandard.decompress(content)
+
+
+def _outline(packed: bytes) -> Outline:
+    return msgspec.msgpack.decode(zstandard.decompress(packed), type=Outline)

@@ -1,0 +1,118 @@
+"""The trace store's file, its tables and their migrations."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from cmux_team.errors import TeamError
+from cmux_team.store.team import Team
+
+# Append only: a store at version N has had the first N.
+MIGRATIONS = (
+    """
+    CREATE TABLE conversations (
+        id INTEGER PRIMARY KEY, agent_id TEXT, session TEXT, UNIQUE (agent_id, session)
+    );
+    CREATE TABLE requests (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, conversation INTEGER NOT NULL, time REAL NOT NULL,
+        task_id TEXT, agent_id TEXT, role TEXT, model TEXT, method TEXT, path TEXT,
+        status INTEGER, error TEXT, first_byte_ms INTEGER, duration_ms INTEGER,
+        input_tokens INTEGER, output_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER,
+        cost_usd REAL
+    );
+    CREATE INDEX requests_by_task ON requests (task_id);
+    CREATE INDEX requests_by_conversation ON requests (conversation);
+
+    CREATE TABLE bodies (request INTEGER PRIMARY KEY, outline BLOB NOT NULL, response BLOB NOT NULL);
+    CREATE TABLE blocks (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, content BLOB NOT NULL);
+
+    CREATE TABLE passages (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, kind TEXT, content BLOB);
+    CREATE TABLE appearances (
+        request INTEGER, passage INTEGER, conversation INTEGER, call_id TEXT,
+        PRIMARY KEY (request, passage), UNIQUE (conversation, passage)
+    ) WITHOUT ROWID;
+    CREATE INDEX appearances_by_call ON appearances (conversation, call_id) WHERE call_id IS NOT NULL;
+    CREATE VIRTUAL TABLE trigrams USING fts5 (
+        text, content='', detail=none, columnsize=0, tokenize='trigram case_sensitive 1'
+    );
+
+    CREATE TABLE ledger (
+        task_id TEXT, day TEXT, role TEXT, model TEXT, requests INTEGER, unpriced INTEGER, usd REAL,
+        input_tokens INTEGER, output_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER,
+        PRIMARY KEY (task_id, day, role, model)
+    ) WITHOUT ROWID
+    """,
+)
+WAL_LIMIT = 8 * 1024 * 1024
+
+
+def database_file(team: Team) -> Path:
+    return team.traces / "requests.db"  # traces.db is the TypeScript cmux-team's
+
+
+def connect(team: Team, patience: float = 5) -> sqlite3.Connection:
+    """Open the store, making it if need be. `patience` is how many seconds to wait for a lock."""
+    path = database_file(team)
+    if not path.exists():
+        team.traces.mkdir(exist_ok=True)
+        team.traces.chmod(0o700)
+        os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode
+    db = sqlite3.connect(path, timeout=patience, isolation_level=None)
+    try:
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}")
+        _migrate(db, path)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+@contextmanager
+def opened(team: Team, patience: float = 5) -> Iterator[sqlite3.Connection]:
+    """The store for one operation, with errors that a person can act on. No store reads as an empty one."""
+    path = database_file(team)
+    try:
+        with closing(connect(team, patience) if path.exists() else _empty()) as db:
+            yield db
+    except sqlite3.OperationalError as error:
+        raise TeamError(f"{path} cannot be used now ({error}). Mend that, and try again.") from None
+    except sqlite3.DatabaseError as error:
+        raise TeamError(f"{path} is damaged ({error}). Stop the team, then restore or delete it.") from None
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        yield
+
+
+def truncate_wal(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+
+def _empty() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    db.executescript(";".join(MIGRATIONS))
+    return db
+
+
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
+    if _version(db) > len(MIGRATIONS):
+        raise TeamError(f"{path} was written by a newer cmux-team. Upgrade cmux-team.")
+    if _version(db) == len(MIGRATIONS):
+        return
+    db.execute("PRAGMA auto_vacuum = FULL")  # so that deleting shrinks the file
+    db.execute("PRAGMA journal_mode = WAL")
+    with transaction(db):
+        for migration in MIGRATIONS[_version(db) :]:
+            for statement in migration.split(";"):
+                db.execute(statement)
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])

@@ -1,0 +1,103 @@
+"""Watches one request go by, and makes an `Exchange` of it."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from cmux_team.store.routes import Route
+from cmux_team.trace.exchange import Exchange
+from cmux_team.trace.limits import limit_end
+from cmux_team.trace.prices import price
+from cmux_team.trace.wire.content import Usage
+from cmux_team.trace.wire.encoding import DECODING_ERRORS, decoder
+from cmux_team.trace.wire.reply import Reply
+from cmux_team.trace.wire.request import requested_model
+
+MAX_RECORDED_REPLY = 64 * 1024 * 1024
+_SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "session-id")
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "cookie")
+_SHORTEST_KEY = 8
+
+
+def may_cost(method: str, path: str) -> bool:
+    return method == "POST" and not path.endswith(("/count_tokens", "/input_tokens"))
+
+
+class Observer:
+    def __init__(self, route: Route, method: str, path: str, headers: Mapping[str, str], body: bytes) -> None:
+        self._route, self._method, self._path, self._headers, self._body = route, method, path, headers, body
+        self._time, self._clock = time.time(), time.monotonic()
+        self._first_byte_ms: int | None = None
+        self._status = 0
+        self._reply_headers: Mapping[str, str] = {}
+        self._decode: Callable[[bytes], bytes] = bytes
+        self.reply = Reply()
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status, self._reply_headers, self._first_byte_ms = status, headers, self._elapsed_ms()
+        self._decode = decoder(headers.get("content-encoding", ""))
+
+    def feed(self, data: bytes) -> None:
+        if len(self.reply.body) < MAX_RECORDED_REPLY:
+            with suppress(*DECODING_ERRORS):
+                self.reply.feed(self._decode(data))
+
+    def finish(self, failure: str = "") -> Exchange:
+        """`failure` is why the reply did not run to its end."""
+        if self._status >= 400:
+            self.reply = Reply.of(self._without_keys(bytes(self.reply.body)))
+        else:
+            self.reply.end()
+        request, usage = self._decoded_request(), self.reply.usage()
+        model = _storable(requested_model(request) or self.reply.model)
+        error = self.reply.error or failure or ("the reply ended early" if self.reply.is_unfinished else "")
+        return Exchange(
+            route=self._route,
+            time=self._time,
+            request=request,
+            response=bytes(self.reply.body),
+            method=self._method,
+            path=_storable(self._path),
+            session=_storable(next(filter(None, map(self._headers.get, _SESSION_HEADERS)), "")),
+            model=model,
+            status=self._status,
+            error=_storable(error),
+            first_byte_ms=self._first_byte_ms,
+            duration_ms=self._elapsed_ms(),
+            usage=usage or Usage(),
+            cost_usd=self._cost(model, usage, error),
+        )
+
+    def limit_end(self) -> float | None:
+        if self._status < 400:
+            return None
+        headers = {name.lower(): value for name, value in self._reply_headers.items()}
+        return limit_end(self._status, headers, bytes(self.reply.body), time.time())
+
+    def _cost(self, model: str, usage: Usage | None, error: str) -> float | None:
+        if usage:
+            # A gateway may answer an alias with a model that has a price, or the other way round.
+            prices = (price(name, usage, self._route.upstream) for name in (self.reply.model, model) if name)
+            return next((usd for usd in prices if usd is not None), None)
+        was_served = self._status == 200 and model and not error and may_cost(self._method, self._path)
+        return None if was_served else 0.0
+
+    def _decoded_request(self) -> bytes:
+        try:
+            return decoder(self._headers.get("content-encoding", ""))(self._body)
+        except DECODING_ERRORS:
+            return self._body
+
+    def _without_keys(self, refusal: bytes) -> bytes:
+        """Some gateways quote the key that they refuse."""
+        for word in " ".join(self._headers.get(name, "") for name in _KEY_HEADERS).split():
+            if len(word) >= _SHORTEST_KEY:
+                refusal = refusal.replace(word.encode(errors="replace"), b"[redacted]")
+        return refusal
+
+    def _elapsed_ms(self) -> int:
+        return round((time.monotonic() - self._clock) * 1000)
+
+
+def _storable(text: str) -> str:
+    return text[:1000].encode(errors="replace").decode()

@@ -1,0 +1,29 @@
+"""The trace proxy's process: `python -P -m cmux_team.trace.proxy ROOT`."""
+
+import signal
+import sys
+from pathlib import Path
+
+from cmux_team.store.routes import proxy_socket
+from cmux_team.store.team import Team
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# How long the recorder's thread may keep a stream waiting for the interpreter. Python's default is 5 ms.
+SWITCH_SECONDS = 0.0002
+
+
+def main(team: Team) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the server can stop in good order
+    with proxy_socket(team) as listener:
+        if listener:
+            # Connections queue on the socket while these load.
+            import asyncio
+
+            from cmux_team.trace.server import serve
+
+            sys.setswitchinterval(SWITCH_SECONDS)
+            asyncio.run(serve(team, listener, STOP_SIGNALS))
+
+
+if __name__ == "__main__":
+    main(Team(Path(sys.argv[1])))

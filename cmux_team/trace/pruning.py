@@ -1,0 +1,44 @@
+"""Removes the requests that are older than `keep_days`, and gives their space back."""
+
+import sqlite3
+import time
+
+from cmux_team.store.team import Team
+from cmux_team.trace.bodies import drop_unused_blocks, read_bodies
+from cmux_team.trace.database import opened, transaction, truncate_wal
+from cmux_team.trace.index import drop_unused_passages, index_passages
+from cmux_team.trace.wire.request import blocks_of, passages_of
+
+_EXPIRED = "SELECT id FROM requests WHERE time < ?"
+
+
+def prune(team: Team, keep_days: float) -> int:
+    """Returns how many requests went. It is safe beside a running proxy."""
+    cutoff = (time.time() - keep_days * 86400,)
+    with opened(team) as db:
+        if not db.execute(_EXPIRED, cutoff).fetchone():
+            return 0
+        with transaction(db):
+            shortened = db.execute(
+                "SELECT DISTINCT conversation FROM requests WHERE time < ?", cutoff
+            ).fetchall()
+            db.execute(f"DELETE FROM appearances WHERE request IN ({_EXPIRED})", cutoff)
+            db.execute(f"DELETE FROM bodies WHERE request IN ({_EXPIRED})", cutoff)
+            removed = db.execute("DELETE FROM requests WHERE time < ?", cutoff).rowcount
+            db.execute("DELETE FROM conversations WHERE id NOT IN (SELECT conversation FROM requests)")
+            for (conversation,) in shortened:
+                _index_history(db, conversation)
+            drop_unused_blocks(db)
+            drop_unused_passages(db)
+        truncate_wal(db)
+        return removed
+
+
+def _index_history(db: sqlite3.Connection, conversation: int) -> None:
+    """What a conversation's remaining requests repeat from the removed ones now first appears in them."""
+    remaining = db.execute("SELECT id FROM requests WHERE conversation = ? ORDER BY id", (conversation,))
+    # The first few may be side requests, such as the one that names a session, which carry no history.
+    for (request_id,) in remaining.fetchall()[:5]:
+        if bodies := read_bodies(db, request_id):
+            passages = passages_of(bodies.request, blocks_of(bodies.request))
+            index_passages(db, conversation, request_id, passages, in_reply=False)

@@ -1,0 +1,1 @@
+"""The model APIs as they look on the wire: Anthropic Messages and OpenAI Responses."""
