@@ -1,8 +1,10 @@
 """Passes one agent's request upstream, and streams the reply back."""
 
 import asyncio
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import aiohttp
 from aiohttp import web
@@ -105,7 +107,8 @@ class Relay:
         try:
             await response.prepare(request)
             async for data in upstream.content.iter_any():
-                observer.feed(data)
+                with _never_failing_the_request():
+                    observer.feed(data)
                 self._metering.note_activity(route)
                 if observer.reply.is_complete or upstream.content.at_eof():
                     self._settle(observer)  # before the agent can send its next request
@@ -121,11 +124,20 @@ class Relay:
     def _settle(self, observer: Observer, failure: str = "") -> None:
         """Charge and record a request, the first time that its outcome is known."""
         if route := self._unsettled.pop(observer, None):
-            exchange = observer.finish(failure)
-            self._metering.charge(exchange)
-            if until := observer.limit_end():
-                self._metering.limit(route, exchange.model, until)
-            self._recorder.add(exchange)
+            with _never_failing_the_request():
+                exchange = observer.finish(failure)
+                self._metering.charge(exchange)
+                self._recorder.add(exchange)
+                if until := observer.limit_end():
+                    self._metering.limit(route, exchange.model, until)
+
+
+@contextmanager
+def _never_failing_the_request() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        logging.exception("A reply was passed on, but could not be read for the record.")
 
 
 def _upstream_url(upstream: str, path: str, query: str | None) -> URL:
