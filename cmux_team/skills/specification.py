@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from cmux_team.store.front_matter import Parts
+from cmux_team.store.front_matter import Loader, Parts
 
 FIELDS = ("name", "description", "license", "compatibility", "metadata", "allowed-tools")
 MAX_CHARACTERS = {"name": 64, "description": 1024, "compatibility": 500}
@@ -43,15 +43,15 @@ def syntax_faults(parts: Parts, fields: dict[str, Any]) -> Iterator[str]:
     if parts.first_line != 2:
         yield "The front matter is not at the top. Make `---` the first line."
     try:
-        plain = yaml.load(parts.header, yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader) or {}
+        plain = yaml.load(parts.header, Loader) or {}
     except yaml.MarkedYAMLError as error:
         line = parts.first_line + (error.problem_mark.line if error.problem_mark else 0)
         yield f"Line {line} is not valid YAML. Put the value in quotes if it holds a colon or a bracket."
         return
     for key, value in fields.items():
-        if key not in plain:
-            yield f"The field `{key}` must be written in lower case."
-        elif plain[key] != value:
+        if not isinstance(plain, dict) or key not in plain:
+            yield f"The field `{key}` must be in lower case, with a space after its colon."
+        elif value and isinstance(value, str) and plain[key] != value:
             yield f"YAML takes part of `{key}` for a comment or a list. Put the value in quotes."
 
 

@@ -1,6 +1,6 @@
 """The one reader and writer of Markdown with front matter: tasks, artifacts, skills and prompts.
 
-Every scalar is read as text, since YAML would make `010` the number 8 and `no` false.
+Every scalar is read as text, since YAML would make `010` the number 8 and `no` false. `null` is empty.
 """
 
 import re
@@ -12,14 +12,19 @@ from cmux_team.errors import TeamError
 
 MAX_HEADER = 64 * 1024
 MAX_DEPTH = 20
+MAX_REPAIRS = 20
 
-_Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 # People type prose here, so `: `, ` #` and brackets belong to the value.
-_PROSE_KEYS = {"title", "name", "description", "usage"}
+_PROSE_KEYS = ("title", "description", "usage")
 _OPENING = re.compile(r"\s*(?:(?P<heading># [^\n]*\n)\s*)?^---[ \t]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
 _STARTS_WITH_KEY = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*[\"']?[\w-]+[\"']?[ \t]*:")
-_ENTRY = re.compile(r"^([\w-]+)[ \t]*:[ \t]*(\S.*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
+_ENTRY = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t]*\n)*(?:[ \t]+\S|- ).*)*)", re.MULTILINE)
+_INNER_ENTRY = re.compile(r"([ \t]+(?:- +)?[\w-]+: +|- +[\w-]+: +)([^\s\"'].*:(?: .*)?)")
+_COMMENT = re.compile(r"(?<!\S)#(?!\d).*")
+# What starts like YAML's own syntax, and is text: `@me`, `*.py`, `#12`, `[file] [format]`, `a: b`.
+_MEANT_AS_TEXT = re.compile(r"""[#@`*&!%>|]|\[[^][\"']*\] *\S|[^[{"'].*(?::\s|:$|#\d)""", re.DOTALL)
 _QUOTED = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')(?:\s+#.*)?\s*""", re.DOTALL)
 _BLOCK = re.compile(r"[|>][-+\d]*[ \t]*(?:#.*)?(?:\n|\Z)")
 
@@ -38,7 +43,7 @@ class Parts(NamedTuple):
 def parse(text: str, source: object) -> Document:
     """Read `text`, with its keys in lower case. `source` names it in errors."""
     header, first_line, body = split(text, source)
-    return Document({} if header is None else _fields(header, source, first_line), body)
+    return Document({} if header is None else read_fields(header, source, first_line), body)
 
 
 def split(text: str, source: object) -> Parts:
@@ -63,21 +68,22 @@ def render(fields: dict[str, Any], body: str) -> str:
     return f"---\n{header}---\n\n{body}"
 
 
-def _fields(header: str, source: object, first_line: int) -> dict[str, Any]:
+def read_fields(header: str, source: object, first_line: int = 1) -> dict[str, Any]:
+    """The `key: value` lines of front matter, or of a small YAML file."""
+
     def refuse(line: int, cause: str) -> TeamError:
         return TeamError(f"{source}, line {first_line + line}: {cause}.")
 
     if len(header) > MAX_HEADER:
         raise refuse(0, f"the front matter is over {MAX_HEADER // 1024} KB. Move the text to the body")
-    header = _ENTRY.sub(_quote_prose, header)
+    if control := yaml.reader.Reader.NON_PRINTABLE.search(header):
+        raise refuse(header.count("\n", 0, control.start()), "a control character. Remove it")
     try:
-        _refuse_bombs(header)
-        root = yaml.compose(header, Loader=_Loader)
+        root = _compose(_ENTRY.sub(_quote_prose, header))
     except yaml.MarkedYAMLError as error:
-        mark = error.context_mark or error.problem_mark
+        is_in_a_block = "block" in (error.context or "")  # whose own mark is only where the block starts
+        mark = error.problem_mark if is_in_a_block else error.context_mark or error.problem_mark
         raise refuse(mark.line if mark else 0, f"{error.problem}. Write `key: value` lines") from None
-    except yaml.reader.ReaderError as error:
-        raise refuse(header.count("\n", 0, error.position), "a control character. Remove it") from None
     if root is None:
         return {}
     if not isinstance(root, yaml.MappingNode):
@@ -100,21 +106,45 @@ def line_of(key: str, text: str) -> int:
 
 def _quote_prose(entry: re.Match[str]) -> str:
     """Quote a value that its author plainly meant as text. The count of lines stays the same."""
-    key, value = entry[1], entry[2].rstrip()
+    key, written = entry.groups()
+    value = written.lstrip()
+    gap = written.removesuffix(value)
+    bare = _COMMENT.sub("", value).strip()
     if _QUOTED.fullmatch(value) or _BLOCK.match(value):
-        return entry[0]
-    looks_structured = value[0] in "[{\"'" or re.match(r"#(?!\d)", value)
-    if key.lower() in _PROSE_KEYS or (not looks_structured and re.search(r":\s|:$|^[#@`*&]|#\d", value)):
-        return "{}: '{}'".format(key, value.replace("'", "''"))
-    if re.fullmatch(r"\[[#\d, ]*\]", value):
-        value = value.replace("#", "")  # task ids, as in [#3, #4]
-    return f"{key}: {value}"
+        return f"{key}: {written}"
+    if key.lower() in _PROSE_KEYS and not ("\n" in gap and value.startswith("- ")):
+        return f"{key}: {gap}{_quoted(value)}"
+    if _COMMENT.sub("", written.partition("\n")[0]).strip() and _MEANT_AS_TEXT.match(bare):
+        return f"{key}: {gap}{_quoted(_COMMENT.sub('', value))}"
+    if re.fullmatch(r"[][\s\w,#-]*", bare):
+        written = re.sub(r"#(?=\d)", "", written)  # a list of task ids, as in [#3, #4]
+    return f"{key}: {written}"
+
+
+def _quoted(text: str) -> str:
+    words = text.rstrip()
+    return "'{}'{}".format(words.replace("'", "''"), text.removeprefix(words))
+
+
+def _compose(header: str, repairs: int = MAX_REPAIRS) -> yaml.Node | None:
+    """An indented line may be part of a text, so its colon is quoted only once YAML has stumbled there."""
+    try:
+        _refuse_bombs(header)
+    except yaml.scanner.ScannerError as error:
+        lines = header.split("\n")
+        at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+        if not (repairs and (entry := _INNER_ENTRY.fullmatch(lines[at]))):
+            raise
+        lines[at] = entry[1] + _quoted(entry[2])
+        return _compose("\n".join(lines), repairs - 1)
+    root: yaml.Node | None = yaml.compose(header, Loader=Loader)
+    return root
 
 
 def _refuse_bombs(header: str) -> None:
     """Deep nesting overflows the stack, and aliases can multiply a small file into gigabytes."""
     depth = 0
-    for event in yaml.parse(header, Loader=_Loader):
+    for event in yaml.parse(header, Loader=Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
             problem = f"aliases and nesting beyond {MAX_DEPTH} levels are not read"
@@ -124,9 +154,9 @@ def _refuse_bombs(header: str) -> None:
 def _plain(node: yaml.Node) -> Any:
     if isinstance(node, yaml.MappingNode):
         return {str(key.value): _plain(value) for key, value in node.value}
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
-    return node.value
+    if isinstance(node, yaml.ScalarNode):
+        return "" if node.value in ("null", "~") and not node.style else node.value
+    return [_plain(item) for item in node.value]
 
 
 class _Dumper(yaml.SafeDumper):
