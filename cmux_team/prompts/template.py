@@ -15,6 +15,8 @@ STANDARD_VARIABLES = ("input_text", "input_text_file", "destination_path", "sche
 
 _NAME = r"[ \t]*([A-Za-z][\w-]*)[ \t]*"
 _VARIABLE = re.compile(rf"\{{\{{{_NAME}\}}\}}|\$\{{{_NAME}\}}|\{{{_NAME}\}}", re.ASCII)
+_FIELDS_ON_TOP = re.compile(r"---[ \t]*\n(?:[ \t]*(?:#.*)?\n)*(?:[ \t]*[\"']?[\w-]+[\"']?[ \t]*:|---)")
+_FIELDS_UNDER_HEADING = re.compile(r"# .*\n\s*---[ \t]*\n\s*(?:c1|title|description):", re.IGNORECASE)
 _CODE = re.compile(r"^[ \t]*```.*?(?:^[ \t]*```|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
 
 
@@ -47,9 +49,18 @@ def resolve(folders: Sequence[Path], edition: str | None, adaptation: str | None
     raise TeamError(f"There is no such prompt. Create one of the files that were tried:{listing}")
 
 
+def read(file: Path) -> front_matter.Parts:
+    """Rules with ordinary text between them are part of the prompt, and not its front matter."""
+    text = read_text(file, MAX_TEMPLATE).lstrip()
+    if not (_FIELDS_ON_TOP.match(text) or _FIELDS_UNDER_HEADING.match(text)):
+        return front_matter.Parts(None, 1, text)
+    parts = front_matter.split(text, file)
+    return parts._replace(body=parts.body.lstrip())
+
+
 def render(file: Path, variables: Mapping[str, str]) -> Rendered:
     """Fill `{name}`, `{{name}}` and `${name}` in one pass, so that inserted text is never read again."""
-    template = front_matter.split(read_text(file, MAX_TEMPLATE), file).body.lstrip()
+    template = read(file).body
     text = _VARIABLE.sub(lambda match: variables.get(_name(match), match[0]), template)
     unfilled = [name for name in variables_in(template) if name not in variables]
     return Rendered(text if text.endswith("\n") else text + "\n", file, unfilled)
