@@ -1,6 +1,7 @@
 """Offers an agent each skill once: through its CLI's own loading where that works, else in a catalog."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Literal
@@ -9,11 +10,14 @@ from cmux_team.skills.catalog import catalog
 from cmux_team.skills.discovery import claude_home, find_skills, skill_places
 from cmux_team.skills.roles import role_places
 from cmux_team.skills.skill import FILE_NAME, Skill
+from cmux_team.skills.specification import MAX_CHARACTERS
 from cmux_team.store import front_matter
 from cmux_team.store.files import write_record, write_whole
 from cmux_team.store.team import Team
 
 PLUGIN = "team"
+
+_PLAIN_DESCRIPTION = re.compile(rb"---\r?\n(?:(?!---).*\n)*?description:\s+[^\s[{]")
 
 
 def catalog_for(team: Team, worktree: Path, native: Literal["claude", "codex"] | None) -> str:
@@ -37,7 +41,7 @@ def claude_plugin(team: Team, worktree: Path, folder: Path) -> Path | None:
 
 
 def skill_folders(team: Team) -> list[Path]:
-    """The folders that an agent must be allowed to read, with those that links lead to."""
+    """The folders that an agent must be allowed to read. Claude Code also needs that of its plugin."""
     places = [place for place in (*skill_places(team), *role_places(team)) if os.path.isdir(place)]
     linked = [skill.location.resolve().parent for skill in find_skills(skill_places(team)).skills]
     places += [place.resolve() for place in places]
@@ -64,20 +68,26 @@ def _found_by_claude(worktree: Path) -> list[Skill]:
 
 def _found_by_codex(worktree: Path) -> list[Skill]:
     places = [worktree / ".agents/skills", Path.home() / ".agents/skills"]
-    return [
-        skill
-        for place in places
-        for skill in find_skills([place]).skills
-        if skill.location.name == FILE_NAME and not skill.location.is_symlink()
-    ]
+    return [skill for place in places for skill in find_skills([place]).skills if _suits_codex(skill)]
+
+
+def _suits_codex(skill: Skill) -> bool:
+    """Codex passes over the others in silence."""
+    return (
+        skill.location.name == FILE_NAME
+        and not skill.location.is_symlink()
+        and len(skill.name) <= MAX_CHARACTERS["name"]
+        and bool(_PLAIN_DESCRIPTION.match(skill.location.read_bytes()))
+    )
 
 
 def _lay_out(skill: Skill, target: Path) -> None:
     """A link to a sound skill. Any other gets a mended SKILL.md, beside links to the rest of its files."""
-    if not skill.warnings:
+    description = re.sub("-{3,}", "—", skill.description)  # Claude Code ends the front matter there
+    if not skill.warnings and description == skill.description:
         target.symlink_to(skill.folder)
         return
-    fields = skill.fields | {"name": skill.key, "description": skill.description}
+    fields = skill.fields | {"name": skill.key, "description": description}
     write_whole(target / FILE_NAME, front_matter.render(fields, skill.body), durable=False)
     for entry in skill.folder.iterdir():
         if entry.name.lower() != FILE_NAME.lower():

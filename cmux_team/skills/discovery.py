@@ -56,7 +56,13 @@ def find_skills(places: Iterable[Path]) -> Found:
 
 def find_everything(team: Team | None) -> Found:
     """Roles, the protocol and skills, as a person sees them. Roles do not hide skills of the same name."""
-    own = _first_of_each_name(roles.role_folders(team).values(), roles.load_role, [])
+    strays = [
+        f"{entry} is not a folder, so it is no role. A role is <name>/{FILE_NAME}."
+        for place in roles.role_places(team)
+        for entry in sorted(place.glob("[!.]*"))
+        if not entry.is_dir() and entry.stem != "README"
+    ]
+    own = _first_of_each_name(roles.role_folders(team).values(), roles.load_role, strays)
     others = find_skills(skill_places(team))
     return Found(others.skills + own.skills, others.skipped + own.skipped)
 

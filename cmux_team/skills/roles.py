@@ -48,11 +48,17 @@ def list_roles(team: Team) -> list[Skill]:
     return [load_role(folder) for name, folder in sorted(role_folders(team).items()) if name != PROTOCOL]
 
 
-def load_role(folder: Path) -> Skill:
+def role_name(folder: Path) -> str:
+    """It becomes part of file names and agent ids."""
     name = name_key(folder.name)
     if not re.fullmatch(r"[a-z0-9-]+", name):
         raise TeamError(f"{folder} cannot be a role. Name the folder with a-z, digits and hyphens.")
+    return name
+
+
+def load_role(folder: Path) -> Skill:
+    name = role_name(folder)
     location = skill_file(folder)
     if not location:
         raise TeamError(f"{folder} has no {FILE_NAME}, so it is no role. Add one, or remove the folder.")
-    return load(location)._replace(name=name)
+    return load(location)._replace(name=name, kind="protocol" if name == PROTOCOL else "role")

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.model.text import one_line
@@ -28,6 +28,7 @@ class Skill(NamedTuple):
     body: str
     warnings: list[str]
     fields: dict[str, Any]
+    kind: Literal["skill", "role", "protocol"] = "skill"
 
     @property
     def folder(self) -> Path:
@@ -39,15 +40,21 @@ class Skill(NamedTuple):
 
     @property
     def is_for_models(self) -> bool:
-        return str(self.fields.get("disable-model-invocation")).lower() not in ("true", "yes", "on")
+        """Whether it belongs in a catalog. A role is given to its agent whole, and to no other."""
+        is_disabled = str(self.fields.get("disable-model-invocation")).lower() in ("true", "yes", "on")
+        return self.kind == "skill" and not is_disabled
 
     def resources(self) -> list[Path]:
         """The other files in its folder, relative to it."""
-        found = []
-        for folder, folders, files in os.walk(self.folder):
-            folders[:] = [name for name in folders if name not in NOT_CONTENT]
-            found += [Path(folder, name) for name in files if name not in NOT_CONTENT]
-        return sorted(path.relative_to(self.folder) for path in found if path != self.location)
+        return [path for path in files_under(self.folder) if path != Path(self.location.name)]
+
+
+def files_under(top: Path) -> list[Path]:
+    found = []
+    for folder, folders, files in os.walk(top):
+        folders[:] = [name for name in folders if name not in NOT_CONTENT]
+        found += [Path(folder, name).relative_to(top) for name in files if name not in NOT_CONTENT]
+    return sorted(found)
 
 
 def name_key(name: str) -> str:
@@ -77,18 +84,9 @@ def load(location: Path) -> Skill:
     if not description:
         raise TeamError(f"{location} has neither a description nor instructions. Write them, or delete it.")
     name = one_line(name) if name_key(name) else location.parent.name
+    if not name_key(name):
+        raise TeamError(f"{location} has no name with a letter or a digit in it. Give it one.")
     return Skill(name, description, location, body, warnings, fields)
-
-
-def faults(folder: Path) -> list[str]:
-    """All that keeps a folder from being a skill to the letter of the specification."""
-    try:
-        if location := skill_file(folder):
-            skill = load(location)
-            return [*skill.warnings, *specification.unknown_field_faults(skill.fields)]
-    except TeamError as error:
-        return [str(error)]
-    return [f"There is no {FILE_NAME} in {folder}."]
 
 
 def _read(location: Path) -> str:

@@ -1,0 +1,50 @@
+"""The tracked record of where each installed skill came from."""
+
+from pathlib import Path
+
+import msgspec
+
+from cmux_team.errors import TeamError
+from cmux_team.skills.skill import name_key
+from cmux_team.store.files import read_text, write_whole
+from cmux_team.store.team import Team
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What was asked for, which `update` asks for again."""
+
+    source: str
+    ref: str | None = None
+    plugin: str | None = None
+
+
+class Pin(msgspec.Struct, frozen=True):
+    origin: Origin
+    commit: str | None  # none for a folder that is not exactly a commit's
+    path: str
+    sha256: str
+
+
+class _Lock(msgspec.Struct):
+    skills: dict[str, Pin] = {}
+
+
+def lock_file(team: Team) -> Path:
+    return team.folder / "skills.lock"
+
+
+def read_pins(team: Team) -> dict[str, Pin]:
+    file = lock_file(team)
+    try:
+        pins = msgspec.json.decode(read_text(file) if file.exists() else "{}", type=_Lock).skills
+    except msgspec.DecodeError as error:
+        raise TeamError(f"{file} is damaged ({error}). Restore it from git.") from None
+    for name in pins:
+        if not name or name != name_key(name):
+            raise TeamError(f"{file} lists {name!r}, which is not a skill's name. Remove that entry.")
+    return pins
+
+
+def write_pins(team: Team, pins: dict[str, Pin]) -> None:
+    encoded = msgspec.json.encode(_Lock(dict(sorted(pins.items()))))
+    write_whole(lock_file(team), msgspec.json.format(encoded, indent=2) + b"\n")

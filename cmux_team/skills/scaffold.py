@@ -1,0 +1,29 @@
+"""Writes the first SKILL.md of a new skill or role."""
+
+import os
+from pathlib import Path
+
+from cmux_team.errors import TeamError
+from cmux_team.skills.skill import FILE_NAME, name_key
+from cmux_team.skills.specification import field_faults
+from cmux_team.store import front_matter
+from cmux_team.store.files import write_whole
+
+DESCRIPTION = "Say what this does and when to use it. An agent chooses by these words alone."
+BODY = """# {name}
+
+Write the steps that cover most cases here, in under 500 lines.
+
+Put detail that is seldom needed in `references/`, and say here when to read each file. Put fixed
+procedures in `scripts/`, and say here when to run each: `cmux-team skills run {name} SCRIPT`.
+"""
+
+
+def scaffold(place: Path, name: str, description: str | None = None) -> Path:
+    fields = {"name": name, "description": description or DESCRIPTION}
+    if fault := next(field_faults(fields, name), None):
+        raise TeamError(fault + (f" Try {name_key(name)!r}." if name_key(name) not in ("", name) else ""))
+    if os.path.lexists(place / name):
+        raise TeamError(f"{place / name} exists. Edit it, or choose another name.")
+    write_whole(place / name / FILE_NAME, front_matter.render(fields, BODY.format(name=name)))
+    return place / name / FILE_NAME

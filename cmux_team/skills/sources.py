@@ -1,0 +1,99 @@
+"""Gets a source of skills onto the disk, and runs nothing of it."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.errors import TeamError
+from cmux_team.model.text import last_lines, slug
+from cmux_team.store.team import find_repository
+from cmux_team.system.git import Git
+
+FETCH_TIMEOUT = 600.0
+SUPPORTED = "Use a folder, a git URL or github:OWNER/REPO."
+
+_GIT_URL = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
+_UNSUPPORTED = {
+    "An npm package": r"npm:|@[\w-]+/",
+    "An archive": r".*\.(?:zip|tar|tar\.\w+|tgz|skill)$",
+    "A single file on the web": r"https?://.*\.(?:json|md)$",
+}
+_INERT = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.autocrlf=false",
+    "submodule.recurse=false",
+    "protocol.ext.allow=never",
+)
+
+
+class Tree(NamedTuple):
+    """A source's files. `commit` is set when they were fetched."""
+
+    root: Path
+    commit: str | None = None
+    is_remote: bool = False
+
+    def commit_of(self, folder: Path) -> str | None:
+        """A folder of this machine has a commit only if that commit holds it exactly."""
+        if self.commit or not find_repository(folder):
+            return self.commit
+        git = Git(folder, *_INERT)
+        changes = git.attempt("status", "--porcelain", "--untracked-files=all", "--", ".")
+        return git.resolve("HEAD") if changes.ok and not changes.out and git("ls-files") else None
+
+
+def is_url(source: str) -> bool:
+    return bool(_GIT_URL.match(source)) or source.startswith("github:")
+
+
+def without_password(source: str) -> str:
+    """A token in a URL must reach neither a tracked file nor a message."""
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", source)
+
+
+def obtain(source: str, ref: str | None, base: Path, scratch: Path) -> Tree:
+    """A folder is used where it is, unless `ref` asks for a commit of it. A relative one starts at `base`."""
+    folder = (base / Path(source).expanduser()).resolve()
+    if not is_url(source) and folder.exists():
+        folder = _folder_meant_by(folder)
+    if not is_url(source) and folder.is_dir():
+        is_bare = (folder / "HEAD").is_file() and (folder / "objects").is_dir()
+        return fetch(str(folder), ref, scratch) if ref or is_bare else Tree(folder)
+    for kind, pattern in _UNSUPPORTED.items():
+        if re.match(pattern, source):
+            raise TeamError(f"{kind} is not a supported kind of source. {SUPPORTED}")
+    if is_url(source):
+        return fetch(source, ref, scratch)
+    if scheme := re.match(r"[\w+.-]+::?", source):
+        raise TeamError(f"`{scheme[0]}` is not a supported kind of source. {SUPPORTED}")
+    raise TeamError(f"There is no folder {source}. {SUPPORTED}")
+
+
+def fetch(url: str, ref: str | None, scratch: Path) -> Tree:
+    """One commit of a repository: `ref` is a branch, a tag or a commit."""
+    url = re.sub(r"^github:(.+?)(?:\.git)?$", r"https://github.com/\1.git", url)
+    if ref and not re.fullmatch(r"\w[\w./+@-]*", ref):
+        raise TeamError(f"{ref!r} is not the name of a branch, a tag or a commit.")
+    # A skill at the top of a repository that gives no name takes the folder's.
+    root = Path(tempfile.mkdtemp(dir=scratch), slug(Path(url).name.removesuffix(".git"), "skill"))
+    root.mkdir()
+    git = Git(root, *_INERT)
+    git("init", "--quiet", "--template=")
+    fetched = git.attempt("fetch", "--depth=1", "--", url, ref or "HEAD", timeout=FETCH_TIMEOUT)
+    commit = git.resolve("FETCH_HEAD^{commit}") if fetched.ok else None
+    if not commit and ref and re.fullmatch("[0-9a-f]{7,64}", ref):  # servers know no shortened hashes
+        git.attempt("fetch", "--tags", "--", url, "+refs/heads/*:refs/remotes/all/*", timeout=FETCH_TIMEOUT)
+        commit = git.resolve(f"{ref}^{{commit}}")
+    if not commit:
+        cause = f"Cannot fetch {ref or 'HEAD'} from {url}. Check both.\n{last_lines(fetched.err, 5)}"
+        raise TeamError(without_password(cause))
+    git("checkout", "--quiet", "--detach", commit)
+    return Tree(root.resolve(), commit, is_remote=not url.startswith(("/", "file://")))
+
+
+def _folder_meant_by(path: Path) -> Path:
+    if path.name.lower() == "skill.md":
+        return path.parent
+    return path.parent.parent if path.parent.name == ".claude-plugin" else path
