@@ -35,11 +35,20 @@ def sse(*events):
 def message_events(*fragments, model=MODEL):
     deltas = ({"type": "text_delta", "text": fragment} for fragment in fragments)
     return sse(
-        {"type": "message_start", "message": {"model": model, "usage": USAGE | {"output_tokens": 1}}},
+        {
+            "type": "message_start",
+            "message": {
+                "id": "m",
+                "role": "assistant",
+                "content": [],
+                "model": model,
+                "usage": USAGE | {"output_tokens": 1},
+            },
+        },
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
         *({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas),
         {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "usage": {"output_tokens": 100}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 100}},
         {"type": "message_stop"},
     )
 
