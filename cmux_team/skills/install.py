@@ -100,17 +100,24 @@ def _stage(
     if not skills:
         raise TeamError("\n".join([f"{origin.source} has no skill: a folder with a SKILL.md.", *said]))
     notes += said
+    if (unknown := next((name for name in only if name not in skills), None)) is not None:
+        raise TeamError(f"{origin.source} has no skill {unknown!r}.{did_you_mean(unknown, skills)}")
+    chosen = [skill for name, skill in skills.items() if name in only or not only]
+    copies = [_copy(skill, offer.tree.root, scratch, notes) for skill in chosen]
+    commits = sources.commits_of(offer.tree, [skill.folder for skill in chosen], scratch)
     staged = {}
-    for name in dict.fromkeys(only or skills):
-        if not (skill := skills.get(name)):
-            raise TeamError(f"{origin.source} has no skill {name!r}.{did_you_mean(name, skills)}")
-        if scratch.is_relative_to(skill.folder):
-            raise TeamError(f"{skill.folder} holds this team, so it cannot be copied into it.")
-        tree.copy(skill.folder, copy := scratch / "new" / name, offer.tree.root)
-        notes += [f"{name}: {warning}" for warning in load(copy / skill.location.name).warnings]
+    for skill, copy, commit in zip(chosen, copies, commits, strict=True):
         path = str(skill.folder.relative_to(offer.tree.root))
-        staged[name] = _Staged(copy, Pin(origin, offer.tree.commit_of(skill.folder), path, tree.digest(copy)))
+        staged[skill.key] = _Staged(copy, Pin(origin, commit, path, tree.digest(copy)))
     return staged
+
+
+def _copy(skill: Skill, boundary: Path, scratch: Path, notes: list[str]) -> Path:
+    if scratch.is_relative_to(skill.folder):
+        raise TeamError(f"{skill.folder} holds this team, so it cannot be copied into it.")
+    tree.copy(skill.folder, copy := scratch / "new" / skill.key, boundary)
+    notes += [f"{skill.key}: {warning}" for warning in load(copy / skill.location.name).warnings]
+    return copy
 
 
 def _readable(offer: marketplace.Offer) -> dict[str, Skill]:

@@ -2,11 +2,13 @@
 
 import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.model.text import last_lines, slug
+from cmux_team.skills.tree import digest
 from cmux_team.store.team import find_repository
 from cmux_team.system.git import Git
 
@@ -35,13 +37,18 @@ class Tree(NamedTuple):
     commit: str | None = None
     is_remote: bool = False
 
-    def commit_of(self, folder: Path) -> str | None:
-        """A folder of this machine has a commit only if that commit holds it exactly."""
-        if self.commit or not find_repository(folder):
-            return self.commit
-        git = Git(folder, *_INERT)
-        changes = git.attempt("status", "--porcelain", "--untracked-files=all", "--", ".")
-        return git.resolve("HEAD") if changes.ok and not changes.out and git("ls-files") else None
+
+def commits_of(tree: Tree, folders: list[Path], scratch: Path) -> list[str | None]:
+    """A folder of this machine has a commit only if that commit holds it exactly.
+
+    We compare it with a fetched copy, since `git status` would run the filters in the source's own config.
+    """
+    if not tree.commit and (repository := find_repository(tree.root)):
+        with suppress(TeamError):  # it may have no commit yet
+            head = fetch(str(repository), None, scratch)
+            copies = {folder: head.root / folder.relative_to(repository) for folder in folders}
+            return [head.commit if digest(folder) == digest(copies[folder]) else None for folder in folders]
+    return [tree.commit for _ in folders]
 
 
 def is_url(source: str) -> bool:

@@ -63,6 +63,18 @@ def test_a_folder_has_a_commit_only_for_what_is_committed(team, source):
     assert [change.commit for change in install.add(team, Origin(str(source))).changes] == [None, head]
 
 
+def test_nothing_of_a_source_is_run(team, source, tmp_path):
+    write(source / ".gitattributes", "* filter=own")
+    head = commit(source)
+    write(source / ".git/hooks/post-checkout", f"#!/bin/sh\ntouch {tmp_path}/ran").chmod(0o755)
+    for kind in ("clean", "smudge"):
+        Git(source)("config", f"filter.own.{kind}", f"touch {tmp_path}/ran; cat")
+    write_skill(source / "skills/pdf")  # the same text, which git would have to look at again
+    for origin in (Origin(str(source)), Origin(source.as_uri())):
+        assert install.add(team, origin).changes[0].commit == head
+    assert not (tmp_path / "ran").exists()
+
+
 def test_edits_and_the_projects_own_skills_are_never_lost(team, source):
     write_skill(team.skills / "xlsx", body="Ours")
     with pytest.raises(TeamError, match="project's own"):
