@@ -3,6 +3,7 @@ import subprocess
 import pytest
 import skills_ref
 
+from cmux_team.skills.roles import BUILT_IN
 from cmux_team.skills.validation import validate
 from tests.support.knowledge_cli import cmux_team
 from tests.support.skill_files import AS_SAVED, SOUND, write_skill
@@ -37,3 +38,10 @@ def test_a_new_skill_is_valid_and_replaces_nothing(team):
     subprocess.run(["agentskills", "validate", team.skills / "notes"], check=True, capture_output=True)
     assert "exists" in cmux_team("skills", "new", "notes", code=1).stderr
     assert "Try 'my-notes'" in cmux_team("skills", "new", "../My Notes", code=1).stderr
+
+
+@pytest.mark.parametrize("folder", sorted(BUILT_IN.glob("[!.]*/")), ids=lambda folder: folder.name)
+def test_a_built_in_role_passes_the_reference_validator_and_ours(folder):
+    reference = subprocess.run(["agentskills", "validate", folder], capture_output=True, text=True)
+    assert reference.returncode == 0, reference.stderr
+    assert validate(None, [str(folder)]) == [(folder, [])]
