@@ -11,8 +11,8 @@ from cmux_team.model.text import did_you_mean
 
 # What steers agents, or runs with the user's rights without anyone asking.
 PROTECTED = (
-    ".claude/**",
-    ".codex/**",
+    "**/.claude/**",
+    "**/.codex/**",
     ".mcp.json",
     ".github/workflows/**",
     ".gitlab-ci.yml",
@@ -85,6 +85,7 @@ class Settings:
     permissions: Literal["ask", "auto", "full"] = "ask"
     allow: tuple[str, ...] = ()
     prompt_timeout: float = _bounded(600, gt=0)
+    quiet_timeout: float = _bounded(600, gt=0)
     agents_start_tasks: bool = False
     worktrees_dir: str | None = None
     copy: tuple[str, ...] = ()

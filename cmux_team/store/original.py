@@ -48,10 +48,6 @@ def translate_settings(written: dict[str, Any], config: dict[str, Any]) -> dict[
     return {key: value for key, value in inherited.items() if value} | written
 
 
-def is_run_record(name: str) -> bool:
-    return re.fullmatch(r"conductor-\d{10}\.md", name) is not None
-
-
 def archived_numbers(team: Team) -> list[int]:
     """Ids that archived tasks took. Ten-digit ones are times, not part of the sequence."""
     names = (path.name for path in team.tasks.glob("archived/**/*"))

@@ -28,8 +28,9 @@ class Git:
     # Locks that every git we start inherits, so that they are held until the last one ends.
     held_locks: ClassVar[list[int]] = []
 
-    def __init__(self, folder: Path, *config: str) -> None:
+    def __init__(self, folder: Path, *config: str, index: Path | None = None) -> None:
         self.folder = folder
+        self._env = _UNATTENDED | ({"GIT_INDEX_FILE": str(index)} if index else {})
         self._options = [word for setting in (*_CONFIG, *config) for word in ("-c", setting)]
 
     def attempt(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> Result:
@@ -38,7 +39,7 @@ class Git:
             return process.run(
                 ["git", *self._options, *args],
                 cwd=self.folder,
-                env=env | _UNATTENDED,
+                env=env | self._env,
                 stdin=stdin,
                 timeout=timeout,
                 keep_open=self.held_locks,

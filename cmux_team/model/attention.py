@@ -1,0 +1,74 @@
+"""What waits for a person. It is derived each time, so nothing has to be dismissed."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from cmux_team.model.agent import Agent
+from cmux_team.model.run import Wait
+from cmux_team.model.settings import Budget, Settings
+from cmux_team.model.spend import Meter, reached_cap
+from cmux_team.model.task import Entry, Status, TaskType
+
+_RAISE = 'Raise "budget.{0}" in .team/team.json'
+
+
+class Attention(Struct, frozen=True):
+    task_id: str | None
+    kind: str
+    reason: str
+    agent_id: str = ""
+    blocker_id: str = ""
+
+    @property
+    def key(self) -> str:
+        """The same for as long as it is the same matter, however its wording changes."""
+        subject = self.reason.partition("\n")[0] if self.task_id is None and not self.agent_id else ""
+        return " ".join((self.kind, self.task_id or "", self.agent_id, self.blocker_id, subject))
+
+
+def question_items(entries: Mapping[str, Entry], missing: Collection[str]) -> Iterator[Attention]:
+    """Open blockers, and the tasks that the team gave up on."""
+    for entry in entries.values():
+        if entry.failed and entry.status is Status.ABORTED:
+            remedy = f"Run `cmux-team restart-task {entry.id}`, or drop it with `delete-task`."
+            yield Attention(entry.id, "aborted", f"{entry.journal}\n{remedy}")
+        elif entry.status is Status.DRAFT and entry.task.type is TaskType.BLOCKER and entry.id not in missing:
+            remedy = f'Answer with `cmux-team close-task {entry.id} --journal "..."`.'
+            reason = f"Blocker {entry.id}: {entry.task.title}\n{remedy}"
+            yield Attention(entry.raised_in or entry.id, "blocker", reason, entry.raised_by, entry.id)
+
+
+def wait_items(waits: Mapping[str, Wait]) -> Iterator[Attention]:
+    shared: dict[Wait, list[str]] = {}
+    for task_id, wait in waits.items():
+        if wait.shared:
+            shared.setdefault(wait, []).append(task_id)
+        elif wait.kind:
+            yield Attention(task_id, wait.kind, wait.reason)
+    for wait, task_ids in shared.items():
+        yield Attention(None, wait.kind, f"{wait.reason}\nWaiting: {', '.join(task_ids)}.")
+
+
+def budget_items(
+    settings: Settings, meter: Meter, running: Sequence[str], agents: Sequence[Agent]
+) -> Iterator[Attention]:
+    budget = settings.budget
+    if budget == Budget():
+        return
+    if reached_cap(budget, meter, None):
+        spent = f"The team has spent {meter.today().dollars()} today, which reaches its cap."
+        yield Attention(
+            None, "budget", f"Every request is held back.\n{spent} {_RAISE.format('day_usd')}, or wait a day."
+        )
+    for task_id in running:
+        if (cap := reached_cap(budget, meter, task_id)) and cap != "day_usd":
+            used = f"It has used {meter.task(task_id).describe()}, so its next request is held back."
+            yield Attention(task_id, "budget", f"{used} {_RAISE.format(cap)} to let it go on.")
+    gaps = sorted({f"some agents run untraced: {agent.untraced}" for agent in agents if agent.untraced})
+    if not settings.trace.enabled:
+        gaps.append('"trace.enabled" is false')
+    if meter.today().unpriced and (budget.task_usd is not None or budget.day_usd is not None):
+        gaps.append(f'{", ".join(meter.today().unpriced)} is unpriced, so only "task_tokens" can cap it')
+    for gap in gaps:
+        yield Attention(None, "budget_gap", f"The budget cannot bind, since {gap}.")

@@ -1,0 +1,82 @@
+"""The record of a running task: enough to carry on from any point after a kill."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from cmux_team.model.task import Ending, Task
+
+
+class Phase(StrEnum):
+    PREPARING = "preparing"
+    WORKING = "working"
+    COMMITTING = "committing"
+    CHECKING = "checking"
+    REVIEWING = "reviewing"
+    APPROVING = "approving"
+    LANDING = "landing"
+    PUBLISHING = "publishing"
+    CLEANING = "cleaning"
+
+
+class Wait(Struct, frozen=True):
+    """Why a task is not moving. With a `kind`, it will not move until a person acts."""
+
+    reason: str
+    kind: str = ""
+    shared: bool = False  # the same cause holds up other tasks, so it is shown once
+
+    def __str__(self) -> str:
+        return self.reason if self.kind else f"waits for {self.reason}"
+
+
+SLOT = Wait("a free slot")
+
+
+class Snapshot(Struct, frozen=True):
+    """The task's work with the base merged in: what is checked, reviewed and landed."""
+
+    base: str
+    head: str
+    tree: str
+
+
+class Run(Struct, kw_only=True):
+    task: Task
+    lead: str
+    base: str
+    branch: str
+    worktree: str
+    port: int
+    phase: Phase = Phase.PREPARING
+    history: list[tuple[Phase, float]] = []
+    waiting: Wait | None = None
+    attempts: int = 0  # those spent
+    setbacks: int = 0
+    feedback: str = ""  # what the lead must hear about the latest setback
+    answered: list[str] = []  # the blockers whose answers the lead has
+    last_time: str = ""  # how its previous run ended, after a restart
+    copied: list[str] = []  # these never land
+    set_up: list[str] = []  # what `setup` left untracked, which lands only if an agent adds it by force
+    snapshot: Snapshot | None = None
+    tainted: bool = False  # a check or a Reviewer may have changed the worktree since the snapshot
+    revision: int = 0  # counts the lead's changes; reviews and approvals are for one revision
+    checked: str = ""  # the command that the snapshot passed
+    reviewer: str = ""
+    reviewed: int = 0
+    conflicted_with: str = ""
+    told_of_red_base: bool = False
+    landing: str = ""  # recorded before the base moves to it
+    pull_request: str = ""
+    files: list[str] = []
+    notes: list[str] = []  # checks, verdicts and approvals, for the summary
+    ending: Ending | None = None
+    kept: bool | None = None  # whether its branch holds unlanded work, once that has been salvaged
+
+    @property
+    def id(self) -> str:
+        return self.task.id
+
+    @property
+    def lead_id(self) -> str:
+        return f"{self.id}-{self.lead}"

@@ -1,0 +1,162 @@
+"""A task: what its file says, where it stands, and where it may go from there."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from cmux_team.errors import TeamError
+from cmux_team.model.times import timestamp
+
+MAX_TASK_BYTES = 1024 * 1024
+MAX_TITLE = 500
+MAX_OPEN_TASKS = 5000
+MAX_RAISED_BY_ONE_TASK = 50
+
+
+class Status(StrEnum):
+    DRAFT = "draft"
+    READY = "ready"
+    ASSIGNED = "assigned"
+    CLOSED = "closed"
+    ABORTED = "aborted"
+    DELETED = "deleted"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Status | None":
+        return cls.ASSIGNED if value == "in_progress" else None  # the TypeScript original's older word
+
+
+OPEN = frozenset({Status.DRAFT, Status.READY, Status.ASSIGNED})
+MOVES = {
+    Status.DRAFT: {Status.READY, Status.CLOSED, Status.ABORTED, Status.DELETED},
+    Status.READY: {Status.DRAFT, Status.ASSIGNED, Status.CLOSED, Status.ABORTED, Status.DELETED},
+    Status.ASSIGNED: {Status.READY, Status.CLOSED, Status.ABORTED},
+    Status.ABORTED: {Status.DRAFT, Status.READY, Status.CLOSED, Status.DELETED},
+    Status.CLOSED: {Status.DELETED},
+    Status.DELETED: set(),
+}
+
+
+class Priority(StrEnum):
+    HIGH = "high"
+    MEDIUM = "medium"
+    LOW = "low"
+
+
+class TaskType(StrEnum):
+    TASK = "task"
+    BLOCKER = "blocker"
+    DECISION = "decision"
+    FINDING = "finding"
+
+
+class Task(Struct, frozen=True, omit_defaults=True):
+    """A task's front matter. `status` is only what the file asks for; the entry has the real one."""
+
+    id: str = ""
+    title: str = ""
+    priority: Priority = Priority.MEDIUM
+    type: TaskType = TaskType.TASK
+    depends_on: tuple[str, ...] = ()
+    role: str = ""
+    agent: str = ""
+    model: str = ""
+    base_branch: str = ""
+    exclusive: bool = False
+    run_after_all: bool = False
+    created_at: str = ""
+    created_by: str = ""
+    status: str = ""
+    issue: str = ""  # the URL of the GitHub issue that it came from
+
+    @property
+    def goes_last(self) -> bool:
+        return self.exclusive or self.run_after_all
+
+
+class Deliverable(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    kind: str  # merged, branch, pr or none
+    branch: str = ""
+    sha: str = ""
+    pr_url: str = ""
+    files: tuple[str, ...] = ()
+
+
+NOTHING = Deliverable("none")
+
+
+class Ending(Struct, frozen=True, omit_defaults=True):
+    """How a running task is to end. `READY` is a restart."""
+
+    status: Status
+    journal: str = ""
+    deliverable: Deliverable | None = None
+    failed: bool = False  # nobody asked for it, so a person should hear
+
+
+class Decision(Struct, frozen=True, omit_defaults=True):
+    """A person's word on one revision of a task's work."""
+
+    revision: int
+    rejection: str = ""
+
+
+class Entry(Struct, omit_defaults=True, rename="camel"):
+    """One task in `task-state.json`."""
+
+    status: Status
+    assigned_at: str = ""
+    closed_at: str = ""
+    aborted_at: str = ""
+    deleted_at: str = ""
+    journal: str = ""
+    deliverable: Deliverable | None = None
+    failed: bool = False
+    branch: str = ""  # where its unlanded work is
+    raised_by: str = ""  # the agent that created it
+    closed_by: str = ""
+    # What commands ask of the manager.
+    order: Ending | None = None
+    decision: Decision | None = None
+    fresh: bool = False
+    # The file as last read, so that nothing needs to parse it again until it changes.
+    file: str = ""
+    stamp: str = ""
+    edited_at: float = 0
+    task: Task = Task()
+    # The TypeScript original's fields, carried along.
+    task_run_id: str = ""
+    created_by: Any = None
+    worktree_path: Any = None
+    conductor_slot: Any = None
+    session_id: Any = None
+
+    @property
+    def id(self) -> str:
+        return self.task.id
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN
+
+    @property
+    def path(self) -> str:
+        return f".team/tasks/{self.file}"
+
+    @property
+    def ended_at(self) -> str:
+        return {Status.CLOSED: self.closed_at, Status.ABORTED: self.aborted_at}.get(self.status, "")
+
+    @property
+    def raised_in(self) -> str:
+        """The task whose agent created this one."""
+        return self.raised_by.partition("-")[0]
+
+    def move(self, status: Status, journal: str = "") -> None:
+        if status not in MOVES[self.status]:
+            raise TeamError(f"Task {self.id} is {self.status}, so it cannot become {status}.")
+        self.status, self.journal = status, journal
+        self.failed, self.order, self.decision = False, None, None
+        if status not in (Status.DRAFT, Status.READY):
+            setattr(self, f"{status}_at", timestamp())

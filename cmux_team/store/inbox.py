@@ -1,0 +1,39 @@
+"""The manager's inbox: one file for each event, so that none is lost while the manager is down.
+
+A file is named `<time>.<agent id>.<launch>.<form>`. The `hook` form holds an agent program's own
+payload, and the `event` form one of ours. The hook and the pane's wrapper write these names too.
+"""
+
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.model.agent import Event
+from cmux_team.store.files import write_record
+from cmux_team.store.team import Team
+
+MANAGER = "manager"
+
+
+class Letter(NamedTuple):
+    path: Path
+    agent_id: str
+    launch: str  # empty from a command, which addresses whichever launch is current
+    form: str
+
+
+def inbox_folder(team: Team) -> Path:
+    return team.run / "inbox"
+
+
+def post(team: Team, agent_id: str, event: Event) -> Path:
+    path = inbox_folder(team) / f"{time.time_ns()}-{os.getpid()}.{agent_id}..event"
+    write_record(path, event, durable=bool(event.text))
+    return path
+
+
+def letters(team: Team) -> list[Letter]:
+    folder = inbox_folder(team)
+    names = sorted(os.listdir(folder)) if folder.is_dir() else []
+    return [Letter(folder / name, *name.split(".")[1:]) for name in names if name.count(".") == 3]

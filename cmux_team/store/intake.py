@@ -1,0 +1,179 @@
+"""Brings the board up to date with task files that people added, edited, moved or removed."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from cmux_team.errors import TeamError, ToolError
+from cmux_team.model.ids import format_id
+from cmux_team.model.run import Wait
+from cmux_team.model.task import MAX_OPEN_TASKS, Entry, Status, Task
+from cmux_team.store.board import Board
+from cmux_team.store.files import stamp, write_whole
+from cmux_team.store.original import latest_summary
+from cmux_team.store.task_files import is_task_file, list_task_files, read_task_file
+from cmux_team.store.team import FORMAT, Team, git_folder
+
+INHERITED = "Left unfinished by the TypeScript cmux-team, so it waits as a draft."
+
+
+def read_board(team: Team, *, thorough: bool = False) -> Board:
+    """Only a `thorough` reading looks at the files of finished tasks."""
+    intake = _Intake(team, thorough)
+    # A team that the original left is not written to until a command changes something.
+    if intake.changed and team.format_file.exists():
+        with suppress(OSError), edit_board(team, thorough=thorough) as board:  # reading needs no free disk
+            return board
+    return intake.board
+
+
+@contextmanager
+def edit_board(team: Team, *, thorough: bool = False) -> Iterator[Board]:
+    """The board, under the team's lock. It is saved if the block ends well."""
+    with team.lock():
+        intake = _Intake(team, thorough)
+        before = None if intake.changed else intake.board.encode()
+        yield intake.board
+        if (after := intake.board.encode()) != before:
+            intake.board.save(after)
+        if not team.format_file.exists():
+            write_whole(team.format_file, f"{FORMAT}\n")
+
+
+class _Intake:
+    def __init__(self, team: Team, thorough: bool) -> None:
+        self.team, self.board = team, Board(team)
+        # Files that are older than our state were not written for this team to run.
+        self.is_first = not (self.board.stamp and team.format_file.exists())
+        self.changed = self.is_first
+        self.names = set(list_task_files(team))
+        self.asking: list[tuple[Entry, str]] = []
+        self.known = known = {entry.file: entry for entry in self.board.entries.values() if entry.file}
+        watched = [entry for entry in known.values() if thorough or entry.is_open]
+        edited = [
+            e.file for e in watched if e.file in self.names and stamp(f"{team.tasks}/{e.file}") != e.stamp
+        ]
+        new = sorted(filter(is_task_file, self.names - known.keys()))
+        if edited or new:
+            self._take_in(edited + new)
+        if self.asking:
+            self._make_ready()
+        self._note_missing()
+
+    def _take_in(self, names: list[str]) -> None:
+        self.room = self.board.room()
+        self.board.unread = names
+        found = filter(None, (self._read(name, self.known.get(name)) for name in names))
+        number = 0
+        for name, seen, task in sorted(found, key=lambda item: not item[2].id):  # those with ids go first
+            entry = self.known.get(name)
+            if not (task.id or entry):
+                number = (number or self.board.next_number() - 1) + 1
+            try:
+                self._enter(
+                    name, seen, replace(task, id=task.id or (entry.id if entry else format_id(number)))
+                )
+            except TeamError as error:
+                self._refuse(entry, error)
+
+    def _read(self, name: str, entry: Entry | None) -> tuple[str, str, Task] | None:
+        try:
+            seen = stamp(self.team.tasks / name)  # before reading, so that a later edit shows as one
+            return name, seen, read_task_file(self.team, name).task
+        except TeamError as error:
+            self._refuse(entry, error)
+            return None
+
+    def _refuse(self, entry: Entry | None, error: TeamError) -> None:
+        if not entry:
+            self.board.problems.append(str(error))
+        elif entry.is_open:
+            self.board.held[entry.id] = Wait(str(error), "file")
+
+    def _enter(self, name: str, seen: str, task: Task) -> None:
+        entry = self.board.entries.get(task.id) or self._new_entry(name, task)
+        if entry.file != name:
+            self._rename(entry, name, task)
+        said = entry.task.status
+        entry.task, entry.file, entry.stamp, entry.edited_at = task, name, seen, time.time()
+        self.changed = True
+        if self.is_first or task.status == said:
+            return
+        if task.status == Status.READY and entry.status is Status.DRAFT:
+            self.asking.append((entry, said))
+        elif task.status == Status.DRAFT and entry.status is Status.READY:
+            entry.move(Status.DRAFT)
+
+    def _new_entry(self, name: str, task: Task) -> Entry:
+        ran_before = latest_summary(self.team, name) is not None
+        if self.room <= 0 and not ran_before:
+            raise TeamError(f"{self.team.tasks / name} is past the limit of {MAX_OPEN_TASKS:,} open tasks.")
+        self.room -= 1
+        entry = Entry(Status.CLOSED if ran_before else Status.DRAFT, file=name)
+        self.board.entries[task.id] = entry
+        self._release(name, entry)
+        return entry
+
+    def _release(self, name: str, owner: Entry) -> None:
+        """A file whose id was edited is another task from now on."""
+        previous = self.known.get(name)
+        if previous and previous is not owner:
+            previous.file = ""
+
+    def _rename(self, entry: Entry, name: str, task: Task) -> None:
+        path = self.team.tasks / name
+        is_another = bool(entry.task.title) and entry.task.title != task.title
+        remedy = (
+            f"Give it a free id, such as {format_id(self.board.next_number())}, in its name and its `id:`."
+        )
+        if entry.file in self.names:
+            raise TeamError(f"{path} has id {task.id}, and so has {self.team.tasks / entry.file}. {remedy}")
+        if is_another and entry.status not in (Status.DRAFT, Status.READY):
+            raise TeamError(f"{path} has id {task.id}, which was {entry.task.title!r}. {remedy}")
+        if not entry.task.title and entry.status in (Status.READY, Status.ASSIGNED):
+            entry.status, entry.journal = Status.DRAFT, INHERITED
+        elif is_another and entry.status is Status.READY:
+            entry.move(Status.DRAFT, "Its file was replaced by another with the same id.")
+        self._release(name, entry)
+
+    def _make_ready(self) -> None:
+        """Grant `status: ready` to what a person wrote here, and not to what git brought."""
+        brought = _brought_by_git(self.team)
+        for entry, said in self.asking:
+            if brought is None:
+                entry.stamp, entry.task = "", replace(entry.task, status=said)  # ask again next time
+            elif entry.file in brought:
+                entry.journal = "Its file arrived through git, so it waits as a draft."
+            else:
+                entry.move(Status.READY)
+
+    def _note_missing(self) -> None:
+        for entry in self.board.entries.values():
+            if entry.is_open and entry.file not in self.names:
+                if not entry.task.title:  # the original's, with no file
+                    entry.status = Status.DRAFT
+                self.board.missing.add(entry.id)
+                if entry.status is not Status.DRAFT:
+                    way_out = "abort" if entry.status is Status.ASSIGNED else "delete"
+                    remedy = f"Restore it, or run `cmux-team {way_out}-task {entry.id}`."
+                    self.board.held[entry.id] = Wait(f"Its file {entry.path} is gone. {remedy}", "file")
+
+
+def _brought_by_git(team: Team) -> set[str] | None:
+    """The task files that are as git has them, or None while git is still writing."""
+    from cmux_team.system.git import Git
+
+    folder = git_folder(team.repository)
+    if not folder.exists():
+        return set()
+    if (folder / "index.lock").exists():
+        return None
+    try:
+        git = Git(team.tasks)
+        conflicted = git.paths("ls-files", "--unmerged")
+        edited = set() if conflicted else set(git.paths("ls-files", "--modified"))
+        return set(git.paths("ls-files", "--cached")) - edited
+    except ToolError:
+        return None

@@ -1,0 +1,71 @@
+"""The `.team/` inside a worktree: a folder of links to the live one, with the task's own `output`."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+from cmux_team.store.team import Team
+
+_COPIED = {".gitignore", "team.json"}
+
+
+def own_folders(team: Team, task_id: str) -> list[Path]:
+    """Where an agent may write, besides its worktree."""
+    return [*([team.output(task_id)] if task_id else []), team.artifacts, team.specs]
+
+
+def lay_links(team: Team, task_id: str, worktree: Path) -> None:
+    """Safe to repeat while agents work: only what is broken is laid again."""
+    folder = worktree / ".team"
+    if folder.is_symlink() or folder.is_file():
+        folder.unlink()
+    folder.mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    for own in own_folders(team, task_id):
+        own.mkdir(parents=True, exist_ok=True)
+    for name, target in _targets(team, task_id).items():
+        link = folder / name
+        if not (link.is_symlink() and link.readlink() == target):
+            _rescue(team, task_id, link)
+            link.symlink_to(target)
+    (folder / "team.json").unlink(missing_ok=True)
+    if team.settings_file.exists():
+        shutil.copyfile(team.settings_file, folder / "team.json")
+        (folder / "team.json").chmod(0o444)
+
+
+def take_links_down(team: Team, task_id: str, worktree: Path) -> None:
+    """git must not meet the links: it would write through them, or refuse to."""
+    folder = worktree / ".team"
+    if folder.is_dir() and not folder.is_symlink():
+        for path in folder.iterdir():
+            if path.name not in _COPIED:
+                _rescue(team, task_id, path)
+    remove_folder(worktree)
+
+
+def remove_folder(worktree: Path) -> None:
+    """Drop the worktree's `.team/` when all it holds is what git put there."""
+    folder = worktree / ".team"
+    if folder.is_symlink():
+        folder.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _targets(team: Team, task_id: str) -> dict[str, Path]:
+    shared = (team.tasks, team.state_file, team.specs, team.artifacts)
+    return {path.name: path for path in shared} | {"output": team.output(task_id)}
+
+
+def _rescue(team: Team, task_id: str, path: Path) -> None:
+    """Clear a link's place. What an agent wrote there after breaking the link is kept."""
+    if path.is_symlink():
+        path.unlink()
+    elif path.name == "output" and path.is_dir():
+        shutil.copytree(path, team.output(task_id), symlinks=True, dirs_exist_ok=True)
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        kept = team.output(task_id) / "rescued"
+        kept.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, kept / f"{time.time_ns()}-{path.name}")

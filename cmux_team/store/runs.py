@@ -1,0 +1,143 @@
+"""The live records under `run/`: one folder for each running task, and one in it for each agent."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from cmux_team.errors import TeamError
+from cmux_team.model.agent import MASTER, MAX_AGENTS_IN_ONE_TASK, Agent
+from cmux_team.model.run import Run
+from cmux_team.model.task import Entry
+from cmux_team.store.files import read_cache, write_record, write_whole
+from cmux_team.store.team import Team
+
+RECORDS_KEPT = 200
+
+
+class History(Struct):
+    """What stays of a run once it has ended."""
+
+    run: Run
+    agents: list[Agent]
+    ended: float
+
+
+class AgentFiles:
+    """One agent's folder. After `enlist`, only the manager writes the record."""
+
+    def __init__(self, team: Team, agent_id: str) -> None:
+        task_id, _, role_id = agent_id.partition("-")
+        self.folder = team.run / MASTER if agent_id == MASTER else run_folder(team, task_id) / role_id
+        self.output = team.output(task_id) / f"{role_id}.md"
+        self.record = self.folder / "agent.json"
+        self.brief = self.folder / "brief.md"
+        self.launch = self.folder / "launch.json"
+        self.pane_lock = self.folder / "pane.lock"  # held by its wrapper
+        self.await_lock = self.folder / "await.lock"  # held by each of its `await-` commands
+        self.await_task_lock = self.folder / "await-task.lock"
+
+
+def run_folder(team: Team, task_id: str) -> Path:
+    return team.run / "tasks" / task_id
+
+
+def running_ids(team: Team) -> list[str]:
+    return sorted(filter(str.isdecimal, _names(team.run / "tasks")), key=int)
+
+
+def read_run(team: Team, task_id: str) -> Run | None:
+    return read_cache(run_folder(team, task_id) / "run.json", Run)
+
+
+def save_run(team: Team, run: Run) -> None:
+    write_record(run_folder(team, run.id) / "run.json", run)
+
+
+def task_text(team: Team, task_id: str) -> Path:
+    """The body that a running task started with."""
+    return run_folder(team, task_id) / "task.md"
+
+
+def read_agent(team: Team, agent_id: str) -> Agent | None:
+    return read_cache(AgentFiles(team, agent_id).record, Agent)
+
+
+def agent_ids(team: Team, task_id: str) -> list[str]:
+    return [f"{task_id}-{name}" for name in _names(run_folder(team, task_id)) if "." not in name]
+
+
+def read_agents(team: Team, task_id: str) -> list[Agent]:
+    agents = filter(None, (read_agent(team, agent_id) for agent_id in agent_ids(team, task_id)))
+    return sorted(agents, key=lambda agent: agent.created)
+
+
+def save_agent(team: Team, agent: Agent) -> None:
+    write_record(AgentFiles(team, agent.id).record, agent)
+
+
+def enlist(team: Team, agent: Agent, brief: str) -> None:
+    """Queue a new agent, for the manager to launch."""
+    agent.created = agent.since = time.time()
+    files = AgentFiles(team, agent.id)
+    if files.output.exists():  # an earlier run's, which must not pass for this agent's word
+        files.output.replace(files.output.with_suffix(".earlier.md"))
+    write_whole(files.brief, brief)
+    save_agent(team, agent)
+
+
+def claim_role_id(team: Team, task_id: str, role: str, *, reserved: str) -> str:
+    """`researcher`, then `researcher-2`. Making the folder is the claim, so racing callers differ."""
+    if len(agent_ids(team, task_id)) >= MAX_AGENTS_IN_ONE_TASK:
+        raise TeamError(
+            f"A task may have {MAX_AGENTS_IN_ONE_TASK} agents in all. Reuse one with `send-agent`."
+        )
+    count = int(role == reserved)  # the lead's name is taken even before it is enlisted
+    while True:
+        count += 1
+        role_id = role if count == 1 else f"{role}-{count}"
+        try:
+            AgentFiles(team, f"{task_id}-{role_id}").folder.mkdir()
+        except FileExistsError:
+            continue
+        return role_id
+
+
+def read_history(team: Team, task_id: str) -> History | None:
+    return read_cache(team.output(task_id) / "history.json", History)
+
+
+def save_history(team: Team, run: Run, agents: list[Agent]) -> None:
+    write_record(team.output(run.id) / "history.json", History(run, agents, time.time()), durable=False)
+
+
+def old_records(team: Team, entries: Mapping[str, Entry]) -> list[Path]:
+    """The logs and histories of all but the latest tasks. What agents wrote is work, and always stays."""
+    ended = sorted(
+        (entry for entry in entries.values() if not entry.is_open), key=lambda entry: entry.ended_at
+    )
+    old = {entry.id for entry in ended[:-RECORDS_KEPT]} & set(_names(team.outputs))
+    ours = re.compile(r"(?:setup|check|base-check)-\d+\.log|history\.json")
+    return [
+        team.output(each) / name
+        for each in sorted(old)
+        for name in _names(team.output(each))
+        if ours.fullmatch(name)
+    ]
+
+
+def remove_run(team: Team, task_id: str) -> None:
+    folder = run_folder(team, task_id)
+    (folder / "run.json").unlink(missing_ok=True)  # first, so that half a folder is never taken for a run
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []

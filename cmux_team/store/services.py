@@ -1,0 +1,119 @@
+"""Whether the manager runs, whether it is paused, and what is wrong with the team as a whole."""
+
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from cmux_team.errors import TeamError
+from cmux_team.model.run import Wait
+from cmux_team.model.settings import Settings
+from cmux_team.store.files import is_held, open_lock, read_cache, read_text, write_record, write_whole
+from cmux_team.store.team import Team
+
+STOP = signal.SIGUSR1  # any other end of the manager is a crash, after which it is restarted
+LONGEST_GIT = 60.0
+
+
+class ManagerRecord(Struct):
+    pid: int
+    tmux_socket: str
+    ready: bool = False
+    troubles: dict[str, Wait] = {}
+    refused: dict[str, Wait] = {}  # ready tasks that it could not start
+
+
+def manager_is_running(team: Team) -> bool:
+    return is_held(team.run / "manager.lock")
+
+
+def read_manager(team: Team) -> ManagerRecord | None:
+    """The record, only while its writer lives: after a reboot the pid is somebody else's."""
+    if is_held(team.run / "manager-record.lock"):
+        return read_cache(team.run / "manager.json", ManagerRecord)
+    return None
+
+
+@contextmanager
+def sole_manager(team: Team, record: ManagerRecord | None = None) -> Iterator[bool]:
+    """Try to be the one process that acts on running tasks; with a `record`, be known as the manager."""
+    locks = [open_lock(team.run / "manager.lock"), open_lock(team.run / "manager-record.lock")]
+    try:
+        is_ours = any(_take(locks[0]) for _ in range(20))  # a reader's probe holds it for an instant
+        if is_ours and record:
+            save_manager(team, record)
+            fcntl.flock(locks[1], fcntl.LOCK_EX)
+        yield is_ours
+    finally:
+        for lock in reversed(locks):
+            os.close(lock)
+
+
+def save_manager(team: Team, record: ManagerRecord) -> None:
+    write_record(team.run / "manager.json", record, durable=False)
+
+
+def git_lock(team: Team) -> Path:
+    """Held by the manager, and by each git that it starts until that git has finished."""
+    return team.run / "git.lock"
+
+
+def outwait_git(team: Team) -> None:
+    """A git that a killed manager started is neither cut short nor raced."""
+    deadline = time.monotonic() + LONGEST_GIT
+    while is_held(git_lock(team)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    git_lock(team).unlink(missing_ok=True)  # a daemon that a git hook started may hold it for ever
+
+
+def keeper_lock(team: Team, service: str) -> Path:
+    """Held by the wrapper that restarts the service."""
+    return team.run / f"{service}-keeper.lock"
+
+
+def crash_report(team: Team, service: str) -> Path:
+    """Where a service's wrapper leaves its last output when it stops restarting it."""
+    return team.run / f"{service}.crashed"
+
+
+def crash_reports(team: Team) -> dict[str, str]:
+    paths = {service: crash_report(team, service) for service in ("manager", "proxy")}
+    return {service: read_text(path) for service, path in paths.items() if path.exists()}
+
+
+def is_paused(team: Team) -> bool:
+    return (team.run / "paused").exists()
+
+
+def set_paused(team: Team, paused: bool) -> None:
+    if paused:
+        write_whole(team.run / "paused", "")
+    else:
+        (team.run / "paused").unlink(missing_ok=True)
+
+
+def first_branch(team: Team) -> Path:
+    """Holds the branch that was checked out at the first `start`, for when team.json names none."""
+    return team.run / "first-branch"
+
+
+def base_branch(team: Team, settings: Settings) -> str:
+    if settings.base_branch:
+        return settings.base_branch
+    if not first_branch(team).exists():
+        raise TeamError('It is not known where work lands. Set "base_branch" in .team/team.json.')
+    return read_text(first_branch(team)).strip()
+
+
+def _take(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        time.sleep(0.01)
+        return False
+    return True

@@ -1,0 +1,176 @@
+"""The door to the team's private tmux server. Every call blocks, for a limited time."""
+
+import json
+import os
+import stat
+import sys
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.errors import TeamError, ToolError, ToolTimeout
+from cmux_team.system import process
+
+SESSION = "team"
+HOME_WINDOW = "team"
+SERVICES_WINDOW = "services"
+MAX_PANES = 6  # more would fit, but nobody could read them
+TIMEOUT = 10.0
+
+_HERE = Path(__file__).parent
+
+
+class Screen(NamedTuple):
+    lines: list[str]  # with their colour escapes
+    cursor_x: int
+    cursor_y: int
+
+
+def wrapper(*args: object) -> list[str]:
+    """The command of every pane of ours. Without `site`, Python starts in a few milliseconds."""
+    return [sys.executable, "-I", "-S", str(_HERE / "pane.py"), *map(str, args)]
+
+
+class Tmux:
+    def __init__(self, key: str) -> None:
+        # Not under the repository or $TMPDIR: a socket's path is limited to about 100 bytes.
+        self.socket = Path(f"/tmp/cmux-team-{os.getuid()}").resolve() / key
+
+    def __call__(self, *args: str) -> str:
+        """Run commands, separated by a lone `;`."""
+        import libtmux  # slow to import, and `start` is quicker without it
+
+        replies = []
+        server = libtmux.Server(socket_path=str(self.socket))
+        words = [f"{word[:-1]}\\;" if word.endswith(";") and word != ";" else word for word in args]
+        call = threading.Thread(target=lambda: replies.append(server.cmd("-u", *words)), daemon=True)
+        call.start()
+        call.join(TIMEOUT)
+        if not replies:
+            raise ToolTimeout(f"tmux did not answer `{args[0]}` within {TIMEOUT:g} s.")
+        if replies[0].returncode:
+            raise ToolError(f"`tmux {args[0]}` failed: {' '.join(replies[0].stderr)}")
+        return "\n".join(replies[0].stdout)
+
+    def is_up(self) -> bool:
+        return self._feed("has-session", "-t", f"={SESSION}").ok
+
+    def boot(self, window: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        """Open a first window, in a server that has the user's key bindings and our options."""
+        self.socket.parent.mkdir(mode=0o700, exist_ok=True)
+        folder = self.socket.parent.lstat()
+        if folder.st_uid != os.getuid() or stat.S_IMODE(folder.st_mode) & 0o077:
+            raise TeamError(f"{self.socket.parent} is open to other users. Remove it, and try again.")
+        opening = ["new-window", "-t", f"={SESSION}:"] if self.is_up() else ["new-session", "-s", SESSION]
+        result = self._feed(
+            *("-f", str(_HERE / "tmux.conf"), "start-server", ";", "source-file", "-", ";"),
+            *(*opening, "-d", "-n", window, *argv),
+            stdin=_environment_command(env),
+            env=env,
+        )
+        if not (result.ok or self.is_up()):
+            raise ToolError(f"tmux could not start: {result.said}")
+
+    def publish_environment(self, env: Mapping[str, str]) -> None:
+        """It holds keys, so it travels through tmux's memory: never a file or a command line."""
+        self._require(self._feed("source-file", "-", stdin=_environment_command(env)))
+
+    def environment(self) -> dict[str, str]:
+        stored = self._require(self._feed("show-options", "-sv", "@environment"))
+        return dict(json.loads(bytes.fromhex(stored)))
+
+    def open_pane(
+        self, window: str, argv: Sequence[str], env: Mapping[str, str], *, alone: bool = False
+    ) -> None:
+        """Tile a pane into a window of this name, or into another where there is none with room."""
+        try:
+            self._place_pane(window, argv, env, alone)
+        except ToolError as error:
+            if isinstance(error, ToolTimeout) or self.is_up():
+                raise
+            self.boot(SERVICES_WINDOW, ["cat"], os.environ)  # a manager in the foreground outlives the server
+            self._place_pane(window, argv, env, alone)
+
+    def _place_pane(self, window: str, argv: Sequence[str], env: Mapping[str, str], alone: bool) -> None:
+        command = [*(word for name, value in env.items() for word in ("-e", f"{name}={value}")), *argv]
+        layout = "even-horizontal" if window == HOME_WINDOW else "tiled"
+        for target in [] if alone else self._windows_with_room(window):
+            try:
+                self("split-window", "-d", "-t", target, *command, ";", "select-layout", "-t", target, layout)
+            except ToolTimeout:
+                raise
+            except ToolError:
+                continue
+            return
+        place = ["-b", "-t", f"={SESSION}:^"] if window == HOME_WINDOW else ["-d", "-t", f"={SESSION}:"]
+        self("new-window", *place, "-n", window, *command)
+
+    def text(self, pane: str) -> str:
+        return self("capture-pane", "-p", "-J", "-t", pane)
+
+    def screen(self, pane: str) -> Screen:
+        cursor = ("display-message", "-p", "-t", pane, "#{cursor_x} #{cursor_y}")
+        position, *lines = self(*cursor, ";", "capture-pane", "-p", "-e", "-t", pane).split("\n")
+        x, y = map(int, position.split())
+        return Screen(lines, x, y)
+
+    def last_keystroke(self, pane: str) -> float:
+        """When a person who is at this pane last pressed a key; 0 if nobody is."""
+        clients = (
+            line.split() for line in self("list-clients", "-F", "#{pane_id} #{client_activity}").splitlines()
+        )
+        return max((float(client[1]) for client in clients if client[0] == pane), default=0.0)
+
+    def submit(self, pane: str, text: str) -> None:
+        """Paste and Enter as one write, which also works in copy mode. `text` must hold no escapes."""
+        buffer = f"cmux-team{pane}"
+        commands = (
+            "load-buffer",
+            "-b",
+            buffer,
+            "-",
+            ";",
+            "paste-buffer",
+            "-r",
+            "-d",
+            "-b",
+            buffer,
+            "-t",
+            pane,
+        )
+        self._require(self._feed(*commands, stdin=f"\x1b[200~{text}\x1b[201~\r"))
+
+    def focus(self, pane: str) -> None:
+        self("select-window", "-t", pane, ";", "select-pane", "-t", pane)
+
+    def is_around_us(self) -> bool:
+        return os.environ.get("TMUX", "").startswith(f"{self.socket},")
+
+    def attach_command(self) -> list[str]:
+        return ["tmux", "-S", str(self.socket), "attach-session", "-E", "-t", f"={SESSION}"]
+
+    def kill_server(self) -> None:
+        if self.socket.exists():
+            self._feed("kill-server")
+            self.socket.unlink(missing_ok=True)
+
+    def _windows_with_room(self, name: str) -> list[str]:
+        listing = self("list-panes", "-s", "-t", f"={SESSION}:", "-F", "#{window_id} #{window_name}")
+        panes = Counter(line.split()[0] for line in listing.splitlines() if line.partition(" ")[2] == name)
+        return [window for window, count in panes.items() if count < MAX_PANES]
+
+    def _feed(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> process.Result:
+        """For what libtmux cannot give a command: input, or an environment."""
+        argv = ["tmux", "-u", "-S", str(self.socket), *args]
+        return process.run(argv, stdin=stdin, env=env, cwd=Path("/"), timeout=TIMEOUT)
+
+    def _require(self, result: process.Result) -> str:
+        if not result.ok:
+            raise ToolError(f"tmux failed: {result.said}")
+        return result.out
+
+
+def _environment_command(env: Mapping[str, str]) -> str:
+    return f"set-option -s @environment {json.dumps(dict(env)).encode().hex()}\n"
