@@ -1,0 +1,1 @@
+"""Each kind of agent program, behind one protocol."""

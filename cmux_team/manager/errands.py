@@ -1,0 +1,5 @@
+"""What the manager does in the background for as long as it runs. None of it may hold up a task."""
+
+from cmux_team.manager.notify import notify_forever
+
+ERRANDS = (notify_forever,)

@@ -1,0 +1,82 @@
+"""Checks ahead of time the tree that a task will have once those before it have landed.
+
+Tasks that finish together would otherwise be checked again one after another, each on the base that
+the last one moved. A forecast only adds to the trees known to pass, so a wrong one costs time and
+can never land anything.
+"""
+
+from functools import partial
+
+from anyio import move_on_after, to_thread
+
+from cmux_team.manager.checks import check_commit, has_passed
+from cmux_team.manager.job import Job
+from cmux_team.manager.office import race
+from cmux_team.manager.worktree import Worktree
+
+WORTH_IT = 1.0  # a quicker check is simply run again
+ROUNDS = 3
+LEAST_PATIENCE = 3.0
+
+
+async def check_ahead(job: Job) -> None:
+    """Join the line for the base. On return, those ahead have landed or are no longer waited for."""
+    office, line = job.office, job.office.lines[job.run.base]
+    for _ in range(ROUNDS):
+        if has_passed(job, job.snapshot.tree) or office.check_seconds < WORTH_IT:
+            return
+        leave_line(job)
+        async with office.locks[f"line {job.run.base}"]:
+            if not line:
+                line[job.run.id] = job.snapshot.head
+                return
+            job.taint()
+            last = list(line)[-1]
+            forecast = await to_thread.run_sync(_merge_onto, job.worktree, line[last])
+            if forecast and last in line:
+                line[job.run.id] = forecast[0]
+        if forecast:
+            await race(
+                partial(_check_and_wait, job, *forecast),
+                partial(office.until, lambda: job.run.id not in line),
+            )
+        await job.restore()
+        await job.catch_up()
+        if not forecast or _is_behind(job):  # a conflict, or one ahead is slow: go it alone
+            leave_line(job)
+            return
+
+
+def leave_line(job: Job, *, has_landed: bool = False) -> None:
+    """Unless it has landed, the forecasts behind it hold work that is not coming."""
+    line = job.office.lines[job.run.base]
+    if job.run.id in line:
+        position = list(line).index(job.run.id)
+        for task_id in list(line)[position : position + 1 if has_landed else None]:
+            del line[task_id]
+        job.office.announce()
+
+
+async def _check_and_wait(job: Job, commit: str, tree: str) -> None:
+    began = job.office.clock()
+    if not has_passed(job, tree):
+        await check_commit(job, commit, tree)
+    with move_on_after(max(LEAST_PATIENCE, job.office.clock() - began)):
+        await job.office.until(lambda: not _is_behind(job))
+
+
+def _is_behind(job: Job) -> bool:
+    line = job.office.lines[job.run.base]
+    return job.run.id in line and next(iter(line)) != job.run.id
+
+
+def _merge_onto(worktree: Worktree, ahead: str) -> tuple[str, str] | None:
+    """Detached, so that no unlanded work of others gets onto the task's branch."""
+    git = worktree.git
+    with worktree.without_links():
+        git("checkout", "--quiet", "--detach")
+        options = ("--quiet", "--ff", "--no-verify", "--no-gpg-sign", "--no-verify-signatures")
+        if not git.attempt("merge", *options, "-m", "Forecast", ahead).ok:
+            return None
+    commit, tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
+    return commit, tree

@@ -1,0 +1,117 @@
+"""One running task, as its steps see it: the record, the worktree and the crew."""
+
+import time
+from collections.abc import Callable
+
+from anyio import to_thread
+
+from cmux_team.manager import committing
+from cmux_team.manager.crew import Crew
+from cmux_team.manager.office import Office
+from cmux_team.manager.setback import Setback
+from cmux_team.manager.worktree import Worktree
+from cmux_team.model.run import Phase, Run, Snapshot, Wait
+from cmux_team.model.task import Ending, Entry, Status
+from cmux_team.model.text import last_lines
+from cmux_team.prompts.messages import render_message
+from cmux_team.store.runs import save_run, task_text
+
+
+class Job:
+    def __init__(self, office: Office, run: Run) -> None:
+        self.office, self.team, self.run = office, office.team, run
+        self.worktree = Worktree(office.team, run)
+        self.crew = Crew(office, run)
+
+    @property
+    def entry(self) -> Entry:
+        return self.office.board[self.run.id]
+
+    @property
+    def snapshot(self) -> Snapshot:
+        assert self.run.snapshot, "every phase after committing has one"
+        return self.run.snapshot
+
+    @property
+    def text(self) -> str:
+        """The task as it was when it started."""
+        return f"# {self.run.task.title}\n\n{task_text(self.team, self.run.id).read_bytes().decode()}".strip()
+
+    def save(self) -> None:
+        save_run(self.team, self.run)
+        self.office.announce()
+
+    def enter(self, phase: Phase) -> None:
+        """Record a phase, before anything is done in it."""
+        run = self.run
+        if phase is not run.phase:
+            run.history.append((phase, time.time()))
+        run.phase, run.waiting = phase, None
+        self.save()
+        self.office.log("task_phase", task=run.id, phase=phase)
+
+    def note(self, text: str) -> None:
+        """For the summary."""
+        self.run.notes.append(text)
+        self.office.log("task_note", task=self.run.id, note=text)
+
+    def wait_for(self, wait: Wait | None) -> None:
+        """Say what the task waits for. While it waits it holds no slot."""
+        if wait != self.run.waiting:
+            self.run.waiting = wait
+            self.save()
+            if wait:
+                self.office.log("task_waiting", task=self.run.id, reason=wait.reason)
+
+    async def wait_until(self, wait: Wait, condition: Callable[[], object]) -> None:
+        if not condition():
+            self.wait_for(wait)
+            await self.office.until(condition)
+        self.wait_for(None)
+
+    async def catch_up(self) -> None:
+        """Merge the base in, and record the result as what is to be judged."""
+        timeout = self.office.settings.check_timeout
+        self.run.snapshot, self.run.files = await to_thread.run_sync(
+            committing.catch_up, self.worktree, timeout
+        )
+        self.save()
+
+    def taint(self) -> None:
+        """From here until `restore`, changes to the worktree are not the lead's and are thrown away."""
+        self.run.tainted = True
+        self.save()
+
+    async def restore(self) -> None:
+        await to_thread.run_sync(self.worktree.restore, self.snapshot.head)
+        self.run.tainted = False
+        self.save()
+
+    def finish(self, ending: Ending) -> Phase:
+        self.run.ending = ending
+        return Phase.CLEANING
+
+    def give_up(self, reason: str, evidence: str = "") -> Phase:
+        journal = f"{reason}\n{last_lines(evidence, 12, 1500)}".strip()
+        return self.finish(Ending(Status.ABORTED, journal, failed=True))
+
+    def send_back(self, setback: Setback) -> Phase:
+        run, settings = self.run, self.office.settings
+        attempts = run.attempts + setback.costs_attempt
+        if setback.costs_attempt and attempts >= settings.max_attempts:
+            run.attempts = attempts
+            return self.give_up(f"Gave up after {attempts} attempts: {setback.cause}.", setback.evidence)
+        run.feedback = render_message(
+            *(self.team, "retry", "task"),
+            edition=setback.edition,
+            text=setback.evidence,
+            cause=setback.cause,
+            base=run.base,
+            check=settings.check,
+            attempts_left=settings.max_attempts - attempts,
+        )
+        run.attempts, run.setbacks = attempts, run.setbacks + 1
+        self.note(f"Sent back to the lead: {setback.cause}.")
+        return (
+            Phase.PREPARING if run.phase is Phase.PREPARING or not self.worktree.is_sound else Phase.WORKING
+        )

@@ -1,0 +1,80 @@
+"""Runs the user's own shell commands, `setup` and `check`, in a worktree."""
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from anyio import to_thread
+
+from cmux_team.manager.environment import mark, task_environment
+from cmux_team.manager.office import Office
+from cmux_team.model.run import Run
+from cmux_team.model.text import last_lines
+from cmux_team.store.files import write_whole
+from cmux_team.store.log import read_tail
+from cmux_team.store.team import Team
+from cmux_team.system import tree
+
+KEPT_OUTPUT = 1024 * 1024
+MAX_OUTPUT = 512 * 1024 * 1024
+
+
+class Outcome(NamedTuple):
+    failure: str  # how it failed; empty if it passed
+    log: Path
+    seconds: float
+
+    @property
+    def evidence(self) -> str:
+        return last_lines(read_tail(self.log), 80)
+
+
+def shell_mark(team: Team, run: Run) -> str:
+    return mark(team, run.id, "(shell)")
+
+
+async def run_shell(office: Office, run: Run, command: str, name: str) -> Outcome:
+    """Its output goes to `output/<id>/<name>-N.log`. Nothing that it starts outlives it."""
+    team, began, timeout = office.team, office.clock(), office.settings.check_timeout
+    log = _next_log(team.output(run.id), name)
+    env = task_environment(team, run) | {tree.MARK: shell_mark(team, run), "PWD": run.worktree}
+    with log.open("wb") as output:
+        process = await anyio.open_process(
+            ["sh", "-c", command],
+            cwd=run.worktree,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        failure = ""
+        while process.returncode is None and not failure:
+            with anyio.move_on_after(min(1, timeout)):
+                await process.wait()
+            if process.returncode is None and office.clock() - began > timeout:
+                failure = f"timed out after {timeout:g} s"
+            elif log.stat().st_size > MAX_OUTPUT:
+                failure = f"printed over {MAX_OUTPUT // 2**20} MB"
+    finally:
+        with anyio.CancelScope(shield=True):
+            await to_thread.run_sync(tree.end_marked, shell_mark(team, run))
+            if process.returncode is None:  # it has cleared its environment
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            await process.aclose()
+    if log.stat().st_size > KEPT_OUTPUT:
+        write_whole(log, "[earlier output cut]\n" + read_tail(log, KEPT_OUTPUT), durable=False)
+    if process.returncode and not failure:
+        failure = f"exited with {process.returncode}"
+    return Outcome(failure, log, office.clock() - began)
+
+
+def _next_log(folder: Path, name: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{name}-{len(list(folder.glob(f'{name}-*.log'))) + 1}.log"

@@ -1,0 +1,43 @@
+"""Writes `summary.md`, which `await-task` prints and dependants are given."""
+
+from cmux_team.model.agent import Agent
+from cmux_team.model.run import Run
+from cmux_team.store.board import Board
+from cmux_team.store.files import write_whole
+from cmux_team.store.meter import read_meter
+from cmux_team.store.runs import AgentFiles
+from cmux_team.store.summaries import read_output, summary_file
+
+LISTED_FILES = 200
+
+
+def write_summary(board: Board, run: Run, agents: list[Agent]) -> None:
+    team, ending = board.team, run.ending
+    assert ending
+    last_words = next((agent.last_words for agent in agents if agent.id == run.lead_id), "")
+    report = read_output(AgentFiles(team, run.lead_id).output).strip() or last_words
+    result = [ending.journal]
+    if ending.deliverable and ending.deliverable.sha:
+        result.append(f"Commit: {ending.deliverable.sha}")
+        result.append(f"Check: `{run.checked}` passed." if run.checked else "Unchecked: no `check` is set.")
+    if (spend := read_meter(team).task(run.id)).requests:
+        result.append(f"Cost: {spend.describe()}, at list prices.")
+    more = [f"and {len(run.files) - LISTED_FILES} more"] if len(run.files) > LISTED_FILES else []
+    sections = {
+        "Result": "\n\n".join(result),
+        "Files changed": _bullets(run.files[:LISTED_FILES] + more),
+        "Checks and reviews": _bullets(run.notes),
+        "Tasks raised": _bullets(
+            [f"{e.id} ({e.task.type}): {e.task.title}" for e in board.raised_in(run.id)]
+        ),
+        f"Report of the {run.lead}": report,
+    }
+    parts = [
+        f"# {run.id}: {run.task.title}",
+        *(f"## {name}\n\n{text}" for name, text in sections.items() if text),
+    ]
+    write_whole(summary_file(team, run.id), "\n\n".join(parts) + "\n")
+
+
+def _bullets(items: list[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
