@@ -21,13 +21,15 @@ SECTIONS = {
     "Run the team": {
         "init": "lifecycle",
         "start": "lifecycle",
+        "demo": "demo",
         "attach": "lifecycle",
+        "dashboard": "dashboard",
         "pause": "lifecycle",
         "resume": "lifecycle",
         "stop": "lifecycle",
         "doctor": "upkeep",
         "gc": "upkeep",
-        "demo": "upkeep",
+        "completion": "upkeep",
     },
     "Hand over work (people and agents)": {
         "create-task": "task_editing",
@@ -43,7 +45,7 @@ SECTIONS = {
         "tasks": "task_reading",
         "show-task": "task_reading",
         "diff": "task_reading",
-        "await-task": "task_reading",
+        "await-task": "awaiting",
         "artifacts": "artifacts",
         "trace": "trace",
         "cost": "cost",
@@ -58,6 +60,13 @@ SECTIONS = {
     "Give agents knowledge": {
         "skills": "skills",
         "prompt": "prompt",
+        "delegate": "delegate",
+        "mcp": "mcp",
+    },
+    "Work from GitHub": {
+        "github": "github",
+        "iterate": "github",
+        "review": "github",
     },
 }
 MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}

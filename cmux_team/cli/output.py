@@ -9,6 +9,8 @@ import msgspec
 
 from cmux_team.model.text import printable
 
+TIMED_OUT = 2
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

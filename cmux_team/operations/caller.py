@@ -1,0 +1,26 @@
+"""Who is asking."""
+
+import os
+
+from cmux_team.model.agent import MASTER
+from cmux_team.model.authority import Caller, Rank, Right
+from cmux_team.store.runs import read_run
+from cmux_team.store.team import Team
+
+
+def identify(team: Team) -> Caller:
+    """To any other team, such as one in its tests' scratch repository, an agent is a person."""
+    agent_id = os.environ.get("CMUX_TEAM_AGENT_ID", "")
+    if not agent_id or os.path.realpath(os.environ.get("CMUX_TEAM_ROOT") or team.root) != str(team.root):
+        return Caller(Rank.PERSON)
+    if agent_id == MASTER:
+        return Caller(Rank.MASTER, agent_id)
+    task_id = agent_id.partition("-")[0]
+    run = read_run(team, task_id)
+    return Caller(Rank.LEAD if run and run.lead_id == agent_id else Rank.SUB_AGENT, agent_id, task_id)
+
+
+def require(team: Team, right: Right) -> Caller:
+    caller = identify(team)
+    caller.require(right)
+    return caller

@@ -1,0 +1,89 @@
+"""`gc`: finds what is no longer needed. The only copy of any work is never among it."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.errors import TeamError
+from cmux_team.manager.worktree import delete_folder, worktrees_folder
+from cmux_team.model.authority import Right
+from cmux_team.operations.caller import require
+from cmux_team.store.board import Board
+from cmux_team.store.intake import read_board
+from cmux_team.store.runs import old_records
+from cmux_team.store.services import base_branch
+from cmux_team.store.settings import load_settings
+from cmux_team.store.team import OWNER_FILE, Team, git_folder
+from cmux_team.system.git import Git
+
+
+class Leftover(NamedTuple):
+    what: str
+    remove: Callable[[], object] | None = None
+    kept_because: str = ""
+
+
+def collect(team: Team, *, dry_run: bool) -> list[Leftover]:
+    require(team, Right.STEER)
+    board, found = read_board(team), []
+    for finder in (_worktrees, _branches, _records):  # in this order: a worktree holds on to its branch
+        for leftover in list(finder(board)):
+            found.append(leftover)
+            if leftover.remove and not dry_run:
+                leftover.remove()
+    return found
+
+
+def _is_at_rest(board: Board, name: str) -> bool:
+    """Whether the name belongs to a task of ours that no manager is about to touch."""
+    entry = board.entries.get(match[0]) if (match := re.match(r"\d+", name)) else None
+    return entry is not None and not entry.is_open
+
+
+def _worktrees(board: Board) -> Iterator[Leftover]:
+    team, git = board.team, Git(board.team.repository)
+    for folder in sorted(worktrees_folder(team, load_settings(team)).glob("[0-9]*")):
+        if not _is_at_rest(board, folder.name):
+            continue
+        if _holds_no_work(folder):
+            yield Leftover(f"worktree {folder}", partial(_remove_worktree, git, folder))
+        else:
+            yield Leftover(f"folder {folder}", kept_because="it may hold work that is on no branch")
+
+
+def _holds_no_work(folder: Path) -> bool:
+    if "." in folder.name or not (git_folder(folder) / OWNER_FILE).exists():
+        return False
+    git = Git(folder)
+    return not git("status", "--porcelain") and bool(git("branch", "--contains", "HEAD", "--list", "*/*"))
+
+
+def _remove_worktree(git: Git, folder: Path) -> None:
+    delete_folder(folder)
+    git("worktree", "remove", "--force", str(folder))
+
+
+def _branches(board: Board) -> Iterator[Leftover]:
+    team, git = board.team, Git(board.team.repository)
+    listing = ("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/team/")
+    try:
+        base = base_branch(team, load_settings(team))
+    except TeamError:
+        return
+    merged = set(git(*listing, f"--merged=refs/heads/{base}").split()) - {base}
+    in_use = {checkout.branch for checkout in git.checkouts()}
+    for branch in git(*listing).split():
+        if _is_at_rest(board, branch.removeprefix("team/")):
+            if branch in merged - in_use:
+                yield Leftover(f"branch {branch}", partial(git, "branch", "--delete", "--force", branch))
+            else:
+                yield Leftover(
+                    f"branch {branch}", kept_because=f"it is checked out, or has work that {base} lacks"
+                )
+
+
+def _records(board: Board) -> Iterator[Leftover]:
+    for path in old_records(board.team, board.entries):
+        yield Leftover(f"log {path}", path.unlink)

@@ -1,0 +1,150 @@
+"""Starting and stopping a team, and finding the way to its panes."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cmux_team.errors import TeamError, ToolError
+from cmux_team.manager.environment import inherited, install_command, mark
+from cmux_team.manager.services import MODULES, service_command
+from cmux_team.model.agent import Event, Signal
+from cmux_team.model.authority import Right
+from cmux_team.model.ids import parse_id
+from cmux_team.model.text import last_lines
+from cmux_team.operations.agents import find_agent
+from cmux_team.operations.caller import identify, require
+from cmux_team.operations.prerequisites import examine_program, examine_settings, insist
+from cmux_team.store import services
+from cmux_team.store.files import is_held, locked, write_whole
+from cmux_team.store.inbox import MANAGER, post
+from cmux_team.store.log import log
+from cmux_team.store.routes import proxy_is_up, proxy_pid
+from cmux_team.store.runs import AgentFiles, read_run, running_ids
+from cmux_team.store.settings import load_settings
+from cmux_team.store.team import Team
+from cmux_team.system.git import Git
+from cmux_team.system.tmux import SERVICES_WINDOW, Tmux
+from cmux_team.trace.upstream import BASE_URL, real_upstream
+
+START_TIMEOUT = 90.0
+
+
+def start(team: Team, *, dashboard: bool = True, with_manager: bool = True) -> None:
+    """Returns once the team takes work. Without the manager, the caller is about to be it."""
+    require(team, Right.OWN)
+    settings = load_settings(team)
+    insist(examine_program("tmux"))
+    insist(examine_settings(team, settings))
+    tmux, env = Tmux(team.key), environment(team)
+    wanted = ["manager"] * with_manager + ["proxy"] * settings.trace.enabled
+    with locked(team.run / "start.lock"):
+        if not settings.base_branch and not services.first_branch(team).exists():
+            write_whole(services.first_branch(team), Git(team.repository).current_branch() or "")
+        install_command(team)
+        for service in MODULES:
+            services.crash_report(team, service).unlink(missing_ok=True)
+        if not tmux.is_up():
+            _outwait_keepers(team)
+            if not with_manager:
+                tmux.boot(SERVICES_WINDOW, ["cat"], env)  # a server with no window would exit
+        for service in wanted:
+            if not (is_held(services.keeper_lock(team, service)) or _is_up(team, service)):
+                tmux.boot(SERVICES_WINDOW, service_command(team, service), env)
+        tmux.publish_environment(env)
+        greeting = post(team, MANAGER, Event(Signal.START, "dashboard" if dashboard else ""))
+        if with_manager:
+            _wait_for(
+                team, lambda: all(_is_up(team, service) for service in wanted) and not greeting.exists()
+            )
+
+
+def stop(team: Team) -> dict[str, str]:
+    """End every process. Returns the branch on which each running task's work has been put."""
+    from cmux_team.system import tree
+
+    require(team, Right.OWN)
+    with locked(team.run / "start.lock"):
+        while True:
+            if manager := services.read_manager(team):
+                tree.end_pid(manager.pid, services.STOP)
+            with services.sole_manager(team) as is_ours:  # so that no restarted manager acts meanwhile
+                if is_ours:
+                    tree.end_marked(mark(team))
+                    if pid := proxy_pid(team):
+                        tree.end_pid(pid, grace=10)
+                    Tmux(team.key).kill_server()
+                    _outwait_keepers(team)
+                    services.outwait_git(team)
+                    if manager:
+                        log(team, "manager_stopped")
+                    return _put_work_on_branches(team)
+
+
+def environment(team: Team) -> dict[str, str]:
+    """Ours, less what describes the place where `start` was typed, such as another team's agent."""
+    env = inherited(os.environ)
+    if BASE_URL in env and isinstance(upstream := real_upstream(team, os.environ, env.pop(BASE_URL)), str):
+        env[BASE_URL] = upstream
+    return env
+
+
+def focus(team: Team, target: str | None) -> None:
+    """Bring an agent's pane, or a task's lead's, to the front of the team's tmux session."""
+    tmux = Tmux(team.key)
+    if not tmux.is_up():
+        raise TeamError("The team is not running. Start it with `cmux-team start`.")
+    if not target:
+        return
+    if target[-1].isdigit() and "-" not in target:
+        if not (run := read_run(team, parse_id(target))):
+            raise TeamError(
+                f"Task {parse_id(target)} is not running. `cmux-team show-task {target}` has more."
+            )
+        target = run.lead_id
+    agent = find_agent(team, target, identify(team))
+    if not (
+        agent.pane and is_held(AgentFiles(team, agent.id).pane_lock)
+    ):  # pane ids are reused by a new server
+        raise TeamError(f"{agent.id} is {agent.state}, and has no pane now. See `cmux-team status`.")
+    tmux.focus(agent.pane)
+
+
+def _is_up(team: Team, service: str) -> bool:
+    if service == "proxy":
+        return proxy_is_up(team)
+    return bool((manager := services.read_manager(team)) and manager.ready)
+
+
+def _wait_for(team: Team, condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_TIMEOUT
+    while not condition():
+        for service, output in services.crash_reports(team).items():
+            raise TeamError(f"The {service} keeps crashing:\n{last_lines(output, 12)}")
+        if time.monotonic() > deadline:
+            raise TeamError("The team has not come up. Look at its services window, with `cmux-team attach`.")
+        time.sleep(0.01)
+
+
+def _outwait_keepers(team: Team) -> None:
+    """Their server is gone, so they and their services are on their way out."""
+    locks: list[Path] = [services.keeper_lock(team, service) for service in MODULES]
+    deadline = time.monotonic() + 10
+    while any(map(is_held, locks)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _put_work_on_branches(team: Team) -> dict[str, str]:
+    kept = {}
+    for run in filter(None, (read_run(team, task_id) for task_id in running_ids(team))):
+        from cmux_team.manager.salvage import salvage, stopped_branch
+        from cmux_team.manager.worktree import Worktree
+
+        kept[run.id] = run.branch
+        if (worktree := Worktree(team, run)).is_sound and not (run.tainted or run.ending):
+            try:
+                salvage(worktree, stopped_branch(run.branch))
+                kept[run.id] = stopped_branch(run.branch)
+            except ToolError as error:  # the worktree still has it all
+                log(team, "salvage_failed", task=run.id, error=error)
+    return kept

@@ -1,0 +1,109 @@
+"""The JSON shapes of tasks, agents and status, which scripts rely on."""
+
+import time
+from typing import Any
+
+from cmux_team.model.agent import Agent
+from cmux_team.model.run import Run
+from cmux_team.model.task import Entry, Status
+from cmux_team.model.times import epoch
+from cmux_team.store.board import Board
+from cmux_team.store.log import log_tail
+from cmux_team.store.overview import Overview
+from cmux_team.store.routes import proxy_pid
+
+Json = dict[str, Any]
+
+
+def task_json(entry: Entry) -> Json:
+    task = entry.task
+    return {
+        "id": entry.id,
+        "title": task.title,
+        "status": entry.status,
+        "priority": task.priority,
+        "type": task.type,
+        "depends_on": task.depends_on,
+        "file": entry.path,
+        "role": task.role or None,
+        "agent": task.agent or None,
+        "base_branch": task.base_branch or None,
+        "exclusive": task.exclusive,
+        "run_after_all": task.run_after_all,
+        "created_at": task.created_at or None,
+        "created_by": task.created_by or None,
+        "journal": entry.journal or None,
+        "deliverable": entry.deliverable,
+        "branch": entry.branch or None,
+    }
+
+
+def agent_json(agent: Agent) -> Json:
+    return {
+        "id": agent.id,
+        "task_id": agent.task_id or None,
+        "role": agent.role,
+        "title": agent.title,
+        "state": agent.state,
+        "pane": agent.pane or None,
+        "pid": agent.pid or None,
+    }
+
+
+def status_json(overview: Overview, log_lines: int = 5) -> Json:
+    board, manager, meter = overview.board, overview.manager, overview.meter
+    return {
+        "manager": {
+            "running": manager is not None,
+            "pid": manager and manager.pid,
+            "tmux_socket": manager and manager.tmux_socket,
+            "paused": overview.paused,
+        },
+        "master": overview.master and agent_json(overview.master),
+        "proxy": {"pid": proxy_pid(board.team)},
+        "conductors": [_run_json(overview, run) for run in overview.runs.values()],
+        "tasks": count_tasks(board),
+        "waiting": [{"task_id": task_id, "reason": str(wait)} for task_id, wait in overview.waits.items()],
+        "attention": overview.attention,
+        "notices": overview.notices,
+        "spend_today": meter.today(),
+        "rate_limited_until": meter.limited_until if meter.limited_until > time.time() else None,
+        "log": log_tail(board.team, log_lines),
+    }
+
+
+def count_tasks(board: Board) -> dict[str, int]:
+    counts = dict.fromkeys(map(str, Status), 0)
+    for entry in board.entries.values():
+        counts[entry.status] += 1
+    counts[Status.DRAFT] -= sum(board.entries[task_id].status is Status.DRAFT for task_id in board.missing)
+    return {"open": counts[Status.DRAFT] + counts[Status.READY] + counts[Status.ASSIGNED], **counts}
+
+
+def happened_since(board: Board, moment: float) -> dict[str, list[Entry]]:
+    """The morning report."""
+    ended = sorted(
+        (e for e in board.listed() if epoch(e.ended_at) >= moment), key=lambda entry: entry.ended_at
+    )
+    closed = [entry for entry in ended if entry.status is Status.CLOSED]
+    return {
+        "landed": [entry for entry in closed if entry.deliverable and entry.deliverable.sha],
+        "closed": [entry for entry in closed if not (entry.deliverable and entry.deliverable.sha)],
+        "failed": [entry for entry in ended if entry.status is Status.ABORTED],
+        "raised": [
+            entry for entry in board.listed() if entry.raised_by and epoch(entry.task.created_at) >= moment
+        ],
+    }
+
+
+def _run_json(overview: Overview, run: Run) -> Json:
+    return {
+        "task_id": run.id,
+        "title": run.task.title,
+        "phase": run.phase,
+        "worktree": run.worktree,
+        "branch": run.branch,
+        "attempts": run.attempts,
+        "waiting": str(run.waiting) if run.waiting else None,
+        "agents": [agent_json(agent) for agent in overview.agents[run.id]],
+    }
