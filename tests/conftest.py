@@ -1,10 +1,15 @@
 """Every test gets a scratch home, and none of the user's settings, keys or tmux."""
 
+import json
 import os
+import socket
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support.messages_api import MessagesApi
+from tests.support.project import Project
 
 ROOT = Path(__file__).parent.parent
 AGENT_PROGRAMS = ROOT / ".tools/node_modules/.bin"
@@ -30,3 +35,53 @@ def home(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def make_project(tmp_path):
+    made = []
+
+    def make(name="project", **options):
+        made.append(Project(tmp_path / name, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def project(make_project):
+    """A repository with settings for scripted agents. Its team is not started."""
+    return make_project()
+
+
+@pytest.fixture
+def real_agents(monkeypatch):
+    """Puts the pinned agent CLIs on PATH, where they can reach nothing but loopback."""
+    is_isolated = [name for _, name in socket.if_nameindex()] == ["lo"]
+    if not (is_isolated and (AGENT_PROGRAMS / "claude").exists()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `make test`, on Linux with namespaces")
+    monkeypatch.setenv("PATH", str(AGENT_PROGRAMS), prepend=os.pathsep)
+
+
+@pytest.fixture
+def claude(project, real_agents, home, tmp_path_factory, monkeypatch):
+    """Makes the real Claude Code the project's agent, and returns the scripted API that it talks to."""
+    api = MessagesApi()
+    trusted = {str(project.root): {"hasTrustDialogAccepted": True}}
+    (home / ".claude.json").write_text(json.dumps({"hasCompletedOnboarding": True, "projects": trusted}))
+    env = {
+        "ANTHROPIC_BASE_URL": api.url,
+        "ANTHROPIC_AUTH_TOKEN": "dummy",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_MAX_RETRIES": "0",
+        "DISABLE_AUTOUPDATER": "1",
+        "TMPDIR": str(tmp_path_factory.mktemp("tmp")),
+    }
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    project.configure(agent="claude", trace={})
+    yield api
+    project.close()
+    api.close()

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+
+.PHONY: demo test lint bench docs pins
+
+demo: .venv/installed
+	@tests/install-programs git tmux
+	@$(BIN)/cmux-team demo
+
+test: lint .tools/installed
+	tests/isolated $(BIN)/pytest -q -n 4
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	@tests/install-programs git tmux
+	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: .venv/installed
+	$(BIN)/python -m docs.commands > docs/commands.md
+
+pins:
+	uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate -o constraints.txt pyproject.toml
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tests/install-programs python3-venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	@$(BIN)/python -m compileall -q cmux_team
+	@touch $@
+
+.tools/installed: Makefile
+	tests/install-programs git tmux npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap)
+	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools $(AGENTS)
+	@touch $@
