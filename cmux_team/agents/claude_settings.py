@@ -24,6 +24,7 @@ def settings_for(launch: Launch) -> dict[str, object]:
         "env": {BASE_URL: launch.base_url} if launch.base_url else {},
         "disableAllHooks": False,
         "skipDangerousModePermissionPrompt": True,
+        "skillListingBudgetFraction": 0.1,  # by default it drops descriptions from about 70 skills on
         "hooks": _hooks(launch),
         "permissions": {"allow": _allowed(launch), "deny": [f"Edit({_rule(launch.team.settings_file)})"]},
     }
@@ -61,7 +62,7 @@ def _allowed(launch: Launch) -> list[str]:
     check = re.split(r"&&|\|\||[;|\n]", settings.check or "")
     prefixes = ["cmux-team", "date", *(f"git {verb}" for verb in git), *check, *settings.allow]
     commands = [re.sub(r"[\\()]", r"\\\g<0>", prefix.strip()) for prefix in prefixes if prefix.strip()]
-    readable = [team.folder, launch.cwd / ".team", *skill_folders(team)]
+    readable = [team.folder, launch.cwd / ".team", launch.folder / "plugin", *skill_folders(team)]
     return [
         "Skill",
         *(f"Bash({command} *)" for command in commands),

@@ -109,9 +109,9 @@ def cli() -> None:
 
 def main() -> NoReturn:
     args = sys.argv[1:]
-    debug = "--debug" in args[:1] + args[-1:]
-    if debug and args[0] != "--debug":
-        args.pop()
+    if args[-1:] == ["--debug"] and "run" not in args[:3]:  # after `skills run`, it is the script's
+        args.insert(0, args.pop())
+    debug = args[:1] == ["--debug"]
     try:
         sys.exit(cli.main(args, prog_name="cmux-team", standalone_mode=False))
     except click.ClickException as error:

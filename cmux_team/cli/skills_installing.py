@@ -1,13 +1,12 @@
 """`skills add`, `update` and `remove`, which only a person may run."""
 
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from cmux_team.cli.output import note, say, say_table
-from cmux_team.errors import TeamError
+from cmux_team.model.authority import Right
+from cmux_team.operations.caller import require
 from cmux_team.store.team import Team, find_team
 
 if TYPE_CHECKING:
@@ -71,9 +70,7 @@ def remove(names: tuple[str, ...], force: bool) -> None:
 
 def _own_team() -> Team:
     team = find_team()
-    root = os.environ.get("CMUX_TEAM_ROOT")
-    if os.environ.get("CMUX_TEAM_AGENT_ID") and root and Path(root).resolve() == team.root:
-        raise TeamError("Only a person may change the team's skills. Ask one to.")
+    require(team, Right.OWN)
     return team
 
 

@@ -26,12 +26,15 @@ from cmux_team.manager.reviewing import needs_review, review
 from cmux_team.manager.setback import CheckFailed, Setback
 from cmux_team.manager.working import work
 from cmux_team.model.run import Phase, Wait
+from cmux_team.model.task import NOTHING, Ending, Status
 
 LONGEST_BACK_OFF = 30
 
 
 async def commit(job: Job) -> Phase:
     run = job.run
+    if run.task.read_only:
+        return job.finish(Ending(Status.CLOSED, "It is read-only, so nothing landed.", NOTHING))
     tree = await to_thread.run_sync(commit_work, job.worktree, job.office.settings.check_timeout)
     run.revision += not run.snapshot or tree != run.snapshot.tree
     await job.catch_up()

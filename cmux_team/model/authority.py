@@ -39,7 +39,7 @@ class Caller(NamedTuple):
             remedy = (
                 "Ask for it with `cmux-team create-task --type blocker`" if self.task_id else "Ask the user"
             )
-            raise TeamError(f"You are {self.rank.value}, who may not {right.value}. {remedy}.")
+            raise TeamError(f"As {self.rank.value} you may not {right.value}; a person may. {remedy}.")
 
     def require_own_task(self, task_id: str) -> None:
         if self.task_id and task_id != self.task_id:

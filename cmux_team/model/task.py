@@ -65,6 +65,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     base_branch: str = ""
     exclusive: bool = False
     run_after_all: bool = False
+    read_only: bool = False  # its agents only report: their edits are thrown away
     created_at: str = ""
     created_by: str = ""
     status: str = ""

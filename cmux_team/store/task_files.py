@@ -67,6 +67,7 @@ def read_task_file(team: Team, name: str) -> TaskFile:
         base_branch=fields.text("base_branch"),
         exclusive=fields.flag("exclusive"),
         run_after_all=fields.flag("run_after_all"),
+        read_only=fields.flag("read_only"),
         created_at=fields.time("created_at") or fields.time("created"),
         created_by=fields.text("created_by"),
         status=fields.text("status").lower(),
