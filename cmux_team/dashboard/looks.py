@@ -1,0 +1,99 @@
+"""Colours and marks. Text names only ANSI colours, which each theme maps to its own."""
+
+from typing import NamedTuple
+
+from rich.color import Color
+from rich.terminal_theme import TerminalTheme
+from textual.theme import Theme
+
+from cmux_team.model.agent import AgentState
+from cmux_team.model.task import Status
+
+MUTED = "bright_black"
+
+
+class Mark(NamedTuple):
+    """Each has a shape of its own, so that no state is told by colour alone."""
+
+    shape: str = " "
+    colour: str = MUTED
+
+
+NEEDED = Mark("▲", "yellow")
+RUNNING = Mark("●", "blue")
+HELD = Mark("◐", "yellow")
+QUEUED = Mark("○", "cyan")
+DRAFT = Mark("◇", MUTED)
+DONE = Mark("✓", "green")
+FAILED = Mark("✗", "red")
+
+TASK_MARKS = {
+    Status.DRAFT: DRAFT,
+    Status.READY: QUEUED,
+    Status.ASSIGNED: RUNNING,
+    Status.CLOSED: DONE,
+    Status.ABORTED: FAILED,
+    Status.DELETED: FAILED,
+}
+AGENT_MARKS = {
+    AgentState.QUEUED: QUEUED,
+    AgentState.STARTING: RUNNING,
+    AgentState.WORKING: RUNNING,
+    AgentState.WAITING: NEEDED,
+    AgentState.IDLE: Mark("○", MUTED),
+    AgentState.INTERRUPTED: HELD,
+    AgentState.STALLED: HELD,
+    AgentState.COMPLETED: DONE,
+    AgentState.CRASHED: FAILED,
+    AgentState.KILLED: FAILED,
+}
+
+
+class Palette(NamedTuple):
+    name: str
+    is_dark: bool
+    background: str
+    surface: str
+    line: str
+    text: str
+    muted: str
+    hues: tuple[str, str, str, str, str, str]  # red, green, yellow, blue, magenta, cyan
+
+    def theme(self) -> Theme:
+        red, green, yellow, blue, magenta, _ = self.hues
+        return Theme(
+            self.name,
+            primary=blue,
+            accent=magenta,
+            success=green,
+            warning=yellow,
+            error=red,
+            foreground=self.text,
+            background=self.background,
+            surface=self.surface,
+            panel=self.line,
+            dark=self.is_dark,
+        )
+
+    def terminal(self) -> TerminalTheme:
+        black, white = (self.line, self.text) if self.is_dark else (self.text, self.muted)
+        return TerminalTheme(
+            _rgb(self.background),
+            _rgb(self.text),
+            [_rgb(colour) for colour in (black, *self.hues, white)],
+            [_rgb(colour) for colour in (self.muted, *self.hues, self.text)],
+        )
+
+
+def _rgb(colour: str) -> tuple[int, int, int]:
+    return Color.parse(colour).get_truecolor()
+
+
+DARK = Palette(
+    *("team-dark", True, "#14171f", "#1d222e", "#323a4d", "#d8dee9", "#8590a6"),
+    hues=("#f47c86", "#8fd19a", "#f0c274", "#7ab0f7", "#c5a0f5", "#72ccd6"),
+)
+LIGHT = Palette(
+    *("team-light", False, "#fcfcfa", "#eff1f4", "#cdd3dd", "#232936", "#626c7f"),
+    hues=("#c22f3e", "#1d7a3c", "#975f00", "#1f5fc9", "#7d44c4", "#0b7480"),
+)

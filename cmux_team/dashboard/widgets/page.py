@@ -1,0 +1,55 @@
+"""Shows lines that were drawn elsewhere. Only those in view cost anything."""
+
+from typing import ClassVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+
+class Page(ScrollView, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("j", "scroll_down"), Binding("k", "scroll_up")]
+    ALLOW_SELECT = False
+
+    class Resized(Message):
+        """Its lines should be drawn again, for its new size."""
+
+    def __init__(self, id: str) -> None:  # noqa: A002
+        super().__init__(id=id)
+        self.lines: list[Strip] = []
+        self._fitted = Size()
+
+    @property
+    def room(self) -> int:
+        return self.scrollable_content_region.width
+
+    @property
+    def text(self) -> str:
+        return "\n".join(line.text.rstrip() for line in self.lines)
+
+    def show(self, lines: list[Strip]) -> None:
+        if lines != self.lines:
+            self.lines = lines
+            self.virtual_size = Size(0, len(lines))
+            self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        at = y + self.scroll_offset.y
+        line = self.lines[at] if at < len(self.lines) else Strip([])
+        return line.apply_style(self.rich_style).adjust_cell_length(self.size.width, self.rich_style)
+
+    def on_resize(self) -> None:
+        if self.size != self._fitted:
+            self._fitted = self.size
+            self.post_message(self.Resized())
+
+    async def on_click(self, event: events.Click) -> None:
+        if action := event.style.meta.get("action"):
+            await self.app.run_action(action)
+
+
+class Panel(Page, can_focus=False):
+    """A page that is only looked at, and is as tall as its lines."""

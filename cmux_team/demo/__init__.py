@@ -1,0 +1,1 @@
+"""The demo: a real manager lands a small backlog, with agents whose model is scripted."""
