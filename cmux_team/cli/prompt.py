@@ -234,7 +234,7 @@ def _print_prompt(ctx: click.Context, arguments: list[str]) -> None:
     except invocation.BadArguments as error:
         hint = did_you_mean(arguments[0], prompt.commands)
         ctx.fail(f"{error}{hint if hint.endswith('?') else ''}")
-    rendered = invocation.render(find_library(), call, lambda: _piped_text(invocation.MAX_INPUT))
+    rendered = invocation.render(find_library(), call, piped_text)
     _warn([invocation.unfilled_warning(name) for name in rendered.unfilled])
     if sys.stdout.isatty():
         say(rendered.text.removesuffix("\n"))
@@ -242,13 +242,15 @@ def _print_prompt(ctx: click.Context, arguments: list[str]) -> None:
         click.echo(rendered.text.encode(), nl=False)  # the next program gets the text exactly
 
 
-def _piped_text(limit: int) -> str:
+def piped_text() -> str:
+    from cmux_team.prompts.invocation import MAX_INPUT
+
     if not sys.stdin or sys.stdin.isatty():
         return ""
     if not select.select([sys.stdin], [], [], PATIENCE)[0]:
         note("Waiting for {input_text} on stdin. Add `< /dev/null` to go without.")
-    if len(piped := sys.stdin.buffer.read(limit + 1)) > limit:
-        raise TeamError(f"The input is over {limit // 2**20} MB. Save it, and name the file with -f.")
+    if len(piped := sys.stdin.buffer.read(MAX_INPUT + 1)) > MAX_INPUT:
+        raise TeamError(f"The input is over {MAX_INPUT // 2**20} MB. Save it, and name the file with -f.")
     return piped.decode("utf-8-sig")
 
 

@@ -30,9 +30,9 @@ class BadArguments(TeamError):
 
 
 class Invocation(msgspec.Struct, frozen=True):
-    profile: str
-    c2: str
-    c3: str
+    profile: str = ""
+    c2: str = ""
+    c3: str = ""
     edition: str = ""
     adaptation: str = ""
     input_file: str = ""
@@ -42,6 +42,19 @@ class Invocation(msgspec.Struct, frozen=True):
 
 def parse_arguments(arguments: Sequence[str]) -> Invocation:
     """Read `C1 C2 C3` or `--config=PROFILE C2 C3`. Options go anywhere, with or without `=`."""
+    words, options = split_arguments(arguments)
+    profile = options.profile
+    if len(words) == 3 and profile in ("", words[0]):
+        profile = words.pop(0)
+    if len(words) != 2:
+        raise BadArguments(
+            f"Name a prompt as C1 C2 C3, or as --config=PROFILE C2 C3, not {' '.join(words)!r}."
+        )
+    return msgspec.structs.replace(options, profile=profile or template.DEFAULT, c2=words[0], c3=words[1])
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[list[str], Invocation]:
+    """The loose words, and the options as a call that names no prompt yet."""
     words: list[str] = []
     options: dict[str, str] = {}
     variables: dict[str, str] = {}
@@ -52,14 +65,7 @@ def parse_arguments(arguments: Sequence[str]) -> Invocation:
             options[OPTIONS[flag]] = value
         else:
             variables[flag.removeprefix("--uv-")] = value
-    profile = options.pop("profile", "")
-    if len(words) == 3 and profile in ("", words[0]):
-        profile = words.pop(0)
-    if len(words) != 2:
-        raise BadArguments(
-            f"Name a prompt as C1 C2 C3, or as --config=PROFILE C2 C3, not {' '.join(words)!r}."
-        )
-    return Invocation(profile or template.DEFAULT, words[0], words[1], **options, variables=variables)
+    return words, Invocation(**options, variables=variables)
 
 
 def render(library: Library, call: Invocation, text: str | Callable[[], str] = "") -> Rendered:

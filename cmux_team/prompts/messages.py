@@ -13,7 +13,7 @@ def template_folders(team: Team | None) -> list[Path]:
 
 
 def render_message(
-    team: Team, c2: str, c3: str, *, edition: str | None = None, text: str = "", **variables: object
+    team: Team | None, c2: str, c3: str, *, edition: str | None = None, text: str = "", **variables: object
 ) -> str:
     """`text` fills `{input_text}`, and `some_name=` fills `{uv-some-name}`. None fills as empty."""
     file = template.resolve([folder / c2 / c3 for folder in template_folders(team)], edition)

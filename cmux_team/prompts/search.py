@@ -65,6 +65,12 @@ def good_match(commands: Sequence[Command], wish: str) -> Command | None:
     return command if is_named or is_covered else None
 
 
+def named_in(wish: str, names: Sequence[str]) -> list[str]:
+    """Those of `names` that the wish has every word of, so `git-dirty` is found in "git is dirty"."""
+    words = {part for word in _words(wish) for part in re.split("[-_]", word)}
+    return [name for name in names if words.issuperset(_words(re.sub("[-_]", " ", name)))]
+
+
 def _count_found(words: set[str], text: str) -> int:
     known = set(_terms(_words(text)))
     return sum(2 * len(known.intersection(terms)) > len(terms) for terms in (set(_terms([w])) for w in words))
