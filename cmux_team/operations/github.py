@@ -1,0 +1,87 @@
+"""Syncing with GitHub, and following the tasks that came from it."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+from cmux_team.errors import TeamError
+from cmux_team.github.pace import Pace
+from cmux_team.github.reporting import finished, open_questions
+from cmux_team.github.session import Session
+from cmux_team.github.sync import Synced, sync
+from cmux_team.model.authority import Right
+from cmux_team.model.run import SLOT
+from cmux_team.operations import lifecycle
+from cmux_team.operations.caller import require
+from cmux_team.operations.waiting import Awaited, await_tasks
+from cmux_team.store.github import nudge
+from cmux_team.store.overview import Overview
+from cmux_team.store.services import manager_is_running
+from cmux_team.store.settings import load_settings
+from cmux_team.store.team import Team
+
+
+class OutOfTime(TeamError):
+    """The time-out came first. The team works on."""
+
+
+def connect(team: Team) -> Session:
+    require(team, Right.STEER)
+    return Session(team, load_settings(team))
+
+
+def sync_now(team: Team) -> Synced:
+    synced = sync(connect(team))
+    nudge(team)  # the tasks that wait for their pull requests
+    return synced
+
+
+class Follower:
+    """Waits for tasks, under one deadline, and tells of their progress."""
+
+    def __init__(self, team: Team, tell: Callable[[str], None], timeout: float | None) -> None:
+        self.team, self.tell = team, tell
+        self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        self._pace = Pace(team)
+        self._said: dict[str, str] = {}
+
+    def follow(self, task_ids: Sequence[str]) -> Awaited:
+        if task_ids and not manager_is_running(self.team):
+            self.tell("Starting the team. It runs until `cmux-team stop`.")
+            lifecycle.start(self.team)
+
+        def watch(overview: Overview, pending: list[str]) -> None:
+            if len(task_ids) > 1:
+                self._say("count", f"{len(task_ids) - len(pending)} of {len(task_ids)} tasks have ended.")
+            for task_id in pending:
+                self._say(task_id, _progress(overview, task_id))
+            to_tell = len(open_questions(overview.board)), len(finished(overview.board))
+            if not overview.settings.github and self._pace.is_due(to_tell):  # else the manager does it
+                self.report(Session(self.team, overview.settings))
+
+        result = await_tasks(self.team, task_ids, self._deadline - time.monotonic(), watch)
+        if result.pending:
+            raise OutOfTime(
+                f"Timed out waiting for task {', '.join(result.pending)}. Run this again to resume."
+            )
+        return result
+
+    def report(self, session: Session) -> Synced:
+        """Tell the issues what there is to tell."""
+        synced = sync(session, take_issues=False)
+        for news in synced.news:
+            self.tell(news)
+        self._say("problems", "\n".join(synced.problems))
+        return synced
+
+    def _say(self, subject: str, news: str) -> None:
+        if news and news != self._said.get(subject):
+            self.tell(news)
+        self._said[subject] = news
+
+
+def _progress(overview: Overview, task_id: str) -> str:
+    reasons = "\n".join(item.reason for item in overview.attention if item.task_id == task_id)
+    wait, run = overview.waits.get(task_id), overview.runs.get(task_id)
+    news = reasons or (wait if wait and wait != SLOT else run and run.phase)
+    return f"Task {task_id}: {news}" if news else ""
