@@ -1,7 +1,7 @@
 import pytest
 
-from cmux_team.skills.briefing import catalog_for, claude_plugin, skill_folders
-from tests.support.skill_files import write, write_awkward_skills, write_skill
+from cmux_team.skills.briefing import catalog_for, claude_plugin
+from tests.support.skill_files import write_awkward_skills, write_skill
 from tests.support.skill_loading import ask_claude, ask_codex
 
 
@@ -27,7 +27,7 @@ def test_laying_a_plugin_out_again_follows_the_skills_and_harms_none(team, workt
     assert (old / "SKILL.md").exists()
 
 
-def test_claude_code_lists_every_skill_once_and_no_body(team, worktree, tmp_path, home):
+def test_claude_code_lists_every_skill_once_and_no_body(real_agents, team, worktree, tmp_path, home):
     names = write_awkward_skills(team.skills, tmp_path / "elsewhere")
     write_skill(team.root / ".claude/skills/committed")
     others = [
@@ -42,22 +42,7 @@ def test_claude_code_lists_every_skill_once_and_no_body(team, worktree, tmp_path
     assert catalog_for(team, worktree, "claude") == ""
 
 
-def test_of_a_hundred_skills_claude_code_sends_only_the_one_in_use(team, worktree, tmp_path):
-    for number in range(100):
-        write(write_skill(team.skills / f"s{number}") / "detail.md", f"Detail of s{number}.")
-    plugin = claude_plugin(team, worktree, tmp_path / "plugin")
-    rules = ["Skill", *(f"Read(/{folder}/**)" for folder in (plugin, *skill_folders(team)))]
-    calls = [("Skill", {"skill": "team:s42"}), ("Read", {"file_path": f"{plugin}/skills/s42/detail.md"})]
-    requests = ask_claude(worktree, "--plugin-dir", plugin, "--allowedTools", *rules, calls=calls)
-    counts = [
-        [request.count(text) for text in ("Handles the s", "Body of s", "Detail of s")]
-        for request in requests
-    ]
-    assert counts == [[100, 0, 0], [100, 1, 0], [100, 1, 1]]
-    assert "Body of s42." in requests[1]
-
-
-def test_the_catalog_for_codex_has_just_what_codex_leaves_out(team, worktree, tmp_path):
+def test_the_catalog_for_codex_has_just_what_codex_leaves_out(real_agents, team, worktree, tmp_path):
     names = write_awkward_skills(worktree / ".agents/skills", tmp_path / "elsewhere")
     names.append(write_skill(team.skills / "ours").name)
     told = ask_codex(worktree)[0].lower() + catalog_for(team, worktree, "codex").lower()

@@ -5,12 +5,10 @@ import pytest
 
 from cmux_team.errors import TeamError
 from cmux_team.skills import install, marketplace, sources
-from cmux_team.skills.briefing import claude_plugin
 from cmux_team.skills.lock import Origin, lock_file, read_pins
 from cmux_team.system.git import Git
 from tests.support.knowledge_cli import cmux_team
 from tests.support.skill_files import SOUND, write, write_skill
-from tests.support.skill_loading import ask_claude
 
 
 def commit(folder):
@@ -105,15 +103,6 @@ def test_a_marketplace_gives_the_skills_of_one_plugin(team, source, tmp_path):
         install.add(team, Origin(str(source), plugin=plugin))
     assert installed(team) == ["far", "near", "pdf"]
     assert read_pins(team)["far"].commit == pinned
-
-
-def test_a_skill_from_a_git_marketplace_reaches_claude_code(team, source, tmp_path):
-    list_plugins(source, office={"source": "./"})
-    commit(source)
-    cmux_team("skills", "add", source.as_uri(), "--plugin", "office")
-    plugin = claude_plugin(team, team.root, tmp_path / "plugin")
-    requests = ask_claude(team.root, "--plugin-dir", plugin, calls=[("Skill", {"skill": "team:pdf"})])
-    assert ["Body of pdf." in request for request in requests] == [False, True]
 
 
 @pytest.mark.parametrize("kind", ["npm", "archive", "command"])

@@ -12,7 +12,7 @@ AS_SAVED = {
     "rules": "---\nname: NAME\ndescription: Handles the NAME reports\n---\nA\n\n---\n\nBODY\n\n---\n",
     "wide": f"---\nname: NAME\ndescription: Handles the NAME reports {'認' * 400}\n---\nBODY\n",
     "long": f"---\nname: NAME\ndescription: Handles the NAME reports{' more' * 220}\n---\nBODY\n",
-    "tools": "---\nname: NAME\ndescription: Handles the NAME reports\nallowed-tools: [Read, Grep]\n---\nBODY\n",
+    "tools": "---\nname: NAME\ndescription: Handles the NAME reports\nallowed-tools: [Read, LS]\n---\nBODY\n",
     "hint": "---\nname: NAME\ndescription: Handles the NAME reports\nargument-hint: [a] [b]\n---\nBODY\n",
     "blank": "\n---\nname: NAME\ndescription: Handles the NAME reports\n---\nBODY\n",
     "titled": "# Title\n\n---\nname: NAME\ndescription: Handles the NAME reports\n---\nBODY\n",

@@ -1,104 +1,53 @@
-"""Runs the real agent CLIs for one turn against a recording model, to see which skills they tell it of."""
+"""Runs the real agent CLIs for one prompt against a recording model, to see what they tell it.
+
+A test that calls these needs the `real_agents` fixture.
+"""
 
 import json
 import os
-import socket
 import subprocess
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+from contextlib import closing
 
-import pytest
-
-PROGRAMS = Path(__file__).parents[2] / ".tools/node_modules/.bin"
+from tests.support.messages_api import Handler, MessagesApi
 
 
-def program(name):
-    if not (PROGRAMS / name).exists():
-        pytest.skip(f"{name} is not installed")
-    if [interface for _, interface in socket.if_nameindex()] != ["lo"]:
-        pytest.skip("needs a network with only loopback: use tests/isolated")
-    return str(PROGRAMS / name)
+def run_agent(*command, folder=None, env=None):
+    settings = {"TMPDIR": os.environ["HOME"], "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    env = os.environ | settings | (env or {})
+    done = subprocess.run(command, cwd=folder, env=env, input="", capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
-def ask_claude(folder, *options, calls=(), env=None):
-    """The requests that Claude Code sent. The model makes each of `calls`, a tool and its input, and stops."""
-    command = [program("claude"), "--print", "--permission-mode", "manual", *options, "--", "Hello"]
-    with _model(list(calls)) as (url, requests):
-        settings = {
-            "ANTHROPIC_BASE_URL": url,
+def ask_claude(folder, *options, prompt="Hello", replies=(), env=None):
+    """The text of each request that Claude Code sent. The model gives `replies`, and then stops."""
+    with closing(MessagesApi()) as api:
+        api.scripts["master"] = list(replies)
+        model = {
+            "ANTHROPIC_BASE_URL": api.url,
             "ANTHROPIC_AUTH_TOKEN": "dummy",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_MAX_RETRIES": "0",
         }
-        _run(command, folder, settings | (env or {}))
-    return requests
+        command = ["claude", "--print", "--permission-mode", "manual", *options, "--", prompt]
+        run_agent(*command, folder=folder, env=model | (env or {}))
+    return [turn.everything for turn in api.turns]
 
 
 def ask_codex(folder):
-    with _model([]) as (url, requests):
-        provider = f'model_providers.m={{name="m",base_url="{url}/v1",env_key="KEY",wire_api="responses"}}'
+    with closing(MessagesApi()) as api:
+        api.RequestHandlerClass = _EmptyResponse
+        provider = (
+            f'model_providers.m={{name="m",base_url="{api.url}/v1",env_key="KEY",wire_api="responses"}}'
+        )
         options = ["--skip-git-repo-check", "-c", 'model_provider="m"', "-c", provider]
-        _run([program("codex"), "exec", *options, "Hello"], folder, {"KEY": "dummy"})
-    return requests
+        run_agent("codex", "exec", *options, "Hello", folder=folder, env={"KEY": "dummy"})
+    return api.turns
 
 
-def _run(command, folder, env):
-    env = os.environ | {"TMPDIR": os.environ["HOME"]} | env
-    done = subprocess.run(command, cwd=folder, env=env, input="", capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
+class _EmptyResponse(Handler):
+    """Codex speaks the Responses API."""
 
-
-@contextmanager
-def _model(calls):
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            is_a_turn = "input" in body or bool(body.get("tools"))
-            if is_a_turn:
-                requests.append(json.dumps(body, ensure_ascii=False))
-            call = calls.pop(0) if is_a_turn and calls else None
-            events = _RESPONSE if "input" in body else _message(call, len(requests))
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
-            self.end_headers()
-            self.wfile.write(
-                "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events).encode()
-            )
-
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
-        finally:
-            server.shutdown()
-
-
-_RESPONSE = [{"type": "response.completed", "response": {"id": "response"}}]
-
-
-def _message(call, turn):
-    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}
-    if call:
-        block = {"type": "tool_use", "id": f"toolu_{turn}", "name": call[0], "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
-    usage = {"input_tokens": 1, "output_tokens": 1}
-    message = {"id": f"msg_{turn}", "role": "assistant", "model": "mock", "content": [], "usage": usage}
-    return [
-        {"type": "message_start", "message": message},
-        {"type": "content_block_start", "index": 0, "content_block": block},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
-        {
-            "type": "message_delta",
-            "delta": {"stop_reason": "tool_use" if call else "end_turn"},
-            "usage": usage,
-        },
-        {"type": "message_stop"},
-    ]
+    def do_POST(self):  # noqa: N802 - the name that http.server calls
+        self.server.turns.append(self.rfile.read(int(self.headers["content-length"])).decode())
+        event = {"type": "response.completed", "response": {"id": "response"}}
+        self.send(200, "text/event-stream", f"event: {event['type']}\ndata: {json.dumps(event)}\n\n")
