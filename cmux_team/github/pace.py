@@ -8,19 +8,22 @@ from cmux_team.store.team import Team, git_folder
 
 SHORTEST = 2.0
 LONGEST = 60.0
+SECONDS_A_CALL = 10  # so that no number of issues or pull requests uses up the hourly limit
 
 
 class Pace:
     def __init__(self, team: Team) -> None:
         self.team = team
+        self.calls = 0  # how many a look takes
         self._gap, self._last = 0.0, 0.0
         self._cue: object = None
 
-    def is_due(self, cue: object = None, *, longest: float = LONGEST) -> bool:
+    def is_due(self, cue: object = None) -> bool:
         """True once for each look. A changed `cue` asks for one now, as does `github sync`."""
         cue, now = (cue, last_nudge(self.team)), monotonic()
         if cue == self._cue and now < self._last + self._gap:
             return False
+        longest = max(LONGEST, self.calls * SECONDS_A_CALL)
         self._gap = min(self._gap * 2, longest) if cue == self._cue else SHORTEST
         self._cue, self._last = cue, now
         return True

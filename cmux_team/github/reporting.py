@@ -31,6 +31,11 @@ def finished(board: Board) -> list[Entry]:
     return [entry for entry in board.entries.values() if entry.task.issue and entry.status is Status.CLOSED]
 
 
+def to_tell(board: Board) -> object:
+    """Changes when there is something new to tell an issue."""
+    return [blocker.id for blocker, _ in open_questions(board)], len(finished(board))
+
+
 def ask(session: Session, blocker: Entry, url: str) -> str:
     """Put a blocker on the issue or, once it is there, take the replies to it. Returns the news."""
     team, line = session.team, mark("blocker", blocker.id, blocker.task.created_at)

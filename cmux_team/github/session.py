@@ -76,7 +76,7 @@ class Session:
         self.repo = self.remote.repo
         self._gh = Gh(self.repo.host)
         self._may_write: dict[str, bool] = {}
-        self._writes = 0
+        self.calls = self._writes = 0
 
     @cached_property
     def repo_id(self) -> str:
@@ -150,6 +150,7 @@ class Session:
         """Calling on through a rate limit can get a login banned, so every process of ours holds off."""
         if (until := read_ledger(self.team).limited_until) > time.time():
             raise RateLimited(until)
+        self.calls += 1
         try:
             return call()
         except RateLimited as limit:

@@ -1,6 +1,6 @@
 """One sync: issues become tasks, blockers are asked and answered, and finished work is reported."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from msgspec import Struct
@@ -22,7 +22,7 @@ class Synced(Struct):
     problems: list[str] = []
 
     @contextmanager
-    def part(self, subject: str = "") -> Iterator[None]:
+    def noting(self, subject: str = "") -> Iterator[None]:
         """One locked issue or missing Project holds up nothing else."""
         try:
             yield
@@ -32,21 +32,23 @@ class Synced(Struct):
             self.problems.append(f"{subject}{error}")
 
 
-def sync(session: Session, *, take_issues: bool = True) -> Synced:
+Part = Callable[[Session, Synced], None]
+
+
+def sync(session: Session, *parts: Part) -> Synced:
     """Safe to run twice at once, and to kill at any point."""
     synced = Synced()
     try:
-        if take_issues:
-            with synced.part():
-                _take_issues(session, synced)
-        _report(session, synced)
+        for part in parts:
+            with synced.noting():
+                part(session, synced)
     except Unavailable as error:
         synced.problems.insert(0, str(error))
     synced.news = list(filter(None, synced.news))
     return synced
 
 
-def _take_issues(session: Session, synced: Synced) -> None:
+def take_issues(session: Session, synced: Synced) -> None:
     wanted = session.settings.github
     if not wanted or not (wanted.label or wanted.project):
         return
@@ -59,14 +61,14 @@ def _take_issues(session: Session, synced: Synced) -> None:
     synced.news += let_go(session, chosen)
 
 
-def _report(session: Session, synced: Synced) -> None:
+def report(session: Session, synced: Synced) -> None:
     board, settled = read_board(session.team), read_ledger(session.team).settled
     for blocker, url in open_questions(board):
-        with synced.part(f"{url}: "):
+        with synced.noting(f"{url}: "):
             synced.news.append(ask(session, blocker, url))
     tips: dict[str, str | None] = {}
     for entry in finished(board):
         if entry.id not in settled:
-            with synced.part(f"{entry.task.issue}: "):
+            with synced.noting(f"{entry.task.issue}: "):
                 synced.news.append(settle(session, entry, tips))
     synced.unpushed = sorted(read_ledger(session.team).unpushed.keys() & {e.id for e in finished(board)})

@@ -9,7 +9,7 @@ from anyio import to_thread
 from cmux_team.errors import ToolError
 from cmux_team.github.feedback import failed_checks, new_comments
 from cmux_team.github.marks import fenced, mark, without_closing_words
-from cmux_team.github.pace import LONGEST, Pace, last_push
+from cmux_team.github.pace import Pace, last_push
 from cmux_team.github.pulls import Pull, find_pull, open_pull, read_pull
 from cmux_team.github.session import Session
 from cmux_team.manager.checks import verify
@@ -31,7 +31,6 @@ T = TypeVar("T")
 
 MAX_PULL_TITLE = 256
 QUOTED_FEEDBACK = 60_000
-SECONDS_A_LOOK = 5  # however many pull requests wait, they share this rate
 
 
 async def publish(job: Job) -> Phase:
@@ -39,14 +38,9 @@ async def publish(job: Job) -> Phase:
     if any(await to_thread.run_sync(job.worktree.changes_since, job.snapshot.head)):
         return Phase.COMMITTING  # a kill came in the middle of a merge
     await verify(job)
-
-    def is_due() -> bool:
-        waiting = sum(run.phase is Phase.PUBLISHING for run in office.runs.values())
-        cue = None if job.run.pull_request else last_push(job.team)
-        return pace.is_due(cue, longest=max(LONGEST, waiting * SECONDS_A_LOOK))
-
     while True:
-        await office.until(is_due)
+        await office.until(lambda: pace.is_due(None if job.run.pull_request else last_push(job.team)))
+        pace.calls = sum(run.phase is Phase.PUBLISHING for run in office.runs.values())
         try:
             outcome = await _look(job, await _call(Session, job.team, office.settings))
         except PASSING as error:

@@ -20,7 +20,8 @@ def push(remote: Remote, worktree: Worktree, head: str, base: str) -> str | None
     if tip != head and not remote.has(remote.fetch(run.base), base):
         raise TeamError(
             f"{run.base} has commits that {remote.name} lacks, and the pull request would publish them. "
-            f"Run `git push {remote.name} {run.base}`, or take them off and `cmux-team restart-task --fresh`."
+            f"Run `git push {remote.name} {run.base}`, or take them off it and run "
+            f"`cmux-team restart-task {run.id} --fresh`."
         )
     if head not in ours:
         with edit_ledger(remote.team) as ledger:

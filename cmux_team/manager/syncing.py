@@ -3,9 +3,9 @@
 from anyio import to_thread
 
 from cmux_team.github.pace import Pace, last_push
-from cmux_team.github.reporting import finished, open_questions
+from cmux_team.github.reporting import to_tell
 from cmux_team.github.session import Session
-from cmux_team.github.sync import sync
+from cmux_team.github.sync import Part, report, sync, take_issues
 from cmux_team.manager.office import PASSING, Office
 from cmux_team.model.run import Wait
 
@@ -20,23 +20,26 @@ async def sync_forever(office: Office) -> None:
 
 
 async def _sync_while_set(office: Office) -> None:
-    pace = Pace(office.team)
+    """Each part has its own pace, so that a task's end does not have a long Project listed again."""
+    paces = {part: Pace(office.team) for part in (take_issues, report)}
+    problems: dict[Part, list[str]] = {}
     while wanted := office.settings.github:
-        to_tell = [blocker.id for blocker, _ in open_questions(office.board)], len(finished(office.board))
-        if pace.is_due((wanted, to_tell, last_push(office.team))):
-            problems = await to_thread.run_sync(_sync, office)
-            reason = "\n".join(
-                [*problems[:SHOWN_PROBLEMS], "Local work goes on, and GitHub catches up later."]
-            )
-            office.report("github", Wait(reason, "github") if problems else None)
+        cues = (wanted, (wanted, to_tell(office.board), last_push(office.team)))
+        for (part, pace), cue in zip(paces.items(), cues, strict=True):
+            if pace.is_due(cue):
+                problems[part], pace.calls = await to_thread.run_sync(_run, office, part)
+        shown = list(dict.fromkeys(problem for each in problems.values() for problem in each))
+        reason = "\n".join([*shown[:SHOWN_PROBLEMS], "Local work goes on, and GitHub catches up later."])
+        office.report("github", Wait(reason, "github") if shown else None)
         await office.sleep(0.5)
 
 
-def _sync(office: Office) -> list[str]:
-    """Returns what went wrong. Not even a bug here may end the manager."""
+def _run(office: Office, part: Part) -> tuple[list[str], int]:
+    """What went wrong, and how many calls it took. Not even a bug here may end the manager."""
     try:
-        return sync(Session(office.team, office.settings)).problems
+        session = Session(office.team, office.settings)
+        return sync(session, part).problems, session.calls
     except PASSING as error:
-        return [str(error)]
+        return [str(error)], 0
     except Exception as error:  # noqa: BLE001
-        return [f"A bug in cmux-team stopped the sync with GitHub: {error!r}"]
+        return [f"A bug in cmux-team stopped the sync with GitHub: {error!r}"], 0

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from cmux_team.errors import TeamError
 from cmux_team.github.pace import Pace
-from cmux_team.github.reporting import finished, open_questions
+from cmux_team.github.reporting import to_tell
 from cmux_team.github.session import Session
-from cmux_team.github.sync import Synced, sync
+from cmux_team.github.sync import Synced, report, sync, take_issues
 from cmux_team.model.authority import Right
 from cmux_team.model.run import SLOT
 from cmux_team.operations import lifecycle
@@ -31,7 +31,7 @@ def connect(team: Team) -> Session:
 
 
 def sync_now(team: Team) -> Synced:
-    synced = sync(connect(team))
+    synced = sync(connect(team), take_issues, report)
     nudge(team)  # the tasks that wait for their pull requests
     return synced
 
@@ -55,9 +55,8 @@ class Follower:
                 self._say("count", f"{len(task_ids) - len(pending)} of {len(task_ids)} tasks have ended.")
             for task_id in pending:
                 self._say(task_id, _progress(overview, task_id))
-            to_tell = len(open_questions(overview.board)), len(finished(overview.board))
-            if not overview.settings.github and self._pace.is_due(to_tell):  # else the manager does it
-                self.report(Session(self.team, overview.settings))
+            if not overview.settings.github and self._pace.is_due(to_tell(overview.board)):
+                self.report(Session(self.team, overview.settings))  # as the manager would, were it set
 
         result = await_tasks(self.team, task_ids, self._deadline - time.monotonic(), watch)
         if result.pending:
@@ -68,9 +67,10 @@ class Follower:
 
     def report(self, session: Session) -> Synced:
         """Tell the issues what there is to tell."""
-        synced = sync(session, take_issues=False)
+        synced = sync(session, report)
         for news in synced.news:
             self.tell(news)
+        self._pace.calls = session.calls
         self._say("problems", "\n".join(synced.problems))
         return synced
 

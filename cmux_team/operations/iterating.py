@@ -61,8 +61,8 @@ def iterate_project(follower: Follower, project: int, rounds: int) -> str:
             return f"{done}\n{UNPUSHED}" if unpushed else done
         for gap in gaps:
             follower.tell(f"Gap: {gap.issue.title} ({gap.issue.url})")
-        if not any(entry.is_open for entry in _tasks(team, [gap.issue for gap in gaps])):
-            raise TeamError("Each gap has had its task already, and is still there. Look at those issues.")
+        if not _has_work_left(team, [gap.issue for gap in gaps]):
+            raise TeamError("Each of these gaps has been worked on or closed already. Look at their issues.")
     raise TeamError(f"Project {project} is not done after {rounds} rounds. Run this again for more.")
 
 
@@ -70,6 +70,11 @@ def _tasks(team: Team, issues: Sequence[Issue]) -> list[Entry]:
     """Those of the open issues, made where need be."""
     adopt(connect(team), issues)
     return list(tasks_of(read_board(team), [issue for issue in issues if issue.is_open]).values())
+
+
+def _has_work_left(team: Team, issues: Sequence[Issue]) -> bool:
+    tasks = tasks_of(read_board(team), issues)
+    return any(issue.is_open and (issue.id not in tasks or tasks[issue.id].is_open) for issue in issues)
 
 
 def _conclude_issue(follower: Follower, issue: Issue, entry: Entry) -> str:
