@@ -92,7 +92,9 @@ class Supervisor:
         agent = self.agent
         agent.hear(event)
         self.conversation.note_activity()
-        if event.signal is Signal.LOST and agent.losses > MAX_LOSSES:
+        if event.signal is Signal.CLEARED:
+            self.office.log("agent_cleared", agent=agent.id)
+        elif event.signal is Signal.LOST and agent.losses > MAX_LOSSES:
             agent.losses = 0
             agent.crash(f"lost its pane {MAX_LOSSES} times in a row", "")
         elif agent.state is AgentState.CRASHED and event.signal is Signal.EXITED:

@@ -14,7 +14,7 @@ from cmux_team.store.team import Team
 from cmux_team.system.tmux import Tmux
 
 AGENT = Path(__file__).with_name("agent.sh")
-PATIENCE = 60
+PATIENCE = 40
 
 
 def eventually(condition, timeout=PATIENCE, explain=lambda: ""):

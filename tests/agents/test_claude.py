@@ -1,0 +1,220 @@
+"""The real Claude Code, in its pane, against a scripted Messages API."""
+
+import json
+import os
+import signal
+import threading
+
+import pytest
+
+from tests.support.messages_api import Refusal, bash, tool, write
+from tests.support.project import is_alive
+
+SPAWN = "cmux-team spawn-agent --role implementer --prompt - <<'EOF'\n# Greet\n\nWrite \"it\" in $greeting.\nEOF"
+# The steps of the sub-agent protocol, as an agent that takes it word for word types them.
+PROTOCOL_STEPS = [
+    bash('cmux-team create-task --title "タイトル" --body "詳細"'),
+    bash("cmux-team create-task --title Other --body - <<'EOF'\n# Heading\n\n$(text)\nEOF"),
+    bash("cmux-team status --log 20"),
+    bash("cmux-team trace --task 1"),
+    bash('cmux-team trace --search "keyword"'),
+    bash("ls .team/artifacts/ 2>/dev/null | grep -oE '^A[0-9]+' | sort | tail -1"),
+    write(".team/artifacts/A001-note.md", "---\nid: A001\n---\n"),
+    bash("cmux-team artifacts add --type research --title Note <<'EOF'\nText\nEOF"),
+    write(".team/specs/design.md", "A design\n"),
+    lambda turn: tool("Read", file_path=f"{turn.folder}/.team/task-state.json"),
+    bash("ls .team/tasks/ && cat .team/task-state.json"),
+    write("work", "done\n"),
+    bash("git add -A && git commit -m 'Do the work'"),
+    bash("git status && git diff && git log --oneline"),
+    bash("python3 -c 'print(1)' && sh -c true"),
+]
+
+
+def report(role="implementer"):
+    return write(f".team/output/{role}.md", f"The {role}'s report\n")
+
+
+def held(event, reply):
+    """A reply that the model is slow to give."""
+    return lambda turn: event.wait(60) and reply
+
+
+def test_a_conductor_directs_an_implementer_and_mends_a_failed_check(project, claude):
+    conductor_waits = threading.Event()
+    claude.scripts["conductor"] = [
+        bash(SPAWN),
+        bash("cmux-team await-agent 001-implementer", background=True),
+        lambda turn: conductor_waits.set() or "I will wait.",
+        report("conductor"),
+        "Done.",
+        lambda turn: write("greeting", "hello\n") if "wrong greeting" in turn.news else "I heard nothing.",
+        "Mended.",
+    ]
+    claude.scripts["implementer"] = [held(conductor_waits, write("greeting", "hullo\n")), report(), "Done."]
+    project.start(check="test ! -e greeting || grep hello greeting || ! echo wrong greeting")
+    summary = project.wait(project.task(role=None, title="Greet"))
+
+    assert (project.root / "greeting").read_text() == "hello\n"
+    assert "The conductor's report" in summary
+    assert "Cost: " in summary
+    assert "agent_waiting" not in project.log()
+    assert 'Write "it" in $greeting.' in claude.heard("implementer")[0].text
+    assert "# Implementer" in claude.heard("implementer")[0].everything
+    assert {each["role"] for each in project.json("trace", "--task", "1")} == {"conductor", "implementer"}
+    assert project.json("trace", "--search", "hullo")[-1]["role"] == "implementer"
+
+
+def test_the_protocols_own_steps_ask_for_no_permission(project, claude, home):
+    (home / ".claude").mkdir()
+    (settings := home / ".claude/settings.json").write_text('{"disableAllHooks": true}')
+    claude.scripts["implementer"] = [*PROTOCOL_STEPS, report(), "Done."]
+    project.start(check="python3 -c 'print(1)'", allow=["sh -c"], prompt_timeout=1)
+    project.wait(project.task())
+    assert "agent_waiting" not in project.log()
+    assert [each["title"] for each in project.json("tasks")] == ["A task", "タイトル", "Other"]
+    assert [each["id"] for each in project.json("artifacts")] == ["A001", "A002"]
+    assert project.git("ls-files").split() == ["README.md", "work"]
+    assert json.loads(settings.read_text())["disableAllHooks"] is True
+
+
+def test_a_message_never_answers_a_permission_prompt_which_times_out_instead(project, claude):
+    claude.scripts["implementer"] = [bash("git push origin main"), report(), "Done."]
+    project.start(prompt_timeout=5)
+    task = project.task()
+    assert "git push" in project.attention("permission")["reason"]
+    project.run("send-agent", "001-implementer", "/exit now")
+    project.wait(task)
+    turns = claude.heard("implementer")
+    assert "Nobody answered" in turns[1].news
+    assert "/exit now" in turns[-1].news
+
+
+def test_a_trust_dialog_shows_under_attention_and_is_left_to_the_user(project, claude, home):
+    (home / ".claude.json").write_text('{"hasCompletedOnboarding": true}')
+    claude.scripts["implementer"] = [report(), "Done."]
+    project.start()
+    task = project.task()
+    project.until(lambda: "trust" in project.attention("dialog")["reason"].lower())
+    assert claude.turns == []
+    pane = project.agent("001-implementer")["pane"]
+    project.tmux("send-keys", "-t", pane, "Down")
+    project.until(lambda: any("❯" in line and "Yes" in line for line in project.tmux.text(pane).splitlines()))
+    project.tmux("send-keys", "-t", pane, "Enter")
+    project.wait(task)
+
+
+def test_an_agent_with_no_output_is_reminded_once_and_half_typed_text_survives(project, claude):
+    claude.scripts["implementer"] = ["Which one?", "I asked which one.", report(), "Done."]
+    project.start()
+    task = project.task()
+    assert "I asked which one." in project.attention("no_output")["reason"]
+    assert "without writing" in claude.turns[1].news
+
+    pane = project.agent("001-implementer")["pane"]
+    project.tmux("send-keys", "-t", pane, "-l", "half typed")
+    project.until(lambda: "half typed" in project.tmux.text(pane))
+    project.run("send-agent", "001-implementer", "The first")
+    project.attention("input")
+    assert "half typed" in project.tmux.text(pane)
+    project.tmux("send-keys", "-t", pane, "C-u")
+    project.wait(task)
+    assert "The first" in claude.turns[2].news
+    assert "half typed" not in claude.turns[-1].text
+
+
+def test_escape_and_clear_neither_finish_nor_abort_a_task(project, claude):
+    never = threading.Event()
+    claude.scripts["implementer"] = [report(), held(never, "Too late.")]
+    project.start()
+    task = project.task()
+    project.until(lambda: len(claude.turns) == 2)
+    pane = project.agent("001-implementer")["pane"]
+    project.tmux("send-keys", "-t", pane, "Escape")
+    project.attention("idle")
+    never.set()
+    project.tmux.submit(pane, "/clear")
+    project.until(lambda: project.log().count("agent_cleared") == 1)
+    project.attention("idle")
+    assert project.running(task)["phase"] == "working"
+    project.run("send-agent", "001-implementer", "Go on")
+    project.wait(task)
+
+
+def test_a_server_left_running_is_ended_after_one_reminder(project, claude, home):
+    server = bash("sh -c 'echo $$ > ~/pid; exec sleep 600'", background=True)
+    claude.scripts["implementer"] = [server, write("work", "1"), report(), "Done.", "I am leaving it."]
+    project.start(allow=["sh -c"])
+    project.wait(project.task())
+    assert "still running" in claude.turns[4].news
+    assert project.landed() == ["001"]
+    assert not is_alive((home / "pid").read_text())
+
+
+@pytest.mark.parametrize("victim", ["agent", "tmux"])
+def test_a_killed_agent_resumes_its_conversation(project, claude, victim):
+    claude.scripts["implementer"] = ["The word is quince.", "Still waiting.", report(), "Done."]
+    project.start()
+    task = project.task()
+    project.attention("no_output")
+    pid = project.agent("001-implementer")["pid"]
+    os.kill(pid if victim == "agent" else int(project.tmux("display-message", "-p", "#{pid}")), signal.SIGKILL)
+    project.start()
+    project.wait(task)
+    assert "The word is quince." in claude.turns[-1].text
+
+
+def test_a_task_too_long_for_an_argument_arrives_whole(project, claude):
+    body = "\"q\" $(x) #{pane_id} [bold]\t日本語 🎉;\n" * 5000 + "the end;"
+    claude.scripts["implementer"] = [report(), "Done."]
+    project.start()
+    project.run("create-task", "--title", "Long", "--role", "impl", "--body", "-", "--wait", stdin=body)
+    assert body in claude.turns[0].text
+
+
+def test_a_usage_limit_pauses_the_team_and_it_resumes_by_itself(project, claude):
+    limit = Refusal(429, "rate_limit_error", (("retry-after", "6"),))
+    claude.scripts["implementer"] = [limit, report(), "Done."]
+    project.start(max_attempts=1)
+    task = project.task()
+    project.agent("001-implementer", "stalled")
+    assert project.status()["rate_limited_until"]
+    other = project.task("", "--agent", "scripted")
+    project.wait(task, other)
+    assert project.state(other)["assignedAt"] > project.json("trace")[-1]["time"]
+    assert [turn.news.count("API error") for turn in claude.turns] == [0, 1, 0]
+
+
+def test_a_server_error_is_retried_and_a_failed_login_goes_to_attention(project, claude):
+    claude.scripts["tester"] = [Refusal(500, "api_error"), Refusal(401, "authentication_error")]
+    project.start()
+    task = project.task("gate never", "--agent", "scripted")
+    project.reached("never")
+    spawn = ("spawn-agent", task, "--role", "tester", "--agent", "claude", "--prompt", "Test", "--wait")
+    assert "STATUS=api_error" in project.run(*spawn, code=11).stdout
+    assert project.attention("login")["agent_id"] == "001-tester"
+
+
+def test_a_cap_holds_the_work_until_it_is_raised(project, claude):
+    claude.scripts["implementer"] = [write("work", "1"), bash("git status"), report(), "Done."]
+    project.start(budget={"task_tokens": 1000}, max_attempts=1)
+    task = project.task()
+    assert "budget.task_tokens" in project.attention("budget")["reason"]
+    project.until(lambda: project.running(task)["waiting"])
+    assert len(claude.turns) <= 1
+    project.configure(budget={"task_tokens": 100_000})
+    project.wait(task)
+    assert project.landed() == [task]
+
+
+def test_the_master_is_silent_until_spoken_to_and_files_tasks_but_edits_nothing(project, claude):
+    filing = bash("cmux-team create-task --title 'From the Master' --agent scripted --ready")
+    claude.scripts["master"] = [write("README.md", "edited"), write("new", "x"), write(".team/specs/requirements.md", "Be good"), filing, "Filed."]
+    project.start(master=True)
+    project.agent("master", "idle")
+    assert claude.turns == []
+    project.run("send-agent", "master", "Please")
+    project.until(lambda: project.json("tasks", "--status", "closed"))
+    assert project.git("status", "--porcelain", ":!.team") == ""
+    assert (project.team.specs / "requirements.md").exists()
+    assert "never edits the checkout" in claude.turns[2].news
