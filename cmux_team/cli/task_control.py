@@ -69,9 +69,7 @@ def restart_task(ids: list[str], fresh: bool) -> None:
     """
     for entry in control.restart_tasks(find_team(), ids, fresh=fresh):
         if fresh:
-            say(
-                f"Task {entry.id} starts afresh. Earlier work is kept on a branch team/{entry.id}-*-earlier-N."
-            )
+            say(f"Task {entry.id} starts afresh. Earlier work stays on team/{entry.id}-*-earlier-N.")
         else:
             _report([entry], "restarted")
 

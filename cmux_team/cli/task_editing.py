@@ -88,10 +88,7 @@ def _read(options: dict[str, Any], wait: bool) -> tuple[str | None, Status | Non
         raise click.UsageError("Give --ready or --status draft, not both.")
     if ready or (wait and not status and options["type"] != TaskType.BLOCKER):
         status = Status.READY
-    converters = {"priority": Priority, "type": TaskType}
-    fields = {
-        key: converters[key](v) if key in converters else v for key, v in options.items() if v is not None
-    }
+    fields = {key: value for key, value in options.items() if value is not None}
     if depends_on:
         fields["depends_on"] = tuple(parse_ids(",".join(depends_on)))
     return body, Status(status) if status else None, fields

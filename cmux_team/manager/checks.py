@@ -34,7 +34,6 @@ async def check_commit(job: Job, commit: str, tree: str) -> Setback | None:
     """Check what is in the worktree, which is this commit."""
     office, command = job.office, job.office.settings.check or ""
     outcome = await _run_check(job, job.run, "check")
-    office.check_seconds = outcome.seconds
     if outcome.failure:
         job.note(f"`{command}` {outcome.failure} ({outcome.log.name}).")
         return CheckFailed("check", f"the check {outcome.failure}", outcome.evidence)
@@ -42,6 +41,7 @@ async def check_commit(job: Job, commit: str, tree: str) -> Setback | None:
     if rewritten:
         return Setback("rewritten", "the check changed tracked files", "\n".join(rewritten))
     job.note(f"`{command}` passed in {outcome.seconds:.1f} s ({outcome.log.name}).")
+    office.check_seconds = outcome.seconds
     office.passed.add(tree, command)
     return None
 

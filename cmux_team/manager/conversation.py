@@ -6,6 +6,7 @@ from pathlib import Path
 
 from anyio import to_thread
 
+from cmux_team.agents.homes import home_variables
 from cmux_team.agents.kind import Activity
 from cmux_team.agents.kinds import KINDS
 from cmux_team.manager.launch import choose_profile
@@ -82,7 +83,8 @@ class Conversation:
     def _activity(self) -> Activity:
         run = self.office.runs.get(self.agent.task_id)
         profile, _ = choose_profile(self.office.settings, self.agent, run)
-        return KINDS[self.agent.kind].activity(self.agent, {**os.environ, **profile.env})
+        private = home_variables(self.agent.kind, self.files.home) if self.office.settings.sandbox else {}
+        return KINDS[self.agent.kind].activity(self.agent, {**os.environ, **profile.env, **private})
 
     async def _watch_for_dialog(self) -> None:
         agent = self.agent

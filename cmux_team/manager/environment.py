@@ -23,7 +23,7 @@ _NOT_INHERITED = {
         "CLAUDE_CODE_ENTRYPOINT",
         "CLAUDE_CODE_CHILD_SESSION",
     ),
-    *(f"CMUX_TEAM_{name}" for name in ("ROOT", "TASK_ID", "AGENT_ID", "ROLE", "PORT", "MARK")),
+    *(f"CMUX_TEAM_{name}" for name in ("ROOT", "TASK_ID", "AGENT_ID", "ROLE", "PORT", "MARK", "BOX")),
 }
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")
 

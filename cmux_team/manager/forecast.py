@@ -7,7 +7,7 @@ can never land anything.
 
 from functools import partial
 
-from anyio import move_on_after, to_thread
+from anyio import to_thread
 
 from cmux_team.manager.checks import check_commit, has_passed
 from cmux_team.manager.job import Job
@@ -16,14 +16,15 @@ from cmux_team.manager.worktree import Worktree
 
 WORTH_IT = 1.0  # a quicker check is simply run again
 ROUNDS = 3
-LEAST_PATIENCE = 3.0
+PATIENCE = 3  # times as long as the last check that passed
+FIRST_GUESS = 3.0
 
 
 async def check_ahead(job: Job) -> None:
     """Join the line for the base. On return, those ahead have landed or are no longer waited for."""
     office, line = job.office, job.office.lines[job.run.base]
     for _ in range(ROUNDS):
-        if has_passed(job, job.snapshot.tree) or office.check_seconds < WORTH_IT:
+        if has_passed(job, job.snapshot.tree) or (office.check_seconds or WORTH_IT) < WORTH_IT:
             return
         leave_line(job)
         async with office.locks[f"line {job.run.base}"]:
@@ -36,10 +37,7 @@ async def check_ahead(job: Job) -> None:
             if forecast and last in line:
                 line[job.run.id] = forecast[0]
         if forecast:
-            await race(
-                partial(_check_and_wait, job, *forecast),
-                partial(office.until, lambda: job.run.id not in line),
-            )
+            await race(partial(_check_and_wait, job, *forecast), partial(_lose_patience, job))
         await job.restore()
         await job.catch_up()
         if not forecast or _is_behind(job):  # a conflict, or one ahead is slow: go it alone
@@ -58,11 +56,22 @@ def leave_line(job: Job, *, has_landed: bool = False) -> None:
 
 
 async def _check_and_wait(job: Job, commit: str, tree: str) -> None:
-    began = job.office.clock()
     if not has_passed(job, tree):
         await check_commit(job, commit, tree)
-    with move_on_after(max(LEAST_PATIENCE, job.office.clock() - began)):
-        await job.office.until(lambda: not _is_behind(job))
+    await job.office.until(lambda: not _is_behind(job))
+
+
+async def _lose_patience(job: Job) -> None:
+    """Returns once the forecast is void, or the line has stood still: what hangs ahead hangs here too."""
+    office, line = job.office, job.office.lines[job.run.base]
+    first, since = "", 0.0
+    while job.run.id in line:
+        if first != next(iter(line)):
+            first, since = next(iter(line)), office.clock()
+        usual = office.check_seconds or FIRST_GUESS
+        if _is_behind(job) and office.clock() - since > PATIENCE * (usual + 1):
+            return
+        await office.change()
 
 
 def _is_behind(job: Job) -> bool:

@@ -4,9 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
+from cmux_team.agents.homes import furnish_home, home_variables
 from cmux_team.agents.kind import Launch, Untraced
 from cmux_team.agents.kinds import KINDS
 from cmux_team.errors import TeamError
+from cmux_team.manager.confinement import confined_environment, walls
 from cmux_team.manager.environment import mark, task_environment, team_environment
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import Run
@@ -18,7 +20,7 @@ from cmux_team.store.files import write_record
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.links import lay_links
 from cmux_team.store.routes import Route, open_route
-from cmux_team.store.runs import AgentFiles
+from cmux_team.store.runs import BOX, AgentFiles
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import HOME_WINDOW, Tmux, wrapper
 from cmux_team.system.tree import MARK
@@ -66,11 +68,14 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
         )
     )
     env |= command.env
+    argv = [_find_program(command.argv[0], env, cwd), *command.argv[1:]]
+    if settings.sandbox:
+        argv, env = _confine(team, agent, run, argv, env)
     launch = {
         "id": agent.launch,
         "agent": agent.id,
         "inbox": str(inbox_folder(team)),
-        "argv": [_find_program(command.argv[0], env, cwd), *command.argv[1:]],
+        "argv": argv,
         "cwd": str(cwd),
         "stdin": str(command.stdin or ""),
         # Only what differs: the rest holds keys, and reaches the wrapper through tmux.
@@ -86,6 +91,18 @@ def open_pane(team: Team, tmux: Tmux, agent: Agent, run: Run | None, *, alone: b
     window = f"{run.id}-{slug(run.task.title)[:16].rstrip('-')}" if run else HOME_WINDOW
     argv = wrapper("agent", agent.id, files.launch, files.pane_lock)
     tmux.open_pane(window, argv, {MARK: agent_mark(team, agent)}, alone=alone)
+
+
+def _confine(
+    team: Team, agent: Agent, run: Run | None, argv: list[str], env: dict[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    files = AgentFiles(team, agent.id)
+    files.box.mkdir(exist_ok=True)
+    for lock in (files.await_lock, files.await_task_lock):
+        lock.touch()
+    writable = [files.box, inbox_folder(team), *furnish_home(agent.kind, files.home, env)]
+    added = confined_environment(team, run) | home_variables(agent.kind, files.home) | {BOX: str(files.box)}
+    return [*walls(team, run, writable=writable, argv=argv), *argv], env | added
 
 
 def _instructions(team: Team, settings: Settings, agent: Agent) -> str:

@@ -18,6 +18,7 @@ from cmux_team.manager.job import Job
 from cmux_team.manager.life import live
 from cmux_team.manager.office import PASSING, Office
 from cmux_team.manager.supervisor import Supervisor
+from cmux_team.manager.wreckage import clear_wreckage
 from cmux_team.model.agent import MASTER, Event, Signal
 from cmux_team.model.run import Phase, Run, Wait
 from cmux_team.model.schedule import plan, team_pause
@@ -45,8 +46,7 @@ class Manager:
         self._tasks_stamp = ""
 
     async def serve(self) -> None:
-        for run in await self.office.edit_board(dispatch.recover):
-            self._begin(run)
+        await self._recover()
         await self._guarded("mail", self._pass_on_mail)  # before anyone is taken for lost
         for duty in (self._watch, self._dispatch_forever, self.household.master.supervise):
             self.group.start_soon(duty)
@@ -61,6 +61,12 @@ class Manager:
             self.office.announce()
             with anyio.move_on_after(TICK):
                 await self._news.wait()
+
+    async def _recover(self) -> None:
+        runs = await self.office.edit_board(dispatch.recover)
+        await self._guarded("recovery", partial(anyio.to_thread.run_sync, clear_wreckage, self.team, runs))
+        for run in runs:
+            self._begin(run)
 
     async def _guarded(self, topic: str, duty: Callable[[], Awaitable[None]]) -> None:
         try:

@@ -1,6 +1,5 @@
 """What every part of the manager shares: the current facts, and a way to wait for them to change."""
 
-import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -40,7 +39,7 @@ class Office:
         self.runs: dict[str, Run] = {}
         self.passed = PassedTrees(team)
         self.base_failures: dict[tuple[str, str], str | None] = {}  # by commit and check
-        self.check_seconds = math.inf
+        self.check_seconds = 0.0  # of the last check that passed
         self.lines: defaultdict[str, dict[str, str]] = defaultdict(dict)  # see `forecast`
         self.locks: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._changed = anyio.Event()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import anyio
 from anyio import to_thread
 
+from cmux_team.manager.confinement import confined_environment, walls
 from cmux_team.manager.environment import mark, task_environment
 from cmux_team.manager.office import Office
 from cmux_team.model.run import Run
@@ -42,9 +43,13 @@ async def run_shell(office: Office, run: Run, command: str, name: str) -> Outcom
     team, began, timeout = office.team, office.clock(), office.settings.check_timeout
     log = _next_log(team.output(run.id), name)
     env = task_environment(team, run) | {tree.MARK: shell_mark(team, run), "PWD": run.worktree}
-    with log.open("wb") as output:
+    argv = ["sh", "-c", command]
+    if office.settings.sandbox:
+        argv, env = [*walls(team, run), *argv], env | confined_environment(team, run)
+    log.unlink(missing_ok=True)
+    with log.open("xb") as output:
         process = await anyio.open_process(
-            ["sh", "-c", command],
+            argv,
             cwd=run.worktree,
             env=env,
             stdin=subprocess.DEVNULL,

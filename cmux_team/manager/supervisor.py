@@ -11,6 +11,7 @@ from anyio import to_thread
 from cmux_team.agents.kinds import KINDS
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.manager import launch
+from cmux_team.manager.calls import answer_calls
 from cmux_team.manager.conversation import Conversation
 from cmux_team.manager.office import PASSING, Office
 from cmux_team.model.agent import Agent, AgentState, Event, Signal
@@ -110,6 +111,8 @@ class Supervisor:
         agent = self.agent
         if agent.launch and self._has_vanished():
             self._hear(Event(Signal.LOST))
+        if any(self.files.box.glob("*.call")):
+            await to_thread.run_sync(answer_calls, self.office.team, agent.id, abandon_on_cancel=True)
         if agent.state is AgentState.QUEUED:
             await self._launch_when_allowed()
         elif agent.state is AgentState.KILLED and not self._is_swept:

@@ -11,13 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cmux_team.errors import TeamError
+from cmux_team.manager.confinement import walls
 from cmux_team.manager.environment import excludes_file
 from cmux_team.model.run import Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import slug
 from cmux_team.store import links
 from cmux_team.store.files import write_whole
-from cmux_team.store.team import OWNER_FILE, Team, git_folder
+from cmux_team.store.runs import BOX
+from cmux_team.store.settings import live_settings
+from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system.git import Git
 
 # git trips over the half-made record of another worktree that is being added or removed.
@@ -46,8 +49,12 @@ class Worktree:
     def git_with(self, index: Path | None = None) -> Git:
         excludes = excludes_file(self.team, self.run.id)
         config = [f"core.excludesFile={excludes}"] if excludes.exists() else []
-        # A recorded resolution would hide a conflict from the lead.
-        return Git(self.path, "rerere.enabled=false", *config, index=index)
+        config.append("rerere.enabled=false")  # a recorded resolution would hide a conflict from the lead
+        if BOX in os.environ or not live_settings(self.team).settings.sandbox:
+            return Git(self.path, *config, index=index)
+        # Hooks and filters run the agents' files. No signer is in reach; the commit that lands is signed.
+        confined = walls(self.team, self.run, writable=[index.parent] if index else [])
+        return Git(self.path, *config, "commit.gpgSign=false", index=index, walls=confined)
 
     @property
     def git(self) -> Git:
@@ -92,7 +99,8 @@ class Worktree:
             names += self.repository.paths(*others, "--ignored", "--exclude-from=.worktreeinclude")
         copied = sorted({name for name in names if not self.is_team_path(name) and not name.endswith("/")})
         for name in copied:
-            if not os.path.lexists(target := self.path / name):
+            target = self.path / name
+            if not os.path.lexists(target) and target.parent.resolve().is_relative_to(self.path):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(root / name, target, follow_symlinks=(root / name).is_file())
         return copied
@@ -146,8 +154,7 @@ class Worktree:
 
     def clear_stale_locks(self) -> None:
         """What a killed git left. Call it only when nothing of the task's is at work."""
-        own = git_folder(self.path)
-        common = own / (own / "commondir").read_text().strip()
+        own, common = git_folder(self.path), common_git_folder(self.path)
         for lock in (own / "index.lock", own / "HEAD.lock", common / f"refs/heads/{self.run.branch}.lock"):
             if lock.exists():
                 time.sleep(1)  # a person's own git would have finished

@@ -10,6 +10,7 @@ from cmux_team.model.run import Phase
 from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE
 from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.operations.caller import identify, require
+from cmux_team.operations.relay import relayed
 from cmux_team.store.inbox import post
 from cmux_team.store.runs import (
     claim_role_id,
@@ -27,6 +28,7 @@ from cmux_team.store.team import Team
 RECEIPT_TIMEOUT = 10.0
 
 
+@relayed
 def spawn_agent(
     team: Team,
     role: str,
@@ -66,12 +68,14 @@ def spawn_agent(
     return agent
 
 
+@relayed
 def send_agent(team: Team, name: str, message: str) -> Agent:
     """It is delivered when the agent is idle, and wakes one that has ended."""
     _check_text(message, "message")
     return _post(team, name, Event(Signal.MESSAGE, message))
 
 
+@relayed
 def kill_agent(team: Team, name: str) -> Agent:
     return _post(team, name, Event(Signal.KILL))
 

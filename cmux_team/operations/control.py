@@ -9,6 +9,7 @@ from cmux_team.model.authority import Caller, Rank, Right
 from cmux_team.model.run import Phase
 from cmux_team.model.task import MOVES, NOTHING, Decision, Ending, Entry, Status, TaskType
 from cmux_team.operations.caller import identify, require
+from cmux_team.operations.relay import relayed
 from cmux_team.store.inbox import MANAGER, post
 from cmux_team.store.intake import edit_board, read_board
 from cmux_team.store.log import log
@@ -21,6 +22,7 @@ ORDER_TIMEOUT = 60.0
 MAX_JOURNAL = 100_000
 
 
+@relayed
 def close_tasks(
     team: Team, task_ids: Sequence[str], journal: str = "", *, force: bool = False
 ) -> list[Entry]:
@@ -37,12 +39,14 @@ def close_tasks(
     return _end(team, task_ids, Ending(Status.CLOSED, journal), caller)
 
 
+@relayed
 def abort_tasks(team: Team, task_ids: Sequence[str], journal: str = "") -> list[Entry]:
     caller = require(team, Right.STEER)
     reason = journal or f"Aborted by {caller.rank.value}."
     return _end(team, task_ids, Ending(Status.ABORTED, reason), caller)
 
 
+@relayed
 def restart_tasks(team: Team, task_ids: Sequence[str], *, fresh: bool = False) -> list[Entry]:
     """Each carries on from its kept work. A `fresh` one does not, and that work is kept beside it."""
     caller = require(team, Right.STEER)
@@ -51,6 +55,7 @@ def restart_tasks(team: Team, task_ids: Sequence[str], *, fresh: bool = False) -
     )
 
 
+@relayed
 def delete_tasks(team: Team, task_ids: Sequence[str], journal: str = "") -> list[Entry]:
     caller = require(team, Right.STEER)
     board = read_board(team)
@@ -85,6 +90,7 @@ def decide(
     log(team, "task_rejected" if rejection else "task_approved", task=",".join(task_ids))
 
 
+@relayed
 def pause(team: Team, paused: bool) -> None:
     require(team, Right.STEER)
     set_paused(team, paused)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
@@ -11,6 +12,7 @@ from cmux_team.model.schedule import find_cycle
 from cmux_team.model.task import MAX_RAISED_BY_ONE_TASK, MAX_TITLE, Entry, Status, Task, TaskType
 from cmux_team.model.text import one_line
 from cmux_team.operations.caller import identify
+from cmux_team.operations.relay import relayed
 from cmux_team.store.board import Board
 from cmux_team.store.intake import edit_board
 from cmux_team.store.log import log
@@ -24,7 +26,8 @@ class Edited(NamedTuple):
     hints: list[str]
 
 
-def create_task(team: Team, *, body: str = "", ready: bool = False, **fields: Any) -> Edited:
+@relayed
+def create_task(team: Team, /, *, body: str = "", ready: bool = False, **fields: Any) -> Edited:
     """`fields` are those of `Task`, and `title` is required."""
     caller = identify(team)
     task = Task(**_checked(team, {"title": "", **fields}), created_by=caller.agent_id or "person")
@@ -40,8 +43,10 @@ def create_task(team: Team, *, body: str = "", ready: bool = False, **fields: An
     return Edited(entry, _hints(board, entry, caller))
 
 
+@relayed
 def update_tasks(
     team: Team,
+    /,
     task_ids: Sequence[str],
     *,
     body: str | None = None,
@@ -82,7 +87,10 @@ def _check_editable(team: Team, caller: Caller, entry: Entry, status: Status | N
 
 
 def _checked(team: Team, fields: dict[str, Any]) -> dict[str, Any]:
-    fields = dict(fields)
+    typed = msgspec.convert(fields, Task)
+    fields = {
+        name: getattr(typed, name) for name in fields.keys() - {"id", "status", "created_at", "created_by"}
+    }
     if "title" in fields:
         fields["title"] = one_line(fields["title"])
         if not 0 < len(fields["title"]) <= MAX_TITLE:

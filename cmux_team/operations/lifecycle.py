@@ -28,6 +28,7 @@ from cmux_team.system.tmux import SERVICES_WINDOW, Tmux
 from cmux_team.trace.upstream import BASE_URL, real_upstream
 
 START_TIMEOUT = 90.0
+BOOT_AGAIN_AFTER = 2.0
 
 
 def start(team: Team, *, dashboard: bool = True, with_manager: bool = True) -> None:
@@ -44,19 +45,12 @@ def start(team: Team, *, dashboard: bool = True, with_manager: bool = True) -> N
         install_command(team)
         for service in MODULES:
             services.crash_report(team, service).unlink(missing_ok=True)
-        if not tmux.is_up():
-            _outwait_keepers(team)
-            if not with_manager:
-                tmux.boot(SERVICES_WINDOW, ["cat"], env)  # a server with no window would exit
-        for service in wanted:
-            if not (is_held(services.keeper_lock(team, service)) or _is_up(team, service)):
-                tmux.boot(SERVICES_WINDOW, service_command(team, service), env)
-        tmux.publish_environment(env)
+        if tmux.is_up():
+            tmux.publish_environment(env)
+        elif not with_manager:
+            tmux.boot(SERVICES_WINDOW, ["cat"], env)  # a server with no window would exit
         greeting = post(team, MANAGER, Event(Signal.START, "dashboard" if dashboard else ""))
-        if with_manager:
-            _wait_for(
-                team, lambda: all(_is_up(team, service) for service in wanted) and not greeting.exists()
-            )
+        _bring_up(team, wanted, env, lambda: not (with_manager and greeting.exists()))
 
 
 def stop(team: Team) -> dict[str, str]:
@@ -116,13 +110,18 @@ def _is_up(team: Team, service: str) -> bool:
     return bool((manager := services.read_manager(team)) and manager.ready)
 
 
-def _wait_for(team: Team, condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + START_TIMEOUT
-    while not condition():
+def _bring_up(team: Team, wanted: list[str], env: dict[str, str], is_greeted: Callable[[], bool]) -> None:
+    """A service that seems to be up may be on its way out, so each is looked at until all stand."""
+    deadline, next_boot = time.monotonic() + START_TIMEOUT, dict.fromkeys(wanted, 0.0)
+    while (down := [service for service in wanted if not _is_up(team, service)]) or not is_greeted():
         for service, output in services.crash_reports(team).items():
             raise TeamError(f"The {service} keeps crashing:\n{last_lines(output, 12)}")
         if time.monotonic() > deadline:
             raise TeamError("The team has not come up. Look at its services window, with `cmux-team attach`.")
+        for service in down:
+            if time.monotonic() > next_boot[service] and not is_held(services.keeper_lock(team, service)):
+                next_boot[service] = time.monotonic() + BOOT_AGAIN_AFTER
+                Tmux(team.key).boot(SERVICES_WINDOW, service_command(team, service), env)
         time.sleep(0.01)
 
 

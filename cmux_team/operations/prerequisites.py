@@ -11,7 +11,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.settings import Settings
 from cmux_team.store.services import base_branch, first_branch
 from cmux_team.store.team import Team, find_repository
-from cmux_team.system import process
+from cmux_team.system import bubblewrap, process
 from cmux_team.system.git import Git
 
 OLDEST = {"git": (2, 31), "tmux": (3, 2)}
@@ -77,6 +77,12 @@ def examine_settings(team: Team, settings: Settings) -> Iterator[Finding]:
         yield Finding(
             False, "base branch", f'{cause} for work to land on. Set "base_branch" in .team/team.json.'
         )
+    if settings.sandbox:
+        fault = bubblewrap.fault()
+        refusal = (
+            f'The sandbox cannot work here: {fault} Mend that, or turn "sandbox" off in .team/team.json.'
+        )
+        yield Finding(not fault, "sandbox", refusal if fault else "bubblewrap works")
     names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
     for name in sorted(names):
         yield _examine_agent(name, settings.profile(name).program[0])

@@ -1,10 +1,11 @@
 """The `.team/` inside a worktree: a folder of links to the live one, with the task's own `output`."""
 
-import os
 import shutil
-import time
+from contextlib import suppress
 from pathlib import Path
+from tempfile import mkdtemp
 
+from cmux_team.store.files import write_whole
 from cmux_team.store.team import Team
 
 _COPIED = {".gitignore", "team.json"}
@@ -21,7 +22,7 @@ def lay_links(team: Team, task_id: str, worktree: Path) -> None:
     if folder.is_symlink() or folder.is_file():
         folder.unlink()
     folder.mkdir(exist_ok=True)
-    (folder / ".gitignore").write_text("*\n")
+    write_whole(folder / ".gitignore", "*\n", durable=False)
     for own in own_folders(team, task_id):
         own.mkdir(parents=True, exist_ok=True)
     for name, target in _targets(team, task_id).items():
@@ -29,10 +30,8 @@ def lay_links(team: Team, task_id: str, worktree: Path) -> None:
         if not (link.is_symlink() and link.readlink() == target):
             _rescue(team, task_id, link)
             link.symlink_to(target)
-    (folder / "team.json").unlink(missing_ok=True)
     if team.settings_file.exists():
-        shutil.copyfile(team.settings_file, folder / "team.json")
-        (folder / "team.json").chmod(0o444)
+        write_whole(folder / "team.json", team.settings_file.read_bytes(), mode=0o444, durable=False)
 
 
 def take_links_down(team: Team, task_id: str, worktree: Path) -> None:
@@ -62,10 +61,12 @@ def _rescue(team: Team, task_id: str, path: Path) -> None:
     """Clear a link's place. What an agent wrote there after breaking the link is kept."""
     if path.is_symlink():
         path.unlink()
-    elif path.name == "output" and path.is_dir():
-        shutil.copytree(path, team.output(task_id), symlinks=True, dirs_exist_ok=True)
-        shutil.rmtree(path)
-    elif os.path.lexists(path):
-        kept = team.output(task_id) / "rescued"
-        kept.mkdir(parents=True, exist_ok=True)
-        shutil.move(path, kept / f"{time.time_ns()}-{path.name}")
+        return
+    if path.name == "output" and path.is_dir():
+        for written in list(filter(Path.is_file, path.iterdir())):
+            write_whole(team.output(task_id) / written.name, written.read_bytes())
+            written.unlink()
+        with suppress(OSError):
+            path.rmdir()
+    if path.exists():
+        shutil.move(path, mkdtemp(prefix="rescued-", dir=team.output(task_id)))

@@ -17,6 +17,7 @@ from cmux_team.store.files import read_cache, write_record, write_whole
 from cmux_team.store.team import Team
 
 RECORDS_KEPT = 200
+BOX = "CMUX_TEAM_BOX"  # names its box to a confined agent
 
 
 class History(Struct):
@@ -37,6 +38,8 @@ class AgentFiles:
         self.record = self.folder / "agent.json"
         self.brief = self.folder / "brief.md"
         self.launch = self.folder / "launch.json"
+        self.box = self.folder / "box"
+        self.home = self.folder / "home"
         self.pane_lock = self.folder / "pane.lock"  # held by its wrapper
         self.await_lock = self.folder / "await.lock"  # held by each of its `await-` commands
         self.await_task_lock = self.folder / "await-task.lock"

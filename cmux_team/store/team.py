@@ -104,6 +104,13 @@ def git_folder(checkout: Path) -> Path:
     return entry
 
 
+def common_git_folder(checkout: Path) -> Path:
+    """The git folder that a checkout shares with every worktree of its repository."""
+    own = git_folder(checkout)
+    pointer = own / "commondir"
+    return (own / os.fsdecode(pointer.read_bytes()).strip()).resolve() if pointer.exists() else own.resolve()
+
+
 def nearest_team(start: Path | None = None) -> Team | None:
     here = (start or Path.cwd()).resolve()
     repository = find_repository(here)

@@ -1,10 +1,11 @@
 """The door to git. Callers read exit codes and porcelain, never messages."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from cmux_team.errors import ToolError
+from cmux_team.errors import ToolError, ToolTimeout
 from cmux_team.system import process
 from cmux_team.system.process import Result
 
@@ -28,8 +29,10 @@ class Git:
     # Locks that every git we start inherits, so that they are held until the last one ends.
     held_locks: ClassVar[list[int]] = []
 
-    def __init__(self, folder: Path, *config: str, index: Path | None = None) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, *config: str, index: Path | None = None, walls: Sequence[str] = ()
+    ) -> None:
+        self.folder, self._walls = folder, walls
         self._env = _UNATTENDED | ({"GIT_INDEX_FILE": str(index)} if index else {})
         self._options = [word for setting in (*_CONFIG, *config) for word in ("-c", setting)]
 
@@ -37,15 +40,15 @@ class Git:
         env = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
         try:
             return process.run(
-                ["git", *self._options, *args],
+                [*self._walls, "git", *self._options, *args],
                 cwd=self.folder,
                 env=env | self._env,
                 stdin=stdin,
                 timeout=timeout,
                 keep_open=self.held_locks,
             )
-        except ToolError as error:
-            raise type(error)(str(error).replace(" ".join(["", *self._options]), "")) from None
+        except ToolTimeout:
+            raise ToolTimeout(f"`git {args[0]}` did not finish within {timeout:g} s.") from None
 
     def __call__(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> str:
         """The output of a command that has to work."""

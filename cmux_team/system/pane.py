@@ -64,8 +64,7 @@ def keep_alive(title: str, report_file: str, lock_file: str, *argv: str) -> None
             return
         short_lives = short_lives + 1 if time.monotonic() - began < SHORT_LIFE else 0
         print(f"The {title} ended with {code}.", flush=True)
-    with open(report_file, "w", encoding="utf-8") as report:
-        report.write(last_output() or "")
+    put(report_file, last_output() or "")
 
 
 def hold(lock_file: str) -> bool:
@@ -137,16 +136,24 @@ def tmux(*args: str) -> str | None:
 
 def post(launch: dict[str, str], **event: object) -> None:
     name = f"{time.time_ns()}-{os.getpid()}.{launch['agent']}.{launch['id']}.event"
-    temporary = f"{launch['inbox']}/.{os.getpid()}"
     while True:
         try:
-            with open(temporary, "w", encoding="utf-8") as file:
-                json.dump(event, file)
-            return os.rename(temporary, f"{launch['inbox']}/{name}")
+            return put(f"{launch['inbox']}/{name}", json.dumps(event))
         except OSError as error:
             if event["signal"] == "lost" or isinstance(error, FileNotFoundError):
                 return None  # the free lock says as much
             time.sleep(1)  # a full disk must not turn a finished agent into a lost one
+
+
+def put(path: str, text: str) -> None:
+    temporary = f"{os.path.dirname(path)}/.{os.urandom(6).hex()}"
+    try:
+        with open(temporary, "x", encoding="utf-8") as file:
+            file.write(text)
+        os.rename(temporary, path)
+    finally:
+        if os.path.exists(temporary):
+            os.unlink(temporary)
 
 
 def dismiss(number: int, frame: object) -> None:

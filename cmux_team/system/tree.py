@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -67,6 +68,12 @@ def command_lines(prefix: str) -> list[list[str]]:
         with suppress(psutil.Error):
             lines.append(process.cmdline())
     return lines
+
+
+def is_running_in(program: str, folder: Path) -> bool:
+    """For looking only: nothing is ever ended by its name."""
+    seen = (process.info for process in psutil.process_iter(["name", "cwd"]))
+    return any(each["name"] == program and Path(each["cwd"] or "/").is_relative_to(folder) for each in seen)
 
 
 def _descendants(roots: set[int], everyone: list[int]) -> set[int]:

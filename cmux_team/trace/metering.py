@@ -73,6 +73,8 @@ class Metering:
 
     def limit(self, route: Route, model: str, until: float) -> None:
         self._limits[route.upstream, model] = (time.time(), until)
+        with suppress(OSError):  # now: the manager must know before it sees the agent fail
+            write_meter(self._team, self._snapshot())
         self._changed.set()
 
     async def publish(self) -> None:

@@ -7,32 +7,9 @@ import threading
 
 import pytest
 
-from tests.support.messages_api import Refusal, bash, tool, write
+from tests.support.messages_api import Refusal, bash, write
 from tests.support.project import is_alive
-
-SPAWN = "cmux-team spawn-agent --role implementer --prompt - <<'EOF'\n# Greet\n\nWrite \"it\" in $greeting.\nEOF"
-# The steps of the sub-agent protocol, as an agent that takes it word for word types them.
-PROTOCOL_STEPS = [
-    bash('cmux-team create-task --title "タイトル" --body "詳細"'),
-    bash("cmux-team create-task --title Other --body - <<'EOF'\n# Heading\n\n$(text)\nEOF"),
-    bash("cmux-team status --log 20"),
-    bash("cmux-team trace --task 1"),
-    bash('cmux-team trace --search "keyword"'),
-    bash("ls .team/artifacts/ 2>/dev/null | grep -oE '^A[0-9]+' | sort | tail -1"),
-    write(".team/artifacts/A001-note.md", "---\nid: A001\n---\n"),
-    bash("cmux-team artifacts add --type research --title Note <<'EOF'\nText\nEOF"),
-    write(".team/specs/design.md", "A design\n"),
-    lambda turn: tool("Read", file_path=f"{turn.folder}/.team/task-state.json"),
-    bash("ls .team/tasks/ && cat .team/task-state.json"),
-    write("work", "done\n"),
-    bash("git add -A && git commit -m 'Do the work'"),
-    bash("git status && git diff && git log --oneline"),
-    bash("python3 -c 'print(1)' && sh -c true"),
-]
-
-
-def report(role="implementer"):
-    return write(f".team/output/{role}.md", f"The {role}'s report\n")
+from tests.support.protocol import PROTOCOL_STEPS, SPAWN, report
 
 
 def held(event, reply):
@@ -158,14 +135,16 @@ def test_a_killed_agent_resumes_its_conversation(project, claude, victim):
     task = project.task()
     project.attention("no_output")
     pid = project.agent("001-implementer")["pid"]
-    os.kill(pid if victim == "agent" else int(project.tmux("display-message", "-p", "#{pid}")), signal.SIGKILL)
+    os.kill(
+        pid if victim == "agent" else int(project.tmux("display-message", "-p", "#{pid}")), signal.SIGKILL
+    )
     project.start()
     project.wait(task)
     assert "The word is quince." in claude.turns[-1].text
 
 
 def test_a_task_too_long_for_an_argument_arrives_whole(project, claude):
-    body = "\"q\" $(x) #{pane_id} [bold]\t日本語 🎉;\n" * 5000 + "the end;"
+    body = '"q" $(x) #{pane_id} [bold]\t日本語 🎉;\n' * 5000 + "the end;"
     claude.scripts["implementer"] = [report(), "Done."]
     project.start()
     project.run("create-task", "--title", "Long", "--role", "impl", "--body", "-", "--wait", stdin=body)
@@ -175,6 +154,7 @@ def test_a_task_too_long_for_an_argument_arrives_whole(project, claude):
 def test_a_usage_limit_pauses_the_team_and_it_resumes_by_itself(project, claude):
     limit = Refusal(429, "rate_limit_error", (("retry-after", "6"),))
     claude.scripts["implementer"] = [limit, report(), "Done."]
+    claude.title = Refusal(500, "api_error")  # a success would show that the limit has lifted
     project.start(max_attempts=1)
     task = project.task()
     project.agent("001-implementer", "stalled")
@@ -209,7 +189,13 @@ def test_a_cap_holds_the_work_until_it_is_raised(project, claude):
 
 def test_the_master_is_silent_until_spoken_to_and_files_tasks_but_edits_nothing(project, claude):
     filing = bash("cmux-team create-task --title 'From the Master' --agent scripted --ready")
-    claude.scripts["master"] = [write("README.md", "edited"), write("new", "x"), write(".team/specs/requirements.md", "Be good"), filing, "Filed."]
+    claude.scripts["master"] = [
+        write("README.md", "edited"),
+        write("new", "x"),
+        write(".team/specs/requirements.md", "Be good"),
+        filing,
+        "Filed.",
+    ]
     project.start(master=True)
     project.agent("master", "idle")
     assert claude.turns == []

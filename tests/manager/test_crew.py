@@ -28,7 +28,9 @@ def test_two_conductors_with_a_tracked_team_never_mix(project):
     project.run("pause")
     tasks = [project.task(lead, role=None) for _ in range(2)]
     project.run("resume")
-    waiter = subprocess.Popen(["cmux-team", "await-task", "--task-id", "1"], cwd=project.root, stdout=subprocess.PIPE, text=True)
+    waiter = subprocess.Popen(
+        ["cmux-team", "await-task", "--task-id", "1"], cwd=project.root, stdout=subprocess.PIPE, text=True
+    )
     for task in tasks:
         project.reached(f"both-{task}")
     for task in tasks:
@@ -40,7 +42,10 @@ def test_two_conductors_with_a_tracked_team_never_mix(project):
         assert project.git("show", f"HEAD:found-{task}") == f"Findings of {task}"
         assert f"From {task}-researcher" in project.json("show-task", task)["summary"]
     assert [each["status"] for each in project.json("tasks")] == ["closed", "closed", "draft", "draft"]
-    assert sorted((each["id"], each["author"]) for each in project.json("artifacts")) == [("A001", "researcher"), ("A002", "researcher")]
+    assert sorted((each["id"], each["author"]) for each in project.json("artifacts")) == [
+        ("A001", "researcher"),
+        ("A002", "researcher"),
+    ]
     assert project.git("diff", "--name-only", "HEAD~2", "HEAD").split() == ["found-001", "found-002"]
 
 
@@ -59,9 +64,17 @@ def test_sub_agents_past_max_agents_queue_and_the_lead_outlasts_them(project):
 
 def test_a_dozen_agents_each_get_a_titled_pane(project):
     project.start(max_agents=12)
-    project.task("for n in $(seq 12); do cmux-team spawn-agent --role tester --prompt '$ gate never'; done", role=None)
-    project.until(lambda: sum(agent["state"] == "working" for agent in project.running("001").get("agents", [])[1:]) == 12)
-    titles = dict(line.split() for line in project.tmux("list-panes", "-a", "-F", "#{pane_id} #{@title}").splitlines())
+    project.task(
+        "for n in $(seq 12); do cmux-team spawn-agent --role tester --prompt '$ gate never'; done", role=None
+    )
+    project.until(
+        lambda: (
+            sum(agent["state"] == "working" for agent in project.running("001").get("agents", [])[1:]) == 12
+        )
+    )
+    titles = dict(
+        line.split() for line in project.tmux("list-panes", "-a", "-F", "#{pane_id} #{@title}").splitlines()
+    )
     for agent in project.json("agents")[1:]:
         assert titles[agent["pane"]] == agent["id"]
 
@@ -70,12 +83,15 @@ def test_await_send_and_kill_agent(project):
     project.start()
     task = project.task("gate end", role=None)
     project.reached("end")
-    script = "$ if heard again; then echo second > $OUTPUT; else echo oops; exit 4; fi"
-    assert project.run("spawn-agent", task, "--role", "impl", "--prompt", script).stdout == "AGENT_ID=001-implementer\n"
+    script = "Build\n$ if heard 'Once more'; then echo second > $OUTPUT; else echo oops; exit 4; fi"
+    assert (
+        project.run("spawn-agent", task, "--role", "impl", "--prompt", script).stdout
+        == "AGENT_ID=001-implementer\n"
+    )
     assert "oops" in project.attention("crash")["reason"]
     assert project.run("await-agent", "1-implementer", code=10).stdout.startswith("STATUS=crashed")
 
-    project.run("send-agent", "001-implementer", "Try again")
+    project.run("send-agent", "001-implementer", "Once more")
     assert project.run("await-agent", "T001-implementer").stdout == "STATUS=completed\nsecond\n"
 
     project.run("spawn-agent", "--task-id", task, "--role", "tester", "--prompt", "$ gate never")
@@ -128,7 +144,9 @@ RIGHTS = {
 }
 
 
-@pytest.mark.parametrize(("rank", "agent_id"), [("sub", "001-researcher"), ("lead", "001-conductor"), ("master", "master")])
+@pytest.mark.parametrize(
+    ("rank", "agent_id"), [("sub", "001-researcher"), ("lead", "001-conductor"), ("master", "master")]
+)
 def test_each_rank_may_do_just_what_the_table_says(project, rank, agent_id):
     project.start()
     project.task("cmux-team spawn-agent --role tester --prompt x\ngate never", role=None)

@@ -23,7 +23,9 @@ def test_a_rejection_a_mend_and_an_approval(project):
     assert project.git("ls-files").split() == ["README.md", "a"]
 
 
-@pytest.mark.parametrize("review", ["printf '## Verdict\\nNot approved\\n' > $OUTPUT", "true", f"{APPROVE}; exit 1"])
+@pytest.mark.parametrize(
+    "review", ["printf '## Verdict\\nNot approved\\n' > $OUTPUT", "true", f"{APPROVE}; exit 1"]
+)
 def test_nothing_but_a_clear_approval_lands_work(project, review):
     project.script("reviewer", review)
     project.start(review=True, max_attempts=1)
@@ -64,7 +66,9 @@ def test_a_rejection_reaches_the_lead_for_free_and_the_new_change_is_asked_about
     project.until(lambda: project.json("diff", task)["revision"] not in (None, shown["revision"]))
     project.attention("approval")
     assert "Use $HOME; not `this`" in project.prompts("001-implementer")[1]
-    assert "changed since" in project.run("approve-task", task, "--revision", shown["revision"], code=1).stderr
+    assert (
+        "changed since" in project.run("approve-task", task, "--revision", shown["revision"], code=1).stderr
+    )
     project.run("approve-task", task)
     project.wait(task)
     assert "+version 2" in project.run("diff", task).stdout

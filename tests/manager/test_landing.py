@@ -57,7 +57,15 @@ def test_a_red_base_is_one_attention_item_and_burns_no_attempts(project):
     project.commit({"old.txt": "this is bad\n"})
     project.start(check=NO_BAD_FILE, max_attempts=1, max_conductors=2)
     tasks = [project.task(f"touch file{number}") for number in range(4)]
-    project.until(lambda: [len(item["reason"].rpartition("Waiting")[2].split(",")) for item in project.status()["attention"]] == [4])
+    project.until(
+        lambda: (
+            [
+                len(item["reason"].rpartition("Waiting")[2].split(","))
+                for item in project.status()["attention"]
+            ]
+            == [4]
+        )
+    )
     assert project.attention("red_base")
     assert len(list(project.team.outputs.glob("*/base-check-*.log"))) == 1
     project.commit({"old.txt": "mended\n"})
@@ -171,7 +179,11 @@ def test_the_users_own_changes_are_untouched_by_a_landing(project):
     project.git("config", "merge.ff", "false")
     project.start()
     project.wait(project.task("touch work"))
-    assert project.git("status", "--porcelain", ":!.team").splitlines() == ["M  staged", " M unstaged", "?? untracked"]
+    assert project.git("status", "--porcelain", ":!.team").splitlines() == [
+        "M  staged",
+        " M unstaged",
+        "?? untracked",
+    ]
 
 
 def test_work_lands_on_the_base_while_the_user_is_on_another_branch(project):
@@ -216,7 +228,9 @@ def test_a_commit_hook_that_rejects_is_quoted_to_the_lead(project):
 def test_landed_commits_are_signed_and_a_waiting_signer_is_named(project):
     signer = project.scratch / "signer"
     signature = "printf -- '-----BEGIN PGP SIGNATURE-----\\nx\\n-----END PGP SIGNATURE-----\\n'"
-    signer.write_text(f"#!/bin/sh\n{gate_check(project, 'pin')}\ncat >/dev/null\nprintf '\\n[GNUPG:] SIG_CREATED \\n' >&2\n{signature}\n")
+    signer.write_text(
+        f"#!/bin/sh\n{gate_check(project, 'pin')}\ncat >/dev/null\nprintf '\\n[GNUPG:] SIG_CREATED \\n' >&2\n{signature}\n"
+    )
     signer.chmod(0o755)
     project.git("config", "gpg.program", str(signer))
     project.git("config", "commit.gpgsign", "true")

@@ -40,7 +40,7 @@ def test_the_prompt_begins_with_the_header_and_holds_task_protocol_and_role(proj
 
 
 def test_a_200_kb_task_of_awkward_text_arrives_and_shows_unchanged(project):
-    title = "\"q\" $(touch x) #{pane_id} [bold] 日本語 🎉;"
+    title = '"q" $(touch x) #{pane_id} [bold] 日本語 🎉;'
     body = f"{title}\n`tick` 'single' \\n\t{{input_text}}\n---\n" * 3000
     project.start()
     project.run("create-task", "--title", title, "--body", "-", "--wait", stdin=body)
@@ -62,7 +62,11 @@ def test_an_agent_that_changed_nothing_is_closed_as_such(project):
 
 def test_a_read_only_task_lands_none_of_its_edits(project):
     project.start()
-    project.write({".team/tasks/look.md": "---\nread_only: true\nstatus: ready\n---\n$ touch a\n$ echo seen > $OUTPUT\n"})
+    project.write(
+        {
+            ".team/tasks/look.md": "---\nread_only: true\nstatus: ready\n---\n$ touch a\n$ echo seen > $OUTPUT\n"
+        }
+    )
     assert "seen" in project.wait("1")
     assert (project.landed(), project.branches()) == ([], [])
 
@@ -80,7 +84,9 @@ def test_a_dependant_gets_the_work_and_summary_whatever_the_delivery(project):
 def test_a_worktree_gets_copies_setup_and_ports_and_lands_none_of_them(project, home):
     (home / ".config/git").mkdir(parents=True)
     (home / ".config/git/ignore").write_text("*.swp\n")
-    project.write({".env": "SECRET=1\n", "local/a b.cfg": "x\n", "extra.key": "k\n", ".worktreeinclude": "*.key\n"})
+    project.write(
+        {".env": "SECRET=1\n", "local/a b.cfg": "x\n", "extra.key": "k\n", ".worktreeinclude": "*.key\n"}
+    )
     project.start(copy=[".env", "local"], setup="mkdir deps && echo $CMUX_TEAM_PORT > deps/port")
     project.wait(
         project.task("""
@@ -109,7 +115,9 @@ def test_a_crashing_lead_is_retried_then_aborted_with_its_work_and_last_output(p
 
 
 def test_a_missing_agent_program_shows_in_status(project):
-    project.start(agents=project.settings["agents"] | {"gone": {"kind": "command", "command": ["no-such-agent"]}})
+    project.start(
+        agents=project.settings["agents"] | {"gone": {"kind": "command", "command": ["no-such-agent"]}}
+    )
     project.wait(project.task("", "--agent", "gone"), code=1)
     assert "no-such-agent: command not found" in project.run("status").stdout
 
@@ -176,7 +184,9 @@ def test_a_running_task_keeps_its_text_and_its_vanished_file_shows(project):
 @pytest.mark.parametrize("damage", ["rm .git", "rm -rf $PWD"])
 def test_a_broken_worktree_affects_only_its_task_and_is_made_again(project, damage):
     project.start()
-    broken = project.task(f"if first; then touch early; git add -A; git commit -qm early; {damage}; fi\n! first || gate never")
+    broken = project.task(
+        f"if first; then touch early; git add -A; git commit -qm early; {damage}; fi\n! first || gate never"
+    )
     other = project.task("touch other")
     project.wait()
     assert sorted(project.landed()) == [broken, other]

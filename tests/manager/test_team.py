@@ -13,7 +13,11 @@ def test_stop_ends_every_process_and_start_carries_on(project):
     task = project.task("echo $LAUNCH >> work\n! first || gate never")
     project.reached("never")
     status = project.status()
-    pids = [status["manager"]["pid"], status["proxy"]["pid"], project.agent("001-implementer", "working")["pid"]]
+    pids = [
+        status["manager"]["pid"],
+        status["proxy"]["pid"],
+        project.agent("001-implementer", "working")["pid"],
+    ]
 
     assert "team/001-a-task-stopped" in project.run("stop").stdout
     assert project.git("show", "team/001-a-task-stopped:work") == "1"
@@ -36,7 +40,12 @@ def test_ten_racing_starts_give_one_manager(project):
 
 def test_fifteen_tasks_start_at_once(project):
     project.run("init")
-    project.write({f".team/tasks/{n:03}-t.md": f"---\nstatus: ready\n---\n$ touch {n}; reach {n}; gate go\n" for n in range(1, 16)})
+    project.write(
+        {
+            f".team/tasks/{n:03}-t.md": f"---\nstatus: ready\n---\n$ touch {n}; reach {n}; gate go\n"
+            for n in range(1, 16)
+        }
+    )
     project.start(max_conductors=15)
     for number in range(1, 16):
         project.reached(number)
@@ -89,19 +98,30 @@ def test_new_agents_get_the_environment_of_the_latest_start_and_no_file_does(pro
     project.configure(check='test -z "$GONE" && test "$COLOUR" != red')
     task = project.task('printf %s "$COLOUR$GONE" > colour\ngate go')
     project.reached("go")
-    assert not [path for path in project.team.folder.rglob("*") if path.is_file() and b"secret-value" in path.read_bytes()]
+    assert not [
+        path
+        for path in project.team.folder.rglob("*")
+        if path.is_file() and b"secret-value" in path.read_bytes()
+    ]
     project.open_gate("go")
     project.wait(task)
     assert (project.root / "colour").read_text() == "bl'ue; #{x}\nsecret-value"
 
 
 def test_the_users_tmux_settings_keep_their_keys_and_break_nothing(project, home):
-    settings = ["set -g base-index 1", "setw -g pane-base-index 1", "set -g prefix C-a", "set -g default-shell /bin/false"]
+    settings = [
+        "set -g base-index 1",
+        "setw -g pane-base-index 1",
+        "set -g prefix C-a",
+        "set -g default-shell /bin/false",
+    ]
     settings += ["set -g destroy-unattached on", "set -s exit-unattached on", "setw -g remain-on-exit on"]
     settings += ["set -g default-command 'sleep 600'", "setw -g synchronize-panes on"]
     (home / ".tmux.conf").write_text("\n".join(settings) + "\n")
     project.start()
-    project.wait(project.task("cmux-team spawn-agent --role tester --prompt '$ touch work' --wait", role=None))
+    project.wait(
+        project.task("cmux-team spawn-agent --role tester --prompt '$ touch work' --wait", role=None)
+    )
     assert project.landed() == ["001"]
     assert project.tmux("show-options", "-gv", "prefix") == "C-a"
 
@@ -118,7 +138,9 @@ def test_repositories_with_awkward_paths_and_one_name_each_run_their_own_team(ma
 
 def test_start_inside_another_tmux_attaches(project):
     outer = Tmux(f"outer-{project.team.key}")
-    outer.boot("shell", ["sh", "-c", 'cd "$0" && cmux-team start --no-dashboard', str(project.root)], os.environ)
+    outer.boot(
+        "shell", ["sh", "-c", 'cd "$0" && cmux-team start --no-dashboard', str(project.root)], os.environ
+    )
     try:
         project.until(lambda: project.tmux.is_up() and project.tmux("list-clients"))
     finally:
@@ -127,7 +149,9 @@ def test_start_inside_another_tmux_attaches(project):
 
 def test_ctrl_z_wedges_nothing_and_ctrl_c_reaches_only_the_agent(project):
     project.start()
-    task = project.task("trap 'reach continued' CONT\n! first || reach go\nwhile first; do sleep 0.05 || true; done\ntouch work")
+    task = project.task(
+        "trap 'reach continued' CONT\n! first || reach go\nwhile first; do sleep 0.05 || true; done\ntouch work"
+    )
     project.reached("go")
     pane = project.agent("001-implementer", "working")["pane"]
     project.tmux("send-keys", "-t", pane, "C-z")

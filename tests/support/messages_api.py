@@ -62,6 +62,7 @@ class MessagesApi(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.scripts = {}
         self.turns = []
+        self.title = "A title"  # the reply to the side requests that name a session
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def close(self):
@@ -76,7 +77,7 @@ class MessagesApi(ThreadingHTTPServer):
 
     def reply(self, body):
         if not body.get("tools"):
-            return "A title"
+            return self.title
         turn = Turn(body)
         self.turns.append(turn)
         script = self.scripts.get(turn.role)

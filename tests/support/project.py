@@ -128,8 +128,11 @@ class Project:
 
         return self.until(look)
 
+    def states(self):
+        return json.loads(self.team.state_file.read_text())
+
     def state(self, task_id):
-        return json.loads(self.team.state_file.read_text())[task_id]
+        return self.states()[task_id]
 
     def log(self):
         path = self.team.logs / "manager.log"

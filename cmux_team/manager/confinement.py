@@ -1,0 +1,53 @@
+"""`sandbox: true`: what agents, `setup`, `check` and git in a worktree may write to."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from cmux_team.model.run import Run
+from cmux_team.store.links import own_folders
+from cmux_team.store.runs import run_folder
+from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
+from cmux_team.system import bubblewrap
+
+
+def walls(
+    team: Team, run: Run | None, *, writable: Iterable[Path] = (), argv: Iterable[str] = ()
+) -> list[str]:
+    """What to put in front of a command of this task's, or with no task, of the Master's."""
+    own = own_folders(team, run.id if run else "")
+    opened, sealed = _worktree(team, run) if run else ([], [])
+    programs = [*argv, *os.get_exec_path()]
+    needed = [
+        team.repository,
+        common_git_folder(team.repository),
+        *map(Path, filter(os.path.isabs, programs)),
+    ]
+    return bubblewrap.confine(writable=[*own, *opened, *writable], sealed=sealed, needed=needed)
+
+
+def confined_environment(team: Team, run: Run | None) -> dict[str, str]:
+    """Home is read-only, so the usual caches go to a folder of the task's."""
+    env = {"TMPDIR": "/tmp"}
+    if run:
+        cache = _cache(team, run)
+        env |= {"XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
+    return env
+
+
+def _worktree(team: Team, run: Run) -> tuple[list[Path], list[Path]]:
+    """Enough of the repository to commit on the task's branch, and none of what tells git what to run."""
+    worktree, common = Path(run.worktree), common_git_folder(team.repository)
+    own = git_folder(worktree)
+    refs = [common / "refs/heads/team", common / "logs/refs/heads/team"]
+    for folder in (*refs, _cache(team, run)):
+        folder.mkdir(parents=True, exist_ok=True)
+    if own.is_dir():
+        (own / "config.worktree").touch()
+    opened = [worktree, own, common / "objects", common / "lfs", *refs, _cache(team, run)]
+    pointers = [own / name for name in ("commondir", "gitdir", "config.worktree", OWNER_FILE)]
+    return opened, [worktree / ".git", *pointers, common / "objects/pack", common / "objects/info"]
+
+
+def _cache(team: Team, run: Run) -> Path:
+    return run_folder(team, run.id) / "tools.cache"
