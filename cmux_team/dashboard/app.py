@@ -1,10 +1,13 @@
 """The application: it binds the keys, and carries out what they ask off the UI's thread."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
 from typing import Any, ClassVar, TypeVar
 
+import libtmux  # noqa: F401  its import reads sys.stdout.encoding, which Textual's stand-in lacks
 from textual import work
 from textual.app import App, SuspendNotSupported, SystemCommand
 from textual.binding import Binding, BindingType
@@ -13,6 +16,7 @@ from textual.screen import Screen
 from cmux_team.dashboard import visiting
 from cmux_team.dashboard.home import Home
 from cmux_team.dashboard.keys import ALWAYS_SHOWN, KEYS
+from cmux_team.dashboard.lane import Lane
 from cmux_team.dashboard.looks import DARK, LIGHT
 from cmux_team.dashboard.selection import Selection
 from cmux_team.errors import TeamError
@@ -26,7 +30,7 @@ _BY_ACTION = {key.action: key for key in KEYS}
 
 
 class Dashboard(App[None]):
-    """Dialogs and operations are imported at their first use, since the first paint needs neither."""
+    """Dialogs and operations are imported after the first paint, which needs neither."""
 
     TITLE = "cmux-team"
     CSS_PATH = "app.tcss"
@@ -44,7 +48,10 @@ class Dashboard(App[None]):
         self.ansi_theme_dark, self.ansi_theme_light = DARK.terminal(), LIGHT.terminal()
         for palette in (DARK, LIGHT):
             self.register_theme(palette.theme())
-        self.theme = DARK.name
+        self.theme = (LIGHT if os.environ.get("CMUX_TEAM_THEME", "").lower() == "light" else DARK).name
+
+    def on_mount(self) -> None:
+        self.set_timer(0.5, partial(Lane().submit, partial(import_module, "cmux_team.dashboard.questions")))
 
     def get_default_screen(self) -> Screen[None]:
         return self.home
@@ -71,28 +78,21 @@ class Dashboard(App[None]):
         self.notify(f"“{key.about}” does not apply to this row.", severity="warning", timeout=2)
         return None
 
-    def action_act(self, name: str) -> None:
-        if selection := self._selected_for(f"act('{name}')"):
-            self._ask(name, selection)
-
-    @work(exclusive=True, group="asking")
-    async def _ask(self, name: str, selection: Selection) -> None:
+    async def action_act(self, name: str) -> None:
         from cmux_team.dashboard import questions
 
-        if (question := await self._attempt(partial(getattr(questions, name), selection))) and (
-            self.screen is self.home
-        ):
-            self.push_screen(question(), self.tell)
+        if selection := self._selected_for(f"act('{name}')"):
+            await self.push_screen(getattr(questions, name)(selection), self.tell)
 
-    def action_new(self) -> None:
+    async def action_new(self) -> None:
         from cmux_team.dashboard.questions import new_task
 
-        self.push_screen(new_task(self.team), self.tell)
+        await self.push_screen(new_task(self.team), self.tell)
 
-    def action_help(self) -> None:
+    async def action_help(self) -> None:
         from cmux_team.dashboard.questions import key_help
 
-        self.push_screen(key_help())
+        await self.push_screen(key_help())
 
     def action_ready(self) -> None:
         from cmux_team.operations.editing import update_tasks

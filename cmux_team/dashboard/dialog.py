@@ -19,6 +19,8 @@ from cmux_team.dashboard.widgets.page import Page
 from cmux_team.errors import TeamError
 from cmux_team.model.text import printable
 
+About = Callable[[], Sequence[RenderableType]]
+
 
 class Choice(NamedTuple):
     """`deed` runs off the UI's thread, and returns what to tell the person."""
@@ -52,18 +54,21 @@ class Dialog(ModalScreen[str]):
     def __init__(
         self,
         title: str,
-        about: Sequence[RenderableType],
+        about: About | None,
         *choices: Choice,
         fields: Sequence[Widget] = (),
-        large: bool = False,
     ) -> None:
-        super().__init__(classes="large" if large else "")
-        self._heading, self._about, self._choices, self._fields = title, about, choices, fields
+        """It opens at once, so that the next key is its own. `about` is read once, off the UI's thread."""
+        super().__init__()
+        self._heading, self._choices, self._fields = title, choices, fields
+        self._read_about = about
+        self._about: Sequence[RenderableType] = ()
         self.page, self.outcome = Page("about"), Static(id="outcome", markup=False)
+        self.page.can_focus = not fields
         self._is_acting = False
 
     def compose(self) -> ComposeResult:
-        self.page.display, self.outcome.display = bool(self._about), False
+        self.page.display, self.outcome.display = bool(self._read_about), False
         with Vertical(id="dialog") as box:
             box.border_title = Content(printable(self._heading))
             yield from (self.page, *self._fields, self.outcome)
@@ -73,10 +78,19 @@ class Dialog(ModalScreen[str]):
                     yield Button(label, "primary", name=choice.key, compact=True)
                 yield Button("Cancel (esc)" if self._choices else "Close (esc)", compact=True)
 
+    @work
+    async def on_mount(self) -> None:
+        try:
+            self._about = await asyncio.to_thread(self._read_about) if self._read_about else ()
+        except (TeamError, OSError) as error:
+            self._say(f"✗ {error}", is_error=True)
+        self._draw()
+
     @on(Page.Resized)
     @work(exclusive=True, group="drawing")
     async def _draw(self) -> None:
-        self.page.show(await asyncio.to_thread(lines, self._about, self.page.room))
+        if self._about and self.page.room:
+            self.page.show(await asyncio.to_thread(lines, self._about, self.page.room))
 
     def action_turn(self, pages: int) -> None:
         self.page.scroll_relative(y=pages * (self.page.size.height - 1), animate=False)
@@ -93,7 +107,8 @@ class Dialog(ModalScreen[str]):
 
     def _choose(self, key: str) -> None:
         choice = next((choice for choice in self._choices if choice.key == key), None)
-        if choice and not self._is_acting:
+        is_unread = self._read_about and not self.page.lines  # nobody decides on what was not shown
+        if choice and not (self._is_acting or is_unread):
             self._is_acting = True
             self._say("Working…", is_error=False)
             self.run_worker(self._act(choice))

@@ -62,7 +62,7 @@ class Home(Screen[None]):
     def __init__(self, team: Team) -> None:
         super().__init__()
         self.team, self.facts = team, Facts()
-        self.header, self.footer, self.timeline = Panel("header"), Panel("footer"), Panel("timeline")
+        self.header, self.footer, self.timeline = Panel("header"), Panel("footer"), Panel("recent")
         self.tasks, self.detail = RowList("tasks"), Detail()
         self.filter = Input(placeholder="Filter by id, title or state", id="filter", compact=True)
         self._ended, self._timing = threading.Event(), Lane()
@@ -111,6 +111,8 @@ class Home(Screen[None]):
         self.tasks.show(listed(facts.sections, self.filter.value), airy=self.size.height >= TALL)
         has_tasks = any(group[0].task_id or group[0].item for it in facts.sections for group in it.groups)
         self.set_class(facts.overview is not None and not has_tasks, "empty")
+        if has_tasks and not self.focused:
+            self.set_focus(self.tasks)
         self.query_one("#none").display = bool(self.filter.value) and not self.tasks.rows
         self._follow_cursor()
         if facts.overview and self.size.height >= TALL:

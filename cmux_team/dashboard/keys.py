@@ -26,22 +26,22 @@ def _in(*statuses: Status) -> Callable[[Selection], bool]:
 
 # The footer drops from the end what does not fit.
 KEYS = (
-    Key("a", "act('approve')", "approve", "Read the diff, and approve it", lambda it: it.awaits_approval),
-    Key("v", "act('reject')", "reject", "Reject the diff, and say why", lambda it: it.awaits_approval),
+    Key("a", "act('approve')", "approve", "Read and approve a diff", lambda it: it.awaits_approval),
+    Key("v", "act('reject')", "reject", "Read and reject a diff", lambda it: it.awaits_approval),
     Key("b", "act('answer')", "answer", "Answer a blocker", lambda it: it.blocker),
     Key("r", "ready", "ready", "Make a draft ready", lambda it: it.is_(Status.DRAFT) and not it.blocker),
-    Key("enter", "jump", "pane", "Jump to the agent's pane", lambda it: it.agent),
+    Key("enter", "jump", "pane", "Go to the agent's pane", lambda it: it.agent),
     Key("m", "act('message')", "message", "Message the agent", lambda it: it.agent),
     Key("x", "act('abort')", "abort", "Abort the task", _in(Status.READY, Status.ASSIGNED)),
     Key("R", "act('restart')", "restart", "Restart the task", _in(Status.ASSIGNED, Status.ABORTED)),
     Key("D", "act('delete')", "delete", "Delete the task", _in(Status.DRAFT, Status.ABORTED)),
     Key("n", "new", "new", "Write a new task"),
     Key("/", "filter", "filter", "Filter the list"),
-    Key("p", "pause", "pause", "Pause new tasks, or resume"),
+    Key("p", "pause", "pause", "Pause or resume"),
     Key("s", "search", "search", "Search the traces"),
-    Key("z", "zoom", "zoom", "Give the tabs the whole screen"),
-    Key("t", "switch_theme", "theme", "Switch between dark and light"),
-    Key("ctrl+p", "command_palette", "commands", "Open the command palette"),
+    Key("z", "zoom", "zoom", "Zoom in on the tabs"),
+    Key("t", "switch_theme", "theme", "Switch dark and light"),
+    Key("ctrl+p", "command_palette", "commands", "Command palette"),
 )
 ALWAYS_SHOWN = (
     Key("?", "help", "help", "List the keys"),
@@ -50,10 +50,10 @@ ALWAYS_SHOWN = (
 MOVES = (
     ("↑ ↓ j k", "Move in the list"),
     ("g G", "First row, last row"),
-    ("← → h l 1-8", "Choose a tab"),
+    ("← → h l", "Choose a tab; also 1-8"),
     ("J K", "Scroll the tab"),
     ("[ ]", "Choose within the tab"),
     ("tab", "Move the focus"),
-    ("esc", "Clear filter, search and zoom"),
+    ("esc", "Clear filter and zoom"),
     ("F12", "Come back from a pane"),
 )

@@ -1,6 +1,6 @@
-"""The dialog of each action, and the operation that it calls. They are built off the UI's thread."""
+"""The dialog of each action, and the operation that it calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from rich.console import RenderableType
@@ -9,10 +9,11 @@ from rich.text import Text
 from textual.containers import Horizontal
 from textual.widgets import Input, Select, TextArea
 
-from cmux_team.dashboard.dialog import Choice, Dialog, Reply
+from cmux_team.dashboard.dialog import About, Choice, Dialog, Reply
 from cmux_team.dashboard.drawing import plain
 from cmux_team.dashboard.keys import ALWAYS_SHOWN, KEYS, MOVES
 from cmux_team.dashboard.pages.diff import patch_parts
+from cmux_team.dashboard.pages.prose import LONGEST
 from cmux_team.dashboard.pages.task import body_of
 from cmux_team.dashboard.selection import Selection
 from cmux_team.errors import TeamError
@@ -24,34 +25,49 @@ from cmux_team.operations.changes import task_change
 from cmux_team.operations.editing import create_task
 from cmux_team.store.team import Team
 
-# Reading comes first and may be slow; widgets are made afterwards, on the UI's thread.
-Question = Callable[[], Dialog]
+
+class _JudgedWork:
+    """A decision is about the revision whose diff was shown, and nothing later."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.team, self.task_id, self.revision = selection.team, selection.row.task_id, -1
+
+    def diff(self) -> list[RenderableType]:
+        change = task_change(self.team, self.task_id)
+        if change.revision is None:
+            raise TeamError(f"Task {self.task_id} is no longer waiting for approval.")
+        self.revision = change.revision
+        return patch_parts(change, self.task_id)
+
+    def approve(self) -> str:
+        control.decide(self.team, [self.task_id], revision=self.revision)
+        return f"Approved task {self.task_id}."
+
+    def reject(self, why: str) -> str:
+        control.decide(self.team, [self.task_id], rejection=why, revision=self.revision)
+        return f"Sent task {self.task_id} back to its lead."
 
 
-def approve(selection: Selection) -> Question:
-    task_id, (diff, revision) = selection.row.task_id, _judged_work(selection)
-
-    def deed() -> str:
-        control.decide(selection.team, [task_id], revision=revision)
-        return f"Approved task {task_id}."
-
-    return lambda: Dialog(f"Approve {_named(selection)}?", diff, Choice("y", "Approve", deed), large=True)
+def approve(selection: Selection) -> Dialog:
+    work = _JudgedWork(selection)
+    return Dialog(f"Approve {_named(selection)}?", work.diff, Choice("y", "Approve", work.approve)).add_class(
+        "large"
+    )
 
 
-def reject(selection: Selection) -> Question:
-    task_id, (diff, revision) = selection.row.task_id, _judged_work(selection)
-
-    def deed(why: str) -> str:
-        control.decide(selection.team, [task_id], rejection=why, revision=revision)
-        return f"Sent task {task_id} back to its lead."
-
-    hint = "What should change?"
-    return partial(_ask, f"Reject {_named(selection)}", diff, hint, "Reject", deed, large=True)
+def reject(selection: Selection) -> Dialog:
+    work = _JudgedWork(selection)
+    return _ask(
+        f"Reject {_named(selection)}", work.diff, "What should change?", "Reject", work.reject
+    ).add_class("large")
 
 
-def answer(selection: Selection) -> Question:
+def answer(selection: Selection) -> Dialog:
     blocker = selection.blocker
     assert blocker
+
+    def question() -> list[Text]:
+        return [plain(blocker.task.title, "bold"), plain(body_of(selection, blocker).strip()[:LONGEST])]
 
     def deed(text: str) -> str:
         if not text.strip():
@@ -59,11 +75,10 @@ def answer(selection: Selection) -> Question:
         control.close_tasks(selection.team, [blocker.id], text)
         return f"Answered blocker {blocker.id}."
 
-    about = [plain(blocker.task.title, "bold"), plain(body_of(selection, blocker).strip()[:20_000])]
-    return partial(_ask, f"Answer blocker {blocker.id}", about, "Your answer", "Answer", deed)
+    return _ask(f"Answer blocker {blocker.id}", question, "Your answer", "Answer", deed)
 
 
-def message(selection: Selection) -> Question:
+def message(selection: Selection) -> Dialog:
     agent = selection.agent
     assert agent
 
@@ -71,20 +86,20 @@ def message(selection: Selection) -> Question:
         send_agent(selection.team, agent.id, text)
         return f"{agent.id} gets the message as soon as it is idle."
 
-    return partial(_ask, f"Message {agent.id}", [], "Your message", "Send", deed)
+    return _ask(f"Message {agent.id}", None, "Your message", "Send", deed)
 
 
-def abort(selection: Selection) -> Question:
+def abort(selection: Selection) -> Dialog:
     about = "Its agents are ended and nothing lands. Its work is kept on its branch."
     return _confirm(selection, "Abort", "Aborted", about, control.abort_tasks)
 
 
-def restart(selection: Selection) -> Question:
+def restart(selection: Selection) -> Dialog:
     about = "Its agents are ended, and a new lead carries on from the work so far."
     return _confirm(selection, "Restart", "Restarted", about, control.restart_tasks)
 
 
-def delete(selection: Selection) -> Question:
+def delete(selection: Selection) -> Dialog:
     about = "It leaves the list for good. Its file moves to .team/tasks/archived/."
     return _confirm(selection, "Delete", "Deleted", about, control.delete_tasks)
 
@@ -106,7 +121,7 @@ def new_task(team: Team) -> Dialog:
 
     return Dialog(
         "New task",
-        [],
+        None,
         Choice("ctrl+s", "Start", partial(deed, ready=True)),
         Choice("enter", "Save as draft", partial(deed, ready=False)),
         fields=[title, body, Horizontal(after, role, priority, id="options")],
@@ -119,39 +134,23 @@ def key_help() -> Dialog:
     table, half = Table.grid(padding=(0, 1)), (len(cells) + 1) // 2
     for left, right in zip(cells[:half], [*cells[half:], (Text(), Text())], strict=False):
         table.add_row(*left, *right)
-    return Dialog("Keys", [table]).add_class("keys")
+    return Dialog("Keys", lambda: [table]).add_class("keys")
 
 
 def _named(selection: Selection) -> str:
     return f"{selection.row.task_id} {selection.entry.task.title if selection.entry else ''}"
 
 
-def _judged_work(selection: Selection) -> tuple[list[RenderableType], int]:
-    """The diff, and the revision that it is of: a decision is about what was shown, and nothing later."""
-    task_id = selection.row.task_id
-    change = task_change(selection.team, task_id)
-    if change.revision is None:
-        raise TeamError(f"Task {task_id} is no longer waiting for approval.")
-    return patch_parts(change, task_id), change.revision
-
-
-def _ask(
-    title: str,
-    about: Sequence[RenderableType],
-    hint: str,
-    verb: str,
-    deed: Callable[[str], str],
-    large: bool = False,
-) -> Dialog:
-    reply = Reply(hint)
-    return Dialog(title, about, Choice("enter", verb, lambda: deed(reply.text)), fields=[reply], large=large)
+def _ask(title: str, about: About | None, hint: str, verb: str, deed: Callable[[str], str]) -> Dialog:
+    reply = Reply(f"{hint}  (^j starts a new line)")
+    return Dialog(title, about, Choice("enter", verb, lambda: deed(reply.text)), fields=[reply])
 
 
 def _confirm(
     selection: Selection, verb: str, done: str, about: str, operation: Callable[[Team, list[str]], object]
-) -> Question:
+) -> Dialog:
     def deed() -> str:
         operation(selection.team, [selection.row.task_id])
         return f"{done} task {selection.row.task_id}."
 
-    return lambda: Dialog(f"{verb} {_named(selection)}?", [plain(about)], Choice("y", verb, deed))
+    return Dialog(f"{verb} {_named(selection)}?", lambda: [plain(about)], Choice("y", verb, deed))

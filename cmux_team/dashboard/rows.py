@@ -7,7 +7,7 @@ from cmux_team.dashboard import looks
 from cmux_team.dashboard.looks import Mark
 from cmux_team.model.agent import Agent
 from cmux_team.model.attention import Attention
-from cmux_team.model.run import Run
+from cmux_team.model.run import Run, Wait
 from cmux_team.model.task import Entry, Priority, Status, TaskType
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.store.overview import Overview
@@ -100,7 +100,8 @@ def _running(overview: Overview, entry: Entry) -> Iterator[Row]:
     row = _task(entry, _phase(run), _spent(overview, entry))
     row = row._replace(title=run.task.title, since=run.history[0][1] if run.history else 0)
     if wait := overview.waits.get(run.id):
-        row = row._replace(mark=looks.HELD, state="waits for you" if wait.kind else str(wait))
+        is_for_you = overview.manager and any(item.task_id == run.id for item in overview.attention)
+        row = row._replace(mark=looks.HELD, state="waits for you" if is_for_you else _waits(wait))
     yield row
     agents = [agent for agent in overview.agents[run.id] if not (wait and agent.is_done)]
     for agent in agents:
@@ -126,8 +127,12 @@ def _agent(agent: Agent, branch: str) -> Row:
 
 def _queued(overview: Overview, entry: Entry) -> Row:
     wait = overview.waits.get(entry.id)
-    state = "starts now" if not wait else "waits for you" if wait.kind else str(wait).partition(", with `")[0]
-    return _task(entry, state, _priority(entry))
+    return _task(entry, _waits(wait) if wait else "starts now", _priority(entry))
+
+
+def _waits(wait: Wait) -> str:
+    """The remedy is left to the Task tab."""
+    return "waits for you" if wait.kind else str(wait).partition(", with `")[0]
 
 
 def _draft(entry: Entry) -> Row:

@@ -11,7 +11,9 @@ from cmux_team.demo.stage import Stage
 from cmux_team.errors import ToolError
 from cmux_team.model.schedule import dead_end
 from cmux_team.model.task import Status
+from cmux_team.operations import control
 from cmux_team.store.overview import Overview, read_overview
+from cmux_team.store.services import is_paused
 from cmux_team.system.git import Git
 from cmux_team.system.tmux import SESSION, Tmux
 
@@ -68,6 +70,8 @@ def _caption(tmux: Tmux, text: str) -> None:
 def progress(stage: Stage, backlog: Sequence[str]) -> Iterator[str]:
     """Each thing that happens, once, until the backlog has ended."""
     stage.model.hurry.set()
+    if is_paused(stage.team):  # by a person who has since left
+        control.pause(stage.team, False)
     told: set[str] = set()
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:

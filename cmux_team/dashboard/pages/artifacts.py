@@ -10,7 +10,9 @@ from cmux_team.store.artifacts import Artifact, read_artifacts
 
 def draw(view: View) -> Sheet:
     task_id = view.selection.row.task_id
-    artifacts = sorted(read_artifacts(view.selection.team)[::-1], key=lambda it: it.task != task_id)
+    artifacts = sorted(
+        read_artifacts(view.selection.team), key=lambda it: (it.task == task_id, it.id), reverse=True
+    )
     if not artifacts:
         return remark(
             "There are no artifacts yet. Agents keep what they learn with `cmux-team artifacts add`."

@@ -22,7 +22,7 @@ _EMPTY = Mark()
 BARS = {
     "prepare": Mark("▂", MUTED),
     "work": Mark("▆", "blue"),
-    "approve": Mark("╌", "yellow"),
+    "wait": Mark("╌", "yellow"),
     "review": Mark("▃", "cyan"),
     "check": Mark("▒", "magenta"),
     "land": Mark("◆", "green"),
@@ -33,7 +33,7 @@ _BAR_OF = {
     Phase.COMMITTING: "work",
     Phase.CHECKING: "check",
     Phase.REVIEWING: "review",
-    Phase.APPROVING: "approve",
+    Phase.APPROVING: "wait",
     Phase.LANDING: "land",
     Phase.PUBLISHING: "land",
 }
@@ -43,6 +43,7 @@ class Span(NamedTuple):
     run: Run
     mark: Mark
     end: float
+    idle_since: float = 0  # if it waits now: its agents' last move
 
     @property
     def start(self) -> float:
@@ -80,7 +81,9 @@ def timeline(overview: Overview, width: int, count: int) -> list[Text]:
 def _latest(overview: Overview, count: int) -> list[Span]:
     board, now = overview.board, time.time()
     spans = [
-        Span(run, looks.HELD if run.id in overview.waits else looks.RUNNING, now)
+        Span(run, looks.HELD, now, max((agent.since for agent in overview.agents[run.id]), default=0))
+        if run.waiting
+        else Span(run, looks.RUNNING, now)
         for run in list(overview.runs.values())[:count]
     ]
     ran = (entry for entry in board.entries.values() if entry.ended_at and entry.assigned_at)
@@ -94,9 +97,11 @@ def _bar(span: Span, origin: float, seconds_a_cell: float, cells: int) -> Text:
     def cell(moment: float) -> int:
         return max(0, min(cells, int((moment - origin) / seconds_a_cell)))
 
-    history, painted, reached = span.run.history, [_EMPTY] * cells, 0
-    for (phase, start), end in zip(history, [*(moment for _, moment in history[1:]), span.end], strict=True):
-        if name := _BAR_OF.get(phase):
+    history = [(_BAR_OF.get(phase), start) for phase, start in span.run.history]
+    history += [("wait", span.idle_since)] if span.idle_since and span.run.phase is Phase.WORKING else []
+    painted, reached = [_EMPTY] * cells, 0
+    for (name, start), end in zip(history, [*(moment for _, moment in history[1:]), span.end], strict=True):
+        if name:
             left = min(max(cell(start), reached), cells - 1)
             reached = max(cell(end), left + 1)  # a short phase keeps a cell, even beside a long one
             painted[left:reached] = [BARS[name]] * (reached - left)

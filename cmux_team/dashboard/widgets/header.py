@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from math import ceil
 
 from rich.text import Text
 from textual.strip import Strip
@@ -47,7 +48,7 @@ def _state(overview: Overview, is_roomy: bool) -> Iterator[Text]:
         return Text.assemble((f"{name} ", MUTED), (value, colour))
 
     def gauge(share: float, cells: int, colour: str) -> Text:
-        full = min(cells, round(share * cells))
+        full = min(cells, ceil(share * cells))
         return Text.assemble(" ", ("■" * full, colour), ("□" * (cells - full), MUTED)) if is_roomy else Text()
 
     used, slots, cap = (

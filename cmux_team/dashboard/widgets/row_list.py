@@ -50,7 +50,9 @@ class RowList(ScrollView, can_focus=True):
         """`airy` leaves a line free above each heading."""
         if (rows, airy) == (self.rows, self._is_airy):
             return
-        was_in_view = not self._stops or self.window_region.overlaps(self._cursor_region())
+        # A list at its top stays there, since that is where what needs a person appears.
+        is_followed = self.scroll_y and self._stops and self.window_region.overlaps(self._cursor_region())
+        before = self.selected and self.selected.key
         self.rows, self._is_airy, self._lines = rows, airy, []
         for row in rows:
             self._lines += [(None, False)] * (airy and not row.key and bool(self._lines))
@@ -59,7 +61,7 @@ class RowList(ScrollView, can_focus=True):
         self._put_cursor(self._find_again([row for row in rows if row.key]))
         self.virtual_size = Size(0, len(self._lines))
         self.refresh()
-        if was_in_view:
+        if is_followed or before != (self.selected and self.selected.key):
             self.call_after_refresh(self._reveal)
 
     def _find_again(self, rows: list[Row]) -> int:
@@ -94,9 +96,6 @@ class RowList(ScrollView, can_focus=True):
             row, is_note = self._lines[at]
             if row and row.key:
                 self.action_move(self._stops.index(at - is_note) - self._cursor)
-
-    def on_resize(self) -> None:
-        self._reveal()
 
     def tick(self) -> None:
         """Move the clocks that are in view."""

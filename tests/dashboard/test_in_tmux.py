@@ -1,0 +1,39 @@
+"""The dashboard on a real terminal."""
+
+from tests.support.terminal import Terminal
+
+AT_WORK = "echo the agent speaks\ngate never"
+
+
+def test_in_the_teams_pane_enter_and_f12_go_there_and_back_and_q_detaches(project):
+    project.task(AT_WORK, title="長い仕事")
+    with Terminal("cmux-team start; echo detached; read _; cmux-team attach", project.root) as terminal:
+        project.reached("never")
+        project.agent("001-implementer", "working")
+        terminal.shows("└ ● implementer")
+        terminal.press("Enter")
+        assert "F12" in terminal.shows("\nthe agent speaks")
+        terminal.press("F12")
+        terminal.shows("001 長い仕事")
+        terminal.press("q")
+        terminal.shows("detached")
+        terminal.press("Enter")
+        terminal.shows("001 長い仕事")
+
+
+def test_from_outside_enter_lends_the_terminal_and_q_leaves_the_team_running(project):
+    project.start().task(AT_WORK)
+    project.agent("001-implementer", "working")
+    with Terminal("cmux-team dashboard", project.root) as terminal:
+        terminal.shows("└ ● implementer")
+        terminal.press("Enter")
+        assert "C-b" in terminal.shows("\nthe agent speaks")
+        terminal.press("C-b", "d")
+        terminal.shows("RUNNING")
+        terminal.press("q")
+        terminal.shows("[exit 0]")
+    assert project.running("001")
+
+
+def test_without_a_terminal_it_points_to_status(project):
+    assert "cmux-team status" in project.run("dashboard", code=1).stderr
