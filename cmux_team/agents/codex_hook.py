@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,10 @@ class Hook(msgspec.Struct):
     def subject(self) -> str:
         return f"{self.tool_name}: {one_line(self.command or str(self.tool_input), 300)}"
 
+    def turn_is_over(self) -> bool:
+        turn = latest_turn(Path(self.transcript_path)) if self.transcript_path else None
+        return turn is not None and (turn.turn_id, turn.has_ended) > (self.turn_id, False)
+
 
 class Duties(msgspec.Struct, kw_only=True):
     """What one launch's hooks need to know, and what each of them does."""
@@ -84,13 +89,11 @@ class Duties(msgspec.Struct, kw_only=True):
         if not hook.transcript_path or hook.agent_id:
             return
         for _ in _naps():
-            turn = latest_turn(Path(hook.transcript_path))
-            if turn and turn.turn_id > hook.turn_id:
-                return
-            if turn and turn.turn_id == hook.turn_id and turn.has_ended:
-                if turn.error:
-                    self._post(Event(Signal.FAILED, turn.error.words, error=turn.error.kind))
-                return
+            if hook.turn_is_over():
+                break
+        turn = latest_turn(Path(hook.transcript_path))
+        if turn and turn.turn_id == hook.turn_id and turn.error:
+            self._post(Event(Signal.FAILED, turn.error.words, error=turn.error.kind))
 
     def guard(self, hook: Hook) -> None:
         """The sandbox leaves `.team/` open for `cmux-team`, and with `full` there is no sandbox."""
@@ -116,7 +119,8 @@ class Duties(msgspec.Struct, kw_only=True):
         from cmux_team.agents.codex_dialog import Dialog  # the other duties are quicker without tmux
 
         dialog = Dialog(self._team, self.agent_id)
-        if not any(dialog.is_open() for _ in _naps(_DIALOG_WITHIN) if dialog.is_mine()):
+        looks = takewhile(lambda _: dialog.is_mine() and not hook.turn_is_over(), _naps(_DIALOG_WITHIN))
+        if not any(dialog.is_open() for _ in looks):
             return
         self._pass_on(hook)
         for _ in _naps(float("inf") if self.agent_id == MASTER else self.prompt_timeout):
