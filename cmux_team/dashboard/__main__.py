@@ -1,5 +1,6 @@
 """Runs the dashboard. As `python -m cmux_team.dashboard ROOT`, it is the team's own pane."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ def main(team: Team, *, is_home: bool = False) -> int:
     if "TMUX" in os.environ:  # tmux fits any colour to the terminal, whatever its own TERM admits to
         os.environ.setdefault("TEXTUAL_COLOR_SYSTEM", "truecolor")
     sys.setswitchinterval(0.001)  # a key press must not queue behind a thread that draws a long page
+    gc.set_threshold(20_000)  # starting makes many objects and no garbage
     from cmux_team.dashboard.app import Dashboard
 
     app = Dashboard(team, is_home=is_home)

@@ -2,12 +2,12 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar, TypeVar
 
-import libtmux  # noqa: F401  its import reads sys.stdout.encoding, which Textual's stand-in lacks
 from textual import work
 from textual.app import App, SuspendNotSupported, SystemCommand
 from textual.binding import Binding, BindingType
@@ -51,7 +51,9 @@ class Dashboard(App[None]):
         self.theme = (LIGHT if os.environ.get("CMUX_TEAM_THEME", "").lower() == "light" else DARK).name
 
     def on_mount(self) -> None:
-        self.set_timer(0.5, partial(Lane().submit, partial(import_module, "cmux_team.dashboard.questions")))
+        if not hasattr(sys.stdout, "encoding"):  # Textual's stand-in has none, and importing libtmux reads it
+            vars(sys.stdout)["encoding"] = "utf-8"
+        self.set_timer(2, partial(Lane().submit, partial(import_module, "cmux_team.dashboard.questions")))
 
     def get_default_screen(self) -> Screen[None]:
         return self.home

@@ -15,7 +15,7 @@ from cmux_team.store.services import manager_is_running
 from cmux_team.store.team import Team
 
 LOOK_EVERY = 0.1
-READ_ANYWAY = 5.0  # for what leaves no mark: a limit that lifts, a file edited in place with no manager
+READ_ANYWAY = 10.0  # for what leaves no mark: a limit that lifts, a file edited in place with no manager
 
 
 class Facts(NamedTuple):

@@ -131,7 +131,7 @@ def new_task(team: Team) -> Dialog:
 def key_help() -> Dialog:
     pairs = [*((key.key, key.about) for key in (*KEYS, *ALWAYS_SHOWN)), *MOVES]
     cells = [(Text(key, "bold blue"), Text(about)) for key, about in pairs]
-    table, half = Table.grid(padding=(0, 1)), (len(cells) + 1) // 2
+    table, half = Table.grid(padding=(0, 2)), (len(cells) + 1) // 2
     for left, right in zip(cells[:half], [*cells[half:], (Text(), Text())], strict=False):
         table.add_row(*left, *right)
     return Dialog("Keys", lambda: [table]).add_class("keys")

@@ -35,7 +35,7 @@ def write(path: str, text: str) -> str:
 
 
 def run(command: str) -> str:
-    print(f"  {DIM}${RESET} {command.strip().splitlines()[0]}", flush=True)
+    print(*(f"  {DIM}${RESET} {line}" for line in command.splitlines()), sep="\n", flush=True)
     done = subprocess.run(["sh", "-ec", command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(*(f"    {DIM}{line}{RESET}" for line in done.stdout.splitlines()[-8:]), sep="\n")
     if done.returncode:

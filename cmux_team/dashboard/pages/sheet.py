@@ -36,4 +36,4 @@ def remark(text: str) -> Sheet:
 
 
 def divider(title: str) -> Rule:
-    return Rule(phrase(title, f"bold {MUTED}"), align="left", style=f"dim {MUTED}")
+    return Rule(phrase(title, "bold not dim default"), align="left", style=f"dim {MUTED}")

@@ -1,6 +1,7 @@
 """The Task tab: what the task waits for, what it says, and what its agents wrote."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from rich.console import RenderableType
 from rich.panel import Panel
@@ -8,16 +9,18 @@ from rich.text import Text
 
 from cmux_team.dashboard.drawing import plain
 from cmux_team.dashboard.keys import KEYS
-from cmux_team.dashboard.looks import MUTED, NEEDED, TASK_MARKS
+from cmux_team.dashboard.looks import HELD, MUTED, NEEDED, TASK_MARKS
 from cmux_team.dashboard.pages.prose import WIDEST, prose
 from cmux_team.dashboard.pages.sheet import Sheet, View, divider, remark
 from cmux_team.dashboard.selection import Selection
 from cmux_team.errors import TeamError
 from cmux_team.model.attention import Attention
-from cmux_team.model.task import Entry
+from cmux_team.model.run import Snapshot
+from cmux_team.model.task import Entry, Priority
 from cmux_team.store.runs import task_text
 from cmux_team.store.summaries import read_output, read_summary, summary_file
 from cmux_team.store.task_files import read_task_file
+from cmux_team.store.team import Team
 
 MOST_OUTPUTS = 20
 
@@ -34,7 +37,18 @@ def draw(view: View) -> Sheet:
     for title, text in _texts(selection, entry):
         if text.strip():
             parts += ["", *([divider(title)] if title else []), prose(text, view.width)]
+    if selection.awaits_approval and (run := selection.run):
+        parts += ["", *_judged(selection.team, run.id, run.snapshot)]
     return Sheet(parts)
+
+
+@lru_cache(8)
+def _judged(team: Team, task_id: str, snapshot: Snapshot | None) -> list[RenderableType]:
+    """git is asked once for each `snapshot`, however long it waits."""
+    from cmux_team.dashboard.pages.diff import patch_parts
+    from cmux_team.operations.changes import task_change
+
+    return patch_parts(task_change(team, task_id), task_id)
 
 
 def _facts(selection: Selection, entry: Entry) -> Text:
@@ -42,12 +56,13 @@ def _facts(selection: Selection, entry: Entry) -> Text:
     wait, spend, mark = overview.waits.get(entry.id), overview.meter.task(entry.id), TASK_MARKS[entry.status]
     facts = (
         str(wait) if wait and not wait.kind else "",
-        f"{task.priority} priority",
+        "" if task.priority is Priority.MEDIUM else f"{task.priority} priority",
         f"after {', '.join(task.depends_on)}" if task.depends_on else "",
         f"raised by {entry.raised_by}" if entry.raised_by else "",
         spend.describe() if spend.requests else "",
-        run.branch if run else entry.branch,
+        f"kept on {entry.branch}" if entry.branch and not run else "",
     )
+    mark = HELD if run and wait else mark
     state = (f"{mark.shape} {run.phase if run else entry.status}", mark.colour)
     return Text.assemble(state, plain("".join(f" · {fact}" for fact in facts if fact), MUTED))
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
 
 from textual import on
 from textual.app import ComposeResult
@@ -47,8 +46,9 @@ class Detail(Vertical):
         yield from (self.tabs, self.search, self.choices, self.page)
 
     def on_mount(self) -> None:
-        for tab, seconds in LIVE.items():
-            self.set_interval(seconds, partial(self._keep_live, tab))
+        self._pulses = {
+            tab: self.set_interval(every, self._keep_live, pause=True) for tab, every in LIVE.items()
+        }
 
     @property
     def _topic(self) -> tuple[str, str]:
@@ -60,6 +60,8 @@ class Detail(Vertical):
 
     def open(self, tab: str) -> None:
         self.tabs.active = self.tab = tab
+        for name, timer in self._pulses.items():
+            (timer.resume if name == tab else timer.pause)()
         self.search.display = tab == "traces"
         self.choices.display = False
         self.page.show([])
@@ -84,8 +86,8 @@ class Detail(Vertical):
         message.stop()
         self.redraw()
 
-    def _keep_live(self, tab: str) -> None:
-        if tab == self.tab and self.selection and (self.selection.run or self.selection.agent):
+    def _keep_live(self) -> None:
+        if self.selection and (self.selection.run or self.selection.agent):
             self.redraw()
 
     def redraw(self) -> None:

@@ -19,7 +19,7 @@ from cmux_team.model.times import format_duration
 
 FAR = 10**9
 ASIDE = 15  # the columns of cost and time
-NARROW = 64
+NARROW = 58
 
 
 class RowList(ScrollView, can_focus=True):
@@ -97,6 +97,10 @@ class RowList(ScrollView, can_focus=True):
             if row and row.key:
                 self.action_move(self._stops.index(at - is_note) - self._cursor)
 
+    def on_resize(self) -> None:
+        if self.scroll_y:
+            self._reveal()
+
     def tick(self) -> None:
         """Move the clocks that are in view."""
         top = self.scroll_offset.y
@@ -143,6 +147,6 @@ def _standing(row: Row, clock: str, width: int) -> Text:
     state = phrase(row.state, row.mark.colour)
     state.truncate(width * 2 // 5, overflow="ellipsis")
     if width < NARROW:
-        return state
+        return Text.assemble(state, (f" {clock}" if clock else "", MUTED))
     aside = f"{row.aside} {clock:>7}" if clock else row.aside
     return Text.assemble(state, (aside.rjust(ASIDE), MUTED))
