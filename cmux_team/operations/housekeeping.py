@@ -17,6 +17,7 @@ from cmux_team.store.services import base_branch
 from cmux_team.store.settings import load_settings
 from cmux_team.store.team import OWNER_FILE, Team, git_folder
 from cmux_team.system.git import Git
+from cmux_team.trace.pruning import has_expired, prune
 
 
 class Leftover(NamedTuple):
@@ -28,7 +29,7 @@ class Leftover(NamedTuple):
 def collect(team: Team, *, dry_run: bool) -> list[Leftover]:
     require(team, Right.STEER)
     board, found = read_board(team), []
-    for finder in (_worktrees, _branches, _records):  # in this order: a worktree holds on to its branch
+    for finder in (_worktrees, _branches, _records, _traces):  # in this order: a worktree holds on to its branch
         for leftover in list(finder(board)):
             found.append(leftover)
             if leftover.remove and not dry_run:
@@ -87,3 +88,9 @@ def _branches(board: Board) -> Iterator[Leftover]:
 def _records(board: Board) -> Iterator[Leftover]:
     for path in old_records(board.team, board.entries):
         yield Leftover(f"log {path}", path.unlink)
+
+
+def _traces(board: Board) -> Iterator[Leftover]:
+    days = load_settings(board.team).trace.keep_days
+    if has_expired(board.team, days):
+        yield Leftover(f"traces older than {days:g} days", partial(prune, board.team, days))

@@ -12,12 +12,17 @@ from cmux_team.trace.wire.request import blocks_of, passages_of
 _EXPIRED = "SELECT id FROM requests WHERE time < ?"
 
 
+def has_expired(team: Team, keep_days: float) -> bool:
+    with opened(team) as db:
+        return bool(db.execute(_EXPIRED, (time.time() - keep_days * 86400,)).fetchone())
+
+
 def prune(team: Team, keep_days: float) -> int:
     """Returns how many requests went. It is safe beside a running proxy."""
     cutoff = (time.time() - keep_days * 86400,)
+    if not has_expired(team, keep_days):
+        return 0
     with opened(team) as db:
-        if not db.execute(_EXPIRED, cutoff).fetchone():
-            return 0
         with transaction(db):
             shortened = db.execute(
                 "SELECT DISTINCT conversation FROM requests WHERE time < ?", cutoff

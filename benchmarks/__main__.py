@@ -1,0 +1,11 @@
+"""Prints one table: `python -m benchmarks [NAME ...]`. Each baseline is measured in the same run."""
+
+import sys
+from importlib import import_module
+
+NAMES = ("latency", "load", "traces", "dashboard", "knowledge")
+
+print("| Measure | Result | Baseline | Target |\n|---|---|---|---|")
+for name in sys.argv[1:] or NAMES:
+    for row in import_module(f"benchmarks.{name}").measure():
+        print(f"| {' | '.join(row)} |", flush=True)

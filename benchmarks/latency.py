@@ -1,0 +1,80 @@
+"""How long a person waits for an idle team, and what it costs while idle."""
+
+import statistics
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from benchmarks.scratch import scratch_project
+from benchmarks.timing import dispatch_time, median_run, moment, seconds, use_stamping_agent
+from cmux_team.agents import hook
+
+IDLE_SECONDS = 20
+
+
+def measure():
+    with scratch_project() as project:
+        use_stamping_agent(project)
+        bare = median_run([sys.executable, "-c", "pass"], runs=31)
+        rows = [starting(project, bare)]
+        project.start()
+        rows += [idling(project), *dispatching(project, bare), handing_over(project, bare)]
+        return rows + commands(project, bare)
+
+
+def starting(project, bare):
+    times = []
+    for _ in range(5):
+        times.append(seconds(lambda: project.run("start")))
+        project.run("stop")
+    return "`start` until it takes work", f"{statistics.median(times):.2f} s", in_ms(bare), "1 s"
+
+
+def dispatching(project, bare):
+    typed, returned = dispatch_time(project)
+    return [
+        ("`create-task` to a running agent, from typing it", f"{typed:.2f} s", in_ms(bare), "0.2 s"),
+        ("The same, from the command's return", f"{returned:.2f} s", in_ms(bare), ""),
+    ]
+
+
+def handing_over(project, bare):
+    project.run("pause")
+    chain = [project.task("touch $CMUX_TEAM_TASK_ID")]
+    for _ in range(9):
+        chain.append(project.task("touch $CMUX_TEAM_TASK_ID", "--depends-on", chain[-1]))
+    project.run("resume")
+    project.wait()
+    gaps = [moment(project, after, "began") - moment(project, before, "ended") for before, after in pairwise(chain)]
+    return "An agent's end to its dependant's start, no check", f"{statistics.median(gaps):.2f} s", in_ms(bare), "0.5 s"
+
+
+def commands(project, bare):
+    timed = [
+        ("`status`", ["cmux-team", "status"], 7),
+        ("`create-task`", ["cmux-team", "create-task", "--title", "A draft"], 8),
+        ("An agent's hook", [sys.executable, "-I", "-S", Path(hook.__file__), project.scratch, "a", "b"], 3),
+    ]
+    return [
+        (name, f"{median_run(argv, project.root, 31) / bare:.1f} bare", in_ms(bare), f"{target} bare")
+        for name, argv, target in timed
+    ]
+
+
+def idling(project):
+    manager = psutil.Process(project.status()["manager"]["pid"])
+    time.sleep(2)
+    share, memory = manager.cpu_percent(IDLE_SECONDS), manager.memory_info().rss / 1e6
+    result = f"{memory:.0f} MB, {share:.1f}% of a core, {len(project.json('trace'))} requests"
+    return "Idle manager", result, "", "60 MB, 1%, none"
+
+
+def in_ms(bare):
+    return f"bare: {bare * 1000:.0f} ms"
+
+
+if __name__ == "__main__":
+    print(*measure(), sep="\n")
