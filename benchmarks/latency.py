@@ -48,8 +48,16 @@ def handing_over(project, bare):
         chain.append(project.task("touch $CMUX_TEAM_TASK_ID", "--depends-on", chain[-1]))
     project.run("resume")
     project.wait()
-    gaps = [moment(project, after, "began") - moment(project, before, "ended") for before, after in pairwise(chain)]
-    return "An agent's end to its dependant's start, no check", f"{statistics.median(gaps):.2f} s", in_ms(bare), "0.5 s"
+    gaps = [
+        moment(project, after, "began") - moment(project, before, "ended")
+        for before, after in pairwise(chain)
+    ]
+    return (
+        "An agent's end to its dependant's start, no check",
+        f"{statistics.median(gaps):.2f} s",
+        in_ms(bare),
+        "0.5 s",
+    )
 
 
 def commands(project, bare):

@@ -10,7 +10,7 @@ from cmux_team.model.task import Status
 from cmux_team.model.times import epoch
 from cmux_team.store.intake import edit_board
 
-# The same git work, one task after another: a worktree, a commit, the base merged in, a landing, the clean-up.
+# The same git work, one task after another: a worktree, a commit, a merge each way, the clean-up.
 PLAIN_SCRIPT = """
 for n in $(seq 200); do
   git worktree add -q -b task-$n "$0/$n" main
@@ -34,7 +34,9 @@ def file_tasks(project, count, script, status="ready"):
 
 def throughput():
     with scratch_project() as project:
-        plain = seconds(lambda: subprocess.run(["sh", "-ec", PLAIN_SCRIPT, project.scratch], cwd=project.root, check=True))
+        plain = seconds(
+            lambda: subprocess.run(["sh", "-ec", PLAIN_SCRIPT, project.scratch], cwd=project.root, check=True)
+        )
     with scratch_project() as project:
         use_stamping_agent(project, max_conductors=8)
         project.start().run("pause")
@@ -42,7 +44,12 @@ def throughput():
         time.sleep(1)
         ours = seconds(lambda: (project.run("resume"), project.run("await-task", "--all")))
         assert len(project.landed()) == 200
-    return "200 trivial tasks, 8 at once", f"{ours:.0f} s, {ours / plain:.1f} times", f"a plain script: {plain:.0f} s", "1.5 times"
+    return (
+        "200 trivial tasks, 8 at once",
+        f"{ours:.0f} s, {ours / plain:.1f} times",
+        f"a plain script: {plain:.0f} s",
+        "1.5 times",
+    )
 
 
 def crowd():
@@ -55,7 +62,12 @@ def crowd():
         panes = set(project.tmux("list-panes", "-a", "-F", "#{pane_id}").split())
         in_panes = sum(agent["pane"] in panes for agent in project.json("agents"))
         busy, _ = dispatch_time(project)
-    return "50 agents at once", f"{in_panes} in panes; dispatch {busy:.2f} s", f"idle: {idle:.2f} s", "all; 3 times"
+    return (
+        "50 agents at once",
+        f"{in_panes} in panes; dispatch {busy:.2f} s",
+        f"idle: {idle:.2f} s",
+        "all; 3 times",
+    )
 
 
 def long_history():
@@ -63,7 +75,9 @@ def long_history():
         use_stamping_agent(project)
         for first in range(1, 10_000, 2500):
             project.run("init")
-            project.write({f".team/tasks/{n:03}-task.md": f"# Task {n}\n" for n in range(first, first + 2500)})
+            project.write(
+                {f".team/tasks/{n:03}-task.md": f"# Task {n}\n" for n in range(first, first + 2500)}
+            )
             with edit_board(project.team) as board:
                 for entry in board.entries.values():
                     if entry.is_open:
@@ -89,7 +103,9 @@ def slow_check():
         project.wait()
         ends = sorted(epoch(state["closedAt"]) for state in project.states().values())
         runs = len((project.root.parent / "runs").read_text())
-    result = f"{runs} runs; first to last landing {ends[-1] - ends[0]:.1f} s; all in {ends[-1] - finished:.1f} s"
+    result = (
+        f"{runs} runs; first to last landing {ends[-1] - ends[0]:.1f} s; all in {ends[-1] - finished:.1f} s"
+    )
     return "8 tasks that finish together", result, "one check: 5 s", "no needless run"
 
 

@@ -7,7 +7,10 @@ import time
 from tests.support.project import eventually
 
 # Its body is a shell script. A file's modification time is the clock, which costs no process.
-STAMPING = ': > "$SCRATCH/$CMUX_TEAM_TASK_ID.began"; eval "$(sed -n "s/^\\$ //p" "$0")"; : > "$SCRATCH/$CMUX_TEAM_TASK_ID.ended"'
+STAMPING = (
+    ': > "$SCRATCH/$CMUX_TEAM_TASK_ID.began"; '
+    'eval "$(sed -n "s/^\\$ //p" "$0")"; : > "$SCRATCH/$CMUX_TEAM_TASK_ID.ended"'
+)
 
 
 def use_stamping_agent(project, **settings):

@@ -11,11 +11,11 @@ INTRODUCTION = """\
 
 This page is generated from `cmux-team COMMAND --help`, by `make docs`.
 
-- Results go to stdout; progress, hints and errors to stderr. `cmux-team --debug ...` shows an error's traceback.
+- Results go to stdout; progress, hints and errors to stderr. `--debug` shows an error's traceback.
 - An error exits 1, a time-out 2 and a usage error 64.
-- `12`, `012`, `T012` and `#12` name the same task. Where several may be given, so do lists and ranges: `3,5-9`.
-- The team is the nearest `.team/` at or above the current folder, within its repository. In a task's worktree it
-  is the team that made the worktree. `CMUX_TEAM_ROOT` counts only outside any repository.
+- `12`, `012`, `T012` and `#12` name the same task. Lists and ranges, as in `3,5-9`, name several.
+- The team is the nearest `.team/` at or above the current folder, within its repository. In a task's worktree
+  it is the team that made the worktree. `CMUX_TEAM_ROOT` counts only outside any repository.
 """
 
 
@@ -32,7 +32,9 @@ def page() -> str:
 def helps(parent: click.Context, name: str) -> Iterator[str]:
     command = parent.command.get_command(parent, name)
     context = click.Context(command, parent, name)
-    yield "\n".join(line for line in context.get_help().splitlines() if "Show this message" not in line).removesuffix("\n\nOptions:")
+    yield "\n".join(
+        line for line in context.get_help().splitlines() if "Show this message" not in line
+    ).removesuffix("\n\nOptions:")
     if isinstance(command, click.Group):
         for sub_command in command.list_commands(context):
             if not command.get_command(context, sub_command).hidden:

@@ -35,11 +35,15 @@ def test_the_first_backlog_runs_as_written(project):
 
 def test_the_example_task_reads(project):
     project.write({".team/tasks/retry.md": blocks(ROOT / "docs/concepts.md", "markdown")[0]})
-    assert [(task["title"], task["depends_on"]) for task in project.json("tasks")] == [("Retry failed uploads", ["003", "004"])]
+    assert [(task["title"], task["depends_on"]) for task in project.json("tasks")] == [
+        ("Retry failed uploads", ["003", "004"])
+    ]
 
 
 def test_every_example_command_has_only_options_that_exist():
-    examples = [block for page in INSTRUCTIONS for language in ("sh", "text") for block in blocks(page, language)]
+    examples = [
+        block for page in INSTRUCTIONS for language in ("sh", "text") for block in blocks(page, language)
+    ]
     lines = re.findall(r"^ *(cmux-team [^\n|<>&#]*)", "".join(examples), re.MULTILINE)
     assert len(lines) > len(MODULES)
     for line in lines:
@@ -79,10 +83,16 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     ("shell", "script"),
     [
-        ("bash", 'eval "$(cmux-team completion bash)"; COMP_WORDS=(cmux-team show-task 0); COMP_CWORD=2; '
-         '_cmux_team_completion cmux-team; echo $COMPREPLY'),
-        ("zsh", 'compdef() { :; }; _describe() { print -l ${(P)3}; }; eval "$(cmux-team completion zsh)"; '
-         "words=(cmux-team show-task 0); CURRENT=3; _cmux_team_completion; :"),
+        (
+            "bash",
+            'eval "$(cmux-team completion bash)"; COMP_WORDS=(cmux-team show-task 0); COMP_CWORD=2; '
+            "_cmux_team_completion cmux-team; echo $COMPREPLY",
+        ),
+        (
+            "zsh",
+            'compdef() { :; }; _describe() { print -l ${(P)3}; }; eval "$(cmux-team completion zsh)"; '
+            "words=(cmux-team show-task 0); CURRENT=3; _cmux_team_completion; :",
+        ),
         ("fish", "cmux-team completion fish | source; complete -C 'cmux-team show-task 0'"),
     ],
 )

@@ -42,7 +42,9 @@ class _BackgroundTask(msgspec.Struct):
 
     @property
     def will_wake_it(self) -> bool:
-        return self.type == "subagent" or bool(re.search(r"cmux-team\s+(await-|delegate\b|.*--wait\b)", self.command))
+        return self.type == "subagent" or bool(
+            re.search(r"cmux-team\s+(await-|delegate\b|.*--wait\b)", self.command)
+        )
 
 
 class _Hook(msgspec.Struct):

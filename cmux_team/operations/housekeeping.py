@@ -29,7 +29,12 @@ class Leftover(NamedTuple):
 def collect(team: Team, *, dry_run: bool) -> list[Leftover]:
     require(team, Right.STEER)
     board, found = read_board(team), []
-    for finder in (_worktrees, _branches, _records, _traces):  # in this order: a worktree holds on to its branch
+    for finder in (
+        _worktrees,
+        _branches,
+        _records,
+        _traces,
+    ):  # in this order: a worktree holds on to its branch
         for leftover in list(finder(board)):
             found.append(leftover)
             if leftover.remove and not dry_run:

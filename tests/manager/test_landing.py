@@ -11,7 +11,10 @@ NO_BAD_FILE = "! grep -r 'is bad' --include='*.txt' ."
 
 def gate_check(project, name, then="true"):
     """A check that says that it has begun, and waits to be let go."""
-    return f"touch '{project.scratch}/{name}.reached'; until test -e '{project.scratch}/{name}'; do sleep 0.05; done; {then}"
+    return (
+        f"touch '{project.scratch}/{name}.reached'; "
+        f"until test -e '{project.scratch}/{name}'; do sleep 0.05; done; {then}"
+    )
 
 
 def test_a_failed_check_goes_back_to_the_lead_with_its_output(project):
@@ -42,7 +45,10 @@ def test_two_tasks_that_pass_alone_and_fail_together_never_both_land(project):
 
 def test_a_conflict_goes_back_for_free_and_no_marker_ever_lands(project):
     project.start(max_attempts=2)
-    script = "case $LAUNCH in 1) echo mine > README.md; gate go;; 2) heard conflicts;; 3) echo both > README.md;; esac"
+    script = (
+        "case $LAUNCH in 1) echo mine > README.md; gate go;; "
+        "2) heard conflicts;; 3) echo both > README.md;; esac"
+    )
     task = project.task(script)
     project.reached("go")
     project.commit({"README.md": "theirs\n"})
@@ -229,7 +235,8 @@ def test_landed_commits_are_signed_and_a_waiting_signer_is_named(project):
     signer = project.scratch / "signer"
     signature = "printf -- '-----BEGIN PGP SIGNATURE-----\\nx\\n-----END PGP SIGNATURE-----\\n'"
     signer.write_text(
-        f"#!/bin/sh\n{gate_check(project, 'pin')}\ncat >/dev/null\nprintf '\\n[GNUPG:] SIG_CREATED \\n' >&2\n{signature}\n"
+        f"#!/bin/sh\n{gate_check(project, 'pin')}\ncat >/dev/null\n"
+        f"printf '\\n[GNUPG:] SIG_CREATED \\n' >&2\n{signature}\n"
     )
     signer.chmod(0o755)
     project.git("config", "gpg.program", str(signer))

@@ -33,7 +33,10 @@ def test_the_prompt_begins_with_the_header_and_holds_task_protocol_and_role(proj
     project.start(language="ja")
     project.wait(project.task("true", "--role", "impl", title="Mend: the #1 thing", role=None))
     [prompt] = project.prompts("001-implementer")
-    header = "[CMUX-TEAM-AGENT]\nRole: implementer\nTask: Mend: the #1 thing\nOutput: .team/output/implementer.md\n"
+    header = (
+        "[CMUX-TEAM-AGENT]\nRole: implementer\n"
+        "Task: Mend: the #1 thing\nOutput: .team/output/implementer.md\n"
+    )
     assert prompt.startswith(header)
     for part in ("$ true", "# Working on a cmux-team", "# Implementer", "日本語"):
         assert part in prompt
@@ -64,7 +67,9 @@ def test_a_read_only_task_lands_none_of_its_edits(project):
     project.start()
     project.write(
         {
-            ".team/tasks/look.md": "---\nread_only: true\nstatus: ready\n---\n$ touch a\n$ echo seen > $OUTPUT\n"
+            ".team/tasks/look.md": (
+                "---\nread_only: true\nstatus: ready\n---\n$ touch a\n$ echo seen > $OUTPUT\n"
+            )
         }
     )
     assert "seen" in project.wait("1")

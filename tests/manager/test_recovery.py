@@ -92,7 +92,8 @@ def test_a_power_cut_in_the_middle_of_the_fast_forward_is_undone_and_done_again(
     monkeypatch.setenv("CHAOS", str(project.root))
     hook = project.root / ".git/hooks/reference-transaction"
     hook.write_text(
-        f"#!/bin/sh\ngrep -q ' refs/heads/main' || exit 0\ntouch {project.scratch}/moving.reached; sleep 600\n"
+        f"#!/bin/sh\ngrep -q ' refs/heads/main' || exit 0\n"
+        f"touch {project.scratch}/moving.reached; sleep 600\n"
     )
     hook.chmod(0o755)
     project.start()

@@ -150,7 +150,8 @@ def test_start_inside_another_tmux_attaches(project):
 def test_ctrl_z_wedges_nothing_and_ctrl_c_reaches_only_the_agent(project):
     project.start()
     task = project.task(
-        "trap 'reach continued' CONT\n! first || reach go\nwhile first; do sleep 0.05 || true; done\ntouch work"
+        "trap 'reach continued' CONT\n! first || reach go\n"
+        "while first; do sleep 0.05 || true; done\ntouch work"
     )
     project.reached("go")
     pane = project.agent("001-implementer", "working")["pane"]

@@ -7,7 +7,10 @@ from cmux_team.model.task import MAX_TASK_BYTES, Status
 from cmux_team.operations.editing import create_task
 from cmux_team.store.intake import edit_board, read_board
 
-CLEAN = "---\nid: 010\ntitle: Fix: issue #12\npriority: high\ndepends_on: [008, 009]\ncreated_at: 2026-01-31\n---\n\nBody\n"
+CLEAN = (
+    "---\nid: 010\ntitle: Fix: issue #12\npriority: high\n"
+    "depends_on: [008, 009]\ncreated_at: 2026-01-31\n---\n\nBody\n"
+)
 READY = "---\nstatus: ready\n---\n# Go\n"
 
 
