@@ -7,8 +7,6 @@ from typing import NamedTuple
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines
-from cmux_team.store.files import locked
-from cmux_team.store.github import fetch_lock
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
 
@@ -48,16 +46,18 @@ class Remote:
         self.name = next((name for name, repo in repos.items() if repo == self.repo), "origin")
 
     def fetch(self, branch: str) -> str | None:
-        """The commit that a branch is at there, made available here."""
-        ref, tracking = f"refs/heads/{branch}", f"refs/remotes/{self.name}/{branch}"
-        with locked(fetch_lock(self.team)):
-            listed = self._reach(self.git, "ls-remote", "--", self.name, ref)
-            tip = next((line.split()[0] for line in listed.splitlines() if line.split()[1] == ref), None)
-            if tip and tip != self.git.resolve(tracking):
-                options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-                self._reach(self.git, "fetch", *options, "--", self.name, f"+{ref}:{tracking}")
-                return self.git.resolve(tracking)
+        """The commit that a branch is at there. No ref moves, which could fail a person's own `git pull`."""
+        ref = f"refs/heads/{branch}"
+        listed = self._reach(self.git, "ls-remote", "--", self.name, ref)
+        tip = next((line.split()[0] for line in listed.splitlines() if line.split()[1] == ref), None)
+        if tip and not self.git.attempt("rev-list", "--quiet", "--objects", tip, "--not", "--all").ok:
+            options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+            self._reach(self.git, "fetch", *options, "--refmap=", "--", self.name, ref)
         return tip
+
+    def track(self, branch: str, tip: str) -> None:
+        """So that `git status` does not call a branch ahead that has only followed the remote."""
+        self.git.attempt("update-ref", f"refs/remotes/{self.name}/{branch}", tip)
 
     def push(self, worktree: Path, commit: str, branch: str, *, replacing: str | None) -> None:
         """Only if the branch is still where we saw it. From the worktree, so that hooks see the work."""

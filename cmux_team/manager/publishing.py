@@ -112,6 +112,7 @@ async def _follow_base(job: Job, session: Session) -> str | None:
     base = job.run.base
     if tip := await _call(session.remote.fetch, base):
         async with job.office.locks[f"queue {base}"]:
+            await to_thread.run_sync(session.remote.track, base, tip)
             if not await to_thread.run_sync(follow, job.worktree, tip):
                 job.note(f"{base} could not be fast-forwarded to {session.remote.name}'s. Run `git pull`.")
     return tip

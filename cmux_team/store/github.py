@@ -59,10 +59,6 @@ def sole_writer(team: Team) -> Iterator[int]:
         os.close(lock)
 
 
-def fetch_lock(team: Team) -> Path:
-    return team.run / "fetch.lock"
-
-
 def nudge(team: Team) -> None:
     """Have whatever waits on GitHub look now."""
     write_whole(team.run / "github-nudge", "", durable=False)

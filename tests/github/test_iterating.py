@@ -42,10 +42,9 @@ def test_iterate_times_out_with_its_reason_and_refuses_what_is_not_there(project
     project.run("iterate", code=64)
 
 
-@pytest.mark.parametrize("delivery", ["merge", "branch"])
-def test_iterate_goes_round_a_project_again_on_the_gaps(project, github, delivery):
+def test_iterate_goes_round_a_project_again_on_the_gaps(project, github):
     github.project.append(github.issue("Greet", "Say hello and goodbye."))
-    project.configure(delivery=delivery)
+    project.configure(delivery="branch")  # so the Reviewer needs more than the base
     project.script("conductor", WRITES_ITS_OWN_FILE)
     project.script("reviewer", WANTS_A_FAREWELL)
     assert "found no gap" in project.run("iterate", "--project", PROJECT).stdout

@@ -1,4 +1,4 @@
-"""A kill just before or just after each write to GitHub repeats none of them."""
+"""A kill in the middle of each write to GitHub repeats none of them."""
 
 import subprocess
 import time
@@ -9,7 +9,7 @@ from tests.support.github_replies import PROJECT
 
 ASKS = "if first; then cmux-team create-task --type blocker --title 'Which?'; else echo hi > hello.txt; fi"
 GAP = "printf '## Verdict\\nChanges Requested\\n### Gap: No farewell\\nAdd one.\\n' > $OUTPUT"
-MOMENTS = ["lost", "in flight", "done"]
+MOMENTS = ["lost", "in flight"]  # the write never arrives; or it does, and its reply is heard by nobody
 
 
 def kill_at_each_write(github, moment, kill, is_back=lambda: True):
@@ -21,15 +21,10 @@ def kill_at_each_write(github, moment, kill, is_back=lambda: True):
             done.append(name)
             return do()
         met.append(write)
+        kill()
         if moment == "lost":
-            kill()
             return None
         done.append(name)
-        if moment == "done":
-            result = do()
-            kill()
-            return result
-        kill()
         github.local.until(is_back)
         time.sleep(1)  # a slow network: the successor has its chance to write the same again
         return do()

@@ -49,7 +49,7 @@ def test_an_issue_goes_to_a_pull_request_through_red_ci_to_merged_and_closed(pro
     [summary] = issue.ours
     assert pull.url in summary
     assert (github.pulls, project.branches()) == ([pull], [])
-    assert project.git("rev-parse", "HEAD") == pull.merged
+    assert project.git("rev-parse", "HEAD", "origin/main").split() == [pull.merged] * 2
     assert (project.root / "hello.txt").read_text() == "try 1\ntry 2\n"
 
 

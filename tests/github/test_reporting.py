@@ -15,6 +15,8 @@ def test_an_issue_is_closed_only_once_the_user_has_pushed_its_work(project, gith
     assert (issue.state, issue.comments) == ("OPEN", [])
 
     github.push("main", {"theirs.txt": "theirs"})
+    project.run("github", "sync")
+    assert project.git("rev-parse", "origin/main") == project.git("rev-parse", "HEAD^")  # no ref has moved
     project.git("pull", "-q", "--rebase")  # which rewrites the commit that landed
     project.git("push", "-q")
     project.until(lambda: issue.state == "CLOSED")
