@@ -8,8 +8,9 @@ from cmux_team.cli.output import heading, note, say
 from cmux_team.errors import TeamError
 
 OPENING = """\
-This demo lands a backlog on a small scratch project. The manager, git, tmux and the tests are real.
-The agents are scripted: no model is asked, no key is needed, and the costs shown are not spent.
+This demo lands a backlog on a small scratch project.
+The manager, git, tmux and the tests are real. The agents are scripted:
+no model is asked, no key is needed, and the costs shown are not spent.
 """
 NEXT_STEPS = """\
   cd your-repository
@@ -37,7 +38,7 @@ def demo(keep: bool) -> None:
         backlog = stage.file_tasks()
         if is_watched:
             show.watch(stage, backlog)
-        for news in show.progress(stage, backlog):
+        for news in show.progress(stage, backlog, from_now=is_watched):
             note(news)
         outcome = show.outcome(stage, backlog)
     for title, rows in (

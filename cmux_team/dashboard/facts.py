@@ -29,9 +29,13 @@ class Facts(NamedTuple):
 def read_facts(team: Team, last: Facts) -> Facts:
     try:
         overview = read_overview(team)
-    except (TeamError, OSError) as error:
-        return last._replace(problem=str(error))
-    return Facts(overview, sections_of(overview))
+        return Facts(overview, sections_of(overview))
+    except Exception as error:  # noqa: BLE001  a screen that froze in silence would mislead
+        return last._replace(problem=explain(error))
+
+
+def explain(error: Exception) -> str:
+    return str(error) if isinstance(error, TeamError | OSError) else f"This is a bug: {error!r}"
 
 
 def follow(team: Team, tell: Callable[[Facts], object], ended: threading.Event) -> None:

@@ -1,14 +1,16 @@
 """The one screen: the header, the list, the tabs, the timeline and the footer."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
-from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Vertical
+from textual.geometry import Size
 from textual.message import Message
 from textual.screen import Screen
 from textual.strip import Strip
@@ -26,6 +28,7 @@ from cmux_team.dashboard.widgets.footer import draw_footer
 from cmux_team.dashboard.widgets.header import draw_header
 from cmux_team.dashboard.widgets.page import Page, Panel
 from cmux_team.dashboard.widgets.row_list import RowList
+from cmux_team.store.overview import Overview
 from cmux_team.store.team import Team
 
 WELCOME = """[b]No tasks yet.[/]
@@ -116,11 +119,12 @@ class Home(Screen[None]):
         self.query_one("#none").display = bool(self.filter.value) and not self.tasks.rows
         self._follow_cursor()
         if facts.overview and self.size.height >= TALL:
-            overview, width, count = facts.overview, self.size.width - 4, self.size.height // 7
-            self._timing.submit(lambda: self._time(timeline(overview, width, count), width))
+            self._timing.submit(partial(self._time, facts.overview, self.size))
 
-    def _time(self, rows: list[Text], width: int) -> None:
-        self.post_message(self.Timed(lines(rows, width)))
+    def _time(self, overview: Overview, size: Size) -> None:
+        width = size.width - 4  # within its frame
+        with suppress(OSError):  # the Timeline tab names the cause
+            self.post_message(self.Timed(lines(timeline(overview, width, size.height // 7), width)))
 
     @on(RowList.Moved)
     def _follow_cursor(self) -> None:

@@ -67,12 +67,12 @@ def _caption(tmux: Tmux, text: str) -> None:
     tmux(*[word for option in options.items() for word in (";", "set-option", "-g", *option)][1:])
 
 
-def progress(stage: Stage, backlog: Sequence[str]) -> Iterator[str]:
+def progress(stage: Stage, backlog: Sequence[str], *, from_now: bool) -> Iterator[str]:
     """Each thing that happens, once, until the backlog has ended."""
     stage.model.hurry.set()
     if is_paused(stage.team):  # by a person who has since left
         control.pause(stage.team, False)
-    told: set[str] = set()
+    told = set(_news(read_overview(stage.team)) if from_now else ())
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         overview = read_overview(stage.team)
@@ -94,8 +94,8 @@ def _news(overview: Overview) -> Iterator[str]:
                 yield f"{run.id}  The {run.lead} spawned its {agent.role}: {agent.title}"
         yield from (f"{run.id}  {note}" for note in run.notes if note.startswith("Sent back"))
     for item in overview.attention:
-        reason = item.reason.partition("\n")[0].partition(" See `")[0]
-        yield f"{item.task_id or '   '}  Needs you, though the demo will not wait: {reason}"
+        reason = item.reason.partition("\n")[0].partition(", so it")[0]
+        yield f"{item.task_id or '   '}  Needs you (the demo goes on): {reason}"
 
 
 def _has_ended(overview: Overview, backlog: Sequence[str]) -> bool:

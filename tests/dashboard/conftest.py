@@ -29,6 +29,10 @@ class Person:
         await self.until(lambda: (seen := self.screen()) and all(text in seen for text in texts))
         return self.screen()
 
+    async def reads(self, text):
+        """In the dialog itself, and not in what shows around it."""
+        await self.until(lambda: self.app.screen is not self.home and text in self.app.screen.page.text)
+
     async def select(self, key):
         """Move to the row whose key begins so, once there is one."""
         tasks = self.home.tasks

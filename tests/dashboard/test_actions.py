@@ -36,14 +36,15 @@ async def test_a_rejection_reaches_the_lead_and_an_approval_lands(project, dashb
     task = project.task("echo try $LAUNCH > work.txt")
     async with dashboard() as person:
         await person.select("approval")
+        await person.sees("Needs you: approval", "+try 1")
         await person.press("v")
-        await person.sees("Reject 001", "+try 1")
+        await person.reads("+try 1")
         await person.press("enter")
         await person.sees("A rejection needs a reason")
         await person.press(*"No", "ctrl+j", *"yes", "enter")
         await person.until(lambda: (run := person.home.selection.run).setbacks and run.phase == "approving")
         await person.press("a")
-        await person.sees("Approve 001", "+try 2")
+        await person.reads("+try 2")
         await person.press("y")
         await person.sees("1 landed today")
     assert "No\nyes" in project.prompts(f"{task}-implementer")[1]
@@ -56,7 +57,7 @@ async def test_an_approval_is_refused_if_the_work_changed_after_it_was_shown(pro
     async with dashboard() as person:
         await person.select("approval")
         await person.press("a")
-        await person.sees("+try 1")
+        await person.reads("+try 1")
         control.decide(project.team, [task], rejection="From elsewhere")
         await person.until(
             lambda: (run := read_run(project.team, task)).setbacks and run.phase == "approving"
@@ -74,7 +75,7 @@ async def test_a_pasted_answer_to_a_blocker_reaches_the_lead_whole(project, dash
     async with dashboard() as person:
         await person.select("blocker")
         await person.press("b")
-        await person.sees("Answer blocker 002", "Which one?", "Choose")
+        await person.reads("Which one?\nChoose")
         person.app.post_message(events.Paste("青い方\nand quickly"))
         await person.sees("and quickly")
         await person.press("enter")
@@ -105,6 +106,7 @@ async def test_abort_restart_and_delete_ask_first(project, dashboard):
     async def confirm(person, key, question, status):
         await person.press(key)
         await person.sees(question)
+        await person.reads("It")
         await person.press("y")
         await person.is_back_home()
         await person.until(lambda: person.home.facts.overview.board[task].status == status)

@@ -5,8 +5,8 @@ from importlib import import_module
 from textual.strip import Strip
 
 from cmux_team.dashboard.drawing import lines, plain
+from cmux_team.dashboard.facts import explain
 from cmux_team.dashboard.pages.sheet import Sheet, View
-from cmux_team.errors import TeamError
 
 # Each is a module here with a `draw`, loaded when it is first shown so that the first paint need not wait.
 PAGES = ("task", "pane", "diff", "traces", "log", "artifacts", "tree", "timeline")
@@ -19,5 +19,4 @@ def draw_page(name: str, view: View) -> tuple[Sheet, list[Strip]]:
         sheet: Sheet = import_module(f"{__package__}.{name}").draw(view)
         return sheet, lines(sheet.parts, view.width)
     except Exception as error:  # noqa: BLE001  one page must not take the screen with it
-        cause = str(error) if isinstance(error, TeamError | OSError) else f"This is a bug: {error!r}"
-        return Sheet([]), lines([plain(f"✗ {cause}", "red")], view.width)
+        return Sheet([]), lines([plain(f"✗ {explain(error)}", "red")], view.width)

@@ -9,6 +9,8 @@ from cmux_team.store.files import is_held
 from cmux_team.store.runs import AgentFiles
 from cmux_team.system.tmux import Tmux
 
+_SHIFTS = dict.fromkeys(b"\x0e\x0f")  # what tmux puts around line drawing
+
 
 def draw(view: View) -> Sheet:
     team, agent = view.selection.team, view.selection.agent
@@ -17,11 +19,11 @@ def draw(view: View) -> Sheet:
     title = divider(f"{agent.id} · {agent.state}")
     if not (agent.pane and is_held(AgentFiles(team, agent.id).pane_lock)):  # a new server reuses pane ids
         return Sheet([title, plain("It has no pane now.", MUTED), plain(agent.last_words)])
-    rows = list(Text.from_ansi("\n".join(Tmux(team.key).screen(agent.pane).lines)).split())
+    screen = "\n".join(Tmux(team.key).screen(agent.pane).lines)
+    rows = list(Text.from_ansi(screen.translate(_SHIFTS)).split())
     while rows and not rows[-1].plain.strip():
         rows.pop()
     for row in rows:
         row.rstrip()
-        row.plain = row.plain.translate({0x0E: " ", 0x0F: " "})  # tmux's shifts around line drawing
         row.overflow = "fold"
     return Sheet([title, *rows], follows=True)

@@ -2,9 +2,10 @@
 
 from typing import ClassVar
 
+from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
@@ -20,7 +21,7 @@ class Page(ScrollView, can_focus=True):
     def __init__(self, id: str) -> None:  # noqa: A002
         super().__init__(id=id)
         self.lines: list[Strip] = []
-        self._fitted = Size()
+        self._fitted, self._ground = Size(), Style()
 
     @property
     def room(self) -> int:
@@ -36,10 +37,14 @@ class Page(ScrollView, can_focus=True):
             self.virtual_size = Size(0, len(lines))
             self.refresh()
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._ground = self.rich_style  # too slow to work out for each line
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
         at = y + self.scroll_offset.y
         line = self.lines[at] if at < len(self.lines) else Strip([])
-        return line.apply_style(self.rich_style).adjust_cell_length(self.size.width, self.rich_style)
+        return line.apply_style(self._ground).adjust_cell_length(self.size.width, self._ground)
 
     def on_resize(self) -> None:
         if self.size != self._fitted:

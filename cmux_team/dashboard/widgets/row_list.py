@@ -4,6 +4,7 @@ import time
 from functools import lru_cache
 from typing import ClassVar
 
+from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
@@ -41,7 +42,7 @@ class RowList(ScrollView, can_focus=True):
         super().__init__(id=id)
         self.rows: list[Row] = []
         self.selected: Row | None = None
-        self._is_airy = False
+        self._is_airy, self._ground = False, Style()
         self._lines: list[tuple[Row | None, bool]] = []  # each with whether it is its row's note
         self._stops: list[int] = []  # the lines on which the cursor can be
         self._cursor = 0  # an index into those
@@ -108,14 +109,18 @@ class RowList(ScrollView, can_focus=True):
             if row and row.since:
                 self.refresh_line(at)
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._ground = self.rich_style  # too slow to work out for each line
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
         at, width = y + self.scroll_offset.y, self.scrollable_content_region.width
         row, is_note = self._lines[at] if at < len(self._lines) else (None, False)
         if not row:
-            return Strip.blank(width, self.rich_style)
+            return Strip.blank(width, self._ground)
         is_selected = row is self.selected
         clock = format_duration(time.time() - row.since) if row.since else ""
-        style = self.get_component_rich_style("row-list--cursor") if is_selected else self.rich_style
+        style = self.get_component_rich_style("row-list--cursor") if is_selected else self._ground
         return (
             _draw(row, is_note, is_selected, clock, width).apply_style(style).adjust_cell_length(width, style)
         )
