@@ -35,7 +35,7 @@ def test_a_confined_task_lands_but_cannot_write_to_the_checkout_or_home(project)
     lead = """
         set -e
         touch committed && git add -A && git commit -qm mine && touch left
-        cmux-team spawn-agent --role tester --prompt '$ echo tested > .team/output/tester.md' --wait | grep tested
+        cmux-team spawn-agent --role tester --prompt '$ echo ok > .team/output/tester.md' --wait | grep ^ok
         cmux-team create-task --title Raised --priority low --depends-on 1 --ready
         if CMUX_TEAM_AGENT_ID=master cmux-team update-task 2 --ready; then exit 1; fi
         if CMUX_TEAM_AGENT_ID= cmux-team update-task 2 --ready; then exit 1; fi

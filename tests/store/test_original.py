@@ -22,9 +22,9 @@ STATE = {
 }
 FILES = {
     "team.json": '{"project": "p", "phase": "init", "master": {"surface": "surface:1"}, "conductors": []}',
-    "config.json": '{"mainBranch": "main", "models": {"conductor": "opus", "agent": "sonnet"}, "layout": "wide"}',
+    "config.json": '{"mainBranch": "main", "models": {"conductor": "opus", "agent": "sonnet"}}',
     "task-state.json": json.dumps(STATE),
-    "tasks/008-a/task.md": "---\nid: 008\ntitle: T08: 認証 #xxx の修正\ncreated_by: surface:4\n---\n\n## タスク\n",
+    "tasks/008-a/task.md": "---\nid: 008\ntitle: T08: 認証 #xxx の修正\n---\n\n## タスク\n",
     "tasks/008-a/runs/task-008-1/summary.md": "The summary of 008\n",
     "tasks/009-flat.md": "---\nid: 9\ntitle: Flat\ndepends_on: 008\n---\n",
     "output/run-17/summary.md": "The summary of 009\n",
