@@ -78,3 +78,9 @@ def test_on_a_terminal_it_shows_the_dashboard_and_finishes_after_a_detach(scratc
         terminal.press("q")
         assert all(title in terminal.shows("[exit 0]") for title in BACKLOG)
     assert os.listdir(scratch) == []
+
+
+def test_closing_its_terminal_stops_its_team(scratch):
+    with Terminal("cmux-team demo", scratch) as terminal:
+        terminal.shows("RUNNING")
+    eventually(lambda: os.listdir(scratch) == [])
