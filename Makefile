@@ -23,6 +23,7 @@ bench: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python -m docs.commands > docs/commands.md
+	$(BIN)/python -m docs.screenshot
 
 pins:
 	uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate -o constraints.txt pyproject.toml

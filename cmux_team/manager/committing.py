@@ -8,6 +8,7 @@ from cmux_team.errors import TeamError, ToolError, ToolTimeout
 from cmux_team.manager.setback import Setback
 from cmux_team.manager.worktree import Worktree, literal
 from cmux_team.model.run import Snapshot
+from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines
 from cmux_team.store.team import git_folder
 
@@ -36,15 +37,18 @@ def commit_work(worktree: Worktree, timeout: float) -> str:
     return git("rev-parse", "HEAD^{tree}")
 
 
-def catch_up(worktree: Worktree, timeout: float) -> tuple[Snapshot, list[str]]:
+def catch_up(worktree: Worktree, settings: Settings) -> tuple[Snapshot, list[str]]:
     """Merge the base in. Returns the result, and the files in which it differs from the base."""
     git, base = worktree.git, worktree.base_tip()
+    if settings.delivery == "pr":  # what it has taken in from the remote's base is not its own change
+        ahead = (f"--contains={base}", "--merged=HEAD", f"refs/remotes/*/{worktree.run.base}")
+        base = git("for-each-ref", "--count=1", "--format=%(objectname)", *ahead) or base
     fork = git.ask("merge-base", "HEAD", base)
     if not fork:
         raise Setback("repository", f"the work no longer shares any history with {worktree.run.base}")
     changes = _changes(worktree, fork)
     if _drop_ours(worktree, fork, changes) or fork != base:
-        merge(worktree, base, worktree.run.base, timeout)
+        merge(worktree, base, worktree.run.base, settings.check_timeout)
         changes = _changes(worktree, base)
     refuse_unfit(worktree, [name for name, status in changes.items() if status == "A"])
     if changes:

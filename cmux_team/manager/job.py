@@ -71,10 +71,8 @@ class Job:
 
     async def catch_up(self) -> None:
         """Merge the base in, and record the result as what is to be judged."""
-        timeout = self.office.settings.check_timeout
-        self.run.snapshot, self.run.files = await to_thread.run_sync(
-            committing.catch_up, self.worktree, timeout
-        )
+        caught_up = await to_thread.run_sync(committing.catch_up, self.worktree, self.office.settings)
+        self.run.snapshot, self.run.files = caught_up
         self.save()
 
     def taint(self) -> None:
@@ -100,7 +98,7 @@ class Job:
         attempts = run.attempts + setback.costs_attempt
         if setback.costs_attempt and attempts >= settings.max_attempts:
             run.attempts = attempts
-            return self.give_up(f"Gave up after {attempts} attempts: {setback.cause}.", setback.evidence)
+            return self.give_up(f"Gave up at attempt {attempts}: {setback.cause}.", setback.evidence)
         run.feedback = render_message(
             *(self.team, "retry", "task"),
             edition=setback.edition,

@@ -27,7 +27,9 @@ def push(remote: Remote, worktree: Worktree, head: str, base: str) -> str | None
         with edit_ledger(remote.team) as ledger:
             ledger.pushed[run.branch] = [*ours, head]
     if tip != head:
-        remote.push(worktree.path, head, run.branch, replacing=tip)
+        # A pre-push hook would run the agents' files, and the push cannot be confined.
+        folder = remote.team.repository if worktree.is_confined else worktree.path
+        remote.push(folder, head, run.branch, replacing=tip)
     return None
 
 

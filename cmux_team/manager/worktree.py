@@ -50,7 +50,7 @@ class Worktree:
         excludes = excludes_file(self.team, self.run.id)
         config = [f"core.excludesFile={excludes}"] if excludes.exists() else []
         config.append("rerere.enabled=false")  # a recorded resolution would hide a conflict from the lead
-        if BOX in os.environ or not live_settings(self.team).settings.sandbox:
+        if not self.is_confined or BOX in os.environ:  # with a box, we are inside already
             return Git(self.path, *config, index=index)
         # Hooks and filters run the agents' files. No signer is in reach; the commit that lands is signed.
         confined = walls(self.team, self.run, writable=[index.parent] if index else [])
@@ -59,6 +59,10 @@ class Worktree:
     @property
     def git(self) -> Git:
         return self.git_with()
+
+    @property
+    def is_confined(self) -> bool:
+        return live_settings(self.team).settings.sandbox
 
     @property
     def is_sound(self) -> bool:

@@ -10,6 +10,7 @@ from tempfile import mkdtemp
 import msgspec
 
 from cmux_team.errors import TeamError
+from cmux_team.github.session import Session
 from cmux_team.model.settings import Settings
 from cmux_team.operations import lifecycle
 from cmux_team.operations.editing import create_task
@@ -38,6 +39,7 @@ def examine(folder: Path) -> Iterator[Finding]:
     yield from examine_repository(team.root if team else folder)
     if team:
         yield from _examine_files(team)
+        yield from _examine_github(team)
     if repository := find_repository(team.root if team else folder):
         yield from examine_settings(team or Team(repository), settings_here(folder))
 
@@ -88,6 +90,16 @@ def _examine_files(team: Team) -> Iterator[Finding]:
     yield from [Finding(False, "tasks", problem) for problem in problems] or [
         Finding(True, "tasks", "all read")
     ]
+
+
+def _examine_github(team: Team) -> Iterator[Finding]:
+    settings = live_settings(team).settings
+    if settings.github or settings.delivery == "pr":
+        try:
+            session = Session(team, settings)
+            yield Finding(bool(session.repo_id), "github", f"{session.remote.repo} is within reach")
+        except TeamError as error:
+            yield Finding(False, "github", str(error))
 
 
 def _scratch_team(scratch: Path, settings: Settings) -> Team:

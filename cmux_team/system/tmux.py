@@ -58,18 +58,19 @@ class Tmux:
         return self._feed("has-session", "-t", f"={SESSION}").ok
 
     def boot(self, window: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        """Open a first window, in a server that has the user's key bindings and our options."""
+        """Open a pane, in a server that is started if need be, with the user's keys and our options."""
         self.socket.parent.mkdir(mode=0o700, exist_ok=True)
         folder = self.socket.parent.lstat()
         if folder.st_uid != os.getuid() or stat.S_IMODE(folder.st_mode) & 0o077:
             raise TeamError(f"{self.socket.parent} is open to other users. Remove it, and try again.")
-        opening = ["new-window", "-t", f"={SESSION}:"] if self.is_up() else ["new-session", "-s", SESSION]
-        result = self._feed(
-            *("-f", str(_HERE / "tmux.conf"), "start-server", ";", "source-file", "-", ";"),
-            *(*opening, "-d", "-n", window, *argv),
-            stdin=_environment_command(env),
-            env=env,
-        )
+        if not self.is_up():
+            opening = ["new-session", "-s", SESSION, "-n", window]
+        elif self._feed("has-session", "-t", f"={SESSION}:={window}").ok:
+            opening = ["split-window", "-t", f"={SESSION}:={window}"]
+        else:
+            opening = ["new-window", "-t", f"={SESSION}:", "-n", window]
+        preparation = ("-f", str(_HERE / "tmux.conf"), "start-server", ";", "source-file", "-", ";")
+        result = self._feed(*preparation, *opening, "-d", *argv, stdin=_environment_command(env), env=env)
         if not (result.ok or self.is_up()):
             raise ToolError(f"tmux could not start: {result.said}")
 

@@ -140,7 +140,7 @@ def test_red_ci_that_the_lead_leaves_shows_under_attention_and_costs_attempts(pr
     github.until(lambda: project.prompts("001-conductor")[1:])
     assert "CI is red" in project.attention("ci")["reason"]
     github.run_ci(github.pull(), "FAILURE")
-    assert "Gave up after 2 attempts: CI failed" in ends(github, "001", "aborted")["journal"]
+    assert "Gave up at attempt 2: CI failed" in ends(github, "001", "aborted")["journal"]
 
 
 def test_the_user_s_unpushed_commits_are_not_published(project, github):

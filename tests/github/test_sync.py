@@ -121,3 +121,8 @@ def test_a_user_s_display_settings_do_not_reach_gh(project, github):
 def test_a_task_s_agent_may_not_sync(project, github):
     assert "may not" in sync(project, 1, env={"CMUX_TEAM_AGENT_ID": "001-conductor"}).stderr
     assert github.server.calls == []
+
+
+def test_doctor_says_whether_github_is_within_reach(project, github):
+    assert "acme/widgets is within reach" in project.run("doctor").stdout
+    assert "gh auth login" in project.run("doctor", env={"GH_TOKEN": ""}, code=1).stdout
