@@ -42,13 +42,11 @@ def permission_flags(launch: Launch) -> list[str]:
     level = launch.settings.permissions
     if level == "full":
         return ["--dangerously-bypass-approvals-and-sandbox"]
-    base = ":workspace" if launch.agent.task_id else ":read-only"
     config = {
         "approvals_reviewer": "auto_review" if level == "auto" else "user",
         "default_permissions": _PROFILE,
-        f"permissions.{_PROFILE}": {"extends": base, "filesystem": _file_access(launch)},
     }
-    return ["--ask-for-approval", "on-request", *_flags(config)]
+    return ["--ask-for-approval", "on-request", *_flags(config | _sandbox(launch))]
 
 
 def duties_for(launch: Launch, long_prompt: str) -> Duties:
@@ -71,6 +69,15 @@ def duties_for(launch: Launch, long_prompt: str) -> Duties:
         asks_a_person=settings.permissions == "ask",
         prompt_timeout=settings.prompt_timeout,
     )
+
+
+def _sandbox(launch: Launch) -> dict[str, object]:
+    profile = f"permissions.{_PROFILE}"
+    if launch.settings.sandbox:
+        # Its bubblewrap cannot start inside ours, which confines the files. Its older way shuts the network.
+        return {profile: {"filesystem": {":root": "write"}}, "features.use_legacy_landlock": True}
+    base = ":workspace" if launch.agent.task_id else ":read-only"
+    return {profile: {"extends": base, "filesystem": _file_access(launch)}}
 
 
 def _file_access(launch: Launch) -> dict[str, object]:

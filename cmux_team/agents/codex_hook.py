@@ -116,9 +116,9 @@ class Duties(msgspec.Struct, kw_only=True):
         """In the background: the dialog opens only after the hooks, and no hook tells of its answer."""
         if self._is_allowed(hook):
             return
-        from cmux_team.agents.codex_dialog import Dialog  # the other duties are quicker without tmux
+        from cmux_team.agents.codex_dialog import attend_to_dialog  # other duties are quicker without tmux
 
-        dialog = Dialog(self._team, self.agent_id)
+        dialog = attend_to_dialog(self._team, self.agent_id)
         looks = takewhile(lambda _: dialog.is_mine() and not hook.turn_is_over(), _naps(_DIALOG_WITHIN))
         if not any(dialog.is_open() for _ in looks):
             return
@@ -129,9 +129,9 @@ class Duties(msgspec.Struct, kw_only=True):
             if not dialog.is_open():
                 self._post(Event(Signal.ANSWERED))
                 return
-        if dialog.decline():  # which ends the turn, so the reason has to follow as a message
-            self._post(Event(Signal.ANSWERED))
+        if dialog.is_mine() and dialog.is_open():  # declining ends the turn, so the reason is a message
             inbox.post(self._team, self.agent_id, Event(Signal.MESSAGE, f"{hook.subject}\n{DECLINED}"))
+            self._post(Event(dialog.decline()))
 
     @property
     def _team(self) -> Team:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from cmux_team.system import bubblewrap
 from tests.support import messages_api
 from tests.support.messages_api import Refusal
 from tests.support.responses_api import ResponsesApi, patch, shell
@@ -152,6 +153,21 @@ def test_an_approval_shows_under_attention_until_it_is_given_or_times_out(projec
     assert (project.scratch / "approved").exists()
     assert not (project.scratch / "declined").exists()
     assert "Nobody answered this permission prompt" in codex.turns[4].news
+
+
+def test_a_confined_codex_commits_unasked_and_an_unanswered_prompt_is_declined(project, codex):
+    if reason := bubblewrap.fault():
+        pytest.skip(reason)
+    codex.scripts["implementer"] = [
+        shell("echo 1 > one && git add one && git commit -qm One; perl -e 'socket(S, 2, 1, 0) or die $!'"),
+        shell("touch declined", escalated=True),
+        *DONE,
+    ]
+    project.wait(project.start(sandbox=True, prompt_timeout=1).task())
+
+    assert "Operation not permitted at -e" in codex.turns[1].news
+    assert "Nobody answered this permission prompt" in codex.turns[2].news
+    assert project.git("diff", "--name-only", "HEAD^", "HEAD") == "one"
 
 
 def test_on_auto_codexs_own_reviewer_answers(project, codex):
