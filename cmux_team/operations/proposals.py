@@ -9,22 +9,25 @@ from typing import NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.store.files import read_text
+from cmux_team.system.git import Git
 
 _NODE_INSTALLERS = {
     "pnpm-lock.yaml": ("pnpm install --frozen-lockfile", "pnpm test"),
     "yarn.lock": ("yarn install --frozen-lockfile", "yarn test"),
     "bun.lock": ("bun install --frozen-lockfile", "bun run test"),
+    "bun.lockb": ("bun install --frozen-lockfile", "bun run test"),
     "package-lock.json": ("npm ci", "npm test"),
 }
 _BY_MARKER = {
-    "Cargo.toml": ("cargo fetch", "cargo test"),
     "go.mod": ("go mod download", "go test ./..."),
     "gradlew": (None, "./gradlew test"),
     "pom.xml": (None, "mvn -B test"),
     "Gemfile": ("bundle install", "bundle exec rake"),
 }
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
-_REQUIREMENTS = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt", "test-requirements.txt")
+_PYTHON_PROJECT = {"pyproject.toml", "setup.py", "requirements.txt"}
+_PYTHON_TEST = re.compile(r"(^|/)(test_[^/]+|[^/]+_test)\.py$")
+_REQUIREMENTS = re.compile(r"((dev|tests?)[-_])?requirements([-_/](dev|tests?|testing))?\.txt")
 
 
 class Proposal(NamedTuple):
@@ -33,58 +36,67 @@ class Proposal(NamedTuple):
 
 
 def propose(root: Path) -> Proposal:
-    for guess in (_python, _node, _by_marker, _make):
-        with suppress(OSError, ValueError, TeamError):  # a file that we cannot read is no evidence
-            if proposal := guess(root):
+    # An ignored file, such as a library's lock file, will not be in a worktree.
+    files = set(Git(root).paths("ls-files", "--cached", "--others", "--exclude-standard"))
+    # Projects in any language have a Python script or two among their tests.
+    for guess in (_python_project, _node, _rust, _by_marker, _make, _python):
+        # A file that we cannot read, or of another shape, is no evidence.
+        with suppress(OSError, ValueError, TypeError, AttributeError, TeamError):
+            if proposal := guess(root, files):
                 return proposal
     return Proposal()
 
 
-def _python(root: Path) -> Proposal | None:
-    config = tomllib.loads(read_text(root / "pyproject.toml")) if (root / "pyproject.toml").exists() else {}
-    is_package = bool(config.keys() & {"project", "build-system"}) or (root / "setup.py").exists()
-    tests = (
-        next(root.glob(pattern), None)
-        for pattern in ("test*/**/*.py", "test*.py", "*/test*/*.py", "src/**/test*.py")
-    )
-    if not any(tests):
+def _python_project(root: Path, files: set[str]) -> Proposal | None:
+    return _python(root, files) if files & _PYTHON_PROJECT else None
+
+
+def _python(root: Path, files: set[str]) -> Proposal | None:
+    if not any(map(_PYTHON_TEST.search, files)):
         return None
-    extra = next(
-        (name for name in _TEST_GROUPS if name in config.get("project", {}).get("optional-dependencies", {})),
-        "",
-    )
-    group = next((name for name in _TEST_GROUPS if name in config.get("dependency-groups", {})), "")
-    if (root / "uv.lock").exists():
-        wanted = f" --group {group}" if group else f" --extra {extra}" if extra else ""
+    config = tomllib.loads(read_text(root / "pyproject.toml")) if "pyproject.toml" in files else {}
+    extra = _for_tests(config.get("project", {}).get("optional-dependencies", {}))
+    group = _for_tests(config.get("dependency-groups", {}))
+    if "uv.lock" in files:
+        wanted = (f" --group {group}" if group else "") + (f" --extra {extra}" if extra else "")
         return Proposal(f"uv sync --frozen{wanted}", f"uv run --frozen{wanted} pytest")
-    if (root / "poetry.lock").exists():
+    if "poetry.lock" in files:
         return Proposal("poetry install", "poetry run pytest")
     # A virtual environment in each worktree, so that the check tests that task's code.
+    is_package = config.keys() & {"project", "build-system"} or "setup.py" in files
     wants = [
         *([f"-e '.[{extra}]'" if extra else "-e ."] if is_package else []),
         *([f"--group {group}"] if group else []),
+        *(f"-r {name}" for name in sorted(filter(_REQUIREMENTS.fullmatch, files))),
+        "pytest",
     ]
-    wants += [f"-r {name}" for name in _REQUIREMENTS if (root / name).exists()]
     upgrade = " && .venv/bin/pip install -q --upgrade pip" if group else ""  # --group needs pip 25.1
-    setup = f"python3 -m venv .venv{upgrade} && .venv/bin/pip install -q {' '.join([*wants, 'pytest'])}"
+    setup = f"python3 -m venv .venv{upgrade} && .venv/bin/pip install -q {' '.join(wants)}"
     return Proposal(setup, ".venv/bin/python -m pytest")
 
 
-def _node(root: Path) -> Proposal | None:
-    package = json.loads(read_text(root / "package.json"))
-    test = package.get("scripts", {}).get("test", "") if isinstance(package, dict) else ""
+def _for_tests(groups: dict[str, object]) -> str:
+    return next((name for name in _TEST_GROUPS if name in groups), "")
+
+
+def _node(root: Path, files: set[str]) -> Proposal | None:
+    test = json.loads(read_text(root / "package.json")).get("scripts", {}).get("test")
     if not test or "no test specified" in test:
         return None
-    found = (commands for lock, commands in _NODE_INSTALLERS.items() if (root / lock).exists())
+    found = (commands for lock, commands in _NODE_INSTALLERS.items() if lock in files)
     return Proposal(*next(found, ("npm install --no-package-lock", "npm test")))
 
 
-def _by_marker(root: Path) -> Proposal | None:
-    return next(
-        (Proposal(*commands) for name, commands in _BY_MARKER.items() if (root / name).exists()), None
-    )
+def _rust(root: Path, files: set[str]) -> Proposal:
+    # Where the root is a package too, a plain `cargo test` leaves the other members out.
+    is_rooted = tomllib.loads(read_text(root / "Cargo.toml")).keys() >= {"package", "workspace"}
+    return Proposal("cargo fetch", "cargo test --workspace" if is_rooted else "cargo test")
 
 
-def _make(root: Path) -> Proposal | None:
-    target = re.search(r"^(test|check)\s*:", read_text(root / "Makefile"), re.MULTILINE)
+def _by_marker(root: Path, files: set[str]) -> Proposal | None:
+    return next((Proposal(*commands) for name, commands in _BY_MARKER.items() if name in files), None)
+
+
+def _make(root: Path, files: set[str]) -> Proposal | None:
+    target = re.search(r"^(test|check)\s*:(?!:?=)", read_text(root / "Makefile"), re.MULTILINE)
     return Proposal(None, f"make {target[1]}") if target else None
