@@ -153,7 +153,9 @@ class Conversation:
         if run := self.office.runs.get(agent.task_id):
             lay_links(self.office.team, run.id, Path(run.worktree))
         agent.trouble, self._next_paste = None, self.office.clock() + RECEIPT_WITHIN
-        await to_thread.run_sync(tmux.submit, agent.pane, printable("\n\n".join(map(str, agent.mail))))
+        text = printable("\n\n".join(map(str, agent.mail)))
+        # Without the space, Enter after a last word such as `$name` or `@file` picks a completion.
+        await to_thread.run_sync(tmux.submit, agent.pane, f"{text} ")
 
     def _judge_stop(self) -> bool:
         agent, team = self.agent, self.office.team

@@ -183,7 +183,7 @@ def test_passing_api_errors_are_retried_and_a_refused_login_needs_a_person(proje
     codex.scripts["implementer"] = [*refusals, Refusal(401, "invalid_api_key"), *DONE]
     task = project.start().task()
     reason = project.attention("login")["reason"]
-    project.run("send-agent", "001-implementer", "Go on.")
+    project.run("send-agent", "001-implementer", "Go on, with $im")  # a skill's name begins so
     project.wait(task)
 
     assert "401" in reason
