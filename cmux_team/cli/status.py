@@ -93,7 +93,11 @@ def _show_tasks(overview: Overview) -> None:
         facts += [one_line(str(run.waiting), 100)] if run.waiting else []
         say(f"  {run.id} {run.task.title}  ({', '.join(facts)})")
         say_table(((agent.id, agent.state, agent.pane) for agent in overview.agents[run.id]), " " * 6)
-    queued = [(task_id, wait) for task_id, wait in overview.waits.items() if task_id not in overview.runs]
+    queued = [
+        (task_id, wait)
+        for task_id, wait in overview.waits.items()
+        if task_id not in overview.runs and not wait.kind
+    ]
     if queued:
         heading("\nQueued")
     for task_id, wait in queued[:LISTED]:

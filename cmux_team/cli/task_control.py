@@ -16,7 +16,7 @@ _journal = click.option(
 @click.command("approve-task")
 @task_ids()
 @click.option("--reject", metavar="WHY", help="Send the work back to its lead with this reason.")
-@click.option("--revision", type=int, help="Refuse unless it is still the revision that `diff` named.")
+@click.option("--revision", type=int, help="Only if it is still this one, from `diff --json`.")
 def approve_task(ids: list[str], reject: str | None, revision: int | None) -> None:
     """Let checked work land, or send it back.
 

@@ -97,10 +97,11 @@ def _read(options: dict[str, Any], wait: bool) -> tuple[str | None, Status | Non
 def _report(
     team: Team, edited: list[editing.Edited], wait: bool, timeout: float | None, as_json: bool
 ) -> int:
+    if as_json:
+        rows = [{"id": entry.id, "status": entry.status, "file": entry.path} for entry, _ in edited]
+        say_json(rows if click.get_current_context().command is update_task else rows[0])
     for entry, hints in edited:
-        if as_json:
-            say_json({"id": entry.id, "status": entry.status, "file": entry.path})
-        else:
+        if not as_json:
             say(f"TASK_ID={entry.id} FILE={entry.path}")
         for hint in hints:
             note(hint)

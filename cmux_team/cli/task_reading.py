@@ -95,7 +95,5 @@ def diff(ids: list[str], stat: bool, as_json: bool) -> None:
         )
     elif change.patch:
         say(change.patch)
-        if change.revision:
-            note(f"To approve this change and no later one, add `--revision {change.revision}`.")
     else:
         note(f"Task {ids[0]} has changed nothing.")

@@ -22,7 +22,7 @@ def open_questions(board: Board) -> list[tuple[Entry, str]]:
     return [
         (entry, parent.task.issue)
         for entry in board.entries.values()
-        if entry.task.type is TaskType.BLOCKER and entry.status is Status.DRAFT and board.is_blocking(entry)
+        if entry.task.type is TaskType.BLOCKER and entry.status is Status.DRAFT
         if (parent := board.entries.get(entry.raised_in)) and parent.task.issue and parent.is_open
     ]
 

@@ -31,6 +31,10 @@ def approval_reason(job: Job) -> str:
     return "It is ready to land, and needs your approval." if settings.approve else ""
 
 
+def lacks_approval(job: Job) -> bool:
+    return bool(approval_reason(job)) and not _decision(job)
+
+
 def _decision(job: Job) -> Decision | None:
     decision = job.entry.decision
     return decision if decision and decision.revision == job.run.revision else None

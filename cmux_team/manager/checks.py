@@ -22,6 +22,8 @@ async def verify(job: Job) -> None:
     while not has_passed(job, job.snapshot.tree):
         job.taint()
         failure = await check_commit(job, job.snapshot.head, job.snapshot.tree)
+        if isinstance(failure, CheckFailed) and await _set_up_again(job):
+            failure = await check_commit(job, job.snapshot.head, job.snapshot.tree)
         await to_thread.run_sync(job.worktree.git, "clean", "-ffdq")
         job.run.tainted = False  # what a formatter rewrote is left for the lead to keep
         if failure:
@@ -36,7 +38,9 @@ async def check_commit(job: Job, commit: str, tree: str) -> Setback | None:
     outcome = await _run_check(job, job.run, "check")
     if outcome.failure:
         job.note(f"`{command}` {outcome.failure} ({outcome.log.name}).")
-        return CheckFailed("check", f"the check {outcome.failure}", outcome.evidence)
+        missing = f"\n(It ran without these, which git ignores: {', '.join(job.run.ignored[:20])})"
+        evidence = outcome.evidence + missing * bool(job.run.ignored)
+        return CheckFailed("check", f"the check {outcome.failure} ({outcome.log.name})", evidence)
     rewritten, _ = await to_thread.run_sync(job.worktree.changes_since, commit)
     if rewritten:
         return Setback("rewritten", "the check changed tracked files", "\n".join(rewritten))
@@ -62,6 +66,18 @@ async def assign_blame(job: Job, failure: CheckFailed) -> Phase:
     while office.settings.check == command and await to_thread.run_sync(job.worktree.base_tip) == base:
         await office.sleep(1)
     return Phase.COMMITTING
+
+
+async def _set_up_again(job: Job) -> bool:
+    """The base may have gained a dependency since `setup` ran, which is no fault of the lead's."""
+    run = job.run
+    if not job.office.settings.setup or run.furnished_at == job.snapshot.base:
+        return False
+    job.note(f"`setup` runs again, since {run.base} has moved.")
+    await to_thread.run_sync(job.worktree.restore, job.snapshot.head)
+    failed = await furnish(job.office, job.worktree)
+    run.furnished_at = job.snapshot.base
+    return not failed
 
 
 async def _run_check(job: Job, run: Run, name: str) -> Outcome:

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from cmux_team.errors import ToolError
 from cmux_team.manager.base_branch import has_landed
+from cmux_team.manager.committing import work_in_submodules
+from cmux_team.manager.dispatch import reclaim
 from cmux_team.manager.environment import mark
 from cmux_team.manager.job import Job
 from cmux_team.manager.landing import landed
@@ -66,6 +68,7 @@ def clear_away(team: Team, run: Run) -> None:
 def record_ending(run: Run, board: Board) -> None:
     team, entry, ending = board.team, board[run.id], run.ending
     assert ending
+    reclaim([run.id], board)
     if entry.status is Status.ASSIGNED:
         agents = read_agents(team, run.id)
         for agent in agents:
@@ -90,8 +93,10 @@ def _keep_work(worktree: Worktree) -> str:
             worktree.clear_stale_locks()
             if run.tainted and run.snapshot:
                 worktree.restore(run.snapshot.head)
-            is_whole = not salvage(worktree, run.branch)
+            is_whole = not (salvage(worktree, run.branch) or work_in_submodules(worktree))
     tip, base = git.tip(run.branch), git.tip(run.base)
     run.kept = tip is not None and not (base and git.contains(base, tip))
+    if run.kept and base:
+        run.files = git.attempt("diff", "-z", "--name-only", f"{base}...{tip}").out.split("\0")[:-1]
     words = f"\nIts work is kept on branch {run.branch}." if run.kept else ""
     return words if is_whole else f"{words}\nWhat git could not take is in {worktree.set_aside('kept')}."

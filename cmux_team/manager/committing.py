@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from cmux_team.errors import TeamError, ToolError, ToolTimeout
+from cmux_team.manager.litter import caches_among
 from cmux_team.manager.setback import Setback
 from cmux_team.manager.worktree import Worktree, literal
 from cmux_team.model.run import Snapshot
@@ -15,6 +16,7 @@ from cmux_team.store.team import git_folder
 MAX_NEW_FILE = 50 * 1024 * 1024
 HOOK_TIMEOUT = 120.0
 MARKERS = r"^(<{7}|>{7})( |$)"
+MEANT_MARKERS = "If a file is meant to hold such lines, give it `conflict-marker-size=32` in .gitattributes."
 _UNFINISHED = {"rebase-merge": "rebase", "rebase-apply": "rebase or `git am`", "BISECT_LOG": "bisect"}
 
 
@@ -26,30 +28,54 @@ def commit_work(worktree: Worktree, timeout: float) -> str:
     git = worktree.git
     with worktree.without_links():
         lines = git.paths("status", "--porcelain", "--no-renames", "--untracked-files=all")
-        changed = [line[3:] for line in lines]
-        refuse_unfit(worktree, [line[3:] for line in lines if line[0] in "?A"])
-        is_merging = (git_folder(worktree.path) / "MERGE_HEAD").exists()
-        if changed or is_merging:
+        new = [line[3:] for line in lines if line[0] in "?A"]
+        if caches := caches_among(worktree, [line[3:] for line in lines if line[0] == "?"]):
+            worktree.run.set_up += caches
+            worktree.exclude_ours()
+            git, new = worktree.git, [name for name in new if not name.startswith(tuple(caches))]
+        refuse_unfit(worktree, new)
+        merging = git_folder(worktree.path) / "MERGE_HEAD"
+        if is_merging := merging.exists():
+            _refuse_unresolved(worktree, since=merging.stat().st_mtime_ns)
+        if lines or is_merging:
             git("add", "--all")
             if is_merging:
                 _refuse_markers(worktree, "MERGE_HEAD", "--cached")
             _commit(worktree, timeout)
-    return git("rev-parse", "HEAD^{tree}")
+    tree, snapshot = git("rev-parse", "HEAD^{tree}"), worktree.run.snapshot
+    was_in_vain = lines and snapshot and snapshot.tree == tree
+    if left := work_in_submodules(worktree) or (git.paths("status", "--porcelain") if was_in_vain else []):
+        raise Setback("repository", "it has changes that cannot be committed here", "\n".join(left))
+    return tree
+
+
+def work_in_submodules(worktree: Worktree) -> list[str]:
+    """Edits and commits that exist only in this worktree's submodules, and would go with it."""
+    if not (worktree.path / ".gitmodules").exists():
+        return []
+    unshared = "git status --porcelain; git rev-list -1 HEAD --not --remotes --tags"
+    at_fork = f'$(git -C "$toplevel" rev-parse -q --verify "{worktree.run.fork}:$sm_path")'
+    script = f'test -z "$({unshared} {at_fork})" || echo "$displaypath"'
+    names = worktree.git("submodule", "--quiet", "foreach", "--recursive", script).splitlines()
+    return [f"{name} is a submodule, with edits or commits that are nowhere else" for name in names]
 
 
 def catch_up(worktree: Worktree, settings: Settings) -> tuple[Snapshot, list[str]]:
     """Merge the base in. Returns the result, and the files in which it differs from the base."""
-    git, base = worktree.git, worktree.base_tip()
+    git, run, base = worktree.git, worktree.run, worktree.base_tip()
     if settings.delivery == "pr":  # what it has taken in from the remote's base is not its own change
         ahead = (f"--contains={base}", "--merged=HEAD", f"refs/remotes/*/{worktree.run.base}")
         base = git("for-each-ref", "--count=1", "--format=%(objectname)", *ahead) or base
     fork = git.ask("merge-base", "HEAD", base)
+    if settings.delivery != "pr" and run.fork not in ("", fork) and not git.contains(base, run.fork):
+        fork = _transplant(worktree, base, settings.check_timeout)
     if not fork:
         raise Setback("repository", f"the work no longer shares any history with {worktree.run.base}")
     changes = _changes(worktree, fork)
     if _drop_ours(worktree, fork, changes) or fork != base:
         merge(worktree, base, worktree.run.base, settings.check_timeout)
         changes = _changes(worktree, base)
+    run.fork = base
     refuse_unfit(worktree, [name for name, status in changes.items() if status == "A"])
     if changes:
         _refuse_markers(worktree, base, "HEAD")
@@ -72,6 +98,7 @@ def merge(worktree: Worktree, commit: str, name: str, timeout: float) -> None:
             git.attempt("merge", "--abort")
             raise ToolError(f"`git merge` failed in {worktree.path}: {result.said}")
     is_repeat, run.conflicted_with = run.conflicted_with == commit, commit
+    run.revision += 1  # however it is resolved, that is a choice which nobody has judged
     raise Setback("conflict", f"it conflicts with {name}", "\n".join(conflicted), costs_attempt=is_repeat)
 
 
@@ -99,6 +126,25 @@ def refuse_unfit(worktree: Worktree, new: Iterable[str]) -> None:
     if found := unfit(worktree, new):
         evidence = "\n".join(f"{name} {why}" for name, why in found.items())
         raise Setback("repository", "it adds a nested repository or a huge file", evidence)
+
+
+def _transplant(worktree: Worktree, base: str, timeout: float) -> str:
+    """The base was amended, rebased or reset. A plain merge would bring back what the user dropped."""
+    git, run = worktree.git, worktree.run
+    run.fork = git("commit-tree", "--no-gpg-sign", "-p", run.fork, f"{base}^{{tree}}", stdin=run.base)
+    merge(worktree, run.fork, run.base, timeout)
+    git("update-ref", "HEAD", git("commit-tree", "-p", base, "HEAD^{tree}", stdin=run.task.title))
+    return base
+
+
+def _refuse_unresolved(worktree: Worktree, since: int) -> None:
+    """A binary or deleted file's conflict has no markers, and `add` would silently pick one side."""
+    paths = {
+        name: worktree.path / name for name in worktree.git.paths("diff", "--name-only", "--diff-filter=U")
+    }
+    if idle := [name for name, path in paths.items() if path.is_file() and path.stat().st_mtime_ns <= since]:
+        evidence = "\n".join([*idle, "Edit each, or keep it as it is with `git add`."])
+        raise Setback("markers", "conflicts are left unresolved", evidence)
 
 
 def _return_to_branch(worktree: Worktree) -> None:
@@ -157,8 +203,12 @@ def _refuse_markers(worktree: Worktree, base: str, work: str) -> None:
     git = worktree.git
     sides = (work, base) if work == "--cached" else (base, work)
     suspects = git.paths("diff", "--name-only", "--no-renames", "--no-textconv", f"-G{MARKERS}", *sides)
+    sizes = git.paths("check-attr", "conflict-marker-size", "--", *suspects) if suspects else []
+    suspects = [
+        name for name, size in zip(sizes[::3], sizes[2::3], strict=True) if size in ("unspecified", "7")
+    ]
     if suspects and (found := git.ask("grep", "-nE", "-e", MARKERS, work, "--", *literal(suspects))):
-        raise Setback("markers", "conflict markers are left", last_lines(found, 40))
+        raise Setback("markers", "conflict markers are left", f"{last_lines(found, 40)}\n{MEANT_MARKERS}")
 
 
 def _is_submodule(worktree: Worktree, name: str) -> bool:

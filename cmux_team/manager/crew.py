@@ -7,8 +7,10 @@ from cmux_team.manager.supervisor import Supervisor
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.run import SLOT, Phase, Run, Wait
 from cmux_team.model.spend import reached_cap
+from cmux_team.model.task import Status, TaskType
 from cmux_team.store.files import is_held
 from cmux_team.store.runs import agent_ids, enlist, read_agent
+from cmux_team.store.summaries import read_output
 
 
 class Crew:
@@ -71,13 +73,26 @@ class Crew:
             if agent.trouble and (not agent.is_done or member is self.lead):
                 causes.append(Wait(f"a person ({agent.id})"))
             elif not agent.is_done and is_held(member.files.await_task_lock, shared=True):
-                causes.append(Wait("another task"))
+                causes.append(self._awaited_by(member))
             elif self._is_getting_on(member):
                 return None
         if self.lead.agent.state is AgentState.KILLED:
             remedy = f"Wake it with `cmux-team send-agent {self.run.lead_id}`, or abort the task."
             causes.append(Wait(f"Its lead was ended with kill-agent. {remedy}", "killed"))
-        return next(iter(causes), blocker)
+        return max(causes, key=lambda cause: bool(cause.kind), default=blocker)
+
+    def _awaited_by(self, member: Supervisor) -> Wait:
+        entries = self.office.board.entries
+        awaited = [
+            entries[each] for each in read_output(member.files.awaited, 1000).split() if each in entries
+        ]
+        for entry in awaited:
+            if entry.status is Status.DRAFT and entry.task.type is not TaskType.BLOCKER:
+                remedy = f"Start it with `cmux-team update-task {entry.id} --ready`, or delete it."
+                return Wait(
+                    f"{member.agent.id} awaits task {entry.id}, which is a draft. {remedy}", "dependency"
+                )
+        return Wait(f"task {', '.join(entry.id for entry in awaited)}" if awaited else "another task")
 
     def _is_getting_on(self, member: Supervisor) -> bool:
         agent = member.agent

@@ -59,13 +59,21 @@ def recover(board: Board) -> list[Run]:
     runs = []
     for task_id in running_ids(board.team):
         run, entry = read_run(board.team, task_id), board.entries.get(task_id)
-        if run and entry and entry.status is Status.DRAFT and run.phase is not Phase.PREPARING:
-            entry.status = Status.ASSIGNED  # task-state.json was lost, and the work was not
+        if run and entry and run.phase is not Phase.PREPARING:
+            reclaim([task_id], board)
         if run and entry and entry.status is Status.ASSIGNED:
             runs.append(run)
         else:
             remove_run(board.team, task_id)
     return runs
+
+
+def reclaim(task_ids: Iterable[str], board: Board) -> None:
+    """A task that has a run is a draft only if task-state.json was lost. Its work was not."""
+    for entry in (board[task_id] for task_id in task_ids):
+        if entry.status is Status.DRAFT:
+            entry.move(Status.READY)
+            entry.move(Status.ASSIGNED)
 
 
 def _shelve(team: Team, entry: Entry) -> None:

@@ -7,6 +7,7 @@ from anyio import to_thread
 
 from cmux_team.manager import committing
 from cmux_team.manager.crew import Crew
+from cmux_team.manager.litter import bring_ignored_back
 from cmux_team.manager.office import Office
 from cmux_team.manager.setback import Setback
 from cmux_team.manager.worktree import Worktree
@@ -44,6 +45,8 @@ class Job:
     def enter(self, phase: Phase) -> None:
         """Record a phase, before anything is done in it."""
         run = self.run
+        if phase is Phase.WORKING:
+            bring_ignored_back(self.worktree)
         if phase is not run.phase:
             run.history.append((phase, time.time()))
         run.phase, run.waiting = phase, None
@@ -100,7 +103,9 @@ class Job:
             run.attempts = attempts
             return self.give_up(f"Gave up at attempt {attempts}: {setback.cause}.", setback.evidence)
         run.feedback = render_message(
-            *(self.team, "retry", "task"),
+            self.team,
+            "retry",
+            "task",
             edition=setback.edition,
             text=setback.evidence,
             cause=setback.cause,

@@ -4,10 +4,12 @@ from functools import partial
 
 from anyio import to_thread
 
+from cmux_team.manager.approving import lacks_approval
 from cmux_team.manager.base_branch import Obstructed, build_commit, checkout_state, move_base
 from cmux_team.manager.checks import verify
 from cmux_team.manager.forecast import leave_line
 from cmux_team.manager.job import Job
+from cmux_team.manager.reviewing import needs_review
 from cmux_team.model.run import Phase, Run, Wait
 from cmux_team.model.task import NOTHING, Deliverable, Ending, Status
 from cmux_team.store.board import Board
@@ -26,6 +28,8 @@ async def land(job: Job) -> Phase:
     run, delivery = job.run, job.office.settings.delivery
     if any(await to_thread.run_sync(job.worktree.changes_since, job.snapshot.head)):
         return Phase.COMMITTING  # someone has edited the work since it was judged
+    if needs_review(job) or lacks_approval(job):
+        return Phase.REVIEWING  # the settings have changed while it waited
     if delivery == "pr":
         await verify(job)
         return Phase.PUBLISHING
@@ -63,7 +67,7 @@ async def _land_in_turn(job: Job, *, squash: bool) -> Phase:
 def _record_landing(job: Job, commit: str, board: Board) -> bool:
     """Under the team's lock, so that an abort or a blocker is either seen here or comes too late."""
     run = job.run
-    if board[run.id].order or any(map(board.is_blocking, board.blockers(run.id))):
+    if board[run.id].order or any(blocker.is_open for blocker in board.blockers(run.id)):
         return False
     run.landing = commit
     save_run(job.team, run)

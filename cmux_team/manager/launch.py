@@ -60,7 +60,13 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
         untraced = str(reason)
     command = kind.build(
         Launch(
-            *(team, settings, profile, agent, cwd, files.folder, env),
+            team,
+            settings,
+            profile,
+            agent,
+            cwd,
+            files.folder,
+            env,
             instructions=_instructions(team, settings, agent),
             assignment=HEADER.format(agent) + files.brief.read_bytes().decode() if run else "",
             news=_news(team, agent) if run else "",

@@ -19,8 +19,9 @@ from cmux_team.manager.forecast import check_ahead, leave_line
 from cmux_team.manager.interruptions import interruption, take_stock
 from cmux_team.manager.job import Job
 from cmux_team.manager.landing import UNCHANGED, land
+from cmux_team.manager.litter import put_ignored_away
 from cmux_team.manager.office import PASSING, race
-from cmux_team.manager.preparing import prepare
+from cmux_team.manager.preparing import merge_dependencies, prepare
 from cmux_team.manager.publishing import publish
 from cmux_team.manager.reviewing import needs_review, review
 from cmux_team.manager.setback import CheckFailed, Setback
@@ -32,12 +33,15 @@ LONGEST_BACK_OFF = 30
 
 
 async def commit(job: Job) -> Phase:
-    run = job.run
+    run, settings = job.run, job.office.settings
     if run.task.read_only:
         return job.finish(Ending(Status.CLOSED, "It is read-only, so nothing landed.", NOTHING))
-    tree = await to_thread.run_sync(commit_work, job.worktree, job.office.settings.check_timeout)
+    tree = await to_thread.run_sync(commit_work, job.worktree, settings.check_timeout)
     run.revision += not run.snapshot or tree != run.snapshot.tree
+    await to_thread.run_sync(merge_dependencies, job)
     await job.catch_up()
+    if settings.check:
+        run.ignored = await to_thread.run_sync(put_ignored_away, job.worktree)
     return Phase.CHECKING if run.files else job.finish(UNCHANGED)
 
 

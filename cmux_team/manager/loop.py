@@ -101,6 +101,9 @@ class Manager:
         if is_stale or office.clock() >= self._next_scan:
             self._next_scan, self._tasks_stamp = office.clock() + FULL_SCAN_EVERY, stamp(team.tasks)
             await office.reload_board()
+            drafts = {entry.id for entry in office.board.entries.values() if entry.status is Status.DRAFT}
+            if lost := [each for each in self.jobs if each in drafts]:
+                await office.edit_board(partial(dispatch.reclaim, lost))
             if any(
                 not entry.stamp for entry in office.board.entries.values() if entry.file and entry.is_open
             ):

@@ -2,12 +2,13 @@
 
 from anyio import to_thread
 
+from cmux_team.manager import litter
 from cmux_team.manager.committing import merge
 from cmux_team.manager.job import Job
 from cmux_team.manager.office import Office
 from cmux_team.manager.setback import Setback
 from cmux_team.manager.shell import Outcome, run_shell, shell_mark
-from cmux_team.manager.worktree import Worktree
+from cmux_team.manager.worktree import Worktree, literal
 from cmux_team.model.run import Phase
 from cmux_team.store.team import git_folder
 from cmux_team.system import tree
@@ -17,7 +18,7 @@ async def prepare(job: Job) -> Phase:
     run, worktree = job.run, job.worktree
     await to_thread.run_sync(lambda: worktree.create(mend=run.setbacks > 0))
     try:
-        await to_thread.run_sync(_merge_dependencies, job)
+        await to_thread.run_sync(merge_dependencies, job)
     except Setback as conflict:
         job.send_back(conflict)
     if failed := await furnish(job.office, worktree):
@@ -33,15 +34,29 @@ async def furnish(office: Office, worktree: Worktree) -> Outcome | None:
     outcome = None
     if settings.setup:
         await to_thread.run_sync(tree.end_marked, shell_mark(office.team, run))  # a killed manager's
-        agents_own = await to_thread.run_sync(worktree.untracked) if run.setbacks else []
+        before = await to_thread.run_sync(_survey, worktree)
         outcome = await run_shell(office, run, settings.setup, "setup")
-        made = [name for name in await to_thread.run_sync(worktree.untracked) if name not in agents_own]
-        run.set_up = sorted({*run.set_up, *made})
+        await to_thread.run_sync(_disown_changes, worktree, before)
     await to_thread.run_sync(worktree.exclude_ours)
     return outcome if outcome and outcome.failure else None
 
 
-def _merge_dependencies(job: Job) -> None:
+def _survey(worktree: Worktree) -> tuple[set[str], set[str]]:
+    return set(litter.untracked(worktree)), set(worktree.git.paths("diff", "--name-only"))
+
+
+def _disown_changes(worktree: Worktree, before: tuple[set[str], set[str]]) -> None:
+    """What `setup` made or rewrote is not the task's work."""
+    run, (made, rewritten) = worktree.run, map(set.difference, _survey(worktree), before)
+    run.set_up, run.furnished = sorted({*run.set_up, *made}), litter.everything_else(worktree)
+    if rewritten:
+        worktree.git("checkout", "--pathspec-from-file=-", stdin="\n".join(literal(rewritten)))
+        run.notes.append(
+            f"`setup` changed tracked files, which were put back: {', '.join(sorted(rewritten))}."
+        )
+
+
+def merge_dependencies(job: Job) -> None:
     """Work that was left on a branch, or landed on another base, is not in the base yet."""
     git, entries = job.worktree.git, job.office.board.entries
     for task_id in job.run.task.depends_on:
@@ -49,7 +64,7 @@ def _merge_dependencies(job: Job) -> None:
         is_in_base = work and work.kind == "merged" and work.branch == job.run.base
         if not work or not work.sha or is_in_base:
             continue
-        if (git_folder(job.worktree.path) / "MERGE_HEAD").exists():
+        if (git_folder(job.worktree.path) / "MERGE_HEAD").exists():  # the rest follow once it is resolved
             return
         if git.resolve(f"{work.sha}^{{commit}}") and not git.contains("HEAD", work.sha):
             merge(job.worktree, work.sha, f"the work of task {task_id}", job.office.settings.check_timeout)

@@ -97,7 +97,9 @@ def _remember(job: Job, url: str) -> None:
 def _open(job: Job, session: Session) -> str:
     run = job.run
     body = render_message(
-        *(job.team, "github", "pull-request"),
+        job.team,
+        "github",
+        "pull-request",
         text=without_closing_words(read_output(AgentFiles(job.team, run.lead_id).output).strip()),
         task=run.id,
         closes=f"Closes {run.task.issue}" if run.task.issue else "",

@@ -60,7 +60,9 @@ async def _appoint(job: Job) -> Supervisor:
         path.relative_to(job.team.root) for path in job.team.specs.rglob("[!.]*") if path.is_file()
     )
     brief = render_message(
-        *(job.team, "review", "task"),
+        job.team,
+        "review",
+        "task",
         text=job.text,
         diff=diff if len(diff) <= QUOTED_DIFF else f"{diff[:QUOTED_DIFF]}\n[cut]",
         range=" ".join(commits),

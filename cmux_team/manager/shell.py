@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,11 +43,11 @@ async def run_shell(office: Office, run: Run, command: str, name: str) -> Outcom
     """Its output goes to `output/<id>/<name>-N.log`. Nothing that it starts outlives it."""
     team, began, timeout = office.team, office.clock(), office.settings.check_timeout
     log = _next_log(team.output(run.id), name)
+    office.log(f"{name}_started", task=run.id, log=log.relative_to(team.root))
     env = task_environment(team, run) | {tree.MARK: shell_mark(team, run), "PWD": run.worktree}
     argv = ["sh", "-c", command]
     if office.settings.sandbox:
         argv, env = [*walls(team, run), *argv], env | confined_environment(team, run)
-    log.unlink(missing_ok=True)
     with log.open("xb") as output:
         process = await anyio.open_process(
             argv,
@@ -69,9 +70,8 @@ async def run_shell(office: Office, run: Run, command: str, name: str) -> Outcom
     finally:
         with anyio.CancelScope(shield=True):
             await to_thread.run_sync(tree.end_marked, shell_mark(team, run))
-            if process.returncode is None:  # it has cleared its environment
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError, PermissionError):  # macOS hides its own programs' marks
+                os.killpg(process.pid, signal.SIGKILL)
             await process.aclose()
     if log.stat().st_size > KEPT_OUTPUT:
         write_whole(log, "[earlier output cut]\n" + read_tail(log, KEPT_OUTPUT), durable=False)
@@ -82,4 +82,4 @@ async def run_shell(office: Office, run: Run, command: str, name: str) -> Outcom
 
 def _next_log(folder: Path, name: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"{name}-{len(list(folder.glob(f'{name}-*.log'))) + 1}.log"
+    return next(path for number in count(1) if not os.path.lexists(path := folder / f"{name}-{number}.log"))

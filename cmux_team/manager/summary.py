@@ -26,6 +26,7 @@ def write_summary(board: Board, run: Run, agents: list[Agent]) -> None:
     sections = {
         "Result": "\n\n".join(result),
         "Files changed": _bullets(run.files[:LISTED_FILES] + more),
+        "Ignored by git, so left out": _bullets(run.ignored[:LISTED_FILES]),
         "Checks and reviews": _bullets(run.notes),
         "Tasks raised": _bullets(
             [f"{e.id} ({e.task.type}): {e.task.title}" for e in board.raised_in(run.id)]

@@ -193,7 +193,7 @@ class Supervisor:
 
     def _end_leftovers(self) -> bool:
         commands = tree.command_lines(self._mark)
-        if any({"await-task", "await-agent", "delegate"} & set(words) for words in commands):
+        if any({"await-task", "await-agent", "delegate", "--wait"} & set(words) for words in commands):
             return True
         if len(commands) > 1:  # more than its wrapper, which stays to show the last output
             tree.end_marked(self._mark)

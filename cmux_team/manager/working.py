@@ -1,5 +1,7 @@
 """The agents' phase: the lead is briefed, hears of setbacks and answers, and finishes."""
 
+from anyio import to_thread
+
 from cmux_team.manager.job import Job
 from cmux_team.manager.setback import Setback
 from cmux_team.model.agent import Agent, AgentState
@@ -20,6 +22,10 @@ async def work(job: Job) -> Phase:
         )
         lead.model = run.task.model
         crew.enlist(lead, _assignment(job))
+    if not run.fork:  # after the enlisting, which a person may be waiting to see
+        fork = await to_thread.run_sync(job.worktree.git.ask, "merge-base", "HEAD", f"refs/heads/{run.base}")
+        run.fork = run.furnished_at = fork or ""
+        job.save()
     while True:
         _pass_on_news(job)
         if crew.lead.agent.state is AgentState.CRASHED:
@@ -35,7 +41,7 @@ async def work(job: Job) -> Phase:
 
 def open_blocker(job: Job) -> Wait | None:
     board = job.office.board
-    ids = [blocker.id for blocker in board.blockers(job.run.id) if board.is_blocking(blocker)]
+    ids = [blocker.id for blocker in board.blockers(job.run.id) if blocker.is_open]
     return Wait(f"the answer to blocker {', '.join(ids)}") if ids else None
 
 
@@ -45,7 +51,7 @@ def unheard_answers(job: Job) -> list[Entry]:
     return [
         blocker
         for blocker in board.blockers(run.id)
-        if not board.is_blocking(blocker) and blocker.closed_by != run.lead_id
+        if not blocker.is_open and blocker.closed_by != run.lead_id
         if blocker.id not in run.answered
     ]
 
@@ -74,7 +80,9 @@ def _slot_wait(job: Job) -> Wait | None:
 def _answer(job: Job, blocker: Entry) -> str:
     answer = blocker.journal or read_summary(job.team, blocker)
     return render_message(
-        *(job.team, "answer", "blocker"),
+        job.team,
+        "answer",
+        "blocker",
         edition=None if answer and blocker.closed_at else "dismissed",
         text=answer,
         blocker=blocker.id,
@@ -91,7 +99,9 @@ def _assignment(job: Job) -> str:
         context.append(render_message(job.team, "assign", "context", edition="restart", text=run.last_time))
     context += [_answer(job, board[blocker]) for blocker in run.answered if blocker in board.entries]
     return render_message(
-        *(job.team, "assign", "task"),
+        job.team,
+        "assign",
+        "task",
         text=job.text,
         task=run.id,
         branch=run.branch,

@@ -43,6 +43,7 @@ class Worktree:
 
     def __init__(self, team: Team, run: Run) -> None:
         self.team, self.run, self.path = team, run, Path(run.worktree)
+        self.ignored_files = self.path.with_suffix(".ignored")  # where they wait while the work is judged
         self.repository = Git(team.repository)
         self.team_paths = sorted({".team", str(team.folder.relative_to(team.repository))})
 
@@ -87,7 +88,7 @@ class Worktree:
                 if entry.name not in (".git", ".team"):
                     entry.rename(self.path / entry.name)
             self.git.attempt("checkout-index", "--all", "--quiet")  # only what is missing
-            delete_folder(remains)
+            delete(remains)
         else:
             self.git("checkout", "--quiet", "--force")
         links.remove_folder(self.path)
@@ -108,11 +109,6 @@ class Worktree:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(root / name, target, follow_symlinks=(root / name).is_file())
         return copied
-
-    def untracked(self) -> list[str]:
-        return self.git.paths(
-            "ls-files", "--others", "--exclude-standard", "--directory", "--no-empty-directory"
-        )
 
     def exclude_ours(self) -> None:
         """Our excludes file replaces the user's global one, so it begins with theirs."""
@@ -187,7 +183,8 @@ class Worktree:
     def remove(self) -> None:
         if self.path.is_dir():
             links.take_links_down(self.team, self.run.id, self.path)
-        delete_folder(self.path)
+        delete(self.path)
+        delete(self.ignored_files)
         with REGISTRY:  # not `prune`, which would also forget the user's own unmounted worktrees
             self.repository.attempt("worktree", "remove", "--force", "--force", str(self.path))
 
@@ -209,9 +206,11 @@ class Worktree:
                 self.repository(*add, str(self.path), branch)
 
 
-def delete_folder(folder: Path) -> None:
-    """Some tools make their caches read-only."""
-    shutil.rmtree(folder, ignore_errors=True)
-    for parent, _, _ in os.walk(folder):
+def delete(path: Path) -> None:
+    """A file or a whole folder. Some tools make their caches read-only."""
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+    shutil.rmtree(path, ignore_errors=True)
+    for parent, _, _ in os.walk(path):
         os.chmod(parent, stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(path, ignore_errors=True)

@@ -33,7 +33,11 @@ def question_items(entries: Mapping[str, Entry], missing: Collection[str]) -> It
         if entry.failed and entry.status is Status.ABORTED:
             remedy = f"Run `cmux-team restart-task {entry.id}`, or drop it with `delete-task`."
             yield Attention(entry.id, "aborted", f"{entry.journal}\n{remedy}")
-        elif entry.status is Status.DRAFT and entry.task.type is TaskType.BLOCKER and entry.id not in missing:
+        elif (
+            entry.status is Status.DRAFT
+            and entry.task.type is TaskType.BLOCKER
+            and (entry.raised_by or entry.id not in missing)
+        ):
             remedy = f'Answer with `cmux-team close-task {entry.id} --journal "..."`.'
             reason = f"Blocker {entry.id}: {entry.task.title}\n{remedy}"
             yield Attention(entry.raised_in or entry.id, "blocker", reason, entry.raised_by, entry.id)

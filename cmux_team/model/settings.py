@@ -113,4 +113,5 @@ class Settings:
         return profiles[name]
 
     def role(self, name: str) -> RoleSettings:
-        return self.roles.get(name, RoleSettings())
+        named = {key.lower(): choice for key, choice in self.roles.items()}
+        return named.get(name) or (name == "implementer" and named.get("impl")) or RoleSettings()

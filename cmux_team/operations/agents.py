@@ -12,6 +12,7 @@ from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.operations.caller import identify, require
 from cmux_team.operations.relay import relayed
 from cmux_team.store.inbox import post
+from cmux_team.store.intake import read_board
 from cmux_team.store.runs import (
     claim_role_id,
     enlist,
@@ -83,7 +84,7 @@ def kill_agent(team: Team, name: str) -> Agent:
 def list_agents(team: Team, task_id: str | None = None) -> list[Agent]:
     """An agent sees its own task's, unless it names another."""
     if task_id := task_id or identify(team).task_id:
-        return agents_of(team, task_id)
+        return agents_of(team, read_board(team)[task_id].id)
     master = (
         read_agent(team, MASTER) if manager_is_running(team) and live_settings(team).settings.master else None
     )

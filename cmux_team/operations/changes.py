@@ -1,10 +1,13 @@
 """What a task has changed, wherever its work is now: in a worktree, on a branch or landed."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from cmux_team.model.run import Phase
+from cmux_team.operations.caller import identify
+from cmux_team.store.files import write_record
 from cmux_team.store.intake import read_board
-from cmux_team.store.runs import read_history, read_run
+from cmux_team.store.runs import read_history, read_run, shown_revision
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
 
@@ -19,6 +22,9 @@ def task_change(team: Team, task_id: str, *, stat: bool = False) -> Change:
     git, (sides, revision) = Git(team.repository), _sides(team, task_id)
     if not sides:
         return Change("", [])
+    if revision and not identify(team).agent_id:
+        with suppress(OSError):
+            write_record(shown_revision(team, task_id), revision, durable=False)
     patch = git("diff", "--no-ext-diff", "--no-textconv", *(["--stat"] if stat else []), *sides, "--")
     return Change(patch, git.paths("diff", "--name-only", *sides, "--"), revision)
 

@@ -10,10 +10,11 @@ from cmux_team.model.run import Phase
 from cmux_team.model.task import MOVES, NOTHING, Decision, Ending, Entry, Status, TaskType
 from cmux_team.operations.caller import identify, require
 from cmux_team.operations.relay import relayed
+from cmux_team.store.files import read_cache
 from cmux_team.store.inbox import MANAGER, post
 from cmux_team.store.intake import edit_board, read_board
 from cmux_team.store.log import log
-from cmux_team.store.runs import read_run
+from cmux_team.store.runs import read_run, shown_revision
 from cmux_team.store.services import manager_is_running, outwait_git, set_paused, sole_manager
 from cmux_team.store.task_files import archive_task_file
 from cmux_team.store.team import Team
@@ -82,7 +83,10 @@ def decide(
                 raise TeamError(
                     f"Task {entry.id} is not waiting for approval: it is {now}. See `cmux-team status`."
                 )
-            if revision not in (None, run.revision):
+            shown = shown_revision(team, entry.id)
+            if rejection:
+                shown.unlink(missing_ok=True)  # whoever asks for a change expects one
+            if (revision or read_cache(shown, int)) not in (None, run.revision):
                 raise TeamError(
                     f"Task {entry.id} has changed since. Look again with `cmux-team diff {entry.id}`."
                 )

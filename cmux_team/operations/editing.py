@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
+from cmux_team.model.agent import MASTER
 from cmux_team.model.authority import Caller, Right
 from cmux_team.model.schedule import find_cycle
 from cmux_team.model.task import MAX_RAISED_BY_ONE_TASK, MAX_TITLE, Entry, Status, Task, TaskType
@@ -99,6 +100,8 @@ def _checked(team: Team, fields: dict[str, Any]) -> dict[str, Any]:
         from cmux_team.skills.roles import find_role
 
         fields["role"] = find_role(team, fields["role"]).name
+        if fields["role"] == MASTER:
+            raise TeamError("The Master takes no tasks. Choose a role such as implementer, or none.")
     if fields.get("agent"):
         live_settings(team).settings.profile(fields["agent"])
     if base := fields.get("base_branch"):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
-from cmux_team.manager.worktree import delete_folder, worktrees_folder
+from cmux_team.manager.worktree import delete, worktrees_folder
 from cmux_team.model.authority import Right
 from cmux_team.operations.caller import require
 from cmux_team.store.board import Board
@@ -67,7 +67,7 @@ def _holds_no_work(folder: Path) -> bool:
 
 
 def _remove_worktree(git: Git, folder: Path) -> None:
-    delete_folder(folder)
+    delete(folder)
     git("worktree", "remove", "--force", str(folder))
 
 

@@ -39,10 +39,11 @@ def examine_program(name: str) -> Iterator[Finding]:
     if not shutil.which(name):
         yield Finding(False, name, f"{name} is not installed. {remedy}")
         return
+    upgrade = f"Get {oldest} or newer, from your system's backports, Homebrew or conda-forge."
     said = process.run([name, _VERSION_FLAGS[name]], timeout=20).said
     version = re.search(r"(\d+)\.(\d+)", said)  # a build from source may name no version
     is_recent = not version or (int(version[1]), int(version[2])) >= OLDEST[name]
-    yield Finding(is_recent, name, said if is_recent else f"{said} is too old. {remedy}")
+    yield Finding(is_recent, name, said if is_recent else f"{said} is too old. {upgrade}")
 
 
 def examine_repository(folder: Path) -> Iterator[Finding]:
@@ -83,6 +84,13 @@ def examine_settings(team: Team, settings: Settings) -> Iterator[Finding]:
             f'The sandbox cannot work here: {fault} Mend that, or turn "sandbox" off in .team/team.json.'
         )
         yield Finding(not fault, "sandbox", refusal if fault else "bubblewrap works")
+    for role in settings.roles:
+        from cmux_team.skills.roles import find_role
+
+        try:
+            find_role(team, role)
+        except TeamError as error:
+            yield Finding(False, "roles", f'"roles" in .team/team.json: {error}')
     names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
     for name in sorted(names):
         yield _examine_agent(name, settings.profile(name).program[0])

@@ -3,18 +3,20 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.authority import Caller
-from cmux_team.model.schedule import dead_end
+from cmux_team.model.schedule import dead_end, find_cycle
 from cmux_team.model.task import Entry, Status
 from cmux_team.operations.agents import find_agent
 from cmux_team.operations.caller import identify
-from cmux_team.store.files import locked, stamp
+from cmux_team.store.board import Board
+from cmux_team.store.files import locked, stamp, write_whole
 from cmux_team.store.inbox import letters
+from cmux_team.store.intake import read_board
 from cmux_team.store.overview import Overview, read_overview
 from cmux_team.store.runs import AgentFiles, read_run
 from cmux_team.store.team import Team
@@ -38,10 +40,9 @@ def await_tasks(
 ) -> Awaited:
     """With no ids, every task that is or becomes ready. `watch` sees each look, with what is pending."""
     caller = identify(team)
-    if caller.task_id and caller.task_id in (task_ids or ()):
-        raise TeamError(
-            f"Task {caller.task_id} is your own: it cannot close while you wait for it. Just stop."
-        )
+    for task_id in task_ids or ():
+        if caller.task_id and _needs(task_id, caller, read_board(team)):
+            raise TeamError(f"Task {task_id} cannot close before your own does, so the wait would never end.")
     began, wanted = time.monotonic(), dict.fromkeys(task_ids or ())
     deadline, last_seen = began + (math.inf if timeout is None else timeout), dict[str, float]()
     with _shown_as_waiting(team, caller, for_task=True):
@@ -50,11 +51,16 @@ def await_tasks(
             board = overview.board
             if task_ids is None:
                 live = (e.id for e in board.entries.values() if e.status in (Status.READY, Status.ASSIGNED))
-                wanted |= dict.fromkeys(task_id for task_id in live if task_id != caller.task_id)
+                wanted |= dict.fromkeys(task_id for task_id in live if not _needs(task_id, caller, board))
             last_seen |= {task_id: now for task_id in wanted if task_id not in board.missing}
             gone = {task_id for task_id in wanted if now - last_seen.get(task_id, began) > GONE_FOR}
             result = _sort_out(overview, list(wanted), gone, keep_drafts=task_ids is not None)
             watch(overview, result.pending)
+            if caller.task_id in overview.runs:
+                with suppress(OSError):
+                    write_whole(
+                        AgentFiles(team, caller.agent_id).awaited, " ".join(result.pending), durable=False
+                    )
             if not result.pending or now >= deadline:
                 return result
             while stamp(team.state_file) == board.stamp and time.monotonic() < min(
@@ -80,6 +86,11 @@ def await_agents(team: Team, names: Sequence[str], timeout: float | None = None)
             if (not has_mail and all(agent.is_done for agent in agents)) or time.monotonic() >= deadline:
                 return agents
             time.sleep(POLL * 2)
+
+
+def _needs(task_id: str, caller: Caller, board: Board) -> bool:
+    """Whether this task cannot close before the caller's own does."""
+    return bool(caller.task_id and find_cycle(caller.task_id, [task_id], board.entries))
 
 
 def _sort_out(overview: Overview, task_ids: list[str], gone: set[str], *, keep_drafts: bool) -> Awaited:

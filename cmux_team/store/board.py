@@ -28,6 +28,9 @@ class Board:
 
     def __getitem__(self, task_id: str) -> Entry:
         if task_id not in self.entries:
+            for problem in self.problems:
+                if id_in_name(problem.removeprefix(f"{self.team.tasks}/")) == task_id:
+                    raise TeamError(problem)
             raise TeamError(f"There is no task {task_id}. `cmux-team tasks` lists them.")
         return self.entries[task_id]
 
@@ -46,9 +49,6 @@ class Board:
 
     def blockers(self, task_id: str) -> list[Entry]:
         return [entry for entry in self.raised_in(task_id) if entry.task.type is TaskType.BLOCKER]
-
-    def is_blocking(self, blocker: Entry) -> bool:
-        return blocker.is_open and blocker.id not in self.missing
 
     def room(self) -> int:
         return MAX_OPEN_TASKS - sum(entry.is_open for entry in self.entries.values())

@@ -108,7 +108,7 @@ def _quote_prose(entry: re.Match[str]) -> str:
     """Quote a value that its author plainly meant as text. The count of lines stays the same."""
     key, written = entry.groups()
     value = written.lstrip()
-    gap = written.removesuffix(value)
+    gap = re.sub(r"[^\n]", " ", written.removesuffix(value))  # to YAML a no-break space is text
     bare = _COMMENT.sub("", value).strip()
     if _QUOTED.fullmatch(value) or _BLOCK.match(value):
         return f"{key}: {written}"

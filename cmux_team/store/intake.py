@@ -16,6 +16,7 @@ from cmux_team.store.original import latest_summary
 from cmux_team.store.task_files import is_task_file, list_task_files, read_task_file
 from cmux_team.store.team import FORMAT, Team, git_folder
 
+GIT_IS_SLOW = 5.0
 INHERITED = "Left unfinished by the TypeScript cmux-team, so it waits as a draft."
 
 
@@ -23,7 +24,7 @@ def read_board(team: Team, *, thorough: bool = False) -> Board:
     """Only a `thorough` reading looks at the files of finished tasks."""
     intake = _Intake(team, thorough)
     # A team that the original left is not written to until a command changes something.
-    if intake.changed and team.format_file.exists():
+    if intake.changed and team.is_ours:
         with suppress(OSError), edit_board(team, thorough=thorough) as board:  # reading needs no free disk
             return board
     return intake.board
@@ -34,19 +35,20 @@ def edit_board(team: Team, *, thorough: bool = False) -> Iterator[Board]:
     """The board, under the team's lock. It is saved if the block ends well."""
     with team.lock():
         intake = _Intake(team, thorough)
-        before = None if intake.changed else intake.board.encode()
+        before = team.state_file.read_bytes() if intake.board.stamp else None
         yield intake.board
         if (after := intake.board.encode()) != before:
             intake.board.save(after)
-        if not team.format_file.exists():
+        if not team.is_ours:
             write_whole(team.format_file, f"{FORMAT}\n")
+        team.founded_file.touch()
 
 
 class _Intake:
     def __init__(self, team: Team, thorough: bool) -> None:
         self.team, self.board = team, Board(team)
         # Files that are older than our state were not written for this team to run.
-        self.is_first = not (self.board.stamp and team.format_file.exists())
+        self.is_first = not (self.board.stamp and team.is_ours)
         self.changed = self.is_first
         self.names = set(list_task_files(team))
         self.asking: list[tuple[Entry, str]] = []
@@ -97,7 +99,7 @@ class _Intake:
         if entry.file != name:
             self._rename(entry, name, task)
         said = entry.task.status
-        entry.task, entry.file, entry.stamp, entry.edited_at = task, name, seen, time.time()
+        entry.task, entry.file, entry.stamp, entry.edited_at = task, name, seen, _saved_at(seen)
         self.changed = True
         if self.is_first or task.status == said:
             return
@@ -144,6 +146,9 @@ class _Intake:
         for entry, said in self.asking:
             if brought is None:
                 entry.stamp, entry.task = "", replace(entry.task, status=said)  # ask again next time
+                if time.time() - entry.edited_at > GIT_IS_SLOW:
+                    remedy = f"Let git finish, or run `cmux-team update-task {entry.id} --ready`."
+                    self.board.problems.append(f"{entry.path} says ready, but git is busy here. {remedy}")
             elif entry.file in brought:
                 entry.journal = "Its file arrived through git, so it waits as a draft."
             else:
@@ -159,6 +164,10 @@ class _Intake:
                     way_out = "abort" if entry.status is Status.ASSIGNED else "delete"
                     remedy = f"Restore it, or run `cmux-team {way_out}-task {entry.id}`."
                     self.board.held[entry.id] = Wait(f"Its file {entry.path} is gone. {remedy}", "file")
+
+
+def _saved_at(seen: str) -> float:
+    return int(seen.rpartition("-")[2] or 0) / 1e9
 
 
 def _brought_by_git(team: Team) -> set[str] | None:

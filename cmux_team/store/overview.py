@@ -43,11 +43,16 @@ class Overview(Struct):
         return sum(run.waiting is None for run in self.runs.values())
 
     @property
+    def everyone(self) -> list[Agent]:
+        return [*filter(None, [self.master]), *(agent for crew in self.agents.values() for agent in crew)]
+
+    @property
     def notices(self) -> list[str]:
         """Worth knowing, though nothing waits for it."""
-        everyone = [*filter(None, [self.master]), *(a for agents in self.agents.values() for a in agents)]
         unchecked = [] if self.settings.check else ['No "check" is set in team.json: work lands unchecked.']
-        untraced = sorted({f"Running untraced: {agent.untraced}." for agent in everyone if agent.untraced})
+        untraced = sorted(
+            {f"Running untraced: {agent.untraced}." for agent in self.everyone if agent.untraced}
+        )
         return unchecked + untraced
 
 
@@ -97,7 +102,7 @@ def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention
 
 def _task_items(overview: Overview) -> Iterator[Attention]:
     board = overview.board
-    everyone = [*filter(None, [overview.master]), *(a for agents in overview.agents.values() for a in agents)]
+    everyone = overview.everyone
     for agent in everyone:
         is_current = overview.manager or agent.state is AgentState.CRASHED
         if agent.trouble and is_current:

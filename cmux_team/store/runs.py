@@ -39,6 +39,7 @@ class AgentFiles:
         self.brief = self.folder / "brief.md"
         self.launch = self.folder / "launch.json"
         self.box = self.folder / "box"
+        self.awaited = self.box / "awaited"  # the ids that its `await-task` still waits for
         self.home = self.folder / "home"
         self.pane_lock = self.folder / "pane.lock"  # held by its wrapper
         self.await_lock = self.folder / "await.lock"  # held by each of its `await-` commands
@@ -64,6 +65,11 @@ def save_run(team: Team, run: Run) -> None:
 def task_text(team: Team, task_id: str) -> Path:
     """The body that a running task started with."""
     return run_folder(team, task_id) / "task.md"
+
+
+def shown_revision(team: Team, task_id: str) -> Path:
+    """Holds the revision that `diff` last showed a person."""
+    return run_folder(team, task_id) / "shown.json"
 
 
 def read_agent(team: Team, agent_id: str) -> Agent | None:

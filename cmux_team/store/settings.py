@@ -17,6 +17,7 @@ class LiveSettings(msgspec.Struct, frozen=True):
     settings: Settings
     problem: str = ""
     source: str = ""
+    had_file: bool = False
 
 
 def live_settings(team: Team) -> LiveSettings:
@@ -28,10 +29,14 @@ def live_settings(team: Team) -> LiveSettings:
     from cmux_team.store.settings_file import read_settings_file  # pydantic is slow to import
 
     try:
-        live = LiveSettings(read_settings_file(team), source=source)
+        if last.had_file and not team.settings_file.exists():  # as after a switch to an older branch
+            raise TeamError(
+                f"{team.settings_file} is gone. Restore it, or write `{{}}` there for the defaults."
+            )
+        live = LiveSettings(read_settings_file(team), source=source, had_file=team.settings_file.exists())
     except TeamError as error:
-        live = LiveSettings(last.settings, str(error), source)
-    if team.format_file.exists():
+        live = LiveSettings(last.settings, str(error), source, last.had_file)
+    if team.is_ours:
         with suppress(OSError):  # a full or read-only disk costs only the cache
             write_record(cache, live, mode=0o600, durable=False)
     return live

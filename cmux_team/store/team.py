@@ -81,6 +81,16 @@ class Team(NamedTuple):
         return f"{zlib.crc32(os.fsencode(self.root)):08x}"
 
     @property
+    def founded_file(self) -> Path:
+        """Unlike `format`, it stays when git switches to a branch that has no `.team/`."""
+        return self.run / "founded"
+
+    @property
+    def is_ours(self) -> bool:
+        """False for a team that only the TypeScript cmux-team has written."""
+        return self.founded_file.exists() or self.format_file.exists()
+
+    @property
     def repository(self) -> Path:
         return find_repository(self.root) or self.root
 
@@ -93,7 +103,9 @@ class Team(NamedTuple):
 
 
 def find_repository(start: Path) -> Path | None:
-    return next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), None)
+    # Not any `.git`: Codex's sandbox makes an empty one in each folder that it may write to.
+    entries = (folder / ".git" for folder in (start, *start.parents))
+    return next((entry.parent for entry in entries if entry.is_file() or (entry / "HEAD").exists()), None)
 
 
 def git_folder(checkout: Path) -> Path:

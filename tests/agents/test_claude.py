@@ -91,6 +91,7 @@ def test_an_agent_with_no_output_is_reminded_once_and_half_typed_text_survives(p
     pane = project.agent("001-implementer")["pane"]
     project.tmux("send-keys", "-t", pane, "-l", "half typed")
     project.until(lambda: "half typed" in project.tmux.text(pane))
+    project.tmux("split-window", "-t", pane, "cat")  # the user's own pane, which now has the focus
     project.run("send-agent", "001-implementer", "The first")
     project.attention("input")
     assert "half typed" in project.tmux.text(pane)

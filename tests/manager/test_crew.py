@@ -109,6 +109,7 @@ def test_a_blocker_holds_the_landing_but_no_slot_and_its_answer_reaches_the_lead
     asking = project.task(script)
     item = project.attention("blocker")
     assert (item["task_id"], item["blocker_id"]) == (asking, "002")
+    (project.team.tasks / "002-which-colour.md").unlink()  # as `git stash -u` does
     project.wait(project.task("touch other"))
     assert project.landed() == ["003"]
     project.run("close-task", "2", "--journal", "Blue")
@@ -120,7 +121,7 @@ def test_a_lead_that_awaits_another_task_gives_its_slot_back_and_has_not_finishe
     project.start(max_conductors=1)
     other = project.task("touch other", ready=False)
     task = project.task(f"nohup cmux-team await-task {other} > awaited 2>/dev/null &")
-    project.until(lambda: project.running(task).get("waiting") == "waits for another task")
+    assert "awaits task 001, which is a draft" in project.attention("dependency")["reason"]
     project.run("update-task", other, "--ready")
     project.wait()
     assert project.landed() == [other, task]

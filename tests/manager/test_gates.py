@@ -99,3 +99,27 @@ def test_notify_runs_once_for_each_event_and_its_failure_harms_nothing(project, 
         ("attention", "approval", "$(touch x)"),
         ("task_closed", "closed", "$(touch x)"),
     ]
+
+
+def test_an_approval_covers_neither_a_conflicts_resolution_nor_an_unseen_change(project):
+    project.start(approve=True)
+    task = project.task("echo mine > README.md")
+    project.attention("approval")
+    project.run("diff", task)
+    project.commit({"README.md": "theirs\n"})
+    project.run("approve-task", task)
+    project.until(lambda: len(project.prompts("001-implementer")) == 2)
+    project.attention("approval")
+    assert "changed since" in project.run("approve-task", task, code=1).stderr
+    assert project.landed() == []
+
+
+def test_a_gate_that_is_turned_on_while_a_task_waits_to_land_binds_it(project):
+    project.write({"README.md": "half an edit\n"})
+    project.start()
+    project.task("echo new > README.md")
+    project.attention("checkout")
+    project.configure(approve=True)
+    project.until(lambda: "settings_reloaded" in project.log())
+    project.git("restore", "README.md")
+    project.attention("approval")

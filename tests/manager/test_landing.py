@@ -44,17 +44,18 @@ def test_two_tasks_that_pass_alone_and_fail_together_never_both_land(project):
 
 
 def test_a_conflict_goes_back_for_free_and_no_marker_ever_lands(project):
-    project.start(max_attempts=2)
+    project.start(max_attempts=3)
     script = (
         "case $LAUNCH in 1) echo mine > README.md; gate go;; "
-        "2) heard conflicts;; 3) echo both > README.md;; esac"
+        "2) heard conflicts;; 3) git add -A;; 4) echo both > README.md;; esac"
     )
     task = project.task(script)
     project.reached("go")
     project.commit({"README.md": "theirs\n"})
     project.open_gate("go")
     project.wait(task)
-    assert "conflict markers are left" in project.prompts("001-implementer")[2]
+    assert "conflicts are left unresolved" in project.prompts("001-implementer")[2]
+    assert "conflict markers are left" in project.prompts("001-implementer")[3]
     assert (project.root / "README.md").read_text() == "both\n"
     assert project.git("log", "-G<<<<<<<", "--format=%h") == ""
 

@@ -128,7 +128,7 @@ def test_a_missing_agent_program_shows_in_status(project):
 
 
 def test_a_server_that_ignores_hangups_ends_and_its_namesake_does_not(project):
-    project.start(check="! kill -0 $(cat $HOME/pid) || grep -q Z /proc/$(cat $HOME/pid)/status")
+    project.start(check="! ps -o stat= -p $(cat $HOME/pid) | grep -v Z")
     with subprocess.Popen(["sleep", "600"]) as namesake:
         server = "nohup sh -c 'trap \"\" HUP; echo $$ > $HOME/pid; exec sleep 600' >/dev/null 2>&1 &"
         project.wait(project.task(f"{server}\nuntil test -s $HOME/pid; do sleep 0.05; done\ntouch work"))

@@ -120,7 +120,7 @@ def test_a_late_event_from_an_earlier_launch_is_ignored(project):
 
 
 def test_deleting_the_live_state_loses_no_work(project):
-    project.start()
+    project.start(setup="true")
     task = project.task("echo $LAUNCH >> work\n! first || gate never")
     project.reached("never")
     project.run("stop")

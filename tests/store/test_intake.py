@@ -34,6 +34,7 @@ def drop(project):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "\n\n" + CLEAN,
+        CLEAN.replace("title: ", "title:\u00a0"),
         "# A title above\n\n" + CLEAN,
         CLEAN.replace("priority: high", "Priority: HIGH").replace("depends_on", "Depends-On"),
         CLEAN.replace("[008, 009]", "8, T009"),
