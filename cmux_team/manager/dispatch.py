@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import chain, count
 
 from cmux_team.errors import TeamError
-from cmux_team.manager.worktree import worktrees_folder
+from cmux_team.manager.repository.worktree import worktrees_folder
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.task import Entry, Status

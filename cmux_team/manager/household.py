@@ -9,7 +9,7 @@ from anyio import to_thread
 from cmux_team.manager.environment import inherited
 from cmux_team.manager.office import Office
 from cmux_team.manager.services import service_command
-from cmux_team.manager.supervisor import Supervisor
+from cmux_team.manager.supervision.supervisor import Supervisor
 from cmux_team.model.agent import MASTER, Agent, AgentState
 from cmux_team.store.files import is_held
 from cmux_team.store.routes import proxy_is_up, proxy_pid

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from anyio import to_thread
 
-from cmux_team.manager import committing
-from cmux_team.manager.crew import Crew
-from cmux_team.manager.litter import bring_ignored_back
 from cmux_team.manager.office import Office
+from cmux_team.manager.repository import committing
+from cmux_team.manager.repository.litter import bring_ignored_back
+from cmux_team.manager.repository.worktree import Worktree
 from cmux_team.manager.setback import Setback
-from cmux_team.manager.worktree import Worktree
+from cmux_team.manager.supervision.crew import Crew
 from cmux_team.model.run import Phase, Run, Snapshot, Wait
 from cmux_team.model.task import Ending, Entry, Status
 from cmux_team.model.text import last_lines

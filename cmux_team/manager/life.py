@@ -11,21 +11,21 @@ from functools import partial
 import anyio
 from anyio import to_thread
 
-from cmux_team.manager.approving import approval_reason, approve
-from cmux_team.manager.checks import assign_blame, verify
-from cmux_team.manager.cleaning import clean_up
-from cmux_team.manager.committing import commit_work
-from cmux_team.manager.forecast import check_ahead, leave_line
-from cmux_team.manager.interruptions import interruption, take_stock
 from cmux_team.manager.job import Job
-from cmux_team.manager.landing import UNCHANGED, land
-from cmux_team.manager.litter import put_ignored_away
 from cmux_team.manager.office import PASSING, race
-from cmux_team.manager.preparing import merge_dependencies, prepare
-from cmux_team.manager.publishing import publish
-from cmux_team.manager.reviewing import needs_review, review
+from cmux_team.manager.phases.approving import approval_reason, approve
+from cmux_team.manager.phases.checks import assign_blame, verify
+from cmux_team.manager.phases.cleaning import clean_up
+from cmux_team.manager.phases.forecast import check_ahead, leave_line
+from cmux_team.manager.phases.interruptions import interruption, take_stock
+from cmux_team.manager.phases.landing import UNCHANGED, land
+from cmux_team.manager.phases.preparing import merge_dependencies, prepare
+from cmux_team.manager.phases.publishing import publish
+from cmux_team.manager.phases.reviewing import needs_review, review
+from cmux_team.manager.phases.working import work
+from cmux_team.manager.repository.committing import commit_work
+from cmux_team.manager.repository.litter import put_ignored_away
 from cmux_team.manager.setback import CheckFailed, Setback
-from cmux_team.manager.working import work
 from cmux_team.model.run import Phase, Wait
 from cmux_team.model.task import NOTHING, Ending, Status
 

@@ -17,8 +17,8 @@ from cmux_team.manager.household import Household
 from cmux_team.manager.job import Job
 from cmux_team.manager.life import live
 from cmux_team.manager.office import PASSING, Office
-from cmux_team.manager.supervisor import Supervisor
-from cmux_team.manager.wreckage import clear_wreckage
+from cmux_team.manager.repository.wreckage import clear_wreckage
+from cmux_team.manager.supervision.supervisor import Supervisor
 from cmux_team.model.agent import MASTER, Event, Signal
 from cmux_team.model.run import Phase, Run, Wait
 from cmux_team.model.schedule import plan, team_pause

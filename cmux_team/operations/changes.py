@@ -32,8 +32,8 @@ def task_change(team: Team, task_id: str, *, stat: bool = False) -> Change:
 def _sides(team: Team, task_id: str) -> tuple[tuple[str, ...], int | None]:
     entry, git = read_board(team)[task_id], Git(team.repository)
     if run := read_run(team, task_id):
-        from cmux_team.manager.salvage import working_tree
-        from cmux_team.manager.worktree import Worktree
+        from cmux_team.manager.repository.salvage import working_tree
+        from cmux_team.manager.repository.worktree import Worktree
 
         if run.snapshot and run.phase not in (Phase.PREPARING, Phase.WORKING, Phase.COMMITTING):
             return (run.snapshot.base, run.snapshot.head), run.revision

@@ -155,7 +155,7 @@ def _see_through(team: Team, task_id: str, order: Ending) -> Entry:
 
 
 def _end_without_manager(team: Team, task_id: str, order: Ending) -> None:
-    from cmux_team.manager.cleaning import end_without_manager
+    from cmux_team.manager.phases.cleaning import end_without_manager
 
     with sole_manager(team) as is_ours:
         if not is_ours:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
-from cmux_team.manager.worktree import delete, worktrees_folder
+from cmux_team.manager.repository.worktree import delete, worktrees_folder
 from cmux_team.model.authority import Right
 from cmux_team.operations.caller import require
 from cmux_team.store.board import Board

@@ -136,8 +136,8 @@ def _outwait_keepers(team: Team) -> None:
 def _put_work_on_branches(team: Team) -> dict[str, str]:
     kept = {}
     for run in filter(None, (read_run(team, task_id) for task_id in running_ids(team))):
-        from cmux_team.manager.salvage import salvage, stopped_branch
-        from cmux_team.manager.worktree import Worktree
+        from cmux_team.manager.repository.salvage import salvage, stopped_branch
+        from cmux_team.manager.repository.worktree import Worktree
 
         kept[run.id] = run.branch
         if (worktree := Worktree(team, run)).is_sound and not (run.tainted or run.ending):

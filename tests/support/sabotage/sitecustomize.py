@@ -28,7 +28,9 @@ def die_around(owner, name, describe=lambda *args: ""):
 
 
 if "cmux_team.manager" in sys.orig_argv:
-    from cmux_team.manager import cleaning, dispatch, job, landing, launch
+    from cmux_team.manager import dispatch, job
+    from cmux_team.manager.phases import cleaning, landing
+    from cmux_team.manager.supervision import launch
 
     if os.environ["SABOTAGE"] == "boundaries":
         die_around(job.Job, "enter", lambda job, phase: phase)

@@ -6,15 +6,15 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from cmux_team.errors import ToolError
-from cmux_team.manager.base_branch import has_landed
-from cmux_team.manager.committing import work_in_submodules
 from cmux_team.manager.dispatch import reclaim
 from cmux_team.manager.environment import mark
 from cmux_team.manager.job import Job
-from cmux_team.manager.landing import landed
-from cmux_team.manager.salvage import salvage, stopped_branch
-from cmux_team.manager.summary import write_summary
-from cmux_team.manager.worktree import REGISTRY, Worktree
+from cmux_team.manager.phases.landing import landed
+from cmux_team.manager.phases.summary import write_summary
+from cmux_team.manager.repository.base_branch import has_landed
+from cmux_team.manager.repository.committing import work_in_submodules
+from cmux_team.manager.repository.salvage import salvage, stopped_branch
+from cmux_team.manager.repository.worktree import REGISTRY, Worktree
 from cmux_team.model.agent import AgentState
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import Ending, Status

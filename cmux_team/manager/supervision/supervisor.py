@@ -10,10 +10,10 @@ from anyio import to_thread
 
 from cmux_team.agents.kinds import KINDS
 from cmux_team.errors import TeamError, ToolError
-from cmux_team.manager import launch
-from cmux_team.manager.calls import answer_calls
-from cmux_team.manager.conversation import Conversation
 from cmux_team.manager.office import PASSING, Office
+from cmux_team.manager.supervision import launch
+from cmux_team.manager.supervision.calls import answer_calls
+from cmux_team.manager.supervision.conversation import Conversation
 from cmux_team.model.agent import Agent, AgentState, Event, Signal
 from cmux_team.model.run import Run, Wait
 from cmux_team.model.spend import reached_cap

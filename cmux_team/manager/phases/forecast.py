@@ -9,10 +9,10 @@ from functools import partial
 
 from anyio import to_thread
 
-from cmux_team.manager.checks import check_commit, has_passed
 from cmux_team.manager.job import Job
 from cmux_team.manager.office import race
-from cmux_team.manager.worktree import Worktree
+from cmux_team.manager.phases.checks import check_commit, has_passed
+from cmux_team.manager.repository.worktree import Worktree
 
 WORTH_IT = 1.0  # a quicker check is simply run again
 ROUNDS = 3

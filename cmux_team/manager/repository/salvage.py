@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cmux_team.manager.committing import unfit
-from cmux_team.manager.worktree import Worktree, literal
+from cmux_team.manager.repository.committing import unfit
+from cmux_team.manager.repository.worktree import Worktree, literal
 from cmux_team.store.team import git_folder
 
 _FALLBACK_IDENTITY = ("-c", "user.name=cmux-team", "-c", "user.email=cmux-team@localhost")

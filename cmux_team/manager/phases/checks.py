@@ -4,10 +4,10 @@ from anyio import CancelScope, to_thread
 from msgspec.structs import replace
 
 from cmux_team.manager.job import Job
-from cmux_team.manager.preparing import furnish
+from cmux_team.manager.phases.preparing import furnish
+from cmux_team.manager.repository.worktree import Worktree
 from cmux_team.manager.setback import CheckFailed, Setback
 from cmux_team.manager.shell import Outcome, run_shell
-from cmux_team.manager.worktree import Worktree
 from cmux_team.model.run import Phase, Run, Wait
 from cmux_team.model.text import last_lines
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from cmux_team.errors import ToolError, ToolTimeout
-from cmux_team.manager.committing import explain_timeout
-from cmux_team.manager.worktree import REGISTRY, Worktree
+from cmux_team.manager.repository.committing import explain_timeout
+from cmux_team.manager.repository.worktree import REGISTRY, Worktree
 from cmux_team.model.run import Snapshot
 from cmux_team.model.text import last_lines
 from cmux_team.store.team import git_folder

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from cmux_team.errors import TeamError
 from cmux_team.github.remote import Remote
-from cmux_team.manager.base_branch import Obstructed, move_base
-from cmux_team.manager.worktree import Worktree
+from cmux_team.manager.repository.base_branch import Obstructed, move_base
+from cmux_team.manager.repository.worktree import Worktree
 from cmux_team.store.github import edit_ledger, read_ledger
 
 

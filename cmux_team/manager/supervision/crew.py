@@ -3,7 +3,7 @@
 from anyio.abc import TaskGroup
 
 from cmux_team.manager.office import Office
-from cmux_team.manager.supervisor import Supervisor
+from cmux_team.manager.supervision.supervisor import Supervisor
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.run import SLOT, Phase, Run, Wait
 from cmux_team.model.spend import reached_cap

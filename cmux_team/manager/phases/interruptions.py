@@ -2,13 +2,13 @@
 
 from anyio import to_thread
 
-from cmux_team.manager.base_branch import has_landed
 from cmux_team.manager.job import Job
-from cmux_team.manager.landing import landed
-from cmux_team.manager.reviewing import dismiss_reviewer
+from cmux_team.manager.phases.landing import landed
+from cmux_team.manager.phases.reviewing import dismiss_reviewer
+from cmux_team.manager.phases.working import open_blocker, unheard_answers
+from cmux_team.manager.repository.base_branch import has_landed
 from cmux_team.manager.setback import Setback
 from cmux_team.manager.shell import shell_mark
-from cmux_team.manager.working import open_blocker, unheard_answers
 from cmux_team.model.agent import AgentState
 from cmux_team.model.run import Phase
 from cmux_team.system import tree

@@ -9,8 +9,8 @@ from anyio import to_thread
 from cmux_team.agents.homes import home_variables
 from cmux_team.agents.kind import Activity
 from cmux_team.agents.kinds import KINDS
-from cmux_team.manager.launch import choose_profile
 from cmux_team.manager.office import Office
+from cmux_team.manager.supervision.launch import choose_profile
 from cmux_team.model.agent import Agent, AgentState, ApiError
 from cmux_team.model.run import Wait
 from cmux_team.model.text import last_lines, one_line, printable

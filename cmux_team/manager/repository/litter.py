@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
-from cmux_team.manager.worktree import Worktree, delete, literal
+from cmux_team.manager.repository.worktree import Worktree, delete, literal
 
 _CACHE_NAMES = {"__pycache__", "node_modules"}
 _CACHE_MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")

@@ -4,12 +4,12 @@ from functools import partial
 
 from anyio import to_thread
 
-from cmux_team.manager.approving import lacks_approval
-from cmux_team.manager.base_branch import Obstructed, build_commit, checkout_state, move_base
-from cmux_team.manager.checks import verify
-from cmux_team.manager.forecast import leave_line
 from cmux_team.manager.job import Job
-from cmux_team.manager.reviewing import needs_review
+from cmux_team.manager.phases.approving import lacks_approval
+from cmux_team.manager.phases.checks import verify
+from cmux_team.manager.phases.forecast import leave_line
+from cmux_team.manager.phases.reviewing import needs_review
+from cmux_team.manager.repository.base_branch import Obstructed, build_commit, checkout_state, move_base
 from cmux_team.model.run import Phase, Run, Wait
 from cmux_team.model.task import NOTHING, Deliverable, Ending, Status
 from cmux_team.store.board import Board

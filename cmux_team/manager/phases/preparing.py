@@ -2,13 +2,13 @@
 
 from anyio import to_thread
 
-from cmux_team.manager import litter
-from cmux_team.manager.committing import merge
 from cmux_team.manager.job import Job
 from cmux_team.manager.office import Office
+from cmux_team.manager.repository import litter
+from cmux_team.manager.repository.committing import merge
+from cmux_team.manager.repository.worktree import Worktree, literal
 from cmux_team.manager.setback import Setback
 from cmux_team.manager.shell import Outcome, run_shell, shell_mark
-from cmux_team.manager.worktree import Worktree, literal
 from cmux_team.model.run import Phase
 from cmux_team.store.team import git_folder
 from cmux_team.system import tree

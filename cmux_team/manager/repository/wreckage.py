@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from cmux_team.manager.base_branch import has_landed
-from cmux_team.manager.worktree import Worktree, literal
+from cmux_team.manager.repository.base_branch import has_landed
+from cmux_team.manager.repository.worktree import Worktree, literal
 from cmux_team.model.run import Phase, Run
 from cmux_team.store.log import log
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder

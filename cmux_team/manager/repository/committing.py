@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from cmux_team.errors import TeamError, ToolError, ToolTimeout
-from cmux_team.manager.litter import caches_among
+from cmux_team.manager.repository.litter import caches_among
+from cmux_team.manager.repository.worktree import Worktree, literal
 from cmux_team.manager.setback import Setback
-from cmux_team.manager.worktree import Worktree, literal
 from cmux_team.model.run import Snapshot
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines

@@ -12,11 +12,11 @@ from cmux_team.github.marks import fenced, mark, without_closing_words
 from cmux_team.github.pace import Pace, last_push
 from cmux_team.github.pulls import Pull, find_pull, open_pull, read_pull
 from cmux_team.github.session import Session
-from cmux_team.manager.checks import verify
-from cmux_team.manager.committing import merge
 from cmux_team.manager.job import Job
 from cmux_team.manager.office import PASSING
-from cmux_team.manager.pushing import follow, keep_unmerged, push
+from cmux_team.manager.phases.checks import verify
+from cmux_team.manager.repository.committing import merge
+from cmux_team.manager.repository.pushing import follow, keep_unmerged, push
 from cmux_team.manager.setback import Setback
 from cmux_team.model.run import Phase, Wait
 from cmux_team.model.task import Deliverable, Ending, Status

@@ -4,7 +4,7 @@ from anyio import to_thread
 
 from cmux_team.manager.job import Job
 from cmux_team.manager.setback import Setback
-from cmux_team.manager.supervisor import Supervisor
+from cmux_team.manager.supervision.supervisor import Supervisor
 from cmux_team.model.agent import ENDED, Agent, AgentState
 from cmux_team.model.run import Phase, Wait
 from cmux_team.model.text import one_line
