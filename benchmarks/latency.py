@@ -67,9 +67,15 @@ def commands(project, bare):
         ("An agent's hook", [sys.executable, "-I", "-S", Path(hook.__file__), project.scratch, "a", "b"], 3),
     ]
     return [
-        (name, f"{median_run(argv, project.root, 31) / bare:.1f} bare", in_ms(bare), f"{target} bare")
+        (name, f"{times_bare(argv, project.root):.1f} bare", in_ms(bare), f"{target} bare")
         for name, argv, target in timed
     ]
+
+
+def times_bare(argv, cwd):
+    """In turns with the baseline, since a shared machine's speed drifts."""
+    bare = [sys.executable, "-c", "pass"]
+    return statistics.median(median_run(argv, cwd, 1) / median_run(bare, cwd, 1) for _ in range(41))
 
 
 def idling(project):

@@ -42,7 +42,8 @@ def dispatch_time(project, runs=9):
     samples = []
     for _ in range(runs):
         typed = time.time()
-        task = project.task()
+        said = project.run("create-task", "--title", "A task", "--ready").stdout
+        task = said.split()[0].removeprefix("TASK_ID=")
         returned = time.time()
         began = moment(project, task, "began")
         samples.append((began - typed, began - returned))

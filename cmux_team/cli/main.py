@@ -1,8 +1,6 @@
 """The `cmux-team` command: finds the sub-command, loads only that, and turns errors into messages."""
 
-import atexit
 import errno
-import gc
 import os
 import sys
 from importlib import import_module
@@ -110,9 +108,6 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
-    # Imports make many objects and no garbage. Collecting it anyway is a tenth of a short command's time.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     args = sys.argv[1:]
     if args[-1:] == ["--debug"] and "run" not in args[:3]:  # after `skills run`, it is the script's
         args.insert(0, args.pop())

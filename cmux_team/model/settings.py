@@ -28,7 +28,7 @@ def _bounded(default: float | None, **bounds: float) -> Any:
     return field(default=default, metadata=bounds)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Profile:
     """How to run one agent program."""
 
@@ -46,34 +46,34 @@ class Profile:
         return self.command or (self.kind,)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RoleSettings:
     agent: str | None = None
     model: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TraceSettings:
     enabled: bool = True
     upstream: str | None = field(default=None, metadata={"pattern": r"^https?://\S+$"})
     keep_days: float = _bounded(30, ge=0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Budget:
     task_usd: float | None = _bounded(None, ge=0)
     day_usd: float | None = _bounded(None, ge=0)
     task_tokens: int | None = _bounded(None, ge=0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GitHubSettings:
     repo: str | None = None
     label: str | None = None
     project: int | None = _bounded(None, ge=1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Settings:
     base_branch: str | None = None
     max_conductors: int = _bounded(3, ge=1, le=200)

@@ -41,7 +41,8 @@ def edit_board(team: Team, *, thorough: bool = False) -> Iterator[Board]:
             intake.board.save(after)
         if not team.is_ours:
             write_whole(team.format_file, f"{FORMAT}\n")
-        team.founded_file.touch()
+        if not team.founded_file.exists():
+            team.founded_file.touch()
 
 
 class _Intake:

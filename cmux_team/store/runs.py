@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,7 +36,7 @@ class AgentFiles:
         self.output = team.output(task_id) / f"{role_id}.md"
         self.record = self.folder / "agent.json"
         self.brief = self.folder / "brief.md"
-        self.launch = self.folder / "launch.json"
+        self.launch = self.folder / "launch"
         self.box = self.folder / "box"
         self.awaited = self.box / "awaited"  # the ids that its `await-task` still waits for
         self.home = self.folder / "home"
@@ -140,6 +139,8 @@ def old_records(team: Team, entries: Mapping[str, Entry]) -> list[Path]:
 
 
 def remove_run(team: Team, task_id: str) -> None:
+    import shutil  # it brings three compressors along, and `status` removes nothing
+
     folder = run_folder(team, task_id)
     (folder / "run.json").unlink(missing_ok=True)  # first, so that half a folder is never taken for a run
     shutil.rmtree(folder, ignore_errors=True)

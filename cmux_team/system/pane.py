@@ -5,12 +5,11 @@ command line holds neither a long prompt nor, safely, a key.
 """
 
 import fcntl
-import json
+import marshal
 import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
 
 CRASH_LOOP = 10  # this many short lives in a row
 SHORT_LIFE = 10.0
@@ -27,7 +26,7 @@ def run_agent(title: str, launch_file: str, lock_file: str) -> None:
         return
     try:
         with open(launch_file, "rb") as file:
-            launch = json.load(file)
+            launch = marshal.load(file)
         os.unlink(launch_file)  # the claim: a launch that the manager took back can never start
     except FileNotFoundError:
         return
@@ -53,7 +52,7 @@ def keep_alive(title: str, report_file: str, lock_file: str, *argv: str) -> None
     short_lives = 0
     while short_lives < CRASH_LOOP:
         began = time.monotonic()
-        service = spawn(argv, environment(title), "/", "")
+        service = spawn(list(argv), environment(title), "/", "")
         try:
             code = wait(service)
         except Dismissed:
@@ -86,10 +85,10 @@ def environment(title: str) -> dict[str, str]:
     if not stored:
         raise Dismissed
     ours = {name: os.environ[name] for name in PANE_VARIABLES if name in os.environ}
-    return dict(json.loads(bytes.fromhex(stored))) | ours
+    return dict(marshal.loads(bytes.fromhex(stored))) | ours
 
 
-def spawn(argv: Sequence[str], env: dict[str, str], cwd: str, stdin: str) -> int:
+def spawn(argv: list[str], env: dict[str, str], cwd: str, stdin: str) -> int:
     """Start it as the terminal's foreground job, so that Ctrl-C and Ctrl-Z reach it and not us."""
     if child := os.fork():
         return child
@@ -101,7 +100,7 @@ def spawn(argv: Sequence[str], env: dict[str, str], cwd: str, stdin: str) -> int
         os.chdir(cwd)
         if stdin:
             os.dup2(os.open(stdin, os.O_RDONLY), 0)
-        os.execvpe(argv[0], list(argv), env | {"PWD": cwd})
+        os.execvpe(argv[0], argv, env | {"PWD": cwd})
     except (OSError, ValueError) as error:
         print(f"Cannot run {argv[0]}: {error}", flush=True)
     finally:
@@ -135,6 +134,8 @@ def tmux(*args: str) -> str | None:
 
 
 def post(launch: dict[str, str], **event: object) -> None:
+    import json  # only now: it would hold up the agent's start for as long as all the rest does
+
     name = f"{time.time_ns()}-{os.getpid()}.{launch['agent']}.{launch['id']}.event"
     while True:
         try:

@@ -1,6 +1,6 @@
 """The door to the team's private tmux server. Every call blocks, for a limited time."""
 
-import json
+import marshal
 import os
 import stat
 import sys
@@ -80,7 +80,7 @@ class Tmux:
 
     def environment(self) -> dict[str, str]:
         stored = self._require(self._feed("show-options", "-sv", "@environment"))
-        return dict(json.loads(bytes.fromhex(stored)))
+        return dict(marshal.loads(bytes.fromhex(stored)))
 
     def open_pane(
         self, window: str, argv: Sequence[str], env: Mapping[str, str], *, alone: bool = False
@@ -174,4 +174,4 @@ class Tmux:
 
 
 def _environment_command(env: Mapping[str, str]) -> str:
-    return f"set-option -s @environment {json.dumps(dict(env)).encode().hex()}\n"
+    return f"set-option -s @environment {marshal.dumps(dict(env)).hex()}\n"

@@ -7,7 +7,7 @@ LAUNCH=$(($(ls "$SCRATCH" | grep -c "^$CMUX_TEAM_AGENT_ID\.prompt\." || true) + 
 cp "$PROMPT" "$SCRATCH/$CMUX_TEAM_AGENT_ID.prompt.$LAUNCH"
 
 reach() { touch "$SCRATCH/$1.reached"; }
-gate() { reach "$1"; until [ -e "$SCRATCH/$1" ]; do sleep 0.05; done; }
+gate() { reach "$1"; until [ -e "$SCRATCH/$1" ]; do sleep 0.1; done; }
 first() { [ "$LAUNCH" = 1 ]; }
 heard() { grep -v '^\$ ' "$PROMPT" | grep -q -- "$1"; }
 

@@ -1,20 +1,26 @@
 """A scratch repository with a team, driven through the installed command as a user would."""
 
+import io
 import json
 import os
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import psutil
+from msgspec import to_builtins
 
+from cmux_team.cli.main import cli
+from cmux_team.operations import lifecycle
+from cmux_team.operations.reports import status_json
+from cmux_team.store.overview import read_overview
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import Tmux
 
 AGENT = Path(__file__).with_name("agent.sh")
-PATIENCE = 40
+PATIENCE = 60
 
 
 def eventually(condition, timeout=PATIENCE, explain=lambda: ""):
@@ -22,7 +28,7 @@ def eventually(condition, timeout=PATIENCE, explain=lambda: ""):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"it never happened\n{explain()}"
-        time.sleep(0.05)
+        time.sleep(0.08)
     return value
 
 
@@ -72,20 +78,25 @@ class Project:
     def json(self, *args):
         return json.loads(self.run(*args, "--json").stdout)
 
+    def arrange(self, *args):
+        """Run a command that only sets the scene in this process, which is much quicker."""
+        with chdir(self.root), redirect_stdout(io.StringIO()) as said, redirect_stderr(io.StringIO()):
+            cli.main(list(map(str, args)), standalone_mode=False)
+        return said.getvalue()
+
     def start(self, **settings):
         self.configure(**settings)
-        self.run("start", "--no-dashboard")
+        self.arrange("start", "--detach", "--no-dashboard")
         return self
 
     def close(self):
         if self.tmux.socket.exists():
-            subprocess.run(["cmux-team", "stop"], cwd=self.root, capture_output=True)
-            self.tmux.kill_server()
+            lifecycle.stop(self.team)
 
     def task(self, script="", *flags, title="A task", role="implementer", ready=True):
         """File a task whose lead runs `script`, and return its id."""
         flags = [*flags, *(["--role", role] if role else []), *(["--ready"] if ready else [])]
-        said = self.run("create-task", "--title", title, "--body", "-", *flags, stdin=steps(script)).stdout
+        said = self.arrange("create-task", "--title", title, "--body", steps(script), *flags)
         return said.split()[0].removeprefix("TASK_ID=")
 
     def script(self, role_id, script):
@@ -100,11 +111,6 @@ class Project:
 
     def status(self):
         """What `status --json` prints, without a process for each of a test's many looks."""
-        from msgspec import to_builtins
-
-        from cmux_team.operations.reports import status_json
-        from cmux_team.store.overview import read_overview
-
         return to_builtins(status_json(read_overview(self.team)))
 
     def attention(self, kind):

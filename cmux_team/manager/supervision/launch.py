@@ -1,5 +1,6 @@
 """Puts together one launch of one agent, and opens its pane."""
 
+import marshal
 import os
 import shutil
 from pathlib import Path
@@ -16,7 +17,7 @@ from cmux_team.model.settings import Profile, Settings
 from cmux_team.model.text import slug
 from cmux_team.prompts.messages import render_message
 from cmux_team.skills.roles import find_role, protocol
-from cmux_team.store.files import write_record
+from cmux_team.store.files import write_whole
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.links import lay_links
 from cmux_team.store.routes import Route, open_route
@@ -88,7 +89,7 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
         "env": {name: value for name, value in env.items() if os.environ.get(name) != value},
         "unset": [name for name in os.environ if name not in env and name != MARK],
     }
-    write_record(files.launch, launch, mode=0o600, durable=False)
+    write_whole(files.launch, marshal.dumps(launch), mode=0o600, durable=False)
     return untraced
 
 
