@@ -9,7 +9,7 @@ demo: .venv/installed
 	@$(BIN)/cmux-team demo
 
 test: lint .tools/installed
-	tests/isolated $(BIN)/pytest -q -n 4
+	tests/isolated $(BIN)/pytest -q -n 5
 
 lint: .venv/installed
 	$(BIN)/ruff check .

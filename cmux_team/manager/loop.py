@@ -82,7 +82,7 @@ class Manager:
         folders = (self.team.folder, self.team.tasks, inbox_folder(self.team))
         while True:
             try:
-                watch = watchfiles.awatch(*folders, watch_filter=None, recursive=False, step=10, debounce=50)
+                watch = watchfiles.awatch(*folders, watch_filter=None, recursive=False, step=12, debounce=50)
                 async for changes in watch:
                     if any(path.startswith(f"{self.team.tasks}/") for _, path in changes):
                         self._next_scan = 0
