@@ -78,6 +78,10 @@ class Job:
         self.run.snapshot, self.run.files = caught_up
         self.save()
 
+    async def has_changed(self) -> bool:
+        """Whether the worktree has left the snapshot, by a person's edit or a kill during a merge."""
+        return any(await to_thread.run_sync(self.worktree.changes_since, self.snapshot.head))
+
     def taint(self) -> None:
         """From here until `restore`, changes to the worktree are not the lead's and are thrown away."""
         self.run.tainted = True

@@ -14,7 +14,7 @@ from anyio import to_thread
 from cmux_team.manager.job import Job
 from cmux_team.manager.office import PASSING, race
 from cmux_team.manager.phases.approving import approval_reason, approve
-from cmux_team.manager.phases.checks import assign_blame, verify
+from cmux_team.manager.phases.checks import assign_blame, has_passed, verify
 from cmux_team.manager.phases.cleaning import clean_up
 from cmux_team.manager.phases.forecast import check_ahead, leave_line
 from cmux_team.manager.phases.interruptions import interruption, take_stock
@@ -46,14 +46,13 @@ async def commit(job: Job) -> Phase:
 
 
 async def check(job: Job) -> Phase:
-    if job.office.settings.delivery in ("merge", "squash") and not (
-        needs_review(job) or approval_reason(job)
-    ):
+    if not has_passed(job, job.snapshot.tree) and await job.has_changed():
+        return Phase.COMMITTING
+    gate = Phase.REVIEWING if needs_review(job) else Phase.APPROVING if approval_reason(job) else None
+    if not gate and job.office.settings.delivery in ("merge", "squash"):
         await check_ahead(job)
     await verify(job)
-    return (
-        Phase.REVIEWING if needs_review(job) else Phase.APPROVING if approval_reason(job) else Phase.LANDING
-    )
+    return gate or Phase.LANDING
 
 
 STEPS: dict[Phase, Callable[[Job], Awaitable[Phase]]] = {

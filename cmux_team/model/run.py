@@ -58,6 +58,7 @@ class Run(Struct, kw_only=True):
     last_time: str = ""  # how its previous run ended, after a restart
     copied: list[str] = []  # these never land
     set_up: list[str] = []  # what `setup` left untracked, which lands only if an agent adds it by force
+    before_setup: tuple[set[str], set[str]] | None = None  # untracked and edited files, while it runs
     furnished: list[str] = []  # all that `setup` left, ignored or not
     furnished_at: str = ""  # the base commit that `setup` last saw
     ignored: list[str] = []  # the agents' files that git ignores, which the check runs without

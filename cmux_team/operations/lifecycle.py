@@ -140,7 +140,7 @@ def _put_work_on_branches(team: Team) -> dict[str, str]:
         from cmux_team.manager.repository.worktree import Worktree
 
         kept[run.id] = run.branch
-        if (worktree := Worktree(team, run)).is_sound and not (run.tainted or run.ending):
+        if (worktree := Worktree(team, run)).is_sound and not (run.tainted or run.before_setup or run.ending):
             try:
                 salvage(worktree, stopped_branch(run.branch))
                 kept[run.id] = stopped_branch(run.branch)

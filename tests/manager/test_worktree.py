@@ -117,3 +117,15 @@ def test_one_hung_git_call_holds_up_no_other_task(project):
     project.open_gate("go")
     project.wait(slow)
     assert project.landed() == ["002", slow]
+
+
+@pytest.mark.parametrize("interruption", [["stop"], ["restart-task", "1"]])
+def test_what_an_interrupted_setup_left_is_not_taken_for_work(project, interruption):
+    project.write({".env": "SECRET=1\n"})
+    waits = f"cd {project.scratch}; test -e setup.reached || {{ touch setup.reached; sleep 600; }}"
+    project.start(copy=".env", setup=f"touch half-made; {waits}")
+    task = project.task("touch work")
+    project.reached("setup")
+    project.run(*interruption)
+    project.start().wait(task)
+    assert set(project.git("log", "--all", "--format=", "--name-only").split()) == {"work", "README.md"}

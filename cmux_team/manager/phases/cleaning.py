@@ -12,7 +12,8 @@ from cmux_team.manager.job import Job
 from cmux_team.manager.phases.landing import landed
 from cmux_team.manager.phases.summary import write_summary
 from cmux_team.manager.repository.base_branch import has_landed
-from cmux_team.manager.repository.committing import work_in_submodules
+from cmux_team.manager.repository.litter import disown_setup
+from cmux_team.manager.repository.refusals import work_in_submodules
 from cmux_team.manager.repository.salvage import salvage, stopped_branch
 from cmux_team.manager.repository.worktree import REGISTRY, Worktree
 from cmux_team.model.agent import AgentState
@@ -91,6 +92,7 @@ def _keep_work(worktree: Worktree) -> str:
     if worktree.is_sound:
         with suppress(ToolError):  # then the folder itself is kept
             worktree.clear_stale_locks()
+            disown_setup(worktree)
             if run.tainted and run.snapshot:
                 worktree.restore(run.snapshot.head)
             is_whole = not (salvage(worktree, run.branch) or work_in_submodules(worktree))

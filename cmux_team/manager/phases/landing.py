@@ -26,8 +26,8 @@ def landed(run: Run) -> Ending:
 
 async def land(job: Job) -> Phase:
     run, delivery = job.run, job.office.settings.delivery
-    if any(await to_thread.run_sync(job.worktree.changes_since, job.snapshot.head)):
-        return Phase.COMMITTING  # someone has edited the work since it was judged
+    if await job.has_changed():
+        return Phase.COMMITTING
     if needs_review(job) or lacks_approval(job):
         return Phase.REVIEWING  # the settings have changed while it waited
     if delivery == "pr":

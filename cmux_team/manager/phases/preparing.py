@@ -6,10 +6,11 @@ from cmux_team.manager.job import Job
 from cmux_team.manager.office import Office
 from cmux_team.manager.repository import litter
 from cmux_team.manager.repository.committing import merge
-from cmux_team.manager.repository.worktree import Worktree, literal
+from cmux_team.manager.repository.worktree import Worktree
 from cmux_team.manager.setback import Setback
 from cmux_team.manager.shell import Outcome, run_shell, shell_mark
 from cmux_team.model.run import Phase
+from cmux_team.store.runs import save_run
 from cmux_team.store.team import git_folder
 from cmux_team.system import tree
 
@@ -31,29 +32,16 @@ async def furnish(office: Office, worktree: Worktree) -> Outcome | None:
     """Copy files in and run `setup`. Returns its outcome if it failed."""
     run, settings = worktree.run, office.settings
     run.copied = await to_thread.run_sync(worktree.copy_in, settings.copy)
-    outcome = None
-    if settings.setup:
-        await to_thread.run_sync(tree.end_marked, shell_mark(office.team, run))  # a killed manager's
-        before = await to_thread.run_sync(_survey, worktree)
-        outcome = await run_shell(office, run, settings.setup, "setup")
-        await to_thread.run_sync(_disown_changes, worktree, before)
     await to_thread.run_sync(worktree.exclude_ours)
-    return outcome if outcome and outcome.failure else None
-
-
-def _survey(worktree: Worktree) -> tuple[set[str], set[str]]:
-    return set(litter.untracked(worktree)), set(worktree.git.paths("diff", "--name-only"))
-
-
-def _disown_changes(worktree: Worktree, before: tuple[set[str], set[str]]) -> None:
-    """What `setup` made or rewrote is not the task's work."""
-    run, (made, rewritten) = worktree.run, map(set.difference, _survey(worktree), before)
-    run.set_up, run.furnished = sorted({*run.set_up, *made}), litter.everything_else(worktree)
-    if rewritten:
-        worktree.git("checkout", "--pathspec-from-file=-", stdin="\n".join(literal(rewritten)))
-        run.notes.append(
-            f"`setup` changed tracked files, which were put back: {', '.join(sorted(rewritten))}."
-        )
+    if not settings.setup:
+        return None
+    await to_thread.run_sync(tree.end_marked, shell_mark(office.team, run))  # a killed manager's
+    run.before_setup = run.before_setup or await to_thread.run_sync(litter.survey, worktree)
+    if run.branch:  # not the scratch worktree of a base check
+        save_run(office.team, run)
+    outcome = await run_shell(office, run, settings.setup, "setup")
+    await to_thread.run_sync(litter.disown_setup, worktree)
+    return outcome if outcome.failure else None
 
 
 def merge_dependencies(job: Job) -> None:

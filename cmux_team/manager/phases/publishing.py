@@ -35,8 +35,8 @@ QUOTED_FEEDBACK = 60_000
 
 async def publish(job: Job) -> Phase:
     office, pace = job.office, Pace(job.team)
-    if any(await to_thread.run_sync(job.worktree.changes_since, job.snapshot.head)):
-        return Phase.COMMITTING  # a kill came in the middle of a merge
+    if await job.has_changed():
+        return Phase.COMMITTING
     await verify(job)
     while True:
         await office.until(lambda: pace.is_due(None if job.run.pull_request else last_push(job.team)))

@@ -1,11 +1,14 @@
 """Turns whatever the agents left into a commit that has the base merged in, or refuses it."""
 
-import os
-from collections.abc import Iterable
-from contextlib import suppress
-
 from cmux_team.errors import TeamError, ToolError, ToolTimeout
 from cmux_team.manager.repository.litter import caches_among
+from cmux_team.manager.repository.refusals import (
+    conflict,
+    refuse_markers,
+    refuse_unfit,
+    refuse_unresolved,
+    work_in_submodules,
+)
 from cmux_team.manager.repository.worktree import Worktree, literal
 from cmux_team.manager.setback import Setback
 from cmux_team.model.run import Snapshot
@@ -13,10 +16,7 @@ from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines
 from cmux_team.store.team import git_folder
 
-MAX_NEW_FILE = 50 * 1024 * 1024
 HOOK_TIMEOUT = 120.0
-MARKERS = r"^(<{7}|>{7})( |$)"
-MEANT_MARKERS = "If a file is meant to hold such lines, give it `conflict-marker-size=32` in .gitattributes."
 _UNFINISHED = {"rebase-merge": "rebase", "rebase-apply": "rebase or `git am`", "BISECT_LOG": "bisect"}
 
 
@@ -36,28 +36,17 @@ def commit_work(worktree: Worktree, timeout: float) -> str:
         refuse_unfit(worktree, new)
         merging = git_folder(worktree.path) / "MERGE_HEAD"
         if is_merging := merging.exists():
-            _refuse_unresolved(worktree, since=merging.stat().st_mtime_ns)
+            refuse_unresolved(worktree, merging)
         if lines or is_merging:
             git("add", "--all")
             if is_merging:
-                _refuse_markers(worktree, "MERGE_HEAD", "--cached")
+                refuse_markers(worktree, "MERGE_HEAD", "--cached")
             _commit(worktree, timeout)
     tree, snapshot = git("rev-parse", "HEAD^{tree}"), worktree.run.snapshot
     was_in_vain = lines and snapshot and snapshot.tree == tree
     if left := work_in_submodules(worktree) or (git.paths("status", "--porcelain") if was_in_vain else []):
         raise Setback("repository", "it has changes that cannot be committed here", "\n".join(left))
     return tree
-
-
-def work_in_submodules(worktree: Worktree) -> list[str]:
-    """Edits and commits that exist only in this worktree's submodules, and would go with it."""
-    if not (worktree.path / ".gitmodules").exists():
-        return []
-    unshared = "git status --porcelain; git rev-list -1 HEAD --not --remotes --tags"
-    at_fork = f'$(git -C "$toplevel" rev-parse -q --verify "{worktree.run.fork}:$sm_path")'
-    script = f'test -z "$({unshared} {at_fork})" || echo "$displaypath"'
-    names = worktree.git("submodule", "--quiet", "foreach", "--recursive", script).splitlines()
-    return [f"{name} is a submodule, with edits or commits that are nowhere else" for name in names]
 
 
 def catch_up(worktree: Worktree, settings: Settings) -> tuple[Snapshot, list[str]]:
@@ -78,7 +67,7 @@ def catch_up(worktree: Worktree, settings: Settings) -> tuple[Snapshot, list[str
     run.fork = base
     refuse_unfit(worktree, [name for name, status in changes.items() if status == "A"])
     if changes:
-        _refuse_markers(worktree, base, "HEAD")
+        refuse_markers(worktree, base, "HEAD")
     return Snapshot(base, *git("rev-parse", "HEAD", "HEAD^{tree}").split()), list(changes)
 
 
@@ -97,35 +86,13 @@ def merge(worktree: Worktree, commit: str, name: str, timeout: float) -> None:
         if not conflicted:
             git.attempt("merge", "--abort")
             raise ToolError(f"`git merge` failed in {worktree.path}: {result.said}")
-    is_repeat, run.conflicted_with = run.conflicted_with == commit, commit
-    run.revision += 1  # however it is resolved, that is a choice which nobody has judged
-    raise Setback("conflict", f"it conflicts with {name}", "\n".join(conflicted), costs_attempt=is_repeat)
+    raise conflict(run, commit, name, "\n".join(conflicted))
 
 
 def explain_timeout(error: ToolTimeout) -> TeamError:
     return TeamError(
         f"{error} It timed out: a git hook may hang, or a signer may be waiting for a passphrase."
     )
-
-
-def unfit(worktree: Worktree, new: Iterable[str]) -> dict[str, str]:
-    """New paths that git would not really keep, or that no history should have to carry."""
-    found = {}
-    for name in new:
-        path = worktree.path / name
-        with suppress(OSError):
-            if path.is_dir() and not path.is_symlink():
-                if not _is_submodule(worktree, name):
-                    found[name] = "is a git repository of its own"
-            elif os.lstat(path).st_size > MAX_NEW_FILE and not _is_in_lfs(worktree, name):
-                found[name] = f"is a new file of over {MAX_NEW_FILE // 2**20} MB"
-    return found
-
-
-def refuse_unfit(worktree: Worktree, new: Iterable[str]) -> None:
-    if found := unfit(worktree, new):
-        evidence = "\n".join(f"{name} {why}" for name, why in found.items())
-        raise Setback("repository", "it adds a nested repository or a huge file", evidence)
 
 
 def _transplant(worktree: Worktree, base: str, timeout: float) -> str:
@@ -135,16 +102,6 @@ def _transplant(worktree: Worktree, base: str, timeout: float) -> str:
     merge(worktree, run.fork, run.base, timeout)
     git("update-ref", "HEAD", git("commit-tree", "-p", base, "HEAD^{tree}", stdin=run.task.title))
     return base
-
-
-def _refuse_unresolved(worktree: Worktree, since: int) -> None:
-    """A binary or deleted file's conflict has no markers, and `add` would silently pick one side."""
-    paths = {
-        name: worktree.path / name for name in worktree.git.paths("diff", "--name-only", "--diff-filter=U")
-    }
-    if idle := [name for name, path in paths.items() if path.is_file() and path.stat().st_mtime_ns <= since]:
-        evidence = "\n".join([*idle, "Edit each, or keep it as it is with `git add`."])
-        raise Setback("markers", "conflicts are left unresolved", evidence)
 
 
 def _return_to_branch(worktree: Worktree) -> None:
@@ -197,27 +154,6 @@ def _drop_ours(worktree: Worktree, fork: str, changes: dict[str, str]) -> bool:
 def _changes(worktree: Worktree, since: str) -> dict[str, str]:
     words = worktree.git.paths("diff-tree", "-r", "--name-status", "--no-renames", since, "HEAD")
     return dict(zip(words[1::2], words[::2], strict=True))
-
-
-def _refuse_markers(worktree: Worktree, base: str, work: str) -> None:
-    git = worktree.git
-    sides = (work, base) if work == "--cached" else (base, work)
-    suspects = git.paths("diff", "--name-only", "--no-renames", "--no-textconv", f"-G{MARKERS}", *sides)
-    sizes = git.paths("check-attr", "conflict-marker-size", "--", *suspects) if suspects else []
-    suspects = [
-        name for name, size in zip(sizes[::3], sizes[2::3], strict=True) if size in ("unspecified", "7")
-    ]
-    if suspects and (found := git.ask("grep", "-nE", "-e", MARKERS, work, "--", *literal(suspects))):
-        raise Setback("markers", "conflict markers are left", f"{last_lines(found, 40)}\n{MEANT_MARKERS}")
-
-
-def _is_submodule(worktree: Worktree, name: str) -> bool:
-    declared = worktree.git.attempt("config", "--file=.gitmodules", "--get-regexp", r"\.path$").out
-    return name.rstrip("/") in [line.partition(".path ")[2] for line in declared.splitlines()]
-
-
-def _is_in_lfs(worktree: Worktree, name: str) -> bool:
-    return worktree.git("check-attr", "filter", "--", name).endswith(": lfs")
 
 
 def _limit(timeout: float) -> float:

@@ -20,19 +20,25 @@ def caches_among(worktree: Worktree, untracked: Iterable[str]) -> list[str]:
     return [name for name in outermost if not worktree.git("ls-files", "--", *literal([name]))]
 
 
-def untracked(worktree: Worktree) -> list[str]:
-    """File by file, so that an agent can still add one beside them. A crowded folder counts as one."""
-    files = _others(worktree, "--exclude-standard")
-    for folder in _others(worktree, "--exclude-standard", "--directory") if len(files) > MANY_FILES else ():
-        rest = [name for name in files if not name.startswith(folder)]
-        if len(files) - len(rest) > MANY_FILES:
-            files = [*rest, folder]
-    return files
+def survey(worktree: Worktree) -> tuple[set[str], set[str]]:
+    """The untracked files, and the edited ones."""
+    return set(_untracked(worktree)), set(worktree.git.paths("diff", "--name-only"))
 
 
-def everything_else(worktree: Worktree) -> list[str]:
-    """All that is not tracked, ignored or not, by its topmost name."""
-    return [name for name in _others(worktree, "--directory") if not worktree.is_team_path(name)]
+def disown_setup(worktree: Worktree) -> None:
+    """What `setup` made or rewrote is not the task's work, even if it was cut short."""
+    run = worktree.run
+    if not run.before_setup:
+        return
+    made, rewritten = map(set.difference, survey(worktree), run.before_setup)
+    run.set_up, run.furnished = sorted({*run.set_up, *made}), _everything_else(worktree)
+    worktree.exclude_ours()
+    if rewritten:
+        worktree.git("checkout", "--pathspec-from-file=-", stdin="\n".join(literal(rewritten)))
+        run.notes.append(
+            f"`setup` changed tracked files, which were put back: {', '.join(sorted(rewritten))}."
+        )
+    run.before_setup = None
 
 
 def put_ignored_away(worktree: Worktree) -> list[str]:
@@ -41,7 +47,7 @@ def put_ignored_away(worktree: Worktree) -> list[str]:
     given = [*run.furnished, *run.copied]
     names = [
         name
-        for name in everything_else(worktree)
+        for name in _everything_else(worktree)
         if not any(map(name.startswith, given)) and not any(other.startswith(name) for other in given)
         if not _is_cache(worktree.path / name)
     ]
@@ -60,6 +66,21 @@ def bring_ignored_back(worktree: Worktree) -> None:
             delete(target)  # what a check has made there since
             path.rename(target)
     delete(away)
+
+
+def _untracked(worktree: Worktree) -> list[str]:
+    """File by file, so that an agent can still add one beside them. A crowded folder counts as one."""
+    files = _others(worktree, "--exclude-standard")
+    for folder in _others(worktree, "--exclude-standard", "--directory") if len(files) > MANY_FILES else ():
+        rest = [name for name in files if not name.startswith(folder)]
+        if len(files) - len(rest) > MANY_FILES:
+            files = [*rest, folder]
+    return files
+
+
+def _everything_else(worktree: Worktree) -> list[str]:
+    """All that is not tracked, ignored or not, by its topmost name."""
+    return [name for name in _others(worktree, "--directory") if not worktree.is_team_path(name)]
 
 
 def _is_cache(folder: Path) -> bool:

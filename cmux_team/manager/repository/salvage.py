@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cmux_team.manager.repository.committing import unfit
+from cmux_team.manager.repository.refusals import unfit
 from cmux_team.manager.repository.worktree import Worktree, literal
 from cmux_team.store.team import git_folder
 
