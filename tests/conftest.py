@@ -81,6 +81,7 @@ def claude(project, real_agents, home, tmp_path_factory, monkeypatch):
     }
     for name, value in env.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.delenv("CI", raising=False)  # it would draw without colours, unlike at a user's desk
     project.configure(agent="claude", trace={})
     yield api
     project.close()

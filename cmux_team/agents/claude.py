@@ -132,5 +132,7 @@ def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
 
 def can_take_message(screen: Screen) -> bool:
     line, below = [*screen.lines[screen.cursor_y :], "", ""][:2]
+    if "\x1b[38" not in "".join(screen.lines):  # with no colours, only the cursor tells a hint from typing
+        return line.startswith(("❯", ">")) and screen.cursor_x == 2 and "──" in below
     without_hint = re.sub(rf"(?:\x1b\[7m.)?(?:{_COLOUR})*\x1b\[(?:0;)?2m.*", "", line)  # its hints are dim
     return re.sub(_COLOUR, "", without_hint).strip() in ("❯", ">") and "──" in below

@@ -166,7 +166,8 @@ def test_a_usage_limit_pauses_the_team_and_it_resumes_by_itself(project, claude)
     assert [turn.news.count("API error") for turn in claude.turns] == [0, 1, 0]
 
 
-def test_a_server_error_is_retried_and_a_failed_login_goes_to_attention(project, claude):
+def test_a_server_error_is_retried_and_a_failed_login_goes_to_attention(project, claude, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")  # the hint that follows an error then looks like typed text
     claude.scripts["tester"] = [Refusal(500, "api_error"), Refusal(401, "authentication_error")]
     project.start()
     task = project.task("gate never", "--agent", "scripted")
