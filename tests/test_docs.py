@@ -12,6 +12,7 @@ import pytest
 
 from cmux_team.cli.main import MODULES, cli
 from cmux_team.model.settings import Settings
+from cmux_team.model.wait import Need
 from cmux_team.store.settings import load_settings
 from docs import commands
 
@@ -62,6 +63,11 @@ def test_every_example_of_settings_is_valid_and_every_key_is_described(project):
             assert load_settings(project.team) != Settings()
     described = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
     assert sorted(described) == sorted(field.name for field in dataclasses.fields(Settings))
+
+
+def test_every_kind_of_attention_is_listed():
+    table = (ROOT / "docs/concepts.md").read_text().partition("| About | Kinds |")[2].partition("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(Need)
 
 
 def test_the_page_of_commands_is_current_and_each_has_an_example():

@@ -58,7 +58,7 @@ def spawn_agent(
         team, role, text, task_id=task_id, title=task_title, model=model, profile=agent
     )
     say(f"AGENT_ID={spawned.id}")
-    return wait_and_print(team, [spawned.id], timeout) if wait else 0
+    return follow_agents(team, [spawned.id], timeout) if wait else 0
 
 
 @click.command("await-agent")
@@ -73,7 +73,7 @@ def await_agent(names: tuple[str, ...], timeout: float | None) -> int:
     Example:
       cmux-team await-agent 012-researcher 012-researcher-2
     """
-    return wait_and_print(find_team(), list(names), timeout)
+    return follow_agents(find_team(), list(names), timeout)
 
 
 @click.command("send-agent", context_settings={"ignore_unknown_options": True})
@@ -121,7 +121,7 @@ def agents(ids: list[str], as_json: bool) -> None:
         note("There are no agents at work.")
 
 
-def wait_and_print(team: Team, names: list[str], timeout: float | None) -> int:
+def follow_agents(team: Team, names: list[str], timeout: float | None) -> int:
     found = await_agents(team, names, timeout)
     for agent in found:
         say(f"STATUS={_outcome(agent)}" + (f"\nAGENT_ID={agent.id}" if len(found) > 1 else ""))

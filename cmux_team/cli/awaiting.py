@@ -29,10 +29,10 @@ def await_task(ids: list[str], everything: bool, timeout: float | None) -> int:
     """
     if everything == bool(ids):
         raise click.UsageError("Name tasks, as in `12` or `--task-id 3,4`, or give --all.")
-    return wait_and_print(find_team(), ids or None, timeout)
+    return follow_tasks(find_team(), ids or None, timeout)
 
 
-def wait_and_print(team: Team, ids: list[str] | None, timeout: float | None) -> int:
+def follow_tasks(team: Team, ids: list[str] | None, timeout: float | None) -> int:
     said: dict[str, str] = {}
 
     def tell_news(overview: Overview, pending: list[str]) -> None:

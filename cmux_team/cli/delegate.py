@@ -71,8 +71,8 @@ def delegate(
     started = hand_over(team, delegation, role=role, profile=agent, model=model)
     note(f"Using {delegation.command.name} ({os.path.relpath(delegation.file)}).")
     if isinstance(started, Agent):
-        return _follow_agent(team, started, wait, timeout, as_json)
-    return _follow_task(team, started, wait, timeout, as_json)
+        return _report_agent(team, started, wait, timeout, as_json)
+    return _report_task(team, started, wait, timeout, as_json)
 
 
 def _prepare(arguments: tuple[str, ...], name: str) -> "Delegation":
@@ -106,18 +106,18 @@ def _show(delegation: "Delegation", as_json: bool) -> None:
         say(delegation.prompt.rstrip())
 
 
-def _follow_agent(team: Team, agent: Agent, wait: bool, timeout: float | None, as_json: bool) -> int:
-    from cmux_team.cli.agents import wait_and_print
+def _report_agent(team: Team, agent: Agent, wait: bool, timeout: float | None, as_json: bool) -> int:
+    from cmux_team.cli.agents import follow_agents
 
     if as_json:
         say_json({"agent_id": agent.id})
     else:
         say(f"AGENT_ID={agent.id}")
-    return wait_and_print(team, [agent.id], timeout) if wait else 0
+    return follow_agents(team, [agent.id], timeout) if wait else 0
 
 
-def _follow_task(team: Team, created: "Edited", wait: bool, timeout: float | None, as_json: bool) -> int:
-    from cmux_team.cli.awaiting import wait_and_print
+def _report_task(team: Team, created: "Edited", wait: bool, timeout: float | None, as_json: bool) -> int:
+    from cmux_team.cli.awaiting import follow_tasks
 
     entry = created.entry
     if as_json:
@@ -130,4 +130,4 @@ def _follow_task(team: Team, created: "Edited", wait: bool, timeout: float | Non
         return 0
     if not wait and not manager_is_running(team):
         note("The team is not running. Start it with `cmux-team start`.")
-    return wait_and_print(team, [entry.id], timeout) if wait else 0
+    return follow_tasks(team, [entry.id], timeout) if wait else 0

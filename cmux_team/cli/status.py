@@ -96,7 +96,7 @@ def _show_tasks(overview: Overview) -> None:
     queued = [
         (task_id, wait)
         for task_id, wait in overview.waits.items()
-        if task_id not in overview.runs and not wait.kind
+        if task_id not in overview.runs and not wait.need
     ]
     if queued:
         heading("\nQueued")

@@ -106,9 +106,9 @@ def _report(
         for hint in hints:
             note(hint)
     if wait:
-        from cmux_team.cli.awaiting import wait_and_print
+        from cmux_team.cli.awaiting import follow_tasks
 
-        return wait_and_print(team, [entry.id for entry, _ in edited], timeout)
+        return follow_tasks(team, [entry.id for entry, _ in edited], timeout)
     if any(entry.status is Status.READY for entry, _ in edited) and not manager_is_running(team):
         note("The team is not running. Start it with `cmux-team start`.")
     return 0

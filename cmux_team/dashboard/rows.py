@@ -7,9 +7,10 @@ from cmux_team.dashboard import looks
 from cmux_team.dashboard.looks import Mark
 from cmux_team.model.agent import Agent
 from cmux_team.model.attention import Attention
-from cmux_team.model.run import Run, Wait
+from cmux_team.model.run import Run
 from cmux_team.model.task import Entry, Priority, Status, TaskType
 from cmux_team.model.times import clock_time, epoch
+from cmux_team.model.wait import Wait
 from cmux_team.store.overview import Overview
 
 
@@ -132,7 +133,7 @@ def _queued(overview: Overview, entry: Entry) -> Row:
 
 def _waits(wait: Wait) -> str:
     """The remedy is left to the Task tab."""
-    return "waits for you" if wait.kind else str(wait).partition(", with `")[0]
+    return "waits for you" if wait.need else str(wait).partition(", with `")[0]
 
 
 def _draft(entry: Entry) -> Row:

@@ -7,7 +7,7 @@ from itertools import chain, count
 
 from cmux_team.errors import TeamError
 from cmux_team.manager.repository.worktree import worktrees_folder
-from cmux_team.model.run import Phase, Run
+from cmux_team.model.run import BRANCH_PREFIX, Phase, Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.task import Entry, Status
 from cmux_team.model.text import slug
@@ -35,7 +35,7 @@ def assign(board: Board, entry: Entry, settings: Settings, others: Iterable[Run]
         task=task,
         lead=find_role(team, task.role or "conductor").name,
         base=task.base_branch or base_branch(team, settings),
-        branch=entry.branch or f"team/{task.id}-{slug(task.title)}",
+        branch=entry.branch or f"{BRANCH_PREFIX}{task.id}-{slug(task.title)}",
         worktree=str(worktrees_folder(team, settings) / task.id),
         port=_free_ports(team, {other.port for other in others}),
         history=[(Phase.PREPARING, time.time())],

@@ -57,7 +57,7 @@ class Household:
             for path in await to_thread.run_sync(old_records, self.team, self.office.board.entries):
                 path.unlink(missing_ok=True)
         self._keep_awake(
-            any(run.waiting is None or not run.waiting.kind for run in self.office.runs.values())
+            any(run.waiting is None or not run.waiting.need for run in self.office.runs.values())
         )
         if not self.office.settings.master and self.master.agent.launch:
             self.master.agent.become(AgentState.QUEUED)

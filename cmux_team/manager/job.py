@@ -11,9 +11,10 @@ from cmux_team.manager.repository.litter import bring_ignored_back
 from cmux_team.manager.repository.worktree import Worktree
 from cmux_team.manager.setback import Setback
 from cmux_team.manager.supervision.crew import Crew
-from cmux_team.model.run import Phase, Run, Snapshot, Wait
+from cmux_team.model.run import Phase, Run, Snapshot
 from cmux_team.model.task import Ending, Entry, Status
 from cmux_team.model.text import last_lines
+from cmux_team.model.wait import Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.runs import save_run, task_text
 
@@ -23,6 +24,7 @@ class Job:
         self.office, self.team, self.run = office, office.team, run
         self.worktree = Worktree(office.team, run)
         self.crew = Crew(office, run)
+        self.line = office.lines[run.base]
 
     @property
     def entry(self) -> Entry:
@@ -45,6 +47,7 @@ class Job:
     def enter(self, phase: Phase) -> None:
         """Record a phase, before anything is done in it."""
         run = self.run
+        assert run.phase.may_lead_to(phase), f"{run.phase} cannot lead to {phase}"
         if phase is Phase.WORKING:
             bring_ignored_back(self.worktree)
         if phase is not run.phase:

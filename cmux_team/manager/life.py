@@ -26,8 +26,9 @@ from cmux_team.manager.phases.working import work
 from cmux_team.manager.repository.committing import commit_work
 from cmux_team.manager.repository.litter import put_ignored_away
 from cmux_team.manager.setback import CheckFailed, Setback
-from cmux_team.model.run import Phase, Wait
+from cmux_team.model.run import Phase
 from cmux_team.model.task import NOTHING, Ending, Status
+from cmux_team.model.wait import Need, Wait
 
 LONGEST_BACK_OFF = 30
 
@@ -104,7 +105,7 @@ async def _persist(job: Job, step: Callable[[Job], Awaitable[None]], *, interrup
             failures += 1
             leave_line(job)
             with suppress(OSError):
-                job.wait_for(Wait(f"{error}\nThis is tried again by itself.", "error"))
+                job.wait_for(Wait(f"{error}\nThis is tried again by itself.", Need.ERROR))
         await anyio.sleep(0.5)
         with anyio.move_on_after(min(2**failures - 2, LONGEST_BACK_OFF)):
             await job.office.until(lambda: interruptible and job.entry.order)

@@ -20,9 +20,10 @@ from cmux_team.manager.office import PASSING, Office
 from cmux_team.manager.repository.wreckage import clear_wreckage
 from cmux_team.manager.supervision.supervisor import Supervisor
 from cmux_team.model.agent import MASTER, Event, Signal
-from cmux_team.model.run import Phase, Run, Wait
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.schedule import plan, team_pause
 from cmux_team.model.task import Status
+from cmux_team.model.wait import Need, Wait
 from cmux_team.store.board import Board
 from cmux_team.store.files import stamp
 from cmux_team.store.inbox import MANAGER, Letter, inbox_folder, letters
@@ -72,7 +73,7 @@ class Manager:
         try:
             await duty()
         except PASSING as error:
-            self.office.report(topic, Wait(str(error), "error"))
+            self.office.report(topic, Wait(str(error), Need.ERROR))
             await anyio.sleep(TICK)
         else:
             self.office.report(topic, None)
@@ -175,7 +176,7 @@ class Manager:
                 others = [*self.office.runs.values(), *runs]
                 runs.append(dispatch.assign(board, board[task_id], self.office.settings, others))
             except TeamError as error:
-                refused[task_id] = Wait(f"It cannot start: {error}", "task")
+                refused[task_id] = Wait(f"It cannot start: {error}", Need.TASK)
         return runs
 
     def _begin(self, run: Run) -> None:

@@ -11,6 +11,7 @@ from cmux_team.errors import ToolError
 from cmux_team.manager.environment import team_environment
 from cmux_team.manager.office import PASSING, Office
 from cmux_team.model.times import timestamp
+from cmux_team.model.wait import Need
 from cmux_team.store.files import read_cache, write_record
 from cmux_team.store.overview import Overview, read_overview
 from cmux_team.system import process
@@ -48,7 +49,7 @@ async def notify_forever(office: Office) -> None:
 def _news(overview: Overview, told: _Told) -> tuple[list[dict[str, object]], _Told]:
     entries = overview.board.entries
     ended = [entry for entry in entries.values() if entry.ended_at > told.ended_until]
-    matters = {item.key: item for item in overview.attention if item.kind != "aborted"}
+    matters = {item.key: item for item in overview.attention if item.kind is not Need.ABORTED}
 
     def events() -> Iterator[tuple[str, str | None, str, str]]:
         for entry in ended:

@@ -10,7 +10,9 @@ from anyio import to_thread
 
 from cmux_team.errors import TeamError
 from cmux_team.manager.clock import Clock
-from cmux_team.model.run import Run, Wait
+from cmux_team.manager.line import Line
+from cmux_team.model.run import Run
+from cmux_team.model.wait import Wait
 from cmux_team.store.board import Board
 from cmux_team.store.intake import edit_board, read_board
 from cmux_team.store.log import log
@@ -40,7 +42,7 @@ class Office:
         self.passed = PassedTrees(team)
         self.base_failures: dict[tuple[str, str], str | None] = {}  # by commit and check
         self.check_seconds = 0.0  # of the last check that passed
-        self.lines: defaultdict[str, dict[str, str]] = defaultdict(dict)  # see `forecast`
+        self.lines: defaultdict[str, Line] = defaultdict(Line)  # by base
         self.locks: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._changed = anyio.Event()
 

@@ -7,7 +7,7 @@ from cmux_team.github.reporting import to_tell
 from cmux_team.github.session import Session
 from cmux_team.github.sync import Part, report, sync, take_issues
 from cmux_team.manager.office import PASSING, Office
-from cmux_team.model.run import Wait
+from cmux_team.model.wait import Need, Wait
 
 SHOWN_PROBLEMS = 3
 
@@ -30,7 +30,7 @@ async def _sync_while_set(office: Office) -> None:
                 problems[part], pace.calls = await to_thread.run_sync(_run, office, part)
         shown = list(dict.fromkeys(problem for each in problems.values() for problem in each))
         reason = "\n".join([*shown[:SHOWN_PROBLEMS], "Local work goes on, and GitHub catches up later."])
-        office.report("github", Wait(reason, "github") if shown else None)
+        office.report("github", Wait(reason, Need.GITHUB) if shown else None)
         await office.sleep(0.5)
 
 

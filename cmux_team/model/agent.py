@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from cmux_team.model.run import Wait
 from cmux_team.model.text import last_lines
+from cmux_team.model.wait import Need, Wait
 
 MASTER = "master"
 MAX_AGENTS_IN_ONE_TASK = 200
@@ -126,7 +126,7 @@ class Agent(Struct, kw_only=True):
 
     @property
     def has_no_output(self) -> bool:
-        return self.trouble is not None and self.trouble.kind == "no_output"
+        return self.trouble is not None and self.trouble.need is Need.NO_OUTPUT
 
     @property
     def is_done(self) -> bool:
@@ -172,7 +172,7 @@ class Agent(Struct, kw_only=True):
             case Signal.ASKED:
                 remedy = f"Answer with `cmux-team attach {self.id}`."
                 self.become(
-                    AgentState.WAITING, Wait(f"{self.id} asks about {event.text}\n{remedy}", "permission")
+                    AgentState.WAITING, Wait(f"{self.id} asks about {event.text}\n{remedy}", Need.PERMISSION)
                 )
             case Signal.ACTED | Signal.ANSWERED if self.state is AgentState.WAITING:
                 self.become(AgentState.WORKING)
@@ -206,4 +206,4 @@ class Agent(Struct, kw_only=True):
     def crash(self, how: str, output: str) -> None:
         self.last_words = output
         said = last_lines(output, 12, 1500) or "(none)"
-        self.become(AgentState.CRASHED, Wait(f"{self.id} {how}. Its last output:\n{said}", "crash"))
+        self.become(AgentState.CRASHED, Wait(f"{self.id} {how}. Its last output:\n{said}", Need.CRASH))

@@ -5,6 +5,9 @@ from enum import StrEnum
 from msgspec import Struct
 
 from cmux_team.model.task import Ending, Task
+from cmux_team.model.wait import Wait
+
+BRANCH_PREFIX = "team/"
 
 
 class Phase(StrEnum):
@@ -18,19 +21,23 @@ class Phase(StrEnum):
     PUBLISHING = "publishing"
     CLEANING = "cleaning"
 
-
-class Wait(Struct, frozen=True):
-    """Why a task is not moving. With a `kind`, it will not move until a person acts."""
-
-    reason: str
-    kind: str = ""
-    shared: bool = False  # the same cause holds up other tasks, so it is shown once
-
-    def __str__(self) -> str:
-        return self.reason if self.kind else f"waits for {self.reason}"
+    def may_lead_to(self, other: "Phase") -> bool:
+        if Phase.CLEANING in (self, other):
+            return other is Phase.CLEANING
+        return other in FORWARD[self] or list(Phase).index(other) <= list(Phase).index(self)
 
 
-SLOT = Wait("a free slot")
+# The ways forward. Any phase may also fall back to an earlier one, or end the task.
+FORWARD = {
+    Phase.PREPARING: {Phase.WORKING},
+    Phase.WORKING: {Phase.COMMITTING},
+    Phase.COMMITTING: {Phase.CHECKING},
+    Phase.CHECKING: {Phase.REVIEWING, Phase.APPROVING, Phase.LANDING},
+    Phase.REVIEWING: {Phase.APPROVING},
+    Phase.APPROVING: {Phase.LANDING},
+    Phase.LANDING: {Phase.PUBLISHING},
+    Phase.PUBLISHING: set(),
+}
 
 
 class Snapshot(Struct, frozen=True):
@@ -85,3 +92,8 @@ class Run(Struct, kw_only=True):
     @property
     def lead_id(self) -> str:
         return f"{self.id}-{self.lead}"
+
+    @property
+    def bare_worktree(self) -> str:
+        """Where the base is checked by itself, to learn whose fault a failure is."""
+        return f"{self.worktree}-base"

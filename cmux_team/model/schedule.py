@@ -5,11 +5,12 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from cmux_team.model.run import SLOT, Run, Wait
+from cmux_team.model.run import Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.spend import Meter, reached_cap
 from cmux_team.model.task import Entry, Priority, Status
 from cmux_team.model.times import clock_time
+from cmux_team.model.wait import SLOT, Need, Wait
 
 _RANK = {priority: rank for rank, priority in enumerate(Priority)}
 _REMEDIES = {
@@ -121,10 +122,12 @@ def _dependency_wait(entry: Entry, entries: Mapping[str, Entry], circular: set[s
     unmet = [other for other, status in statuses.items() if status is not Status.CLOSED]
     for other in unmet:
         if remedy := _REMEDIES.get(statuses[other]):
-            return Wait(f"It depends on task {other}, which {remedy.format(other, entry.id)}.", "dependency")
+            return Wait(
+                f"It depends on task {other}, which {remedy.format(other, entry.id)}.", Need.DEPENDENCY
+            )
     if entry.id in circular:
         remedy = "Break it with `cmux-team update-task ID --depends-on`"
-        return Wait(f"Its dependencies ({_some(unmet)}) lead into a cycle. {remedy}.", "dependency")
+        return Wait(f"Its dependencies ({_some(unmet)}) lead into a cycle. {remedy}.", Need.DEPENDENCY)
     return Wait(f"task {_some(unmet)}") if unmet else None
 
 

@@ -1,6 +1,7 @@
 """What `team.json` can say, with every default.
 
 These are plain dataclasses, so that reading known-good settings does not cost pydantic's import.
+They have no `repr`, since a profile's `env` may hold a key.
 """
 
 from dataclasses import dataclass, field

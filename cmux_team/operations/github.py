@@ -10,7 +10,7 @@ from cmux_team.github.reporting import to_tell
 from cmux_team.github.session import Session
 from cmux_team.github.sync import Synced, report, sync, take_issues
 from cmux_team.model.authority import Right
-from cmux_team.model.run import SLOT
+from cmux_team.model.wait import SLOT
 from cmux_team.operations import lifecycle
 from cmux_team.operations.caller import require
 from cmux_team.operations.waiting import Awaited, await_tasks

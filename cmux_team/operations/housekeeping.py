@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cmux_team.errors import TeamError
 from cmux_team.manager.repository.worktree import delete, worktrees_folder
 from cmux_team.model.authority import Right
+from cmux_team.model.run import BRANCH_PREFIX
 from cmux_team.operations.caller import require
 from cmux_team.store.board import Board
 from cmux_team.store.intake import read_board
@@ -73,7 +74,7 @@ def _remove_worktree(git: Git, folder: Path) -> None:
 
 def _branches(board: Board) -> Iterator[Leftover]:
     team, git = board.team, Git(board.team.repository)
-    listing = ("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/team/")
+    listing = ("for-each-ref", "--format=%(refname:lstrip=2)", f"refs/heads/{BRANCH_PREFIX}")
     try:
         base = base_branch(team, load_settings(team))
     except TeamError:
@@ -81,7 +82,7 @@ def _branches(board: Board) -> Iterator[Leftover]:
     merged = set(git(*listing, f"--merged=refs/heads/{base}").split()) - {base}
     in_use = {checkout.branch for checkout in git.checkouts()}
     for branch in git(*listing).split():
-        if _is_at_rest(board, branch.removeprefix("team/")):
+        if _is_at_rest(board, branch.removeprefix(BRANCH_PREFIX)):
             if branch in merged - in_use:
                 yield Leftover(f"branch {branch}", partial(git, "branch", "--delete", "--force", branch))
             else:

@@ -89,7 +89,8 @@ def happened_since(board: Board, moment: float) -> dict[str, list[Entry]]:
     return {
         "landed": [entry for entry in closed if entry.deliverable and entry.deliverable.sha],
         "closed": [entry for entry in closed if not (entry.deliverable and entry.deliverable.sha)],
-        "failed": [entry for entry in ended if entry.status is Status.ABORTED],
+        "failed": [entry for entry in ended if entry.status is Status.ABORTED and entry.failed],
+        "aborted": [entry for entry in ended if entry.status is Status.ABORTED and not entry.failed],
         "raised": [
             entry for entry in board.listed() if entry.raised_by and epoch(entry.task.created_at) >= moment
         ],

@@ -6,10 +6,10 @@ import msgspec
 
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import format_id, parse_id
-from cmux_team.model.run import Wait
 from cmux_team.model.task import MAX_OPEN_TASKS, Entry, Status, Task, TaskType
 from cmux_team.model.text import slug
 from cmux_team.model.times import timestamp
+from cmux_team.model.wait import Wait
 from cmux_team.store.files import read_text, stamp, write_whole
 from cmux_team.store.original import archived_numbers
 from cmux_team.store.task_files import TaskFile, id_in_name, write_task_file

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.ids import format_id
-from cmux_team.model.run import Wait
 from cmux_team.model.task import MAX_OPEN_TASKS, Entry, Status, Task
+from cmux_team.model.wait import Need, Wait
 from cmux_team.store.board import Board
 from cmux_team.store.files import stamp, write_whole
 from cmux_team.store.original import latest_summary
@@ -93,7 +93,7 @@ class _Intake:
         if not entry:
             self.board.problems.append(str(error))
         elif entry.is_open:
-            self.board.held[entry.id] = Wait(str(error), "file")
+            self.board.held[entry.id] = Wait(str(error), Need.FILE)
 
     def _enter(self, name: str, seen: str, task: Task) -> None:
         entry = self.board.entries.get(task.id) or self._new_entry(name, task)
@@ -164,7 +164,7 @@ class _Intake:
                 if entry.status is not Status.DRAFT:
                     way_out = "abort" if entry.status is Status.ASSIGNED else "delete"
                     remedy = f"Restore it, or run `cmux-team {way_out}-task {entry.id}`."
-                    self.board.held[entry.id] = Wait(f"Its file {entry.path} is gone. {remedy}", "file")
+                    self.board.held[entry.id] = Wait(f"Its file {entry.path} is gone. {remedy}", Need.FILE)
 
 
 def _saved_at(seen: str) -> float:

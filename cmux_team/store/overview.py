@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from cmux_team.model.agent import MASTER, Agent, AgentState
 from cmux_team.model.attention import Attention, budget_items, question_items, wait_items
-from cmux_team.model.run import Run, Wait
+from cmux_team.model.run import Run
 from cmux_team.model.schedule import plan, team_pause
 from cmux_team.model.settings import Settings
 from cmux_team.model.spend import Meter
 from cmux_team.model.task import Status
 from cmux_team.model.text import last_lines
+from cmux_team.model.wait import Need, Wait
 from cmux_team.store.board import Board
 from cmux_team.store.intake import read_board
 from cmux_team.store.meter import read_meter
@@ -85,19 +86,19 @@ def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention
     disk = os.statvfs(team.folder)
     if disk.f_bavail * disk.f_frsize < LOW_DISK:  # found here, since the manager could not write it down
         yield Attention(
-            None, "disk", f"The disk that holds {team.folder} is full. Free some space; no work is lost."
+            None, Need.DISK, f"The disk that holds {team.folder} is full. Free some space; no work is lost."
         )
     for service, output in crash_reports(team).items():
         remedy = "Mend the cause, then run `cmux-team start`."
         yield Attention(
-            None, "crash_loop", f"The {service} keeps crashing. {remedy}\n{last_lines(output, 12)}"
+            None, Need.CRASH_LOOP, f"The {service} keeps crashing. {remedy}\n{last_lines(output, 12)}"
         )
     if settings_problem:
-        yield Attention(None, "settings", f"{settings_problem} Until then the last good settings hold.")
+        yield Attention(None, Need.SETTINGS, f"{settings_problem} Until then the last good settings hold.")
     for trouble in overview.manager.troubles.values() if overview.manager else ():
-        yield Attention(None, trouble.kind, trouble.reason)
+        yield Attention(None, trouble.need or Need.ERROR, trouble.reason)
     for problem in overview.board.problems:
-        yield Attention(None, "file", problem)
+        yield Attention(None, Need.FILE, problem)
 
 
 def _task_items(overview: Overview) -> Iterator[Attention]:
@@ -105,8 +106,8 @@ def _task_items(overview: Overview) -> Iterator[Attention]:
     everyone = overview.everyone
     for agent in everyone:
         is_current = overview.manager or agent.state is AgentState.CRASHED
-        if agent.trouble and is_current:
-            yield Attention(agent.task_id or None, agent.trouble.kind, agent.trouble.reason, agent.id)
+        if agent.trouble and agent.trouble.need and is_current:
+            yield Attention(agent.task_id or None, agent.trouble.need, agent.trouble.reason, agent.id)
     yield from question_items(board.entries, board.missing)
     yield from wait_items(
         {task_id: wait for task_id, wait in board.held.items() if overview.waits.get(task_id) != wait}

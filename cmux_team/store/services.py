@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
-from cmux_team.model.run import Wait
 from cmux_team.model.settings import Settings
+from cmux_team.model.wait import Wait
 from cmux_team.store.files import is_held, open_lock, read_cache, read_text, write_record, write_whole
 from cmux_team.store.team import Team
 

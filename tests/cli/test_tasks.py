@@ -111,12 +111,14 @@ def test_the_morning_report_has_what_landed_failed_and_was_raised(project):
     project.task("touch work\ncmux-team create-task --type finding --title Found")
     project.wait("1")
     project.wait(project.task("exit 1"), code=1)
+    project.run("abort-task", project.task(ready=False))
     since = project.json("status", "--since", "8h")["since"]
-    assert [[task["id"] for task in since[what]] for what in ("landed", "failed", "raised")] == [
-        ["001"],
-        ["003"],
-        ["002"],
-    ]
+    assert {what: [task["id"] for task in tasks] for what, tasks in since.items() if tasks} == {
+        "landed": ["001"],
+        "raised": ["002"],
+        "failed": ["003"],
+        "aborted": ["004"],
+    }
     assert "lands unchecked" in project.run("status", "--since", "1d").stdout
 
 

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from cmux_team.errors import TeamError
-from cmux_team.model.run import Run, Wait
+from cmux_team.model.run import Run
 from cmux_team.model.schedule import find_cycle, may_resume, plan
 from cmux_team.model.task import MOVES, Entry, Priority, Status, Task
+from cmux_team.model.wait import Wait
 
 SLOTS = 2
 ids = st.integers(1, 8).map("{:03}".format)
@@ -80,7 +81,7 @@ class Backlog(RuleBasedStateMachine):
         ready = {task_id for task_id, entry in self.entries.items() if entry.status is Status.READY}
         assert sorted([*start, *waits]) == sorted(ready)
         if ready and not start and not self.runs:
-            assert any(wait.kind for wait in waits.values())
+            assert any(wait.need for wait in waits.values())
 
 
 def rank(task):

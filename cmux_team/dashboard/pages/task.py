@@ -55,7 +55,7 @@ def _facts(selection: Selection, entry: Entry) -> Text:
     task, run, overview = entry.task, selection.run, selection.overview
     wait, spend, mark = overview.waits.get(entry.id), overview.meter.task(entry.id), TASK_MARKS[entry.status]
     facts = (
-        str(wait) if wait and not wait.kind else "",
+        str(wait) if wait and not wait.need else "",
         "" if task.priority is Priority.MEDIUM else f"{task.priority} priority",
         f"after {', '.join(task.depends_on)}" if task.depends_on else "",
         f"raised by {entry.raised_by}" if entry.raised_by else "",

@@ -4,15 +4,16 @@ from fnmatch import fnmatchcase
 
 from cmux_team.manager.job import Job
 from cmux_team.manager.setback import Setback
-from cmux_team.model.run import Phase, Wait
+from cmux_team.model.run import Phase
 from cmux_team.model.task import Decision
+from cmux_team.model.wait import Need, Wait
 
 
 async def approve(job: Job) -> Phase:
     run = job.run
     if why := approval_reason(job):
         commands = f"`cmux-team diff {run.id}`, then `cmux-team approve-task {run.id} [--reject WHY]`"
-        wait = Wait(f"{why} See {commands}.", "approval")
+        wait = Wait(f"{why} See {commands}.", Need.APPROVAL)
         await job.wait_until(wait, lambda: _decision(job) or not approval_reason(job))
     if decision := _decision(job):
         if decision.rejection:

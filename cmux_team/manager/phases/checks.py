@@ -8,8 +8,9 @@ from cmux_team.manager.phases.preparing import furnish
 from cmux_team.manager.repository.worktree import Worktree
 from cmux_team.manager.setback import CheckFailed, Setback
 from cmux_team.manager.shell import Outcome, run_shell
-from cmux_team.model.run import Phase, Run, Wait
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.text import last_lines
+from cmux_team.model.wait import Need, Wait
 
 
 def has_passed(job: Job, tree: str) -> bool:
@@ -62,7 +63,7 @@ async def assign_blame(job: Job, failure: CheckFailed) -> Phase:
         return job.send_back(Setback("red-base", cause, failure.evidence, costs_attempt=False))
     reason = f"The base is red: `{command}` fails on {run.base} ({base[:9]}) by itself."
     remedy = 'Commit a fix there, or mend "check" in team.json, and waiting tasks go on.'
-    job.wait_for(Wait(f"{reason} {remedy}\n{red}", "red_base", shared=True))
+    job.wait_for(Wait(f"{reason} {remedy}\n{red}", Need.RED_BASE, shared=True))
     while office.settings.check == command and await to_thread.run_sync(job.worktree.base_tip) == base:
         await office.sleep(1)
     return Phase.COMMITTING
@@ -103,7 +104,7 @@ async def _base_failure(job: Job) -> str | None:
 
 
 async def _check_bare(job: Job, commit: str) -> Outcome:
-    run = replace(job.run, worktree=f"{job.run.worktree}-base", branch="", setbacks=0)
+    run = replace(job.run, worktree=job.run.bare_worktree, branch="", setbacks=0)
     scratch = Worktree(job.team, run)
     try:
         await to_thread.run_sync(scratch.remove)

@@ -56,7 +56,7 @@ def clear_away(team: Team, run: Run) -> None:
     if run.kept is not None:
         save_run(team, run)
     worktree.remove()
-    if (scratch := Worktree(team, replace(run, worktree=f"{run.worktree}-base"))).path.exists():
+    if (scratch := Worktree(team, replace(run, worktree=run.bare_worktree))).path.exists():
         scratch.remove()
     is_needed = run.kept or (run.ending.deliverable and run.ending.deliverable.kind == "branch")
     doomed = [stopped_branch(run.branch), *([] if is_needed else [run.branch])]

@@ -22,61 +22,52 @@ FIRST_GUESS = 3.0
 
 async def check_ahead(job: Job) -> None:
     """Join the line for the base. On return, those ahead have landed or are no longer waited for."""
-    office, line = job.office, job.office.lines[job.run.base]
+    office, line = job.office, job.line
     for _ in range(ROUNDS):
         if has_passed(job, job.snapshot.tree) or (office.check_seconds or WORTH_IT) < WORTH_IT:
             return
         leave_line(job)
-        async with office.locks[f"line {job.run.base}"]:
-            if not line:
-                line[job.run.id] = job.snapshot.head
+        async with line.joining:
+            if not line.last:
+                line.join(job.run.id, job.snapshot.head)
                 return
+            ahead, expected = line.last
             job.taint()
-            last = list(line)[-1]
-            forecast = await to_thread.run_sync(_merge_onto, job.worktree, line[last])
-            if forecast and last in line:
-                line[job.run.id] = forecast[0]
+            forecast = await to_thread.run_sync(_merge_onto, job.worktree, expected)
+            if forecast and ahead in line:
+                line.join(job.run.id, forecast[0])
         if forecast:
             await race(partial(_check_and_wait, job, *forecast), partial(_lose_patience, job))
         await job.restore()
         await job.catch_up()
-        if not forecast or _is_behind(job):  # a conflict, or one ahead is slow: go it alone
+        if not forecast or line.is_behind(job.run.id):  # a conflict, or one ahead is slow: go it alone
             leave_line(job)
             return
 
 
 def leave_line(job: Job, *, has_landed: bool = False) -> None:
-    """Unless it has landed, the forecasts behind it hold work that is not coming."""
-    line = job.office.lines[job.run.base]
-    if job.run.id in line:
-        position = list(line).index(job.run.id)
-        for task_id in list(line)[position : position + 1 if has_landed else None]:
-            del line[task_id]
+    if job.run.id in job.line:
+        (job.line.leave_landed if has_landed else job.line.drop_out)(job.run.id)
         job.office.announce()
 
 
 async def _check_and_wait(job: Job, commit: str, tree: str) -> None:
     if not has_passed(job, tree):
         await check_commit(job, commit, tree)
-    await job.office.until(lambda: not _is_behind(job))
+    await job.office.until(lambda: not job.line.is_behind(job.run.id))
 
 
 async def _lose_patience(job: Job) -> None:
     """Returns once the forecast is void, or the line has stood still: what hangs ahead hangs here too."""
-    office, line = job.office, job.office.lines[job.run.base]
-    first, since = "", 0.0
+    office, line = job.office, job.line
+    first, since = line.first, office.clock()
     while job.run.id in line:
-        if first != next(iter(line)):
-            first, since = next(iter(line)), office.clock()
+        if first != line.first:
+            first, since = line.first, office.clock()
         usual = office.check_seconds or FIRST_GUESS
-        if _is_behind(job) and office.clock() - since > PATIENCE * (usual + 1):
+        if line.is_behind(job.run.id) and office.clock() - since > PATIENCE * (usual + 1):
             return
         await office.change()
-
-
-def _is_behind(job: Job) -> bool:
-    line = job.office.lines[job.run.base]
-    return job.run.id in line and next(iter(line)) != job.run.id
 
 
 def _merge_onto(worktree: Worktree, ahead: str) -> tuple[str, str] | None:

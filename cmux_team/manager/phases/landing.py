@@ -10,8 +10,9 @@ from cmux_team.manager.phases.checks import verify
 from cmux_team.manager.phases.forecast import leave_line
 from cmux_team.manager.phases.reviewing import needs_review
 from cmux_team.manager.repository.base_branch import Obstructed, build_commit, checkout_state, move_base
-from cmux_team.model.run import Phase, Run, Wait
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import NOTHING, Deliverable, Ending, Status
+from cmux_team.model.wait import Need, Wait
 from cmux_team.store.board import Board
 from cmux_team.store.runs import save_run
 
@@ -77,7 +78,9 @@ def _record_landing(job: Job, commit: str, board: Board) -> bool:
 async def _wait_for_the_way(job: Job, obstacle: Obstructed) -> None:
     where = f"{job.run.base} is checked out in {obstacle.checkout}, and {obstacle}"
     before = await to_thread.run_sync(checkout_state, obstacle.checkout)
-    job.wait_for(Wait(f"It cannot land yet: {where}\nIt lands by itself once the way is clear.", "checkout"))
+    job.wait_for(
+        Wait(f"It cannot land yet: {where}\nIt lands by itself once the way is clear.", Need.CHECKOUT)
+    )
     for _ in range(RETRY_ANYWAY):
         await job.office.sleep(1)
         if await to_thread.run_sync(checkout_state, obstacle.checkout) != before:

@@ -18,9 +18,10 @@ from cmux_team.manager.phases.checks import verify
 from cmux_team.manager.repository.committing import merge
 from cmux_team.manager.repository.pushing import follow, keep_unmerged, push
 from cmux_team.manager.setback import Setback
-from cmux_team.model.run import Phase, Wait
+from cmux_team.model.run import Phase
 from cmux_team.model.task import Deliverable, Ending, Status
 from cmux_team.model.text import one_line
+from cmux_team.model.wait import Need, Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.github import read_heard, save_heard
 from cmux_team.store.runs import AgentFiles
@@ -45,7 +46,7 @@ async def publish(job: Job) -> Phase:
             outcome = await _look(job, await _call(Session, job.team, office.settings))
         except PASSING as error:
             reason = f"{error}\nThe pull request is tried again by itself."
-            outcome = Wait(reason, "github", shared=isinstance(error, Unavailable))
+            outcome = Wait(reason, Need.GITHUB, shared=isinstance(error, Unavailable))
         if isinstance(outcome, Phase):
             return outcome
         job.wait_for(outcome)
@@ -73,7 +74,7 @@ async def _look(job: Job, session: Session) -> Phase | Wait:
     await _pass_on_feedback(job, session, pull)
     if pull.is_red:
         remedy = "Run it again on GitHub, comment there with what to change, or merge it as it is."
-        return Wait(f"CI is red on {pull.url}, with nothing new for its lead to mend. {remedy}", "ci")
+        return Wait(f"CI is red on {pull.url}, with nothing new for its lead to mend. {remedy}", Need.CI)
     return Wait(f"{pull.url} to be merged")
 
 

@@ -6,9 +6,10 @@ from cmux_team.manager.job import Job
 from cmux_team.manager.setback import Setback
 from cmux_team.manager.supervision.supervisor import Supervisor
 from cmux_team.model.agent import ENDED, Agent, AgentState
-from cmux_team.model.run import Phase, Wait
+from cmux_team.model.run import Phase
 from cmux_team.model.text import one_line
 from cmux_team.model.verdict import Verdict, read_verdict
+from cmux_team.model.wait import Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.runs import claim_role_id
 from cmux_team.store.summaries import read_output

@@ -5,9 +5,10 @@ from anyio import to_thread
 from cmux_team.manager.job import Job
 from cmux_team.manager.setback import Setback
 from cmux_team.model.agent import Agent, AgentState
-from cmux_team.model.run import SLOT, Phase, Wait
+from cmux_team.model.run import Phase
 from cmux_team.model.schedule import may_resume
 from cmux_team.model.task import Entry
+from cmux_team.model.wait import SLOT, Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.summaries import read_summary
 

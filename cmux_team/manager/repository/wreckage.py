@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cmux_team.manager.repository.base_branch import has_landed
 from cmux_team.manager.repository.worktree import Worktree, literal
-from cmux_team.model.run import Phase, Run
+from cmux_team.model.run import BRANCH_PREFIX, Phase, Run
 from cmux_team.store.log import log
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system import tree
@@ -17,7 +17,9 @@ from cmux_team.system.git import Git
 def clear_wreckage(team: Team, runs: Sequence[Run]) -> None:
     common = common_git_folder(team.repository)
     if runs:
-        _remove_dead_locks(team, [common / "packed-refs.lock", *common.glob("refs/heads/team/*.lock")])
+        _remove_dead_locks(
+            team, [common / "packed-refs.lock", *common.glob(f"refs/heads/{BRANCH_PREFIX}*.lock")]
+        )
     for run in runs:
         if run.phase in (Phase.PREPARING, Phase.CHECKING, Phase.LANDING, Phase.CLEANING):
             _forget_half_made_worktrees(common, run)
@@ -44,7 +46,7 @@ def _forget_half_made_worktrees(common: Path, run: Run) -> None:
     for record in common.glob(f"worktrees/{run.id}*"):
         pointer = (record / "gitdir").read_text() if (record / "gitdir").exists() else ""
         is_ours = pointer.startswith(run.worktree) or (
-            not pointer and record.name in (run.id, f"{run.id}-base")
+            not pointer and record.name in (run.id, Path(run.bare_worktree).name)
         )
         if is_ours and not (record / OWNER_FILE).exists():
             shutil.rmtree(record, ignore_errors=True)

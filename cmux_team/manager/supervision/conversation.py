@@ -12,9 +12,9 @@ from cmux_team.agents.kinds import KINDS
 from cmux_team.manager.office import Office
 from cmux_team.manager.supervision.launch import choose_profile
 from cmux_team.model.agent import Agent, AgentState, ApiError
-from cmux_team.model.run import Wait
 from cmux_team.model.text import last_lines, one_line, printable
 from cmux_team.model.times import format_duration
+from cmux_team.model.wait import Need, Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.files import is_held
 from cmux_team.store.links import lay_links
@@ -71,7 +71,7 @@ class Conversation:
             self._retry()
         elif state is AgentState.INTERRUPTED and self._silence > IDLE_AFTER:
             remedy = f"Tell it what to do in its pane, or with `cmux-team send-agent {agent.id}`."
-            agent.trouble = Wait(f"{agent.id} was interrupted and is idle. {remedy}", "idle")
+            agent.trouble = Wait(f"{agent.id} was interrupted and is idle. {remedy}", Need.IDLE)
         elif state is AgentState.IDLE and agent.task_id and not agent.awaiting:
             return self._judge_stop()
         return False
@@ -92,7 +92,7 @@ class Conversation:
             screen = last_lines(await to_thread.run_sync(self.office.tmux.text, agent.pane), 14, 1500)
             if agent.state is AgentState.STARTING and screen:
                 remedy = f"Answer it with `cmux-team attach {agent.id}`"
-                agent.trouble = Wait(f"{agent.id} is at a dialog. {remedy}:\n{screen}", "dialog")
+                agent.trouble = Wait(f"{agent.id} is at a dialog. {remedy}:\n{screen}", Need.DIALOG)
 
     def _watch_turn(self) -> None:
         agent, now = self.agent, self.office.clock()
@@ -116,7 +116,7 @@ class Conversation:
         if self._silence < limit:
             return None
         remedy = f"Look with `cmux-team attach {agent.id}`, or run `cmux-team restart-task {agent.task_id}`."
-        return Wait(f"{agent.id} has been quiet for over {format_duration(limit)}. {remedy}", "quiet")
+        return Wait(f"{agent.id} has been quiet for over {format_duration(limit)}. {remedy}", Need.QUIET)
 
     def _retry(self) -> None:
         agent, limited_until = self.agent, self.office.meter.limited_until
@@ -125,7 +125,7 @@ class Conversation:
             is_login = agent.error is ApiError.LOGIN
             remedy = f"{'Log in again' if is_login else 'Look'} with `cmux-team attach {agent.id}`"
             reason = f"{agent.id}: {one_line(agent.last_words, 400)} {remedy}, then tell it to go on."
-            agent.trouble = Wait(reason, "login" if is_login else "api_error")
+            agent.trouble = Wait(reason, Need.LOGIN if is_login else Need.API_ERROR)
         if will_pass and time.time() > limited_until and self._silence > self._back_off():
             agent.retries += 1
             agent.tell(
@@ -148,7 +148,7 @@ class Conversation:
         if not KINDS[agent.kind].can_take_message(screen):
             if self._silence > IDLE_AFTER:
                 remedy = f"Send or clear what is there, with `cmux-team attach {agent.id}`."
-                agent.trouble = Wait(f"A message waits for {agent.id}'s input box. {remedy}", "input")
+                agent.trouble = Wait(f"A message waits for {agent.id}'s input box. {remedy}", Need.INPUT)
             return
         if run := self.office.runs.get(agent.task_id):
             lay_links(self.office.team, run.id, Path(run.worktree))
@@ -178,7 +178,7 @@ class Conversation:
         if not self._remind("output"):
             remedy = f"Tell it what to do with `cmux-team send-agent {agent.id}`. Its last words"
             words = one_line(agent.last_words, 400)
-            agent.trouble = Wait(f"{agent.id} stopped without its output. {remedy}: {words}", "no_output")
+            agent.trouble = Wait(f"{agent.id} stopped without its output. {remedy}: {words}", Need.NO_OUTPUT)
         return False
 
     def _remind(self, what: str, text: str = "") -> bool:

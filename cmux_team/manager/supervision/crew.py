@@ -5,9 +5,10 @@ from anyio.abc import TaskGroup
 from cmux_team.manager.office import Office
 from cmux_team.manager.supervision.supervisor import Supervisor
 from cmux_team.model.agent import Agent, AgentState
-from cmux_team.model.run import SLOT, Phase, Run, Wait
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.spend import reached_cap
 from cmux_team.model.task import Status, TaskType
+from cmux_team.model.wait import SLOT, Need, Wait
 from cmux_team.store.files import is_held
 from cmux_team.store.runs import agent_ids, enlist, read_agent
 from cmux_team.store.summaries import read_output
@@ -78,8 +79,8 @@ class Crew:
                 return None
         if self.lead.agent.state is AgentState.KILLED:
             remedy = f"Wake it with `cmux-team send-agent {self.run.lead_id}`, or abort the task."
-            causes.append(Wait(f"Its lead was ended with kill-agent. {remedy}", "killed"))
-        return max(causes, key=lambda cause: bool(cause.kind), default=blocker)
+            causes.append(Wait(f"Its lead was ended with kill-agent. {remedy}", Need.KILLED))
+        return max(causes, key=lambda cause: bool(cause.need), default=blocker)
 
     def _awaited_by(self, member: Supervisor) -> Wait:
         entries = self.office.board.entries
@@ -90,7 +91,7 @@ class Crew:
             if entry.status is Status.DRAFT and entry.task.type is not TaskType.BLOCKER:
                 remedy = f"Start it with `cmux-team update-task {entry.id} --ready`, or delete it."
                 return Wait(
-                    f"{member.agent.id} awaits task {entry.id}, which is a draft. {remedy}", "dependency"
+                    f"{member.agent.id} awaits task {entry.id}, which is a draft. {remedy}", Need.DEPENDENCY
                 )
         return Wait(f"task {', '.join(entry.id for entry in awaited)}" if awaited else "another task")
 

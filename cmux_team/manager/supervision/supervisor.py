@@ -15,8 +15,9 @@ from cmux_team.manager.supervision import launch
 from cmux_team.manager.supervision.calls import answer_calls
 from cmux_team.manager.supervision.conversation import Conversation
 from cmux_team.model.agent import Agent, AgentState, Event, Signal
-from cmux_team.model.run import Run, Wait
+from cmux_team.model.run import Run
 from cmux_team.model.spend import reached_cap
+from cmux_team.model.wait import Need, Wait
 from cmux_team.store.files import is_held
 from cmux_team.store.inbox import Letter, letters
 from cmux_team.store.meter import read_meter
@@ -155,7 +156,9 @@ class Supervisor:
             self._next_try = office.clock() + RETRY_AFTER
             if not agent.pid:  # tmux may have opened the pane all the same
                 agent.launch, agent.launches = "", agent.launches - 1
-                agent.become(AgentState.QUEUED, Wait(f"{agent.id} cannot be launched yet: {error}", "error"))
+                agent.become(
+                    AgentState.QUEUED, Wait(f"{agent.id} cannot be launched yet: {error}", Need.ERROR)
+                )
         except TeamError as error:
             agent.launch = ""
             agent.crash("could not be launched", str(error))

@@ -1,0 +1,52 @@
+"""Why a task or an agent is not moving, and whether it takes a person to move it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Need(StrEnum):
+    """What a person is needed for. Scripts see these as the `kind` of an attention item."""
+
+    # A decision.
+    BLOCKER = "blocker"
+    APPROVAL = "approval"
+    ABORTED = "aborted"
+    DEPENDENCY = "dependency"
+    # An agent.
+    PERMISSION = "permission"
+    DIALOG = "dialog"
+    LOGIN = "login"
+    INPUT = "input"
+    IDLE = "idle"
+    QUIET = "quiet"
+    NO_OUTPUT = "no_output"
+    KILLED = "killed"
+    CRASH = "crash"
+    API_ERROR = "api_error"
+    # The way to the base.
+    RED_BASE = "red_base"
+    CHECKOUT = "checkout"
+    CI = "ci"
+    GITHUB = "github"
+    # The team itself.
+    BUDGET = "budget"
+    BUDGET_GAP = "budget_gap"
+    SETTINGS = "settings"
+    FILE = "file"
+    TASK = "task"
+    DISK = "disk"
+    CRASH_LOOP = "crash_loop"
+    ERROR = "error"
+
+
+class Wait(Struct, frozen=True):
+    reason: str
+    need: Need | None = None  # without one, it ends by itself
+    shared: bool = False  # the same cause holds up other tasks, so it is shown once
+
+    def __str__(self) -> str:
+        return self.reason if self.need else f"waits for {self.reason}"
+
+
+SLOT = Wait("a free slot")
