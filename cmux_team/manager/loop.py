@@ -32,6 +32,7 @@ from cmux_team.store.services import is_paused, save_manager
 from cmux_team.store.settings import live_settings
 
 TICK = 1.0
+WATCH_STEP_MS = 14  # most of an idle manager's CPU goes to waking this often
 FULL_SCAN_EVERY = 10.0  # for file systems that drop events
 FILE_SETTLES = 0.5  # a file that a person has just saved may be only half there
 REFUSAL_HOLDS = 3.0
@@ -83,7 +84,9 @@ class Manager:
         folders = (self.team.folder, self.team.tasks, inbox_folder(self.team))
         while True:
             try:
-                watch = watchfiles.awatch(*folders, watch_filter=None, recursive=False, step=12, debounce=50)
+                watch = watchfiles.awatch(
+                    *folders, watch_filter=None, recursive=False, step=WATCH_STEP_MS, debounce=50
+                )
                 async for changes in watch:
                     if any(path.startswith(f"{self.team.tasks}/") for _, path in changes):
                         self._next_scan = 0
@@ -159,6 +162,8 @@ class Manager:
         assigned = [entry.id for entry in board.entries.values() if entry.status is Status.ASSIGNED]
         if orphans := [task_id for task_id in assigned if task_id not in self.jobs | refused]:
             return orphans  # run/ was deleted; their worktrees are still there
+        if sum(run.waiting is None for run in office.runs.values()) >= office.settings.max_conductors:
+            return []  # planning a long backlog takes time, and this runs after every change
         held = refused | board.held | dict.fromkeys([*self._unsettled(board), *self.jobs], Wait("a moment"))
         pause = team_pause(office.settings, office.meter, is_paused(self.team), time.time())
         runs = list(office.runs.values())

@@ -130,6 +130,7 @@ def _compose(header: str, repairs: int = MAX_REPAIRS) -> yaml.Node | None:
     """An indented line may be part of a text, so its colon is quoted only once YAML has stumbled there."""
     try:
         _refuse_bombs(header)
+        root: yaml.Node | None = yaml.compose(header, Loader=Loader)
     except yaml.scanner.ScannerError as error:
         lines = header.split("\n")
         at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
@@ -137,12 +138,13 @@ def _compose(header: str, repairs: int = MAX_REPAIRS) -> yaml.Node | None:
             raise
         lines[at] = entry[1] + _quoted(entry[2])
         return _compose("\n".join(lines), repairs - 1)
-    root: yaml.Node | None = yaml.compose(header, Loader=Loader)
     return root
 
 
 def _refuse_bombs(header: str) -> None:
     """Deep nesting overflows the stack, and aliases can multiply a small file into gigabytes."""
+    if "*" not in header and sum(map(header.count, "[{:?-")) <= MAX_DEPTH:
+        return  # an alias needs a star, and each level one of these signs
     depth = 0
     for event in yaml.parse(header, Loader=Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
