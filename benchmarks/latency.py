@@ -1,8 +1,11 @@
 """How long a person waits for an idle team, and what it costs while idle."""
 
+import os
+import signal
 import statistics
 import sys
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,6 +14,9 @@ import psutil
 from benchmarks.scratch import scratch_project
 from benchmarks.timing import dispatch_time, median_run, moment, seconds, use_stamping_agent
 from cmux_team.agents import hook
+from cmux_team.store.routes import proxy_is_up, proxy_pid
+from cmux_team.store.services import read_manager
+from tests.support.project import eventually
 
 IDLE_SECONDS = 20
 
@@ -22,7 +28,7 @@ def measure():
         rows = [starting(project, bare)]
         project.start()
         rows += [idling(project), *dispatching(project, bare), handing_over(project, bare)]
-        return rows + commands(project, bare)
+        return [*rows, *commands(project, bare), reviving(project, bare)]
 
 
 def starting(project, bare):
@@ -58,6 +64,20 @@ def handing_over(project, bare):
         in_ms(bare),
         "0.5 s",
     )
+
+
+def reviving(project, bare):
+    def manager():
+        return (record := read_manager(project.team)) and record.ready and record.pid
+
+    def revive(look):
+        os.kill(pid := eventually(look), signal.SIGKILL)
+        while look() in (None, False, pid):
+            time.sleep(0.01)
+
+    looks = (manager, lambda: proxy_is_up(project.team) and proxy_pid(project.team))
+    times = [statistics.median(seconds(partial(revive, look)) for _ in range(5)) for look in looks]
+    return "A killed manager is back; a killed proxy", "{:.2f} s; {:.2f} s".format(*times), in_ms(bare), "2 s"
 
 
 def commands(project, bare):

@@ -105,7 +105,7 @@ def _has_ended(overview: Overview, backlog: Sequence[str]) -> bool:
 
 def outcome(stage: Stage, backlog: Sequence[str]) -> Outcome:
     overview, git = read_overview(stage.team), Git(stage.team.root)
-    log = git("log", "--first-parent", "--reverse", "--no-show-signature", "--format=%h %s", "main")
+    log = git("log", "--first-parent", "--reverse", "--format=%h %s", "main")
     entries = overview.board.entries
     landed = {
         it.id

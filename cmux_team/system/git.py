@@ -15,7 +15,16 @@ TIMEOUT = 120.0
 LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_LOCKS": "0"}
 # Housekeeping would run on in the background, racing the next command.
-_CONFIG = ("gc.auto=0", "maintenance.auto=false", "color.ui=false", "core.quotePath=false")
+_NO_HOUSEKEEPING = ("gc.auto=0", "maintenance.auto=false")
+# How a person likes git's output must not change what we read in it.
+_PLAIN_OUTPUT = (
+    "color.ui=false",
+    "color.diff=false",
+    "color.grep=false",
+    "core.quotePath=false",
+    "diff.noprefix=false",
+    "log.showSignature=false",
+)
 
 
 class Checkout(NamedTuple):
@@ -34,7 +43,8 @@ class Git:
     ) -> None:
         self.folder, self._walls = folder, walls
         self._env = _UNATTENDED | ({"GIT_INDEX_FILE": str(index)} if index else {})
-        self._options = [word for setting in (*_CONFIG, *config) for word in ("-c", setting)]
+        settings = (*_NO_HOUSEKEEPING, *_PLAIN_OUTPUT, *config)
+        self._options = [word for setting in settings for word in ("-c", setting)]
 
     def attempt(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> Result:
         env = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}

@@ -102,7 +102,7 @@ def test_a_worktree_gets_copies_setup_and_ports_and_lands_none_of_them(project, 
         """)
     )
     assert project.git("ls-files").split() == ["README.md", "work"]
-    assert project.git("log", "--all", "--format=%h", "--", ".env") == ""
+    assert project.git("rev-list", "--all", "--full-history", "--", ".env") == ""
 
 
 def test_a_failed_setup_aborts_with_its_output(project):

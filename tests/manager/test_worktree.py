@@ -129,3 +129,24 @@ def test_what_an_interrupted_setup_left_is_not_taken_for_work(project, interrupt
     project.run(*interruption)
     project.start().wait(task)
     assert set(project.git("log", "--all", "--format=", "--name-only").split()) == {"work", "README.md"}
+
+
+def test_the_users_display_settings_neither_hide_a_secret_nor_garble_a_diff(project):
+    signer = project.scratch / "signer"
+    signature = "printf -- '-----BEGIN PGP SIGNATURE-----\\nx\\n-----END PGP SIGNATURE-----\\n'"
+    signer.write_text(
+        f"#!/bin/sh\ncat >/dev/null\nprintf 'gpg: x\\n[GNUPG:] SIG_CREATED \\n' >&2\n{signature}\n"
+    )
+    signer.chmod(0o755)
+    shown = {"log.showSignature": "true", "color.diff": "always", "diff.noprefix": "true"}
+    for setting in (shown | {"gpg.program": str(signer), "commit.gpgSign": "true"}).items():
+        project.git("config", *setting)
+    project.write({".env": "SECRET=1\n"})
+    project.start(copy=[".env"])
+    task = project.task("""
+        git add -f .env && git commit -qm oops
+        git rm -q --cached .env && git commit -qm undo && touch work
+    """)
+    project.wait(task)
+    assert project.git("rev-list", "--all", "--full-history", "--", ".env") == ""
+    assert project.run("diff", task).stdout.startswith("diff --git a/work b/work\n")

@@ -139,7 +139,7 @@ def _drop_ours(worktree: Worktree, fork: str, changes: dict[str, str]) -> bool:
     git, copied = worktree.git, worktree.run.copied
     tracked = set(git.paths("ls-tree", "-r", "--name-only", fork)) if copied else set()
     secrets = set(copied) - tracked
-    touched = set(git.paths("log", "--format=", "--name-only", f"{fork}..HEAD")) if secrets else set()
+    touched = set(git.paths("log", "-m", "--format=", "--name-only", f"{fork}..HEAD")) if secrets else set()
     ours = [name for name in changes if worktree.is_team_path(name) or name in secrets]
     if not (ours or touched & secrets):
         return False
