@@ -4,11 +4,22 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from cmux_team.model.run import Run
+from cmux_team.errors import TeamError
+from cmux_team.model.run import BRANCH_PREFIX, Run
 from cmux_team.store.links import own_folders
 from cmux_team.store.runs import run_folder
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system import bubblewrap
+
+_REFTABLE = (
+    "this repository keeps all its refs in one reftable, so a task's branch cannot be opened alone. "
+    "`git refs migrate --ref-format=files` converts it."
+)
+
+
+def sandbox_fault(team: Team) -> str:
+    """Why the sandbox cannot work for this team; empty if it can."""
+    return _REFTABLE if _has_reftable(team) else bubblewrap.fault()
 
 
 def walls(
@@ -37,9 +48,11 @@ def confined_environment(team: Team, run: Run | None) -> dict[str, str]:
 
 def _worktree(team: Team, run: Run) -> tuple[list[Path], list[Path]]:
     """Enough of the repository to commit on the task's branch, and none of what tells git what to run."""
+    if _has_reftable(team):  # the sandbox was turned on after `start`
+        raise TeamError(f"The sandbox cannot work here: {_REFTABLE}")
     worktree, common = Path(run.worktree), common_git_folder(team.repository)
     own = git_folder(worktree)
-    refs = [common / "refs/heads/team", common / "logs/refs/heads/team"]
+    refs = [common / place / BRANCH_PREFIX for place in ("refs/heads", "logs/refs/heads")]
     for folder in (*refs, _cache(team, run)):
         folder.mkdir(parents=True, exist_ok=True)
     if own.is_dir():
@@ -47,6 +60,10 @@ def _worktree(team: Team, run: Run) -> tuple[list[Path], list[Path]]:
     opened = [worktree, own, common / "objects", common / "lfs", *refs, _cache(team, run)]
     pointers = [own / name for name in ("commondir", "gitdir", "config.worktree", OWNER_FILE)]
     return opened, [worktree / ".git", *pointers, common / "objects/pack", common / "objects/info"]
+
+
+def _has_reftable(team: Team) -> bool:
+    return (common_git_folder(team.repository) / "reftable").is_dir()
 
 
 def _cache(team: Team, run: Run) -> Path:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
+from cmux_team.manager.confinement import sandbox_fault
 from cmux_team.model.settings import Settings
 from cmux_team.store.services import base_branch, first_branch
 from cmux_team.store.team import Team, find_repository
-from cmux_team.system import bubblewrap, process
+from cmux_team.system import process
 from cmux_team.system.git import Git
 
 OLDEST = {"git": (2, 31), "tmux": (3, 2)}
@@ -79,7 +80,7 @@ def examine_settings(team: Team, settings: Settings) -> Iterator[Finding]:
             False, "base branch", f'{cause} for work to land on. Set "base_branch" in .team/team.json.'
         )
     if settings.sandbox:
-        fault = bubblewrap.fault()
+        fault = sandbox_fault(team)
         refusal = (
             f'The sandbox cannot work here: {fault} Mend that, or turn "sandbox" off in .team/team.json.'
         )

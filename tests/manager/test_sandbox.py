@@ -72,3 +72,10 @@ def test_start_refuses_where_the_sandbox_cannot_work(project, tmp_path):
         "apt install bubblewrap" in project.run("start", env={"PATH": str(tmp_path / "bin")}, code=1).stderr
     )
     assert not project.tmux.socket.exists()
+
+
+def test_start_refuses_where_a_tasks_branch_cannot_be_opened_alone(project):
+    (project.root / ".git/reftable").mkdir(exist_ok=True)
+    project.configure(sandbox=True)
+    assert "git refs migrate" in project.run("start", code=1).stderr
+    assert not project.tmux.socket.exists()
