@@ -9,7 +9,7 @@ from cmux_team.store.files import write_record
 from cmux_team.store.intake import read_board
 from cmux_team.store.runs import read_history, read_run, shown_revision
 from cmux_team.store.team import Team
-from cmux_team.system.git import Git
+from cmux_team.system.git import WHOLE_DIFF, Git
 
 
 class Change(NamedTuple):
@@ -25,8 +25,8 @@ def task_change(team: Team, task_id: str, *, stat: bool = False) -> Change:
     if revision and not identify(team).agent_id:
         with suppress(OSError):
             write_record(shown_revision(team, task_id), revision, durable=False)
-    patch = git("diff", "--no-ext-diff", "--no-textconv", *(["--stat"] if stat else []), *sides, "--")
-    return Change(patch, git.paths("diff", "--name-only", *sides, "--"), revision)
+    patch = git(*WHOLE_DIFF, *(["--stat"] if stat else []), *sides, "--")
+    return Change(patch, git.paths(*WHOLE_DIFF, "--name-only", *sides, "--"), revision)
 
 
 def _sides(team: Team, task_id: str) -> tuple[tuple[str, ...], int | None]:

@@ -27,6 +27,7 @@ from cmux_team.system.git import Git
 
 LIVE_TIMEOUT = 300.0
 LIVE_TASK = "Create the file hello.txt, holding the one line `hello`. Change nothing else."
+_SCRATCH_GIT = {"user.name": "cmux-team", "user.email": "cmux-team@localhost", "commit.gpgSign": "false"}
 
 
 def examine(folder: Path) -> Iterator[Finding]:
@@ -106,15 +107,12 @@ def _scratch_team(scratch: Path, settings: Settings) -> Team:
     (root := scratch / "project").mkdir()
     git = Git(root)
     git("init", "--quiet")
-    for key, value in {
-        "user.name": "cmux-team",
-        "user.email": "cmux-team@localhost",
-        "commit.gpgSign": "false",
-    }.items():
+    for key, value in _SCRATCH_GIT.items():
         git("config", key, value)
     git("commit", "--quiet", "--allow-empty", "--no-verify", "-m", "Start")
-    carried = ("agent", "agents", "roles", "permissions", "trace", "sandbox")
+    carried = ("agent", "agents", "permissions", "trace", "sandbox")
     written = {key: value for key, value in msgspec.to_builtins(settings).items() if key in carried}
+    written["roles"] = {"implementer": msgspec.to_builtins(settings.role("implementer"))}
     written |= {"master": False, "check": "! test -e hello.txt || grep -qx hello hello.txt"}
     write_whole(
         Team(root).settings_file,

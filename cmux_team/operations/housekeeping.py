@@ -30,12 +30,8 @@ class Leftover(NamedTuple):
 def collect(team: Team, *, dry_run: bool) -> list[Leftover]:
     require(team, Right.STEER)
     board, found = read_board(team), []
-    for finder in (
-        _worktrees,
-        _branches,
-        _records,
-        _traces,
-    ):  # in this order: a worktree holds on to its branch
+    # In this order: a worktree holds on to its branch.
+    for finder in (_worktrees, _branches, _records, _traces):
         for leftover in list(finder(board)):
             found.append(leftover)
             if leftover.remove and not dry_run:
@@ -64,7 +60,8 @@ def _holds_no_work(folder: Path) -> bool:
     if "." in folder.name or not (git_folder(folder) / OWNER_FILE).exists():
         return False
     git = Git(folder)
-    return not git("status", "--porcelain") and bool(git("branch", "--contains", "HEAD", "--list", "*/*"))
+    is_clean = not git("status", "--porcelain", "--ignore-submodules=none")
+    return is_clean and bool(git("branch", "--contains", "HEAD", "--list", "*/*"))
 
 
 def _remove_worktree(git: Git, folder: Path) -> None:

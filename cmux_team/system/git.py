@@ -10,6 +10,8 @@ from cmux_team.system import process
 from cmux_team.system.process import Result
 
 TIMEOUT = 120.0
+# A diff that somebody judges: no setting may hide a part of it, or hand it to another program.
+WHOLE_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 
 # Set inside a git hook, these would send every command to another repository.
 LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
@@ -24,6 +26,7 @@ _PLAIN_OUTPUT = (
     "core.quotePath=false",
     "diff.noprefix=false",
     "log.showSignature=false",
+    "status.showUntrackedFiles=normal",
 )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from cmux_team.operations.proposals import propose
+from cmux_team.store.team import OWNER_FILE
 
 EXAMPLE = Path(__file__).parent.parent.parent / ".team.example"
 
@@ -66,6 +67,8 @@ def test_doctor_names_every_missing_or_old_program_and_start_the_first(project, 
 
 def test_doctor_live_lands_a_task_with_the_users_agent(project):
     project.script("implementer", "echo hello > hello.txt")
+    project.run("skills", "new", "auditor", "--role", "--description", "Audits a change.")
+    project.configure(roles={"auditor": {"model": "large"}})
     assert project.json("doctor", "--live")[-1]["subject"] == "live task"
     assert project.json("tasks") == []
 
@@ -85,6 +88,18 @@ def test_gc_removes_what_is_merged_and_never_the_only_copy(project):
     assert len(project.branches()) == 2
     assert "Kept branch team/002-b" in project.run("gc").stdout
     assert project.branches() == ["team/002-b"]
+
+
+def test_gc_keeps_a_stray_worktree_with_a_file_that_git_is_set_not_to_show(project):
+    project.configure(worktrees_dir=str(project.scratch))
+    project.git("config", "status.showUntrackedFiles", "no")
+    for task in (project.task(ready=False), project.task(ready=False)):
+        project.git("worktree", "add", "-qb", f"team/{task}-stray", str(project.scratch / task))
+        (project.root / ".git/worktrees" / task / OWNER_FILE).write_text(str(project.root))
+        project.arrange("abort-task", task)
+    (project.scratch / "002/work").touch()
+    project.run("gc")
+    assert [path.name for path in project.scratch.glob("00?")] == ["002"]
 
 
 def test_the_example_team_loads_without_a_fault(project):

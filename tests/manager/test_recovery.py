@@ -14,6 +14,7 @@ from cmux_team.model.agent import Event, Signal
 from cmux_team.store.files import write_record
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.runs import running_ids
+from cmux_team.store.team import OWNER_FILE
 from tests.support.project import is_alive
 
 SABOTAGE = Path(__file__).parent.parent / "support/sabotage"
@@ -106,6 +107,21 @@ def test_a_power_cut_in_the_middle_of_the_fast_forward_is_undone_and_done_again(
     project.wait(task)
     assert project.landed() == [task]
     assert project.git("status", "--porcelain", ":!.team") == "?? mine"
+
+
+@pytest.mark.parametrize("is_relative", [False, True])
+def test_a_worktree_that_a_power_cut_left_half_made_is_made_again(project, home, is_relative):
+    project.start(setup=f"test -e ~/again || {{ touch {project.scratch}/setup.reached; sleep 600; }}")
+    task = project.task("touch work")
+    project.reached("setup")
+    pointed, record = Path(project.running(task)["worktree"], ".git"), project.root / ".git/worktrees" / task
+    project.run("stop")
+    (record / OWNER_FILE).unlink()
+    (record / "commondir").write_text("")
+    (record / "gitdir").write_text(f"{os.path.relpath(pointed, record) if is_relative else pointed}\n")
+    (home / "again").touch()
+    project.start().wait(task)
+    assert project.landed() == [task]
 
 
 def test_a_late_event_from_an_earlier_launch_is_ignored(project):

@@ -13,6 +13,7 @@ from cmux_team.model.wait import Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.runs import claim_role_id
 from cmux_team.store.summaries import read_output
+from cmux_team.system.git import WHOLE_DIFF
 
 QUOTED_DIFF = 60_000
 QUOTED_REVIEW = 30_000
@@ -56,7 +57,7 @@ async def dismiss_reviewer(job: Job) -> None:
 async def _appoint(job: Job) -> Supervisor:
     run, snapshot = job.run, job.snapshot
     commits = (snapshot.base, snapshot.head)
-    diff = await to_thread.run_sync(job.worktree.git, "diff", "--no-ext-diff", *commits)
+    diff = await to_thread.run_sync(job.worktree.git, *WHOLE_DIFF, *commits)
     specs = sorted(
         path.relative_to(job.team.root) for path in job.team.specs.rglob("[!.]*") if path.is_file()
     )

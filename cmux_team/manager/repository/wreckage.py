@@ -43,11 +43,13 @@ def _remove_dead_locks(team: Team, locks: list[Path]) -> bool:
 
 def _forget_half_made_worktrees(common: Path, run: Run) -> None:
     """One such record makes every `git worktree` command fail."""
+    places = (Path(run.worktree), Path(run.bare_worktree))
     for record in common.glob(f"worktrees/{run.id}*"):
         pointer = (record / "gitdir").read_text() if (record / "gitdir").exists() else ""
-        is_ours = pointer.startswith(run.worktree) or (
-            not pointer and record.name in (run.id, Path(run.bare_worktree).name)
-        )
+        if pointer:  # relative, under `worktree.useRelativePaths`
+            is_ours = (record / pointer).resolve().parent in places
+        else:
+            is_ours = record.name in (place.name for place in places)
         if is_ours and not (record / OWNER_FILE).exists():
             shutil.rmtree(record, ignore_errors=True)
 
