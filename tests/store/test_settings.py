@@ -34,7 +34,7 @@ def test_letter_case_and_a_lone_value_are_forgiven_but_names_are_kept(project):
     [
         ('{\n"chek": "x"}', "line 2: .*Did you mean 'check'"),
         ('{\n"budget": {\n"day": 1}}', 'line 3: "budget.day"'),
-        ('{"check": "a",\n}', "line 2: this is not valid JSON"),
+        ('{\n"check": "a",}', "line 2: this is not valid JSON"),
         ('{"check": "a", "check": "b"}', "given twice"),
         ('{"max_conductors": 0}', "greater than or equal to 1"),
         ('{"max_attempts": true}', "should be a number"),
