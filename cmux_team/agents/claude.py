@@ -9,6 +9,7 @@ import msgspec
 
 from cmux_team.agents.claude_settings import permission_flags, settings_for
 from cmux_team.agents.kind import MAX_ARGUMENT, Activity, Command, Launch, Untraced
+from cmux_team.agents.styles import before_hint, unstyled
 from cmux_team.model.agent import Agent, ApiError, Event, Signal
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import one_line
@@ -32,7 +33,8 @@ _ACTIVITIES = {
     "shell": Activity.IDLE,
     "waiting": Activity.ASKING,
 }
-_COLOUR = r"\x1b\[[\d;]*m"
+_PROMPTS = ("❯", ">")
+_TEXT_COLOUR = re.compile(r"\x1b\[(?:3[0-8]|9[0-7])")
 
 
 class _BackgroundTask(msgspec.Struct):
@@ -132,7 +134,6 @@ def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
 
 def can_take_message(screen: Screen) -> bool:
     line, below = [*screen.lines[screen.cursor_y :], "", ""][:2]
-    if "\x1b[38" not in "".join(screen.lines):  # with no colours, only the cursor tells a hint from typing
-        return line.startswith(("❯", ">")) and screen.cursor_x == 2 and "──" in below
-    without_hint = re.sub(rf"(?:\x1b\[7m.)?(?:{_COLOUR})*\x1b\[(?:0;)?2m.*", "", line)  # its hints are dim
-    return re.sub(_COLOUR, "", without_hint).strip() in ("❯", ">") and "──" in below
+    if not any(map(_TEXT_COLOUR.search, screen.lines)):  # then only the cursor tells a hint from typing
+        return unstyled(line).startswith(_PROMPTS) and screen.cursor_x == 2 and "──" in below
+    return unstyled(before_hint(line)) in _PROMPTS and "──" in below

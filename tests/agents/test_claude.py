@@ -81,7 +81,11 @@ def test_a_trust_dialog_shows_under_attention_and_is_left_to_the_user(project, c
     project.wait(task)
 
 
-def test_an_agent_with_no_output_is_reminded_once_and_half_typed_text_survives(project, claude):
+@pytest.mark.parametrize("terminal", ["screen-256color", "xterm"])  # the second has 16 colours
+def test_an_agent_with_no_output_is_reminded_once_and_half_typed_text_survives(
+    project, claude, home, terminal
+):
+    (home / ".tmux.conf").write_text(f"set -s default-terminal {terminal}\n")
     claude.scripts["implementer"] = ["Which one?", "I asked which one.", report(), "Done."]
     project.start()
     task = project.task()
