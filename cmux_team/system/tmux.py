@@ -150,7 +150,7 @@ class Tmux:
         return os.environ.get("TMUX", "").startswith(f"{self.socket},")
 
     def attach_command(self) -> list[str]:
-        return ["tmux", "-S", str(self.socket), "attach-session", "-E", "-t", f"={SESSION}"]
+        return ["tmux", "-u", "-S", str(self.socket), "attach-session", "-E", "-t", f"={SESSION}"]
 
     def kill_server(self) -> None:
         if self.socket.exists():

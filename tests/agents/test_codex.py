@@ -138,7 +138,13 @@ def test_a_long_task_arrives_whole_and_is_resumed_after_stop_and_start(project, 
     assert project.git("diff", "--name-only", "HEAD^", "HEAD").split() == ["early.txt", "late.txt"]
 
 
-def test_an_approval_shows_under_attention_until_it_is_given_or_times_out(project, codex):
+@pytest.mark.parametrize("no_colour", ["", "1"])
+def test_an_approval_shows_under_attention_until_it_is_given_or_times_out(
+    project, codex, monkeypatch, no_colour
+):
+    if no_colour:
+        monkeypatch.setenv("NO_COLOR", no_colour)
+
     def touch(name):
         return shell(f"touch '{project.scratch}/{name}'", escalated=True)
 

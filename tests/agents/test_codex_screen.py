@@ -16,6 +16,9 @@ PROMPT = "\x1b[1m\x1b[39m›\x1b[0m\x1b[39m\x1b[49m "
         ([RULE, f"{PROMPT}half typed", RULE], True, False),
         ([RULE, PROMPT, "  a second line", RULE], True, False),
         (["  $ git push", "› 1. Yes, proceed (y)", "  2. No (esc)"], False, False),
+        (["", f"{PROMPT}\x1b[2mAsk Codex to do anything\x1b[0m", ""], True, True),
+        (["", f"{PROMPT}half typed", ""], True, False),
+        (["", "› 1. Yes, proceed (y)", "  2. No (esc)"], False, False),
         ([], False, False),
     ],
 )

@@ -4,6 +4,7 @@ import re
 import threading
 from dataclasses import dataclass, field
 from itertools import count
+from tempfile import mkdtemp
 from urllib.parse import unquote
 
 from cmux_team.store.github import nudge
@@ -100,9 +101,16 @@ class GitHub:
             pull.last_head = self.git("rev-parse", f"refs/heads/{pull.branch}")
         return pull.last_head
 
+    def merged_tree(self, base, head):
+        """In a worktree, since `merge-tree --write-tree` needs git 2.38."""
+        folder = mkdtemp(dir=self.bare.parent)
+        self.git("worktree", "add", "-q", "--detach", folder, base)
+        self.local.git("merge", "-q", "--squash", head, cwd=folder)
+        return self.local.git("write-tree", cwd=folder)
+
     def mergeable(self, pull):
         try:
-            self.git("merge-tree", "--write-tree", pull.base, pull.last_head)
+            self.merged_tree(pull.base, pull.last_head)
         except AssertionError:
             return "CONFLICTING"
         return "MERGEABLE"
@@ -110,7 +118,7 @@ class GitHub:
     def merge(self, pull):
         """By squashing, so that the task's own commits never reach the base."""
         with self.lock:
-            tree = self.git("merge-tree", "--write-tree", pull.base, self.head(pull))
+            tree = self.merged_tree(pull.base, self.head(pull))
             pull.merged = self.git("commit-tree", "-p", pull.base, "-m", pull.title, tree)
             self.git("update-ref", f"refs/heads/{pull.base}", pull.merged)
             self.git("update-ref", "-d", f"refs/heads/{pull.branch}")
