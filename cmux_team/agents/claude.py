@@ -9,7 +9,7 @@ import msgspec
 
 from cmux_team.agents.claude_settings import permission_flags, settings_for
 from cmux_team.agents.kind import MAX_ARGUMENT, Activity, Command, Launch, Untraced
-from cmux_team.agents.styles import before_hint, unstyled
+from cmux_team.agents.styles import before_hint, has_colours, unstyled
 from cmux_team.model.agent import Agent, ApiError, Event, Signal
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import one_line
@@ -34,7 +34,6 @@ _ACTIVITIES = {
     "waiting": Activity.ASKING,
 }
 _PROMPTS = ("❯", ">")
-_TEXT_COLOUR = re.compile(r"\x1b\[(?:3[0-8]|9[0-7])")
 
 
 class _BackgroundTask(msgspec.Struct):
@@ -134,6 +133,8 @@ def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
 
 def can_take_message(screen: Screen) -> bool:
     line, below = [*screen.lines[screen.cursor_y :], "", ""][:2]
-    if not any(map(_TEXT_COLOUR.search, screen.lines)):  # then only the cursor tells a hint from typing
-        return unstyled(line).startswith(_PROMPTS) and screen.cursor_x == 2 and "──" in below
-    return unstyled(before_hint(line)) in _PROMPTS and "──" in below
+    if screen.cursor_x != 2 or "──" not in below:
+        return False
+    if not has_colours(screen.lines):  # then only the cursor tells a hint from typing
+        return unstyled(line).startswith(_PROMPTS)
+    return unstyled(before_hint(line)) in _PROMPTS

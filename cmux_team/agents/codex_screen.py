@@ -25,7 +25,7 @@ def has_input_box(screen: Screen) -> bool:
 def has_empty_input_box(screen: Screen) -> bool:
     above, line, below = _around_cursor(screen)
     is_framed = all(unstyled(edge)[: len(_RULE)] in (_RULE, "") for edge in (above, below))
-    return is_framed and unstyled(before_hint(line)) in _PROMPTS
+    return is_framed and screen.cursor_x == 2 and unstyled(before_hint(line)) in _PROMPTS
 
 
 def _around_cursor(screen: Screen) -> list[str]:

@@ -17,6 +17,7 @@ SESSION = "team"
 HOME_WINDOW = "team"
 SERVICES_WINDOW = "services"
 MAX_PANES = 6  # more would fit, but nobody could read them
+USABLE_HEIGHT = 10
 TIMEOUT = 10.0
 
 _HERE = Path(__file__).parent
@@ -116,6 +117,11 @@ class Tmux:
         position, *lines = self(*cursor, ";", "capture-pane", "-p", "-e", "-t", pane).split("\n")
         x, y = map(int, position.split())
         return Screen(lines, x, y)
+
+    def heighten(self, pane: str) -> None:
+        """A small terminal can shrink a tiled pane until its agent draws no input box."""
+        is_low = f"#{{e|<:#{{pane_height}},{USABLE_HEIGHT}}}"
+        self("if-shell", "-F", "-t", pane, is_low, f"resize-pane -t {pane} -y {USABLE_HEIGHT}")
 
     def last_keystroke(self, pane: str) -> float:
         """When a person who is at this pane last pressed a key; 0 if nobody is."""

@@ -210,3 +210,17 @@ def test_the_master_is_silent_until_spoken_to_and_files_tasks_but_edits_nothing(
     assert project.git("status", "--porcelain", ":!.team") == ""
     assert (project.team.specs / "requirements.md").exists()
     assert "never edits the checkout" in claude.turns[2].news
+
+
+@pytest.mark.parametrize("theme", ["light", "dark-ansi"])
+def test_a_follow_up_reaches_a_squeezed_pane_in_any_theme(project, claude, home, theme):
+    state = home / ".claude.json"
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"theme": theme}))
+    claude.scripts["implementer"] = [Refusal(401, "authentication_error"), report(), "Done."]
+    task = project.start().task()
+    project.attention("login")
+    pane = project.agent("001-implementer")["pane"]
+    project.tmux("split-window", "-t", pane, "cat", ";", "resize-pane", "-t", pane, "-x", "40", "-y", "3")
+    project.run("send-agent", "001-implementer", "Go on")
+    project.wait(task)
+    assert "Go on" in claude.turns[1].news

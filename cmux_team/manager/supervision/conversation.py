@@ -146,6 +146,7 @@ class Conversation:
         if agent.state is not state or not agent.mail:
             return
         if not KINDS[agent.kind].can_take_message(screen):
+            await to_thread.run_sync(tmux.heighten, agent.pane)
             if self._silence > IDLE_AFTER:
                 remedy = f"Send or clear what is there, with `cmux-team attach {agent.id}`."
                 agent.trouble = Wait(f"A message waits for {agent.id}'s input box. {remedy}", Need.INPUT)
