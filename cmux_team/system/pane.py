@@ -9,6 +9,7 @@ import marshal
 import os
 import signal
 import sys
+import termios
 import time
 
 CRASH_LOOP = 10  # this many short lives in a row
@@ -89,12 +90,13 @@ def environment(title: str) -> dict[str, str]:
 
 
 def spawn(argv: list[str], env: dict[str, str], cwd: str, stdin: str) -> int:
-    """Start it as the terminal's foreground job, so that Ctrl-C and Ctrl-Z reach it and not us."""
+    """Start it as the terminal's foreground job, so that Ctrl-C reaches it and not us."""
     if child := os.fork():
         return child
     try:
         os.setpgid(0, 0)
         os.tcsetpgrp(1, os.getpid())
+        disarm_ctrl_z()
         for number in (signal.SIGTTOU, signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         os.chdir(cwd)
@@ -107,10 +109,17 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str, stdin: str) -> int:
         os._exit(127)
 
 
+def disarm_ctrl_z() -> None:
+    """It can stop a shell's child between vfork and exec. The shell then hangs, and no wait tells us."""
+    modes = termios.tcgetattr(1)
+    modes[-1][termios.VSUSP] = os.fpathconf(1, "PC_VDISABLE")
+    termios.tcsetattr(1, termios.TCSANOW, modes)
+
+
 def wait(child: int) -> int:
     try:
         while os.WIFSTOPPED(status := os.waitpid(child, os.WUNTRACED)[1]):
-            os.killpg(child, signal.SIGCONT)  # there is no shell here to say `fg`
+            os.killpg(child, signal.SIGCONT)  # it suspended itself, and no shell is here to say `fg`
     except Dismissed:
         os.kill(child, signal.SIGHUP)
         raise

@@ -150,13 +150,14 @@ def test_start_inside_another_tmux_attaches(project):
 def test_ctrl_z_wedges_nothing_and_ctrl_c_reaches_only_the_agent(project):
     project.start()
     task = project.task(
-        "trap 'reach continued' CONT\n! first || reach go\n"
-        "while first; do sleep 0.05 || true; done\ntouch work"
+        "kill -TSTP $$\ntrap 'reach suspended' TSTP\n"  # as a full-screen program does at Ctrl-Z
+        "if first; then reach continued; read -r keys </dev/tty; gate never; fi\ntouch work"
     )
-    project.reached("go")
-    pane = project.agent("001-implementer", "working")["pane"]
-    project.tmux("send-keys", "-t", pane, "C-z")
     project.reached("continued")
+    pane = project.agent("001-implementer", "working")["pane"]
+    project.tmux("send-keys", "-t", pane, "C-z", "Enter")
+    project.reached("never")
+    assert not (project.scratch / "suspended.reached").exists()
     project.tmux("send-keys", "-t", pane, "C-c")
     assert "its lead crashed" in project.wait(task)
 
