@@ -6,6 +6,7 @@ python -m benchmarks.chaos --seed 1 --tasks 200 --kills 1000
 import argparse
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from tests.support.project import steps
 
 CHECK = "! grep -rqE '^(bad|<<<<<<<|>>>>>>>)' --include='*.txt' ."
 STUCK_AFTER = 180
+LOST_TO_A_KILL = re.compile("its lead crashed|the check was killed")
 # Each script is safe to run again from any point, as a resumed agent is.
 SCRIPTS = {
     "plain": "echo good > $ID.txt",
@@ -88,7 +90,8 @@ def keep_going(project, kinds):
         project.run("start", "--no-dashboard", code=None)
     states = project.states()
     for task, state in states.items():
-        if state["status"] == "aborted" and "crashed" in state["journal"] and kinds[task] != "hopeless":
+        is_worn_out = state["status"] == "aborted" and LOST_TO_A_KILL.search(state["journal"])
+        if is_worn_out and kinds[task] != "hopeless":
             project.run("restart-task", task)
             state["status"] = "ready"
     return sum(state["status"] in ("closed", "aborted") for state in states.values())

@@ -15,7 +15,7 @@ from cmux_team.manager.confinement import confined_environment, walls
 from cmux_team.manager.environment import mark, task_environment
 from cmux_team.manager.office import Office
 from cmux_team.model.run import Run
-from cmux_team.model.text import last_lines
+from cmux_team.model.text import how_it_ended, last_lines
 from cmux_team.store.files import write_whole
 from cmux_team.store.log import read_tail
 from cmux_team.store.team import Team
@@ -76,7 +76,7 @@ async def run_shell(office: Office, run: Run, command: str, name: str) -> Outcom
     if log.stat().st_size > KEPT_OUTPUT:
         write_whole(log, "[earlier output cut]\n" + read_tail(log, KEPT_OUTPUT), durable=False)
     if process.returncode and not failure:
-        failure = f"exited with {process.returncode}"
+        failure = how_it_ended(process.returncode)
     return Outcome(failure, log, office.clock() - began)
 
 

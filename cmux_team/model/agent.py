@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from cmux_team.model.text import last_lines
+from cmux_team.model.text import how_it_ended, last_lines
 from cmux_team.model.wait import Need, Wait
 
 MASTER = "master"
@@ -200,8 +200,7 @@ class Agent(Struct, kw_only=True):
             self.mail = [message for message in self.mail if message.number > self.carried]
             self.become(AgentState.QUEUED if self.mail else AgentState.IDLE)
         else:
-            how = f"was killed by signal {-event.code}" if event.code < 0 else f"exited with {event.code}"
-            self.crash(how, event.text)
+            self.crash(how_it_ended(event.code), event.text)
 
     def crash(self, how: str, output: str) -> None:
         self.last_words = output

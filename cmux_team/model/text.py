@@ -21,6 +21,10 @@ def last_lines(text: str, count: int, limit: int = 8000) -> str:
     return "\n".join(lines[-count:])[-limit:]
 
 
+def how_it_ended(code: int) -> str:
+    return f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+
+
 def slug(title: str, fallback: str = "task") -> str:
     """ASCII only: it names files, branches and tmux windows."""
     return re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:40].rstrip("-") or fallback

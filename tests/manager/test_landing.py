@@ -90,6 +90,11 @@ def test_a_check_that_cannot_run_or_hangs_lands_nothing(project, check):
     assert project.landed() == []
 
 
+def test_a_killed_check_sends_the_work_back_and_the_summary_names_the_signal(project):
+    project.start(check="test -e $HOME/again || { touch $HOME/again; kill -9 $$; }")
+    assert "the check was killed by signal 9" in project.wait(project.task("touch work"))
+
+
 def test_a_flaky_check_is_rerun_and_the_summary_says_so(project):
     project.start(check="test -e $HOME/again || ! touch $HOME/again", check_retries=1)
     assert "rerun 1" in project.wait(project.task("touch work"))
