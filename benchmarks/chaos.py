@@ -18,8 +18,8 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.scratch import scratch_project
-from cmux_team.store.files import is_held
-from cmux_team.store.services import keeper_lock
+from cmux_team.store.files import is_locked
+from cmux_team.store.services import watchdog_lock
 from tests.support.project import steps
 
 CHECK = "! grep -rqE '^(bad|<<<<<<<|>>>>>>>)' --include='*.txt' ."
@@ -34,7 +34,7 @@ SCRIPTS = {
     "hopeless": "echo bad > $ID.txt",
     "idle": "true",
 }
-KINDS = {"plain": 55, "conflict": 15, "mended": 15, "directed": 7, "hopeless": 3, "idle": 5}
+ADAPTERS = {"plain": 55, "conflict": 15, "mended": 15, "directed": 7, "hopeless": 3, "idle": 5}
 VICTIMS = {"manager": 30, "agent": 35, "wrapper": 15, "check": 10, "proxy": 5, "tmux": 3, "everything": 2}
 
 
@@ -72,7 +72,7 @@ def file_backlog(project, chance, count):
     kinds = {}
     for number in range(1, count + 1):
         is_last = number == count  # it stays at work until every kill has been dealt
-        kind = "plain" if is_last else chance.choices(list(KINDS), list(KINDS.values()))[0]
+        kind = "plain" if is_last else chance.choices(list(ADAPTERS), list(ADAPTERS.values()))[0]
         earlier = [task for task, other in list(kinds.items())[-30:] if other != "hopeless"]
         needs = chance.sample(earlier, min(len(earlier), chance.choice([0, 0, 1, 2])))
         script = (
@@ -86,7 +86,7 @@ def file_backlog(project, chance, count):
 
 def keep_going(project, kinds):
     """Do what a person would: start a team that is down, and restart a task that kills alone wore out."""
-    if not all(is_held(keeper_lock(project.team, service)) for service in ("manager", "proxy")):
+    if not all(is_locked(watchdog_lock(project.team, service)) for service in ("manager", "proxy")):
         project.run("start", "--no-dashboard", code=None)
     states = project.states()
     for task, state in states.items():
@@ -105,7 +105,7 @@ def processes(project):
             if process.pid != os.getpid() and process.environ().get("CHAOS") == str(project.root):
                 words = process.cmdline()
                 signs = {
-                    "manager": words[2:4] == ["-m", "cmux_team.manager"],
+                    "manager": words[2:4] == ["-m", "cmux_team.engine"],
                     "proxy": words[2:4] == ["-m", "cmux_team.trace.proxy"],
                     "agent": "".join(words[1:2]).endswith("agent.sh"),
                     "wrapper": words[4:5] == ["agent"],

@@ -18,11 +18,11 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+from cmux_team.api import founding, lifecycle
+from cmux_team.api.editing import create_task
 from cmux_team.model.task import Status, Task
-from cmux_team.operations import founding, lifecycle
-from cmux_team.operations.editing import create_task
 from cmux_team.store.files import write_record
-from cmux_team.store.intake import edit_board
+from cmux_team.store.task_sync import edit_tasks
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
 from cmux_team.system.tmux import Tmux
@@ -108,10 +108,10 @@ def _team(root: Path) -> Iterator[Team]:
     for key, value in (("user.name", "Benchmark"), ("user.email", "benchmark@example.invalid")):
         git("config", key, value)
     team = founding.init(root)[0]
-    with edit_board(team) as board:
+    with edit_tasks(team) as store:
         for number in range(TASKS):
             status = (Status.READY, Status.DRAFT, Status.CLOSED)[number % 3]
-            board.add(Task(title=f"Make part {number} of the product better"), "Some **words**.", status)
+            store.add(Task(title=f"Make part {number} of the product better"), "Some **words**.", status)
     try:
         lifecycle.start(team, dashboard=False)
         yield team

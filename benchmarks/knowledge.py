@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from cmux_team.skills.catalog import catalog, estimate_tokens
 from cmux_team.skills.discovery import find_skills
 from cmux_team.store import front_matter
-from cmux_team.store.files import write_whole
+from cmux_team.store.files import atomic_write
 
 SKILLS, PROMPTS, RUNS = 100, 1000, 9
 DESCRIPTION, BODY = 250, 8000  # characters
@@ -36,7 +36,7 @@ def _context(place: Path) -> Row:
     for number in range(SKILLS):
         fields = {"name": f"skill-{number}", "description": _prose(number, DESCRIPTION)}
         text = front_matter.render(fields, _prose(number, BODY))
-        write_whole(place / f"skill-{number}/SKILL.md", text, durable=False)
+        atomic_write(place / f"skill-{number}/SKILL.md", text, durable=False)
     skills = find_skills([place]).skills
     whole = sum(estimate_tokens(skill.location.read_text()) for skill in skills)
     return (
@@ -53,7 +53,7 @@ def _search(root: Path) -> list[Row]:
         options = {"edition": ["default"], "adaptation": ["default"], "stdin": True}
         fields = {"c1": c1, "c2": c2, "c3": c3, "description": _prose(number, 100), "options": options}
         text = front_matter.render(fields, _prose(number, 2000))
-        write_whole(root / ".agent/climpt/prompts" / c1 / c2 / c3 / "f_default.md", text, durable=False)
+        atomic_write(root / ".agent/climpt/prompts" / c1 / c2 / c3 / "f_default.md", text, durable=False)
     env = os.environ | {"HOME": str(root), "XDG_CACHE_HOME": str(root / "cache")}
 
     def run(*args: str) -> None:

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.scratch import scratch_project
 from benchmarks.timing import dispatch_time, median_run, moment, seconds, use_stamping_agent
-from cmux_team.agents import hook
+from cmux_team.adapters.agents import hook
 from cmux_team.store.routes import proxy_is_up, proxy_pid
 from cmux_team.store.services import read_manager
 from tests.support.project import eventually

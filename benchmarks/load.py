@@ -8,7 +8,7 @@ from benchmarks.scratch import scratch_project
 from benchmarks.timing import dispatch_time, median_run, seconds, use_stamping_agent
 from cmux_team.model.task import Status
 from cmux_team.model.times import epoch
-from cmux_team.store.intake import edit_board
+from cmux_team.store.task_sync import edit_tasks
 
 # The same git work, one task after another: a worktree, a commit, a merge each way, the clean-up.
 PLAIN_SCRIPT = """
@@ -78,8 +78,8 @@ def long_history():
             project.write(
                 {f".team/tasks/{n:03}-task.md": f"# Task {n}\n" for n in range(first, first + 2500)}
             )
-            with edit_board(project.team) as board:
-                for entry in board.entries.values():
+            with edit_tasks(project.team) as store:
+                for entry in store.entries.values():
                     if entry.is_open:
                         entry.move(Status.CLOSED, "Landed on main as 0123456789.")
         project.git("add", ".team")

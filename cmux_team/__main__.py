@@ -1,5 +1,5 @@
 """`python -m cmux_team`."""
 
-from cmux_team.cli.main import main
+from cmux_team.ui.cli.main import main
 
 main()

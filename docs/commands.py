@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from cmux_team.cli.main import SECTIONS, cli
+from cmux_team.ui.cli.main import SECTIONS, cli
 
 INTRODUCTION = """\
 # Commands

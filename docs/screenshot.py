@@ -4,8 +4,8 @@ import asyncio
 import re
 from pathlib import Path
 
-from cmux_team.dashboard.app import Dashboard
-from cmux_team.demo.stage import staged
+from cmux_team.ui.dashboard.app import Dashboard
+from cmux_team.ui.demo.stage import staged
 
 SIZE = (160, 42)
 FONTS = '"DejaVu Sans Mono", Menlo, Consolas, monospace'

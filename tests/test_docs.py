@@ -10,10 +10,10 @@ from pathlib import Path
 import click
 import pytest
 
-from cmux_team.cli.main import MODULES, cli
 from cmux_team.model.settings import Settings
-from cmux_team.model.wait import Need
+from cmux_team.model.wait import AttentionKind
 from cmux_team.store.settings import load_settings
+from cmux_team.ui.cli.main import MODULES, cli
 from docs import commands
 
 ROOT = Path(__file__).parent.parent
@@ -67,7 +67,7 @@ def test_every_example_of_settings_is_valid_and_every_key_is_described(project):
 
 def test_every_kind_of_attention_is_listed():
     table = (ROOT / "docs/concepts.md").read_text().partition("| About | Kinds |")[2].partition("\n\n")[0]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(Need)
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(AttentionKind)
 
 
 def test_the_page_of_commands_is_current_and_each_has_an_example():

@@ -2,10 +2,10 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from cmux_team.model.text import how_it_ended, last_lines
-from cmux_team.model.wait import Need, Wait
+from cmux_team.model.wait import AttentionKind, Wait
 
 MASTER = "master"
 MAX_AGENTS_IN_ONE_TASK = 200
@@ -27,7 +27,7 @@ class AgentState(StrEnum):
 ENDED = frozenset({AgentState.COMPLETED, AgentState.CRASHED, AgentState.KILLED})
 
 
-class Signal(StrEnum):
+class EventType(StrEnum):
     # From the pane's wrapper.
     LAUNCHED = "launched"
     EXITED = "exited"
@@ -44,7 +44,7 @@ class Signal(StrEnum):
     # From commands.
     MESSAGE = "message"
     KILL = "kill"
-    LOOK = "look"  # something changed on disk
+    WAKE = "look"  # something changed on disk
     START = "start"  # `start` has run again
 
 
@@ -56,7 +56,7 @@ class ApiError(StrEnum):
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
-    signal: Signal
+    type: EventType = field(name="signal")
     text: str = ""
     session: str = ""
     code: int = 0
@@ -91,26 +91,26 @@ class Agent(Struct, kw_only=True):
     kind: str = "command"
     state: AgentState = AgentState.QUEUED
     since: float = 0
-    trouble: Wait | None = None
+    problem: Wait | None = field(name="trouble", default=None)
     untraced: str = ""  # why its requests do not pass the proxy
     # The process, while there is one. Only events that carry this launch count.
     launch: str = ""
     pane: str = ""
     pid: int = 0
     launches: int = 0
-    losses: int = 0
+    lost_pane_count: int = field(name="losses", default=0)
     session: str = ""
     # The latest turn.
-    last_words: str = ""
+    last_output: str = field(name="last_words", default="")
     error: ApiError | None = None
     retries: int = 0
     awaiting: bool = False
     background: tuple[str, ...] = ()
     reminded: list[str] = []
     # Follow-ups stay in `mail` until the agent has shown that it got them.
-    mail: list[Message] = []
-    carried: int = 0  # the number of the last message in this launch's prompt
-    told: list[str] = []
+    pending_messages: list[Message] = field(name="mail", default_factory=list)
+    last_message_in_prompt: int = field(name="carried", default=0)
+    message_keys: list[str] = field(name="told", default_factory=list)
 
     @property
     def id(self) -> str:
@@ -122,87 +122,94 @@ class Agent(Struct, kw_only=True):
 
     @property
     def has_given_up(self) -> bool:
-        return self.state is AgentState.STALLED and self.trouble is not None
+        return self.state is AgentState.STALLED and self.problem is not None
 
     @property
     def has_no_output(self) -> bool:
-        return self.trouble is not None and self.trouble.need is Need.NO_OUTPUT
+        return self.problem is not None and self.problem.attention_kind is AttentionKind.NO_OUTPUT
 
     @property
     def is_done(self) -> bool:
         return self.state in ENDED or self.has_given_up or self.has_no_output
 
-    def become(self, state: AgentState, trouble: Wait | None = None) -> None:
-        self.state, self.trouble = state, trouble
+    def set_state(self, state: AgentState, problem: Wait | None = None) -> None:
+        self.state, self.problem = state, problem
 
-    def tell(self, key: str, text: str) -> None:
+    def enqueue_message(self, key: str, text: str) -> None:
         """Queue a follow-up, once for each key however often a recovery repeats the call."""
-        if key in self.told:
+        if key in self.message_keys:
             return
-        self.told.append(key)
-        self.mail.append(Message(len(self.told), text))
+        self.message_keys.append(key)
+        self.pending_messages.append(Message(len(self.message_keys), text))
         if self.is_done or (self.state is AgentState.IDLE and not self.launch):
             is_listening = self.launch and self.is_interactive and self.state is not AgentState.KILLED
-            self.become(AgentState.IDLE if is_listening else AgentState.QUEUED)
+            self.set_state(AgentState.IDLE if is_listening else AgentState.QUEUED)
 
-    def hear(self, event: Event) -> None:
+    def apply_event(self, event: Event) -> None:
         """Take in an event of the current launch."""
-        match event.signal:
-            case Signal.LAUNCHED:
+        match event.type:
+            case EventType.LAUNCHED:
                 self.pid, self.pane = event.pid, event.pane
                 if not self.is_interactive:
-                    self.become(AgentState.WORKING)
-            case Signal.EXITED | Signal.LOST:
+                    self.set_state(AgentState.WORKING)
+            case EventType.EXITED | EventType.LOST:
                 self._lose_process(event)
             case _ if self.state is not AgentState.KILLED:
                 self._follow_turn(event)
 
     def _follow_turn(self, event: Event) -> None:
-        match event.signal:
-            case Signal.OPENED if self.state is AgentState.STARTING:
-                self.become(AgentState.WORKING if self.task_id else AgentState.IDLE)
-            case Signal.CLEARED:
+        match event.type:
+            case EventType.OPENED if self.state is AgentState.STARTING:
+                self.set_state(AgentState.WORKING if self.task_id else AgentState.IDLE)
+            case EventType.CLEARED:
                 self.session = ""
                 if self.task_id and self.state is not AgentState.COMPLETED:
-                    self.become(AgentState.INTERRUPTED)
-            case Signal.PROMPTED:
+                    self.set_state(AgentState.INTERRUPTED)
+            case EventType.PROMPTED:
                 self.session = event.session or self.session
-                self.mail = [message for message in self.mail if message.tag not in event.text]
-                self.become(AgentState.WORKING)
-            case Signal.ASKED:
+                self.pending_messages = [
+                    message for message in self.pending_messages if message.tag not in event.text
+                ]
+                self.set_state(AgentState.WORKING)
+            case EventType.ASKED:
                 remedy = f"Answer with `cmux-team attach {self.id}`."
-                self.become(
-                    AgentState.WAITING, Wait(f"{self.id} asks about {event.text}\n{remedy}", Need.PERMISSION)
+                self.set_state(
+                    AgentState.WAITING,
+                    Wait(f"{self.id} asks about {event.text}\n{remedy}", AttentionKind.PERMISSION),
                 )
-            case Signal.ACTED | Signal.ANSWERED if self.state is AgentState.WAITING:
-                self.become(AgentState.WORKING)
-            case Signal.STOPPED:
-                self.last_words, self.error, self.retries, self.losses = event.text, None, 0, 0
+            case EventType.ACTED | EventType.ANSWERED if self.state is AgentState.WAITING:
+                self.set_state(AgentState.WORKING)
+            case EventType.STOPPED:
+                self.last_output, self.error, self.retries, self.lost_pane_count = event.text, None, 0, 0
                 self.awaiting, self.background = event.awaiting, event.background
-                self.become(AgentState.IDLE)
-            case Signal.FAILED:
-                self.last_words, self.error = event.text, event.error
-                self.become(AgentState.STALLED)
+                self.set_state(AgentState.IDLE)
+            case EventType.FAILED:
+                self.last_output, self.error = event.text, event.error
+                self.set_state(AgentState.STALLED)
 
     def _lose_process(self, event: Event) -> None:
         self.launch, self.pid = "", 0
         self.awaiting, self.background = False, ()
         if self.state in ENDED or self.state is AgentState.QUEUED:
             return
-        if event.signal is Signal.LOST:
-            self.losses += 1
-            self.become(AgentState.QUEUED)
+        if event.type is EventType.LOST:
+            self.lost_pane_count += 1
+            self.set_state(AgentState.QUEUED)
         elif self.state is AgentState.STARTING and self.session:
             self.session = ""  # the conversation could not be resumed, so begin another
-            self.become(AgentState.QUEUED)
+            self.set_state(AgentState.QUEUED)
         elif event.code == 0 and not (self.is_interactive and self.task_id):
-            self.last_words, self.losses = event.text, 0
-            self.mail = [message for message in self.mail if message.number > self.carried]
-            self.become(AgentState.QUEUED if self.mail else AgentState.IDLE)
+            self.last_output, self.lost_pane_count = event.text, 0
+            self.pending_messages = [
+                message for message in self.pending_messages if message.number > self.last_message_in_prompt
+            ]
+            self.set_state(AgentState.QUEUED if self.pending_messages else AgentState.IDLE)
         else:
             self.crash(how_it_ended(event.code), event.text)
 
     def crash(self, how: str, output: str) -> None:
-        self.last_words = output
+        self.last_output = output
         said = last_lines(output, 12, 1500) or "(none)"
-        self.become(AgentState.CRASHED, Wait(f"{self.id} {how}. Its last output:\n{said}", Need.CRASH))
+        self.set_state(
+            AgentState.CRASHED, Wait(f"{self.id} {how}. Its last output:\n{said}", AttentionKind.CRASH)
+        )

@@ -6,16 +6,16 @@ from msgspec import Struct
 
 from cmux_team.model.agent import Agent
 from cmux_team.model.settings import Budget, Settings
-from cmux_team.model.spend import Meter, reached_cap
-from cmux_team.model.task import Entry, Status, TaskType
-from cmux_team.model.wait import Need, Wait
+from cmux_team.model.spend import UsageSnapshot, reached_cap
+from cmux_team.model.task import Status, TaskEntry, TaskType
+from cmux_team.model.wait import AttentionKind, Wait
 
 _RAISE = 'Raise "budget.{0}" in .team/team.json'
 
 
 class Attention(Struct, frozen=True):
     task_id: str | None
-    kind: Need
+    kind: AttentionKind
     reason: str
     agent_id: str = ""
     blocker_id: str = ""
@@ -27,12 +27,12 @@ class Attention(Struct, frozen=True):
         return " ".join((self.kind, self.task_id or "", self.agent_id, self.blocker_id, subject))
 
 
-def question_items(entries: Mapping[str, Entry], missing: Collection[str]) -> Iterator[Attention]:
+def question_items(entries: Mapping[str, TaskEntry], missing: Collection[str]) -> Iterator[Attention]:
     """Open blockers, and the tasks that the team gave up on."""
     for entry in entries.values():
         if entry.failed and entry.status is Status.ABORTED:
             remedy = f"Run `cmux-team restart-task {entry.id}`, or drop it with `delete-task`."
-            yield Attention(entry.id, Need.ABORTED, f"{entry.journal}\n{remedy}")
+            yield Attention(entry.id, AttentionKind.ABORTED, f"{entry.journal}\n{remedy}")
         elif (
             entry.status is Status.DRAFT
             and entry.task.type is TaskType.BLOCKER
@@ -40,41 +40,43 @@ def question_items(entries: Mapping[str, Entry], missing: Collection[str]) -> It
         ):
             remedy = f'Answer with `cmux-team close-task {entry.id} --journal "..."`.'
             reason = f"Blocker {entry.id}: {entry.task.title}\n{remedy}"
-            yield Attention(entry.raised_in or entry.id, Need.BLOCKER, reason, entry.raised_by, entry.id)
+            yield Attention(
+                entry.raised_in or entry.id, AttentionKind.BLOCKER, reason, entry.raised_by, entry.id
+            )
 
 
 def wait_items(waits: Mapping[str, Wait]) -> Iterator[Attention]:
-    shared: dict[tuple[Need, str], list[str]] = {}
+    shared: dict[tuple[AttentionKind, str], list[str]] = {}
     for task_id, wait in waits.items():
-        if wait.need and wait.shared:
-            shared.setdefault((wait.need, wait.reason), []).append(task_id)
-        elif wait.need:
-            yield Attention(task_id, wait.need, wait.reason)
+        if wait.attention_kind and wait.shared:
+            shared.setdefault((wait.attention_kind, wait.reason), []).append(task_id)
+        elif wait.attention_kind:
+            yield Attention(task_id, wait.attention_kind, wait.reason)
     for (need, reason), task_ids in shared.items():
         yield Attention(None, need, f"{reason}\nWaiting: {', '.join(task_ids)}.")
 
 
 def budget_items(
-    settings: Settings, meter: Meter, running: Sequence[str], agents: Sequence[Agent]
+    settings: Settings, usage: UsageSnapshot, running: Sequence[str], agents: Sequence[Agent]
 ) -> Iterator[Attention]:
     budget = settings.budget
     if budget == Budget():
         return
-    if reached_cap(budget, meter, None):
-        spent = f"The team has spent {meter.today().dollars()} today, which reaches its cap."
+    if reached_cap(budget, usage, None):
+        spent = f"The team has spent {usage.today().dollars()} today, which reaches its cap."
         yield Attention(
             None,
-            Need.BUDGET,
+            AttentionKind.BUDGET,
             f"Every request is held back.\n{spent} {_RAISE.format('day_usd')}, or wait a day.",
         )
     for task_id in running:
-        if (cap := reached_cap(budget, meter, task_id)) and cap != "day_usd":
-            used = f"It has used {meter.task(task_id).describe()}, so its next request is held back."
-            yield Attention(task_id, Need.BUDGET, f"{used} {_RAISE.format(cap)} to let it go on.")
+        if (cap := reached_cap(budget, usage, task_id)) and cap != "day_usd":
+            used = f"It has used {usage.task(task_id).describe()}, so its next request is held back."
+            yield Attention(task_id, AttentionKind.BUDGET, f"{used} {_RAISE.format(cap)} to let it go on.")
     gaps = sorted({f"some agents run untraced: {agent.untraced}" for agent in agents if agent.untraced})
     if not settings.trace.enabled:
         gaps.append('"trace.enabled" is false')
-    if meter.today().unpriced and (budget.task_usd is not None or budget.day_usd is not None):
-        gaps.append(f'{", ".join(meter.today().unpriced)} is unpriced, so only "task_tokens" can cap it')
+    if usage.today().unpriced and (budget.task_usd is not None or budget.day_usd is not None):
+        gaps.append(f'{", ".join(usage.today().unpriced)} is unpriced, so only "task_tokens" can cap it')
     for gap in gaps:
-        yield Attention(None, Need.BUDGET_GAP, f"The budget cannot bind, since {gap}.")
+        yield Attention(None, AttentionKind.BUDGET_GAP, f"The budget cannot bind, since {gap}.")

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from cmux_team.model.task import Ending, Task
+from cmux_team.model.task import RunResult, Task
 from cmux_team.model.wait import Wait
 
 BRANCH_PREFIX = "team/"
@@ -82,7 +82,7 @@ class Run(Struct, kw_only=True):
     pull_request: str = ""
     files: list[str] = []
     notes: list[str] = []  # checks, verdicts and approvals, for the summary
-    ending: Ending | None = None
+    ending: RunResult | None = None
     kept: bool | None = None  # whether its branch holds unlanded work, once that has been salvaged
 
     @property

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from cmux_team.model.run import Run
 from cmux_team.model.settings import Settings
-from cmux_team.model.spend import Meter, reached_cap
-from cmux_team.model.task import Entry, Priority, Status
+from cmux_team.model.spend import UsageSnapshot, reached_cap
+from cmux_team.model.task import Priority, Status, TaskEntry
 from cmux_team.model.times import clock_time
-from cmux_team.model.wait import SLOT, Need, Wait
+from cmux_team.model.wait import SLOT, AttentionKind, Wait
 
 _RANK = {priority: rank for rank, priority in enumerate(Priority)}
 _REMEDIES = {
@@ -27,7 +27,7 @@ class Plan(NamedTuple):
 
 
 def plan(
-    entries: Mapping[str, Entry],
+    entries: Mapping[str, TaskEntry],
     runs: Sequence[Run],
     *,
     slots: int,
@@ -46,7 +46,7 @@ def plan(
         if (wait := held.get(entry.id) or _dependency_wait(entry, entries, circular))
     }
     runnable = [entry.task for entry in ready if entry.id not in waits]
-    ordinary = [task.id for task in (*(run.task for run in runs), *runnable) if not task.goes_last]
+    ordinary = [task.id for task in (*(run.task for run in runs), *runnable) if not task.runs_last]
     # A task that is back from waiting gets a slot before a new one does.
     busy = [run.task for run in runs if run.waiting in (None, SLOT)]
     alone = next((task for task in busy if task.exclusive), None)
@@ -54,7 +54,7 @@ def plan(
     for task in runnable:
         if pause:
             waits[task.id] = pause
-        elif task.goes_last and ordinary:
+        elif task.runs_last and ordinary:
             waits[task.id] = Wait(f"every ordinary task to end ({_some(ordinary)})")
         elif alone:
             waits[task.id] = Wait(f"task {alone.id}, which runs alone")
@@ -69,13 +69,13 @@ def plan(
     return Plan(start, waits)
 
 
-def team_pause(settings: Settings, meter: Meter, paused: bool, now: float) -> Wait | None:
+def team_pause(settings: Settings, usage: UsageSnapshot, paused: bool, now: float) -> Wait | None:
     """Why no new task may start, if none may."""
     if paused:
         return Wait("the pause to end, with `cmux-team resume`")
-    if meter.limited_until > now:
-        return Wait(f"the rate limit to lift, at {clock_time(meter.limited_until)}")
-    return Wait("room in the budget (day_usd)") if reached_cap(settings.budget, meter, None) else None
+    if usage.limited_until > now:
+        return Wait(f"the rate limit to lift, at {clock_time(usage.limited_until)}")
+    return Wait("room in the budget (day_usd)") if reached_cap(settings.budget, usage, None) else None
 
 
 def may_resume(run: Run, runs: Sequence[Run], slots: int) -> bool:
@@ -86,7 +86,7 @@ def may_resume(run: Run, runs: Sequence[Run], slots: int) -> bool:
     return len(busy) < slots
 
 
-def find_cycle(task_id: str, depends_on: Sequence[str], entries: Mapping[str, Entry]) -> list[str]:
+def find_cycle(task_id: str, depends_on: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[str]:
     """A path from the task back to itself, were it to have these dependencies; else nothing."""
     came_from = dict.fromkeys(depends_on, task_id)
     frontier = list(came_from)
@@ -104,7 +104,7 @@ def find_cycle(task_id: str, depends_on: Sequence[str], entries: Mapping[str, En
     return path
 
 
-def dead_end(task_id: str, entries: Mapping[str, Entry]) -> str | None:
+def failed_dependency(task_id: str, entries: Mapping[str, TaskEntry]) -> str | None:
     """The task that this one depends on, however indirectly, and that will never close by itself."""
     seen, frontier = {task_id}, [task_id]
     while frontier:
@@ -117,21 +117,24 @@ def dead_end(task_id: str, entries: Mapping[str, Entry]) -> str | None:
     return None
 
 
-def _dependency_wait(entry: Entry, entries: Mapping[str, Entry], circular: set[str]) -> Wait | None:
+def _dependency_wait(entry: TaskEntry, entries: Mapping[str, TaskEntry], circular: set[str]) -> Wait | None:
     statuses = {other: entries[other].status if other in entries else None for other in entry.task.depends_on}
     unmet = [other for other, status in statuses.items() if status is not Status.CLOSED]
     for other in unmet:
         if remedy := _REMEDIES.get(statuses[other]):
             return Wait(
-                f"It depends on task {other}, which {remedy.format(other, entry.id)}.", Need.DEPENDENCY
+                f"It depends on task {other}, which {remedy.format(other, entry.id)}.",
+                AttentionKind.DEPENDENCY,
             )
     if entry.id in circular:
         remedy = "Break it with `cmux-team update-task ID --depends-on`"
-        return Wait(f"Its dependencies ({_some(unmet)}) lead into a cycle. {remedy}.", Need.DEPENDENCY)
+        return Wait(
+            f"Its dependencies ({_some(unmet)}) lead into a cycle. {remedy}.", AttentionKind.DEPENDENCY
+        )
     return Wait(f"task {_some(unmet)}") if unmet else None
 
 
-def _circular(ready: Sequence[Entry]) -> set[str]:
+def _circular(ready: Sequence[TaskEntry]) -> set[str]:
     """The ready tasks that no order of running would ever reach."""
     needs = {entry.id: entry.task.depends_on for entry in ready}
     order = TopologicalSorter(needs)

@@ -25,6 +25,25 @@ PROTECTED = (
 )
 
 
+# The files that say what `setup` installs. A glob without a slash matches at any depth.
+SETUP_INPUTS = (
+    *(
+        "pyproject.toml",
+        "setup.py",
+        "setup.cfg",
+        "*requirements*.txt",
+        "**/requirements/",
+        "constraints*.txt",
+    ),
+    *("uv.lock", "poetry.lock", "pdm.lock", "pylock*.toml", "Pipfile", "Pipfile.lock", "environment.y*ml"),
+    *("package.json", "package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-*.yaml", "bun.lock*"),
+    *("deno.json*", "deno.lock", "Cargo.toml", "Cargo.lock", "go.mod", "go.sum", "go.work"),
+    *("Gemfile", "Gemfile.lock", "*.gemspec", "composer.json", "composer.lock", "mix.exs", "mix.lock"),
+    *("pom.xml", "*.gradle", "*.gradle.kts", "*.csproj", "packages.lock.json", "pubspec.*", "Package.*"),
+    *(".gitmodules", ".tool-versions", ".python-version", ".nvmrc", "mise.toml", "flake.nix", "flake.lock"),
+)
+
+
 def _bounded(default: float | None, **bounds: float) -> Any:
     return field(default=default, metadata=bounds)
 
@@ -68,6 +87,16 @@ class Budget:
 
 
 @dataclass(frozen=True, repr=False)
+class Price:
+    """Dollars per million tokens."""
+
+    input: float = field(metadata={"ge": 0})
+    output: float = field(metadata={"ge": 0})
+    cache_read: float | None = _bounded(None, ge=0)
+    cache_write: float | None = _bounded(None, ge=0)
+
+
+@dataclass(frozen=True, repr=False)
 class GitHubSettings:
     repo: str | None = None
     label: str | None = None
@@ -83,7 +112,7 @@ class Settings:
     agent: str = "claude"
     agents: dict[str, Profile] = field(default_factory=dict)
     roles: dict[str, RoleSettings] = field(default_factory=dict)
-    permissions: Literal["ask", "auto", "full"] = "ask"
+    permissions: Literal["ask", "auto", "sandboxed", "full"] = "ask"
     allow: tuple[str, ...] = ()
     prompt_timeout: float = _bounded(600, gt=0)
     quiet_timeout: float = _bounded(600, gt=0)
@@ -91,10 +120,15 @@ class Settings:
     worktrees_dir: str | None = None
     copy: tuple[str, ...] = ()
     setup: str | None = None
+    setup_inputs: tuple[str, ...] = SETUP_INPUTS
     check: str | None = None
+    check_report: str | None = None
+    check_memory_mb: int | None = _bounded(None, ge=1)
     check_timeout: float = _bounded(1800, gt=0)
     check_retries: int = _bounded(0, ge=0, le=100)
     max_attempts: int = _bounded(3, ge=1)
+    guard_tests: bool = False
+    guard_secrets: bool = False
     review: bool = False
     approve: bool = False
     protected: tuple[str, ...] = PROTECTED
@@ -103,6 +137,7 @@ class Settings:
     notify: str | None = None
     trace: TraceSettings = TraceSettings()
     budget: Budget = Budget()
+    prices: dict[str, Price] = field(default_factory=dict)
     sandbox: bool = False
     github: GitHubSettings | None = None
 

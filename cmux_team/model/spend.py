@@ -32,7 +32,7 @@ class Spend(msgspec.Struct, frozen=True):
         return f"{self.dollars()}, {format_tokens(self.tokens)} tokens"
 
 
-class Meter(msgspec.Struct):
+class UsageSnapshot(msgspec.Struct):
     """What the proxy knows now. `held`, `last_request` and `in_flight` go by agent id."""
 
     day: str = ""
@@ -50,13 +50,13 @@ class Meter(msgspec.Struct):
         return self.tasks.get(task_id, Spend())
 
 
-def reached_cap(budget: Budget, meter: Meter, task_id: str | None) -> str | None:
+def reached_cap(budget: Budget, usage: UsageSnapshot, task_id: str | None) -> str | None:
     """The key under "budget" that holds back the next request of this task, or of anyone."""
     caps: list[tuple[str, float | None, float]] = []
     if task_id is not None:
-        spend = meter.task(task_id)
+        spend = usage.task(task_id)
         caps += [("task_usd", budget.task_usd, spend.usd), ("task_tokens", budget.task_tokens, spend.tokens)]
-    caps.append(("day_usd", budget.day_usd, meter.today().usd))
+    caps.append(("day_usd", budget.day_usd, usage.today().usd))
     return next((name for name, cap, used in caps if cap is not None and used >= cap), None)
 
 

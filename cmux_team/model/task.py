@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from cmux_team.errors import TeamError
 from cmux_team.model.times import timestamp
@@ -28,7 +28,7 @@ class Status(StrEnum):
 
 
 OPEN = frozenset({Status.DRAFT, Status.READY, Status.ASSIGNED})
-MOVES = {
+TRANSITIONS = {
     Status.DRAFT: {Status.READY, Status.CLOSED, Status.ABORTED, Status.DELETED},
     Status.READY: {Status.DRAFT, Status.ASSIGNED, Status.CLOSED, Status.ABORTED, Status.DELETED},
     Status.ASSIGNED: {Status.READY, Status.CLOSED, Status.ABORTED},
@@ -70,9 +70,10 @@ class Task(Struct, frozen=True, omit_defaults=True):
     created_by: str = ""
     status: str = ""
     issue: str = ""  # the URL of the GitHub issue that it came from
+    accept: str = ""  # a shell command that its work must pass, besides `check`
 
     @property
-    def goes_last(self) -> bool:
+    def runs_last(self) -> bool:
         return self.exclusive or self.run_after_all
 
 
@@ -87,7 +88,7 @@ class Deliverable(Struct, frozen=True, omit_defaults=True, rename="camel"):
 NOTHING = Deliverable("none")
 
 
-class Ending(Struct, frozen=True, omit_defaults=True):
+class RunResult(Struct, frozen=True, omit_defaults=True):
     """How a running task is to end. `READY` is a restart."""
 
     status: Status
@@ -96,14 +97,14 @@ class Ending(Struct, frozen=True, omit_defaults=True):
     failed: bool = False  # nobody asked for it, so a person should hear
 
 
-class Decision(Struct, frozen=True, omit_defaults=True):
+class Approval(Struct, frozen=True, omit_defaults=True):
     """A person's word on one revision of a task's work."""
 
     revision: int
     rejection: str = ""
 
 
-class Entry(Struct, omit_defaults=True, rename="camel"):
+class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     """One task in `task-state.json`."""
 
     status: Status
@@ -118,12 +119,12 @@ class Entry(Struct, omit_defaults=True, rename="camel"):
     raised_by: str = ""  # the agent that created it
     closed_by: str = ""
     # What commands ask of the manager.
-    order: Ending | None = None
-    decision: Decision | None = None
+    requested_result: RunResult | None = field(name="order", default=None)
+    approval: Approval | None = field(name="decision", default=None)
     fresh: bool = False
     # The file as last read, so that nothing needs to parse it again until it changes.
     file: str = ""
-    stamp: str = ""
+    signature: str = field(name="stamp", default="")
     edited_at: float = 0
     task: Task = Task()
     # The TypeScript original's fields, carried along.
@@ -155,9 +156,9 @@ class Entry(Struct, omit_defaults=True, rename="camel"):
         return self.raised_by.partition("-")[0]
 
     def move(self, status: Status, journal: str = "") -> None:
-        if status not in MOVES[self.status]:
+        if status not in TRANSITIONS[self.status]:
             raise TeamError(f"Task {self.id} is {self.status}, so it cannot become {status}.")
         self.status, self.journal = status, journal
-        self.failed, self.order, self.decision = False, None, None
+        self.failed, self.requested_result, self.approval = False, None, None
         if status not in (Status.DRAFT, Status.READY):
             setattr(self, f"{status}_at", timestamp())

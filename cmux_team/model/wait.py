@@ -2,10 +2,10 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
-class Need(StrEnum):
+class AttentionKind(StrEnum):
     """What a person is needed for. Scripts see these as the `kind` of an attention item."""
 
     # A decision.
@@ -42,11 +42,11 @@ class Need(StrEnum):
 
 class Wait(Struct, frozen=True):
     reason: str
-    need: Need | None = None  # without one, it ends by itself
+    attention_kind: AttentionKind | None = field(name="need", default=None)  # None: it ends by itself
     shared: bool = False  # the same cause holds up other tasks, so it is shown once
 
     def __str__(self) -> str:
-        return self.reason if self.need else f"waits for {self.reason}"
+        return self.reason if self.attention_kind else f"waits for {self.reason}"
 
 
 SLOT = Wait("a free slot")

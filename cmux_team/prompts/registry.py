@@ -15,7 +15,7 @@ from cmux_team.model.text import did_you_mean
 from cmux_team.prompts.command import Command, from_fields, from_files
 from cmux_team.prompts.library import CLIMPT, MESSAGES, Library, Profile, profile_name
 from cmux_team.prompts.template import path_part
-from cmux_team.store.files import read_cache, read_text, stamp, write_record, write_whole
+from cmux_team.store.files import atomic_write, file_signature, read_or_none, read_text, write_record
 
 MAX_REGISTRY = 32 * 1024 * 1024
 
@@ -100,7 +100,7 @@ def write_registry(library: Library, agent: str = CLIMPT) -> Listing:
         raise TeamError("\n".join(warnings) or "There are no prompts. `cmux-team prompt init` makes some.")
     commands = [_read(source, known.get(name)) for name, source in sources.items()]
     registry.tools = _Tools(sorted({command.c1 for command in commands}), list(commands))
-    write_whole(file, msgspec.json.format(msgspec.json.encode(registry), indent=2))
+    atomic_write(file, msgspec.json.format(msgspec.json.encode(registry), indent=2))
     return Listing(
         commands, [f"{name} has no prompt file, so it was left out." for name in known - sources.keys()]
     )
@@ -185,11 +185,11 @@ def _read_through_cache(
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     key = f"{zlib.crc32(os.fsencode(registry)):08x}"
     file = home / "cmux-team" / f"prompts-{__version__}-{key}.json"
-    cached = read_cache(file, dict[str, Command]) or {}
-    registry_stamp = stamp(registry)
+    cached = read_or_none(file, dict[str, Command]) or {}
+    registry_stamp = file_signature(registry)
     fresh = {}
     for name, source in sources.items():
-        version = ascii([name, registry_stamp, stamp(source.files[0]), source.files])
+        version = ascii([name, registry_stamp, file_signature(source.files[0]), source.files])
         try:
             fresh[version] = cached.get(version) or _read(source, known.get(name))
         except TeamError as error:

@@ -8,7 +8,7 @@ from cmux_team.errors import TeamError
 from cmux_team.prompts.library import FOLDER, Library
 from cmux_team.prompts.registry import write_registry
 from cmux_team.prompts.template import DEFAULT, path_part
-from cmux_team.store.files import read_text, write_whole
+from cmux_team.store.files import atomic_write, read_text
 
 STARTER = Path(__file__).parent / "starter"
 LINK_MARK = "# Made by `cmux-team prompt link`."
@@ -40,7 +40,7 @@ def initialise(library: Library) -> list[Path]:
         files[library.config / f"{c1}-user.yml"] = _USER
     for path, text in files.items():
         if not path.exists():
-            write_whole(path, text)
+            atomic_write(path, text)
     write_registry(library)
     return sorted(prompts)
 
@@ -56,5 +56,5 @@ def link(library: Library, folder: Path, *, force: bool = False) -> list[Path]:
         raise TeamError(f"Another program is at {', '.join(foreign)}. Choose another --dir, or add --force.")
     for path, name in scripts.items():
         command = shlex.join([sys.executable, "-P", "-m", "cmux_team", "prompt", f"--config={name}"])
-        write_whole(path, f'#!/bin/sh\n{LINK_MARK}\nexec {command} "$@"\n', mode=0o777)
+        atomic_write(path, f'#!/bin/sh\n{LINK_MARK}\nexec {command} "$@"\n', mode=0o777)
     return list(scripts)

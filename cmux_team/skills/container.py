@@ -41,7 +41,9 @@ def built_image(engine: str, skill: Skill) -> str:
     if not process.run([engine, "image", "inspect", image], timeout=ANSWER_TIMEOUT).ok:
         build = [engine, "build", f"--tag={image}", f"--file={recipe(skill)}", str(skill.folder)]
         if not (result := process.run(build, timeout=BUILD_TIMEOUT)).ok:
-            raise TeamError(f"The image did not build. Mend {recipe(skill)}.\n{last_lines(result.said, 30)}")
+            raise TeamError(
+                f"The image did not build. Mend {recipe(skill)}.\n{last_lines(result.output, 30)}"
+            )
     return image
 
 

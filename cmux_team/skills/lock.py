@@ -6,7 +6,7 @@ import msgspec
 
 from cmux_team.errors import TeamError
 from cmux_team.skills.skill import name_key
-from cmux_team.store.files import read_text, write_whole
+from cmux_team.store.files import atomic_write, read_text
 from cmux_team.store.team import Team
 
 
@@ -47,4 +47,4 @@ def read_pins(team: Team) -> dict[str, Pin]:
 
 def write_pins(team: Team, pins: dict[str, Pin]) -> None:
     encoded = msgspec.json.encode(_Lock(dict(sorted(pins.items()))))
-    write_whole(lock_file(team), msgspec.json.format(encoded, indent=2) + b"\n")
+    atomic_write(lock_file(team), msgspec.json.format(encoded, indent=2) + b"\n")

@@ -7,7 +7,7 @@ from cmux_team.errors import TeamError
 from cmux_team.skills.skill import FILE_NAME, name_key
 from cmux_team.skills.specification import field_faults
 from cmux_team.store import front_matter
-from cmux_team.store.files import write_whole
+from cmux_team.store.files import atomic_write
 
 DESCRIPTION = "Say what this does and when to use it. An agent chooses by these words alone."
 BODY = """# {name}
@@ -25,5 +25,5 @@ def scaffold(place: Path, name: str, description: str | None = None) -> Path:
         raise TeamError(fault + (f" Try {name_key(name)!r}." if name_key(name) not in ("", name) else ""))
     if os.path.lexists(place / name):
         raise TeamError(f"{place / name} exists. Edit it, or choose another name.")
-    write_whole(place / name / FILE_NAME, front_matter.render(fields, BODY.format(name=name)))
+    atomic_write(place / name / FILE_NAME, front_matter.render(fields, BODY.format(name=name)))
     return place / name / FILE_NAME

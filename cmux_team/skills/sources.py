@@ -88,10 +88,10 @@ def fetch(url: str, ref: str | None, scratch: Path) -> Tree:
     root.mkdir()
     git = Git(root, *_INERT)
     git("init", "--quiet", "--template=")
-    fetched = git.attempt("fetch", "--depth=1", "--", url, ref or "HEAD", timeout=FETCH_TIMEOUT)
+    fetched = git.run("fetch", "--depth=1", "--", url, ref or "HEAD", timeout=FETCH_TIMEOUT)
     commit = git.resolve("FETCH_HEAD^{commit}") if fetched.ok else None
     if not commit and ref and re.fullmatch("[0-9a-f]{7,64}", ref):  # servers know no shortened hashes
-        git.attempt("fetch", "--tags", "--", url, "+refs/heads/*:refs/remotes/all/*", timeout=FETCH_TIMEOUT)
+        git.run("fetch", "--tags", "--", url, "+refs/heads/*:refs/remotes/all/*", timeout=FETCH_TIMEOUT)
         commit = git.resolve(f"{ref}^{{commit}}")
     if not commit:
         cause = f"Cannot fetch {ref or 'HEAD'} from {url}. Check both.\n{last_lines(fetched.err, 5)}"

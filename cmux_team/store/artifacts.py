@@ -11,7 +11,7 @@ from cmux_team.model.text import did_you_mean, one_line, slug
 from cmux_team.model.times import epoch, timestamp
 from cmux_team.store import front_matter
 from cmux_team.store.fields import Fields
-from cmux_team.store.files import write_whole
+from cmux_team.store.files import atomic_write
 from cmux_team.store.task_files import is_task_file
 from cmux_team.store.team import Team
 
@@ -64,7 +64,7 @@ def add_artifact(team: Team, artifact: Artifact) -> Artifact:
         artifact.file = f".team/artifacts/{path.name}"
         fields = {key: getattr(artifact, key) for key in ("id", "type", "title", "created", "author", "task")}
         fields = {key: value for key, value in (fields | {"tags": list(artifact.tags)}).items() if value}
-        write_whole(path, front_matter.render(fields, artifact.body))
+        atomic_write(path, front_matter.render(fields, artifact.body))
     return artifact
 
 

@@ -25,7 +25,7 @@ def read_text(path: Path, limit: int | None = None) -> str:
         raise TeamError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def write_whole(path: Path, content: str | bytes, *, mode: int = 0o666, durable: bool = True) -> None:
+def atomic_write(path: Path, content: str | bytes, *, mode: int = 0o666, durable: bool = True) -> None:
     """Replace a file so that a reader, a crash or a full disk finds the old one or the new one.
 
     What can be derived again need not be `durable`, which saves the wait for the disk.
@@ -45,7 +45,7 @@ def write_whole(path: Path, content: str | bytes, *, mode: int = 0o666, durable:
 
 
 def write_record(path: Path, record: object, *, mode: int = 0o666, durable: bool = True) -> None:
-    write_whole(path, msgspec.json.encode(record), mode=mode, durable=durable)
+    atomic_write(path, msgspec.json.encode(record), mode=mode, durable=durable)
 
 
 def read_record(path: Path, kind: type[T]) -> T | None:
@@ -58,7 +58,7 @@ def read_record(path: Path, kind: type[T]) -> T | None:
         raise TeamError(f"{path} is damaged ({error}). Restore it, or delete it.") from None
 
 
-def read_cache(path: Path, kind: type[T]) -> T | None:
+def read_or_none(path: Path, kind: type[T]) -> T | None:
     """A record that can be derived again, so that damage is as good as absence."""
     try:
         return read_record(path, kind)
@@ -66,7 +66,7 @@ def read_cache(path: Path, kind: type[T]) -> T | None:
         return None
 
 
-def stamp(path: Path | str) -> str:
+def file_signature(path: Path | str) -> str:
     """Changes whenever the file does; empty if there is none."""
     try:
         status = os.stat(path)
@@ -90,7 +90,7 @@ def locked(path: Path, *, shared: bool = False) -> Iterator[int]:
         os.close(descriptor)
 
 
-def is_held(path: Path, *, shared: bool = False) -> bool:
+def is_locked(path: Path, *, shared: bool = False) -> bool:
     """Whether a living process holds this lock. Unlike a stored pid, it cannot outlive its owner.
 
     Say `shared` if that is how its holders take it.

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
-from cmux_team.store.files import locked, open_lock, read_cache, stamp, write_record, write_whole
+from cmux_team.store.files import atomic_write, file_signature, locked, open_lock, read_or_none, write_record
 from cmux_team.store.runs import run_folder
 from cmux_team.store.task_files import read_task_file
 from cmux_team.store.team import Team
@@ -19,7 +19,7 @@ from cmux_team.store.team import Team
 LONGEST_WRITER = 300.0
 
 
-class Ledger(Struct):
+class SyncState(Struct):
     """It saves calls. What keeps a write from being repeated is the mark that it left on GitHub."""
 
     limited_until: float = 0
@@ -30,22 +30,22 @@ class Ledger(Struct):
     pushed: dict[str, list[str]] = {}  # by branch, the commits that are ours to replace
 
 
-def read_ledger(team: Team) -> Ledger:
-    return read_cache(team.run / "github.json", Ledger) or Ledger()
+def read_sync_state(team: Team) -> SyncState:
+    return read_or_none(team.run / "github.json", SyncState) or SyncState()
 
 
 @contextmanager
-def edit_ledger(team: Team) -> Iterator[Ledger]:
+def edit_sync_state(team: Team) -> Iterator[SyncState]:
     with locked(team.run / "github.lock"):
-        ledger = read_ledger(team)
+        ledger = read_sync_state(team)
         before = msgspec.json.encode(ledger)
         yield ledger
         if (after := msgspec.json.encode(ledger)) != before:
-            write_whole(team.run / "github.json", after)
+            atomic_write(team.run / "github.json", after)
 
 
 @contextmanager
-def sole_writer(team: Team) -> Iterator[int]:
+def github_write_lock(team: Team) -> Iterator[int]:
     """Held from looking whether a write is needed until it is done, by a `gh` that outlives us too."""
     path, deadline = team.run / "github-writer.lock", time.monotonic() + LONGEST_WRITER
     while not (lock := _try_lock(path)):
@@ -61,19 +61,19 @@ def sole_writer(team: Team) -> Iterator[int]:
 
 def nudge(team: Team) -> None:
     """Have whatever waits on GitHub look now."""
-    write_whole(team.run / "github-nudge", "", durable=False)
+    atomic_write(team.run / "github-nudge", "", durable=False)
 
 
 def last_nudge(team: Team) -> str:
-    return stamp(team.run / "github-nudge")
+    return file_signature(team.run / "github-nudge")
 
 
-def read_heard(team: Team, task_id: str) -> dict[str, int]:
+def read_seen_feedback(team: Team, task_id: str) -> dict[str, int]:
     """The ids of comments and failed checks, each with the number of the setback that passes it on."""
-    return read_cache(run_folder(team, task_id) / "heard.json", dict[str, int]) or {}
+    return read_or_none(run_folder(team, task_id) / "heard.json", dict[str, int]) or {}
 
 
-def save_heard(team: Team, task_id: str, heard: dict[str, int]) -> None:
+def save_seen_feedback(team: Team, task_id: str, heard: dict[str, int]) -> None:
     write_record(run_folder(team, task_id) / "heard.json", heard)
 
 

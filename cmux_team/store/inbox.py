@@ -16,7 +16,7 @@ from cmux_team.store.team import Team
 MANAGER = "manager"
 
 
-class Letter(NamedTuple):
+class InboxEntry(NamedTuple):
     path: Path
     agent_id: str
     launch: str  # empty from a command, which addresses whichever launch is current
@@ -27,13 +27,13 @@ def inbox_folder(team: Team) -> Path:
     return team.run / "inbox"
 
 
-def post(team: Team, agent_id: str, event: Event) -> Path:
+def publish_event(team: Team, agent_id: str, event: Event) -> Path:
     path = inbox_folder(team) / f"{time.time_ns()}-{os.getpid()}.{agent_id}..event"
     write_record(path, event, durable=bool(event.text))
     return path
 
 
-def letters(team: Team) -> list[Letter]:
+def list_inbox(team: Team) -> list[InboxEntry]:
     folder = inbox_folder(team)
     names = sorted(os.listdir(folder)) if folder.is_dir() else []
-    return [Letter(folder / name, *name.split(".")[1:]) for name in names if name.count(".") == 3]
+    return [InboxEntry(folder / name, *name.split(".")[1:]) for name in names if name.count(".") == 3]

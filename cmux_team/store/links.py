@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
-from cmux_team.store.files import write_whole
+from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
 
 _COPIED = {".gitignore", "team.json"}
@@ -16,13 +16,13 @@ def own_folders(team: Team, task_id: str) -> list[Path]:
     return [*([team.output(task_id)] if task_id else []), team.artifacts, team.specs]
 
 
-def lay_links(team: Team, task_id: str, worktree: Path) -> None:
+def create_symlinks(team: Team, task_id: str, worktree: Path) -> None:
     """Safe to repeat while agents work: only what is broken is laid again."""
     folder = worktree / ".team"
     if folder.is_symlink() or folder.is_file():
         folder.unlink()
     folder.mkdir(exist_ok=True)
-    write_whole(folder / ".gitignore", "*\n", durable=False)
+    atomic_write(folder / ".gitignore", "*\n", durable=False)
     for own in own_folders(team, task_id):
         own.mkdir(parents=True, exist_ok=True)
     for name, target in _targets(team, task_id).items():
@@ -31,10 +31,10 @@ def lay_links(team: Team, task_id: str, worktree: Path) -> None:
             _rescue(team, task_id, link)
             link.symlink_to(target)
     if team.settings_file.exists():
-        write_whole(folder / "team.json", team.settings_file.read_bytes(), mode=0o444, durable=False)
+        atomic_write(folder / "team.json", team.settings_file.read_bytes(), mode=0o444, durable=False)
 
 
-def take_links_down(team: Team, task_id: str, worktree: Path) -> None:
+def remove_symlinks(team: Team, task_id: str, worktree: Path) -> None:
     """git must not meet the links: it would write through them, or refuse to."""
     folder = worktree / ".team"
     if folder.is_dir() and not folder.is_symlink():
@@ -64,7 +64,7 @@ def _rescue(team: Team, task_id: str, path: Path) -> None:
         return
     if path.name == "output" and path.is_dir():
         for written in list(filter(Path.is_file, path.iterdir())):
-            write_whole(team.output(task_id) / written.name, written.read_bytes())
+            atomic_write(team.output(task_id) / written.name, written.read_bytes())
             written.unlink()
         with suppress(OSError):
             path.rmdir()

@@ -1,6 +1,6 @@
 """The trees that have passed `check`, so that none is checked twice."""
 
-from cmux_team.store.files import read_cache, write_record
+from cmux_team.store.files import read_or_none, write_record
 from cmux_team.store.team import Team
 
 REMEMBERED = 500
@@ -9,7 +9,7 @@ REMEMBERED = 500
 class PassedTrees:
     def __init__(self, team: Team) -> None:
         self._path = team.run / "passed.json"
-        self._commands = read_cache(self._path, dict[str, str]) or {}
+        self._commands = read_or_none(self._path, dict[str, str]) or {}
 
     def has(self, tree: str, command: str) -> bool:
         return self._commands.get(tree) == command

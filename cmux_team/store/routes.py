@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cmux_team.store.files import is_held, locked, open_lock, read_cache, write_record
+from cmux_team.store.files import is_locked, locked, open_lock, read_or_none, write_record
 from cmux_team.store.team import Team
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def routes_file(team: Team) -> Path:
 
 def read_routes(team: Team) -> dict[str, Route]:
     """Every open route, by its secret."""
-    return read_cache(routes_file(team), dict[str, Route]) or {}
+    return read_or_none(routes_file(team), dict[str, Route]) or {}
 
 
 def open_route(team: Team, route: Route) -> str:
@@ -76,7 +76,7 @@ def upstream_behind(url: str, *teams: Team) -> str | None:
 
 
 def proxy_is_up(team: Team) -> bool:
-    return is_held(team.run / "proxy-up.lock")
+    return is_locked(team.run / "proxy-up.lock")
 
 
 def proxy_pid(team: Team) -> int | None:
@@ -135,4 +135,4 @@ def _address_file(team: Team) -> Path:
 
 
 def _address(team: Team) -> _Address:
-    return read_cache(_address_file(team), _Address) or _Address()
+    return read_or_none(_address_file(team), _Address) or _Address()

@@ -11,12 +11,12 @@ from msgspec import Struct
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, MAX_AGENTS_IN_ONE_TASK, Agent
 from cmux_team.model.run import Run
-from cmux_team.model.task import Entry
-from cmux_team.store.files import read_cache, write_record, write_whole
+from cmux_team.model.task import TaskEntry
+from cmux_team.store.files import atomic_write, read_or_none, write_record
 from cmux_team.store.team import Team
 
 RECORDS_KEPT = 200
-BOX = "CMUX_TEAM_BOX"  # names its box to a confined agent
+RPC_DIR_VARIABLE = "CMUX_TEAM_BOX"  # names its box to a confined agent
 
 
 class History(Struct):
@@ -37,8 +37,8 @@ class AgentFiles:
         self.record = self.folder / "agent.json"
         self.brief = self.folder / "brief.md"
         self.launch = self.folder / "launch"
-        self.box = self.folder / "box"
-        self.awaited = self.box / "awaited"  # the ids that its `await-task` still waits for
+        self.rpc_dir = self.folder / "box"
+        self.awaited = self.rpc_dir / "awaited"  # the ids that its `await-task` still waits for
         self.home = self.folder / "home"
         self.pane_lock = self.folder / "pane.lock"  # held by its wrapper
         self.await_lock = self.folder / "await.lock"  # held by each of its `await-` commands
@@ -54,25 +54,25 @@ def running_ids(team: Team) -> list[str]:
 
 
 def read_run(team: Team, task_id: str) -> Run | None:
-    return read_cache(run_folder(team, task_id) / "run.json", Run)
+    return read_or_none(run_folder(team, task_id) / "run.json", Run)
 
 
 def save_run(team: Team, run: Run) -> None:
     write_record(run_folder(team, run.id) / "run.json", run)
 
 
-def task_text(team: Team, task_id: str) -> Path:
+def task_text_path(team: Team, task_id: str) -> Path:
     """The body that a running task started with."""
     return run_folder(team, task_id) / "task.md"
 
 
-def shown_revision(team: Team, task_id: str) -> Path:
+def shown_revision_path(team: Team, task_id: str) -> Path:
     """Holds the revision that `diff` last showed a person."""
     return run_folder(team, task_id) / "shown.json"
 
 
 def read_agent(team: Team, agent_id: str) -> Agent | None:
-    return read_cache(AgentFiles(team, agent_id).record, Agent)
+    return read_or_none(AgentFiles(team, agent_id).record, Agent)
 
 
 def agent_ids(team: Team, task_id: str) -> list[str]:
@@ -88,13 +88,13 @@ def save_agent(team: Team, agent: Agent) -> None:
     write_record(AgentFiles(team, agent.id).record, agent)
 
 
-def enlist(team: Team, agent: Agent, brief: str) -> None:
+def register_agent(team: Team, agent: Agent, brief: str) -> None:
     """Queue a new agent, for the manager to launch."""
     agent.created = agent.since = time.time()
     files = AgentFiles(team, agent.id)
     if files.output.exists():  # an earlier run's, which must not pass for this agent's word
         files.output.replace(files.output.with_suffix(".earlier.md"))
-    write_whole(files.brief, brief)
+    atomic_write(files.brief, brief)
     save_agent(team, agent)
 
 
@@ -116,14 +116,14 @@ def claim_role_id(team: Team, task_id: str, role: str, *, reserved: str) -> str:
 
 
 def read_history(team: Team, task_id: str) -> History | None:
-    return read_cache(team.output(task_id) / "history.json", History)
+    return read_or_none(team.output(task_id) / "history.json", History)
 
 
 def save_history(team: Team, run: Run, agents: list[Agent]) -> None:
     write_record(team.output(run.id) / "history.json", History(run, agents, time.time()), durable=False)
 
 
-def old_records(team: Team, entries: Mapping[str, Entry]) -> list[Path]:
+def old_records(team: Team, entries: Mapping[str, TaskEntry]) -> list[Path]:
     """The logs and histories of all but the latest tasks. What agents wrote is work, and always stays."""
     ended = sorted(
         (entry for entry in entries.values() if not entry.is_open), key=lambda entry: entry.ended_at

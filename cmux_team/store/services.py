@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from cmux_team.errors import TeamError
 from cmux_team.model.settings import Settings
 from cmux_team.model.wait import Wait
-from cmux_team.store.files import is_held, open_lock, read_cache, read_text, write_record, write_whole
+from cmux_team.store.files import atomic_write, is_locked, open_lock, read_or_none, read_text, write_record
 from cmux_team.store.team import Team
 
 STOP = signal.SIGUSR1  # any other end of the manager is a crash, after which it is restarted
@@ -24,23 +24,23 @@ class ManagerRecord(Struct):
     pid: int
     tmux_socket: str
     ready: bool = False
-    troubles: dict[str, Wait] = {}
+    alerts: dict[str, Wait] = field(name="troubles", default_factory=dict)
     refused: dict[str, Wait] = {}  # ready tasks that it could not start
 
 
 def manager_is_running(team: Team) -> bool:
-    return is_held(team.run / "manager.lock")
+    return is_locked(team.run / "manager.lock")
 
 
 def read_manager(team: Team) -> ManagerRecord | None:
     """The record, only while its writer lives: after a reboot the pid is somebody else's."""
-    if is_held(team.run / "manager-record.lock"):
-        return read_cache(team.run / "manager.json", ManagerRecord)
+    if is_locked(team.run / "manager-record.lock"):
+        return read_or_none(team.run / "manager.json", ManagerRecord)
     return None
 
 
 @contextmanager
-def sole_manager(team: Team, record: ManagerRecord | None = None) -> Iterator[bool]:
+def manager_lock(team: Team, record: ManagerRecord | None = None) -> Iterator[bool]:
     """Try to be the one process that acts on running tasks; with a `record`, be known as the manager."""
     locks = [open_lock(team.run / "manager.lock"), open_lock(team.run / "manager-record.lock")]
     try:
@@ -63,26 +63,26 @@ def git_lock(team: Team) -> Path:
     return team.run / "git.lock"
 
 
-def outwait_git(team: Team) -> None:
+def wait_for_git(team: Team) -> None:
     """A git that a killed manager started is neither cut short nor raced."""
     deadline = time.monotonic() + LONGEST_GIT
-    while is_held(git_lock(team)) and time.monotonic() < deadline:
+    while is_locked(git_lock(team)) and time.monotonic() < deadline:
         time.sleep(0.01)
     git_lock(team).unlink(missing_ok=True)  # a daemon that a git hook started may hold it for ever
 
 
-def keeper_lock(team: Team, service: str) -> Path:
+def watchdog_lock(team: Team, service: str) -> Path:
     """Held by the wrapper that restarts the service."""
     return team.run / f"{service}-keeper.lock"
 
 
-def crash_report(team: Team, service: str) -> Path:
+def crash_report_path(team: Team, service: str) -> Path:
     """Where a service's wrapper leaves its last output when it stops restarting it."""
     return team.run / f"{service}.crashed"
 
 
 def crash_reports(team: Team) -> dict[str, str]:
-    paths = {service: crash_report(team, service) for service in ("manager", "proxy")}
+    paths = {service: crash_report_path(team, service) for service in ("manager", "proxy")}
     return {service: read_text(path) for service, path in paths.items() if path.exists()}
 
 
@@ -92,12 +92,12 @@ def is_paused(team: Team) -> bool:
 
 def set_paused(team: Team, paused: bool) -> None:
     if paused:
-        write_whole(team.run / "paused", "")
+        atomic_write(team.run / "paused", "")
     else:
         (team.run / "paused").unlink(missing_ok=True)
 
 
-def first_branch(team: Team) -> Path:
+def first_branch_path(team: Team) -> Path:
     """Holds the branch that was checked out at the first `start`, for when team.json names none."""
     return team.run / "first-branch"
 
@@ -105,9 +105,9 @@ def first_branch(team: Team) -> Path:
 def base_branch(team: Team, settings: Settings) -> str:
     if settings.base_branch:
         return settings.base_branch
-    if not first_branch(team).exists():
+    if not first_branch_path(team).exists():
         raise TeamError('It is not known where work lands. Set "base_branch" in .team/team.json.')
-    return read_text(first_branch(team)).strip()
+    return read_text(first_branch_path(team)).strip()
 
 
 def _take(lock: int) -> bool:

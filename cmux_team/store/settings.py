@@ -7,7 +7,7 @@ import msgspec
 from cmux_team import __version__
 from cmux_team.errors import TeamError
 from cmux_team.model.settings import Settings
-from cmux_team.store.files import read_cache, stamp, write_record
+from cmux_team.store.files import file_signature, read_or_none, write_record
 from cmux_team.store.team import Team
 
 
@@ -22,8 +22,10 @@ class LiveSettings(msgspec.Struct, frozen=True):
 
 def live_settings(team: Team) -> LiveSettings:
     cache = team.run / "settings.json"
-    source = f"{__version__} {stamp(team.settings_file)} {stamp(team.folder / 'config.json')}"
-    last = read_cache(cache, LiveSettings) or LiveSettings(Settings())
+    source = (
+        f"{__version__} {file_signature(team.settings_file)} {file_signature(team.folder / 'config.json')}"
+    )
+    last = read_or_none(cache, LiveSettings) or LiveSettings(Settings())
     if last.source == source:
         return last
     from cmux_team.store.settings_file import read_settings_file  # pydantic is slow to import
@@ -36,7 +38,7 @@ def live_settings(team: Team) -> LiveSettings:
         live = LiveSettings(read_settings_file(team), source=source, had_file=team.settings_file.exists())
     except TeamError as error:
         live = LiveSettings(last.settings, str(error), source, last.had_file)
-    if team.is_ours:
+    if team.is_migrated:
         with suppress(OSError):  # a full or read-only disk costs only the cache
             write_record(cache, live, mode=0o600, durable=False)
     return live

@@ -13,7 +13,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import did_you_mean
 from cmux_team.store.files import read_text
-from cmux_team.store.original import translate_settings
+from cmux_team.store.legacy_typescript import translate_settings
 from cmux_team.store.team import Team
 
 MAX_SIZE = 1024 * 1024

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from cmux_team.model.task import Entry
-from cmux_team.store.original import latest_summary
+from cmux_team.model.task import TaskEntry
+from cmux_team.store.legacy_typescript import latest_summary
 from cmux_team.store.team import Team
 
 
@@ -11,7 +11,7 @@ def summary_file(team: Team, task_id: str) -> Path:
     return team.output(task_id) / "summary.md"
 
 
-def read_summary(team: Team, entry: Entry) -> str:
+def read_summary(team: Team, entry: TaskEntry) -> str:
     """A task that never ran has only its journal."""
     for path in (summary_file(team, entry.id), latest_summary(team, entry.file, entry.task_run_id)):
         if path and path.is_file():

@@ -9,7 +9,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.ids import format_id, parse_id
 from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE, Priority, Task, TaskType
 from cmux_team.model.text import one_line
-from cmux_team.store.files import write_whole
+from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
 
 _NUMBERED = re.compile(r"[Tt]?([0-9]{1,12})(?!-\d\d-\d\d\b)[-_./ ]")  # a number, but not a date
@@ -85,7 +85,7 @@ def write_task_file(team: Team, name: str, file: TaskFile) -> None:
     text = front_matter.render(fields, file.body).encode()
     if len(text) > MAX_TASK_BYTES:
         raise TeamError(f"A task may hold up to {MAX_TASK_BYTES:,} bytes. Put the rest in .team/specs/.")
-    write_whole(team.tasks / name, text)
+    atomic_write(team.tasks / name, text)
 
 
 def archive_task_file(team: Team, name: str) -> None:

@@ -81,14 +81,14 @@ class Team(NamedTuple):
         return f"{zlib.crc32(os.fsencode(self.root)):08x}"
 
     @property
-    def founded_file(self) -> Path:
+    def initialized_marker(self) -> Path:
         """Unlike `format`, it stays when git switches to a branch that has no `.team/`."""
         return self.run / "founded"
 
     @property
-    def is_ours(self) -> bool:
+    def is_migrated(self) -> bool:
         """False for a team that only the TypeScript cmux-team has written."""
-        return self.founded_file.exists() or self.format_file.exists()
+        return self.initialized_marker.exists() or self.format_file.exists()
 
     @property
     def repository(self) -> Path:

@@ -47,7 +47,7 @@ def fault() -> str:
         result = process.run([*confine(writable=[]), "true"], cwd=Path("/"), timeout=20)
     except ToolError as error:
         return str(error)
-    return "" if result.ok else f"{result.said} It needs unprivileged user namespaces."
+    return "" if result.ok else f"{result.output} It needs unprivileged user namespaces."
 
 
 def _hidden_top(path: Path) -> Path | None:

@@ -42,14 +42,14 @@ class Git:
     held_locks: ClassVar[list[int]] = []
 
     def __init__(
-        self, folder: Path, *config: str, index: Path | None = None, walls: Sequence[str] = ()
+        self, folder: Path, *config: str, index: Path | None = None, sandbox_argv: Sequence[str] = ()
     ) -> None:
-        self.folder, self._walls = folder, walls
+        self.folder, self._walls = folder, sandbox_argv
         self._env = _UNATTENDED | ({"GIT_INDEX_FILE": str(index)} if index else {})
         settings = (*_NO_HOUSEKEEPING, *_PLAIN_OUTPUT, *config)
         self._options = [word for setting in settings for word in ("-c", setting)]
 
-    def attempt(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> Result:
+    def run(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> Result:
         env = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
         try:
             return process.run(
@@ -65,33 +65,33 @@ class Git:
 
     def __call__(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> str:
         """The output of a command that has to work."""
-        result = self.attempt(*args, stdin=stdin, timeout=timeout)
+        result = self.run(*args, stdin=stdin, timeout=timeout)
         if not result.ok:
-            raise ToolError(f"`git {args[0]}` failed in {self.folder}: {result.said[-2000:]}")
+            raise ToolError(f"`git {args[0]}` failed in {self.folder}: {result.output[-2000:]}")
         return result.out.removesuffix("\n")
 
-    def ask(self, *args: str) -> str | None:
+    def query(self, *args: str) -> str | None:
         """The output of a query, or None where git says no by exiting 1."""
-        result = self.attempt(*args)
+        result = self.run(*args)
         if result.code not in (0, 1):
-            raise ToolError(f"`git {args[0]}` failed in {self.folder}: {result.said[-2000:]}")
+            raise ToolError(f"`git {args[0]}` failed in {self.folder}: {result.output[-2000:]}")
         return result.out.removesuffix("\n") if result.ok else None
 
     def paths(self, command: str, *args: str) -> list[str]:
         return self(command, "-z", *args).split("\0")[:-1]
 
     def resolve(self, revision: str) -> str | None:
-        return self.ask("rev-parse", "--quiet", "--verify", "--end-of-options", revision)
+        return self.query("rev-parse", "--quiet", "--verify", "--end-of-options", revision)
 
-    def tip(self, branch: str) -> str | None:
+    def branch_sha(self, branch: str) -> str | None:
         return self.resolve(f"refs/heads/{branch}")
 
     def current_branch(self) -> str | None:
-        ref = self.ask("symbolic-ref", "--quiet", "HEAD")
+        ref = self.query("symbolic-ref", "--quiet", "HEAD")
         return ref.removeprefix("refs/heads/") if ref else None
 
     def contains(self, descendant: str, commit: str) -> bool:
-        return self.ask("merge-base", "--is-ancestor", commit, descendant) is not None
+        return self.query("merge-base", "--is-ancestor", commit, descendant) is not None
 
     def checkouts(self) -> list[Checkout]:
         """The main checkout and every worktree."""

@@ -25,7 +25,7 @@ class Result(NamedTuple):
         return self.code == 0
 
     @property
-    def said(self) -> str:
+    def output(self) -> str:
         return f"{self.out.strip()}\n{self.err.strip()}".strip()
 
 

@@ -31,7 +31,7 @@ class Screen(NamedTuple):
 
 def wrapper(*args: object) -> list[str]:
     """The command of every pane of ours. Without `site`, Python starts in a few milliseconds."""
-    return [sys.executable, "-I", "-S", str(_HERE / "pane.py"), *map(str, args)]
+    return [sys.executable, "-I", "-S", str(_HERE / "pane_wrapper.py"), *map(str, args)]
 
 
 class Tmux:
@@ -56,7 +56,7 @@ class Tmux:
         return "\n".join(replies[0].stdout)
 
     def is_up(self) -> bool:
-        return self._feed("has-session", "-t", f"={SESSION}").ok
+        return self._run("has-session", "-t", f"={SESSION}").ok
 
     def boot(self, window: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
         """Open a pane, in a server that is started if need be, with the user's keys and our options."""
@@ -66,21 +66,21 @@ class Tmux:
             raise TeamError(f"{self.socket.parent} is open to other users. Remove it, and try again.")
         if not self.is_up():
             opening = ["new-session", "-s", SESSION, "-n", window]
-        elif self._feed("has-session", "-t", f"={SESSION}:={window}").ok:
+        elif self._run("has-session", "-t", f"={SESSION}:={window}").ok:
             opening = ["split-window", "-t", f"={SESSION}:={window}"]
         else:
             opening = ["new-window", "-t", f"={SESSION}:", "-n", window]
         preparation = ("-f", str(_HERE / "tmux.conf"), "start-server", ";", "source-file", "-", ";")
-        result = self._feed(*preparation, *opening, "-d", *argv, stdin=_environment_command(env), env=env)
+        result = self._run(*preparation, *opening, "-d", *argv, stdin=_environment_command(env), env=env)
         if not (result.ok or self.is_up()):
-            raise ToolError(f"tmux could not start: {result.said}")
+            raise ToolError(f"tmux could not start: {result.output}")
 
     def publish_environment(self, env: Mapping[str, str]) -> None:
         """It holds keys, so it travels through tmux's memory: never a file or a command line."""
-        self._require(self._feed("source-file", "-", stdin=_environment_command(env)))
+        self._require(self._run("source-file", "-", stdin=_environment_command(env)))
 
     def environment(self) -> dict[str, str]:
-        stored = self._require(self._feed("show-options", "-sv", "@environment"))
+        stored = self._require(self._run("show-options", "-sv", "@environment"))
         return dict(marshal.loads(bytes.fromhex(stored)))
 
     def open_pane(
@@ -118,7 +118,7 @@ class Tmux:
         x, y = map(int, position.split())
         return Screen(lines, x, y)
 
-    def heighten(self, pane: str) -> None:
+    def ensure_min_height(self, pane: str) -> None:
         """A small terminal can shrink a tiled pane until its agent draws no input box."""
         is_low = f"#{{e|<:#{{pane_height}},{USABLE_HEIGHT}}}"
         self("if-shell", "-F", "-t", pane, is_low, f"resize-pane -t {pane} -y {USABLE_HEIGHT}")
@@ -147,7 +147,7 @@ class Tmux:
             "-t",
             pane,
         )
-        self._require(self._feed(*commands, stdin=f"\x1b[200~{text}\x1b[201~\r"))
+        self._require(self._run(*commands, stdin=f"\x1b[200~{text}\x1b[201~\r"))
 
     def focus(self, pane: str) -> None:
         self("select-window", "-t", pane, ";", "select-pane", "-t", pane)
@@ -160,7 +160,7 @@ class Tmux:
 
     def kill_server(self) -> None:
         if self.socket.exists():
-            self._feed("kill-server")
+            self._run("kill-server")
             self.socket.unlink(missing_ok=True)
 
     def _windows_with_room(self, name: str) -> list[str]:
@@ -168,14 +168,14 @@ class Tmux:
         panes = Counter(line.split()[0] for line in listing.splitlines() if line.partition(" ")[2] == name)
         return [window for window, count in panes.items() if count < MAX_PANES]
 
-    def _feed(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> process.Result:
+    def _run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> process.Result:
         """For what libtmux cannot give a command: input, or an environment."""
         argv = ["tmux", "-u", "-S", str(self.socket), *args]
         return process.run(argv, stdin=stdin, env=env, cwd=Path("/"), timeout=TIMEOUT)
 
     def _require(self, result: process.Result) -> str:
         if not result.ok:
-            raise ToolError(f"tmux failed: {result.said}")
+            raise ToolError(f"tmux failed: {result.output}")
         return result.out
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from cmux_team.errors import TeamError
-from cmux_team.store.files import read_cache, read_text
+from cmux_team.store.files import read_or_none, read_text
 from cmux_team.trace.upstream import Untraceable
 
 SYSTEM = Path("/etc/codex")
@@ -80,7 +80,7 @@ def codex_provider(env: Mapping[str, str]) -> Provider | Untraceable:
 
 
 def _by_login(home: Path) -> Provider | Untraceable:
-    login = read_cache(home / "auth.json", _Login) or _Login()
+    login = read_or_none(home / "auth.json", _Login) or _Login()
     if url := {"apikey": _OPENAI, "chatgpt": _CHATGPT}.get(login.auth_mode or ""):
         return Provider("openai", url)
     return Untraceable(

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from cmux_team.errors import TeamError
-from cmux_team.model.spend import Meter, Spend, local_day, reached_cap
-from cmux_team.store.files import stamp
+from cmux_team.model.spend import Spend, UsageSnapshot, local_day, reached_cap
+from cmux_team.store.files import file_signature
 from cmux_team.store.log import log
-from cmux_team.store.meter import read_meter, write_meter
 from cmux_team.store.routes import Route, read_routes, routes_file
 from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team
+from cmux_team.store.usage import read_usage, write_usage
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.ledger import totals
 
@@ -34,7 +34,7 @@ class Metering:
         self._changed = asyncio.Event()
 
     def routes(self) -> dict[str, Route]:
-        if (version := stamp(routes_file(self._team))) != self._routes[0]:
+        if (version := file_signature(routes_file(self._team))) != self._routes[0]:
             self._routes = (version, read_routes(self._team))
         return self._routes[1]
 
@@ -74,7 +74,7 @@ class Metering:
     def limit(self, route: Route, model: str, until: float) -> None:
         self._limits[route.upstream, model] = (time.time(), until)
         with suppress(OSError):  # now: the manager must know before it sees the agent fail
-            write_meter(self._team, self._snapshot())
+            write_usage(self._team, self._snapshot())
         self._changed.set()
 
     async def publish(self) -> None:
@@ -84,7 +84,7 @@ class Metering:
             self._changed.clear()
             if (snapshot := self._snapshot()) != written:
                 with suppress(OSError):  # caps bind from memory, and the next round tries again
-                    await asyncio.to_thread(write_meter, self._team, snapshot)
+                    await asyncio.to_thread(write_usage, self._team, snapshot)
                     written = snapshot
             with suppress(TimeoutError):
                 async with asyncio.timeout(IDLE_SECONDS):
@@ -95,7 +95,7 @@ class Metering:
         """A usage limit is forgotten, so that `stop` and `start` find out whether it has been raised."""
         self._limits.clear()
         with suppress(OSError):
-            write_meter(self._team, self._snapshot())
+            write_usage(self._team, self._snapshot())
 
     def _count_in_flight(self, route: Route, step: int) -> None:
         self._in_flight[route.agent_id] += step
@@ -103,13 +103,13 @@ class Metering:
         self.note_activity(route)
         self._changed.set()
 
-    def _snapshot(self) -> Meter:
+    def _snapshot(self) -> UsageSnapshot:
         meter, routes = self._meter, self.routes().values()
         agents = {route.agent_id for route in routes}
         meter.held = {agent: cap for agent, cap in meter.held.items() if agent in agents}
         meter.last_request = {agent: at for agent, at in meter.last_request.items() if agent in agents}
         shown = {*list(meter.tasks)[-RECENT_TASKS:], *(route.task_id or "" for route in routes)}
-        return Meter(
+        return UsageSnapshot(
             day=meter.day,
             day_spend=meter.day_spend,
             tasks={task_id: meter.tasks[task_id] for task_id in shown if task_id in meter.tasks},
@@ -120,9 +120,9 @@ class Metering:
         )
 
 
-def _restore(team: Team) -> Meter:
+def _restore(team: Team) -> UsageSnapshot:
     """Spend comes from the ledger, or from the last snapshot if the ledger cannot be read."""
-    meter = read_meter(team)
+    meter = read_usage(team)
     try:
         tasks, days = totals(team, "task", patience=1), totals(team, "day", patience=1)
     except (TeamError, OSError) as error:

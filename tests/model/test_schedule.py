@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from cmux_team.errors import TeamError
 from cmux_team.model.run import Run
 from cmux_team.model.schedule import find_cycle, may_resume, plan
-from cmux_team.model.task import MOVES, Entry, Priority, Status, Task
+from cmux_team.model.task import TRANSITIONS, Priority, Status, Task, TaskEntry
 from cmux_team.model.wait import Wait
 
 SLOTS = 2
@@ -32,7 +32,7 @@ class Backlog(RuleBasedStateMachine):
     def file_a_task(self, priority, needs, last, status):
         task_id = f"{len(self.entries) + 1:03}"
         flags = {last: True} if last else {}
-        self.entries[task_id] = Entry(
+        self.entries[task_id] = TaskEntry(
             status, task=Task(id=task_id, priority=priority, depends_on=tuple(needs), **flags)
         )
 
@@ -42,7 +42,7 @@ class Backlog(RuleBasedStateMachine):
         for task_id in start:
             task = self.entries[task_id].task
             assert all(self.entries[other].status is Status.CLOSED for other in task.depends_on)
-            assert not task.goes_last or all(run.task.goes_last for run in self.runs.values())
+            assert not task.runs_last or all(run.task.runs_last for run in self.runs.values())
             passed_over = [self.entries[other].task for other, wait in waits.items() if "slot" in wait.reason]
             assert all(rank(task) < rank(other) for other in passed_over)
             self.entries[task_id].move(Status.ASSIGNED)
@@ -61,7 +61,7 @@ class Backlog(RuleBasedStateMachine):
     def move(self, data, status):
         entry = self.entries[data.draw(st.sampled_from(sorted(self.entries)))]
         before = entry.status
-        if status in MOVES[before]:
+        if status in TRANSITIONS[before]:
             entry.move(status)
             self.runs.pop(entry.id, None)
             assert before is not Status.CLOSED or status is Status.DELETED, "closed work never runs again"
@@ -81,7 +81,7 @@ class Backlog(RuleBasedStateMachine):
         ready = {task_id for task_id, entry in self.entries.items() if entry.status is Status.READY}
         assert sorted([*start, *waits]) == sorted(ready)
         if ready and not start and not self.runs:
-            assert any(wait.need for wait in waits.values())
+            assert any(wait.attention_kind for wait in waits.values())
 
 
 def rank(task):
@@ -95,7 +95,7 @@ TestBacklog.settings = settings(
 
 
 def test_a_cycle_is_given_as_a_path():
-    entries = {a: Entry(Status.READY, task=Task(id=a, depends_on=(b,))) for a, b in ("23", "31")}
+    entries = {a: TaskEntry(Status.READY, task=Task(id=a, depends_on=(b,))) for a, b in ("23", "31")}
     assert find_cycle("1", ["2"], entries) == ["1", "2", "3", "1"]
     assert find_cycle("1", ["1"], entries) == ["1", "1"]
     assert find_cycle("4", ["2"], entries) == []

@@ -1,6 +1,6 @@
 """What we keep stays bounded over thousands of tasks."""
 
-from cmux_team.model.task import Entry, Status, Task
+from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.store import log
 from cmux_team.store.runs import RECORDS_KEPT, old_records
 
@@ -15,7 +15,7 @@ def test_the_log_is_rotated_and_each_event_stays_on_one_line(project, monkeypatc
 
 def test_only_the_logs_of_old_tasks_go_and_never_what_an_agent_wrote(project):
     ids = [f"{number:03}" for number in range(1, RECORDS_KEPT + 2)]
-    entries = {each: Entry(Status.CLOSED, closed_at=each, task=Task(id=each)) for each in ids}
+    entries = {each: TaskEntry(Status.CLOSED, closed_at=each, task=Task(id=each)) for each in ids}
     names = ("check-1.log", "summary.md", "tester.md", "mine.log")
     project.write({f".team/output/{each}/{name}": "" for each in ids[:2] for name in names})
     assert old_records(project.team, entries) == [project.team.output("001") / "check-1.log"]

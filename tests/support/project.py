@@ -12,12 +12,12 @@ from pathlib import Path
 import psutil
 from msgspec import to_builtins
 
-from cmux_team.cli.main import cli
-from cmux_team.operations import lifecycle
-from cmux_team.operations.reports import status_json
+from cmux_team.api import lifecycle
+from cmux_team.api.reports import status_json
 from cmux_team.store.overview import read_overview
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import Tmux
+from cmux_team.ui.cli.main import cli
 
 AGENT = Path(__file__).with_name("agent.sh")
 PATIENCE = 60

@@ -17,8 +17,8 @@ import pytest
 import zstandard
 
 from cmux_team.store.log import log_tail
-from cmux_team.store.meter import read_meter
 from cmux_team.store.routes import Route, close_routes, open_route, proxy_is_up
+from cmux_team.store.usage import read_usage
 from cmux_team.trace.database import database_file
 from cmux_team.trace.lookup import fetch_request, find_requests
 from tests.support.tracing import (
@@ -90,10 +90,10 @@ def test_a_reply_streams_and_a_hang_up_cancels_the_upstream(team, url, upstream,
     upstream.script = stall
     with sending(url, conversation("Hello")) as connection, connection.getresponse() as response:
         assert any(b"Half" in line for line in response)
-        until(lambda: read_meter(team).in_flight == ["001-implementer"])
+        until(lambda: read_usage(team).in_flight == ["001-implementer"])
     assert closed.wait(30)
     assert (recorded()[0].error, recorded()[0].input_tokens) == ("the agent hung up", 1000)
-    until(lambda: not read_meter(team).in_flight)
+    until(lambda: not read_usage(team).in_flight)
 
 
 def test_an_upstream_that_dies_mid_stream_cuts_the_reply_off(team, url, upstream, recorded):
@@ -151,7 +151,7 @@ def test_a_killed_proxy_returns_on_its_port_with_its_totals(team, url, proxy, up
     with running_proxy(team):
         assert route_to(team, upstream.url) == url
         assert send(url).status == 200
-        until(lambda: read_meter(team).task("001").requests == read_meter(team).today().requests == 2)
+        until(lambda: read_usage(team).task("001").requests == read_usage(team).today().requests == 2)
 
 
 def test_a_taken_port_is_given_up(team, upstream):

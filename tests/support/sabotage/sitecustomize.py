@@ -27,10 +27,10 @@ def die_around(owner, name, describe=lambda *args: ""):
     setattr(owner, name, fatal)
 
 
-if "cmux_team.manager" in sys.orig_argv:
-    from cmux_team.manager import dispatch, job
-    from cmux_team.manager.phases import cleaning, landing
-    from cmux_team.manager.supervision import launch
+if "cmux_team.engine" in sys.orig_argv:
+    from cmux_team.adapters.agents import launch
+    from cmux_team.engine import dispatch, job
+    from cmux_team.engine.phases import cleaning, landing
 
     if os.environ["SABOTAGE"] == "boundaries":
         die_around(job.Job, "enter", lambda job, phase: phase)
@@ -41,8 +41,8 @@ if "cmux_team.manager" in sys.orig_argv:
     else:  # a recovery that takes a task whose check was cut short for one that changed nothing
         recover = dispatch.recover
 
-        def trusting(board):
-            runs = recover(board)
+        def trusting(store):
+            runs = recover(store)
             for run in runs:
                 if run.snapshot and run.phase == "checking":
                     run.ending, run.phase = landing.UNCHANGED, type(run.phase).CLEANING

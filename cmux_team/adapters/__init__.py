@@ -1,0 +1,1 @@
+"""What connects the engine to real programs: git, agent CLIs, shells and GitHub."""

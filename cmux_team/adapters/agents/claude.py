@@ -1,0 +1,144 @@
+"""Claude Code, interactive in its pane and read through its hooks."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Untraced
+from cmux_team.adapters.agents.ansi import before_hint, has_colours, unstyled
+from cmux_team.adapters.agents.claude_settings import permission_flags, settings_for
+from cmux_team.model.agent import Agent, ApiError, Event, EventType
+from cmux_team.model.settings import Settings
+from cmux_team.model.text import one_line
+from cmux_team.skills.injection import claude_plugin
+from cmux_team.store.files import atomic_write, read_or_none, write_record
+from cmux_team.store.team import Team
+from cmux_team.system.tmux import Screen
+from cmux_team.trace.upstream import BASE_URL, Untraceable, claude_upstream
+
+_ERRORS = {
+    "rate_limit": ApiError.RATE_LIMIT,
+    "overloaded": ApiError.SERVER,
+    "server_error": ApiError.SERVER,
+    "authentication_failed": ApiError.LOGIN,
+    "oauth_org_not_allowed": ApiError.LOGIN,
+    "billing_error": ApiError.LOGIN,
+}
+_ACTIVITIES = {
+    "busy": Activity.BUSY,
+    "idle": Activity.IDLE,
+    "shell": Activity.IDLE,
+    "waiting": Activity.ASKING,
+}
+_PROMPTS = ("❯", ">")
+
+
+class _BackgroundTask(msgspec.Struct):
+    type: str = "shell"
+    status: str = "running"
+    command: str = ""
+
+    @property
+    def will_wake_it(self) -> bool:
+        return self.type == "subagent" or bool(
+            re.search(r"cmux-team\s+(await-|delegate\b|.*--wait\b)", self.command)
+        )
+
+
+class _Hook(msgspec.Struct):
+    hook_event_name: str
+    session_id: str = ""
+    source: str = ""
+    prompt: str = ""
+    message: str = ""
+    notification_type: str = ""
+    tool_name: str = ""
+    tool_input: dict[str, Any] = {}
+    error: Any = None
+    last_assistant_message: str | None = None
+    background_tasks: list[_BackgroundTask] = []
+
+
+class _Session(msgspec.Struct, rename="camel"):
+    session_id: str = ""
+    status: str = ""
+    updated_at: float = 0
+
+
+def upstream(team: Team, settings: Settings, env: Mapping[str, str], cwd: Path) -> str:
+    found = claude_upstream(team, env, cwd)
+    if isinstance(found, Untraceable):
+        raise Untraced(found.reason)
+    return settings.trace.upstream or found
+
+
+def build(launch: Launch) -> Command:
+    agent, folder = launch.agent, launch.folder
+    write_record(folder / "settings.json", settings_for(launch), mode=0o600, durable=False)
+    atomic_write(folder / "instructions.md", launch.instructions, durable=False)
+    plugin = claude_plugin(launch.team, launch.cwd, folder / "plugin")
+    argv = [
+        *launch.profile.program,
+        *("--settings", str(folder / "settings.json")),
+        *("--append-system-prompt-file", str(folder / "instructions.md")),
+        *permission_flags(launch),
+        *(("--plugin-dir", str(plugin)) if plugin else ()),
+        *((f"--model={agent.model}",) if agent.model else ()),
+        *(("--resume", agent.session) if agent.session else ()),
+    ]
+    env = {BASE_URL: launch.base_url} if launch.base_url else {}
+    prompt = (
+        launch.followups
+        if agent.session
+        else "\n\n".join(filter(None, (launch.assignment, launch.followups)))
+    )
+    if len(prompt.encode()) <= MAX_ARGUMENT and "\0" not in prompt:
+        return Command([*argv, "--", prompt] if prompt else argv, env)  # or --add-dir would swallow it
+    atomic_write(folder / "prompt.md", prompt, durable=False)
+    return Command(argv, env, stdin=folder / "prompt.md")
+
+
+def parse_hook(payload: bytes) -> Event | None:
+    hook = msgspec.json.decode(payload, type=_Hook)
+    words = hook.last_assistant_message or ""
+    match hook.hook_event_name:
+        case "SessionStart":
+            return Event(EventType.CLEARED if hook.source == "clear" else EventType.OPENED)
+        case "UserPromptSubmit":
+            return Event(EventType.PROMPTED, hook.prompt, session=hook.session_id)
+        case "PostToolUse" | "PostToolUseFailure":
+            return Event(EventType.ACTED)
+        case "PermissionRequest":
+            subject = hook.tool_input.get("command") or hook.tool_input.get("file_path") or hook.tool_input
+            return Event(EventType.ASKED, f"{hook.tool_name}: {one_line(str(subject), 300)}")
+        case "Notification" if hook.notification_type in ("agent_needs_input", "elicitation_dialog"):
+            return Event(EventType.ASKED, hook.message)
+        case "Stop":
+            running = [task for task in hook.background_tasks if task.status == "running"]
+            others = tuple(task.command or task.type for task in running if not task.will_wake_it)
+            return Event(EventType.STOPPED, words, awaiting=len(others) < len(running), background=others)
+        case "StopFailure":
+            return Event(EventType.FAILED, words, error=_ERRORS.get(str(hook.error), ApiError.OTHER))
+    return None
+
+
+def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
+    """From its status file, which is undocumented: without one we go by hooks alone."""
+    config = Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    sessions = filter(None, (read_or_none(path, _Session) for path in config.glob("sessions/*.json")))
+    # A killed launch leaves its file behind, with the same conversation in it.
+    own = [session for session in sessions if session.session_id == agent.session]
+    latest = max(own, key=lambda session: session.updated_at, default=_Session())
+    return _ACTIVITIES.get(latest.status, Activity.UNKNOWN)
+
+
+def can_take_message(screen: Screen) -> bool:
+    line, below = [*screen.lines[screen.cursor_y :], "", ""][:2]
+    if screen.cursor_x != 2 or "──" not in below:
+        return False
+    if not has_colours(screen.lines):  # then only the cursor tells a hint from typing
+        return unstyled(line).startswith(_PROMPTS)
+    return unstyled(before_hint(line)) in _PROMPTS

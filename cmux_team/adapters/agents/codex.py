@@ -1,0 +1,112 @@
+"""Codex, interactive in its pane and read through its hooks."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from cmux_team.adapters.agents import codex_screen
+from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Untraced
+from cmux_team.adapters.agents.codex_config import config_flags, duties_for, permission_flags
+from cmux_team.adapters.agents.codex_hook import CUT_SHORT, DUTIES_FILE, OPENING, Hook
+from cmux_team.adapters.agents.codex_session import background_commands, find_transcript, latest_turn
+from cmux_team.model.agent import Agent, AgentState, Event, EventType
+from cmux_team.model.settings import Settings
+from cmux_team.store.files import write_record
+from cmux_team.store.log import log
+from cmux_team.store.routes import HOST
+from cmux_team.store.team import Team
+from cmux_team.system.tmux import Screen
+from cmux_team.trace.codex_upstream import Provider, codex_home, codex_provider
+from cmux_team.trace.upstream import Untraceable
+
+_CHOOSES_PROVIDER = re.compile(r"^(-p|--profile|--oss)|model_provider|openai_base_url")
+_SHOWN_OF_A_LONG_PROMPT = 2000
+
+
+def upstream(team: Team, settings: Settings, env: Mapping[str, str], cwd: Path) -> str:
+    provider = _provider(env)
+    return (settings.trace.upstream or "").rstrip("/").removesuffix(provider.path) or provider.server
+
+
+def build(launch: Launch) -> Command:
+    agent = launch.agent
+    prompt = (
+        launch.followups
+        if agent.session
+        else "\n\n".join(filter(None, (launch.assignment, launch.followups)))
+    )
+    long_prompt = ""
+    if len(prompt.encode()) > MAX_ARGUMENT or "\0" in prompt:  # it reads no stdin, so a hook passes it
+        long_prompt, prompt = prompt, prompt[:_SHOWN_OF_A_LONG_PROMPT].replace("\0", "") + CUT_SHORT
+    write_record(launch.folder / DUTIES_FILE, duties_for(launch, long_prompt), durable=False)
+    redirection = _redirection(launch)
+    argv = [
+        *launch.profile.program,
+        *(("resume",) if agent.session else ()),
+        "--no-daemon",  # a shared server would have neither this agent's environment nor its life span
+        *config_flags(launch, redirection),
+        *permission_flags(launch),
+        *((f"--model={agent.model}",) if agent.model else ()),
+        "--",
+        *((agent.session,) if agent.session else ()),
+        prompt or OPENING,
+    ]
+    return Command(argv, _past_http_proxy(launch.env) if redirection else {})
+
+
+def parse_hook(payload: bytes) -> Event | None:
+    hook = msgspec.json.decode(payload, type=Hook)
+    match hook.hook_event_name:
+        case "SessionStart":
+            return Event(EventType.OPENED)  # also after /new, but only once a prompt names the new session
+        case "UserPromptSubmit" if not hook.agent_id:
+            return Event(EventType.PROMPTED, hook.prompt, session=hook.session_id)
+        case "PostToolUse" if not hook.agent_id:
+            return Event(EventType.ACTED)
+        case "PermissionRequest":
+            return Event(EventType.ASKED, hook.subject)
+        case "Stop":
+            # No command wakes Codex by ending, so none is awaited: the manager's reminder does that.
+            running = background_commands(hook.session_id)
+            return Event(EventType.STOPPED, hook.last_assistant_message or "", background=running)
+    return None
+
+
+def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
+    transcript = find_transcript(codex_home(env), agent.session)
+    turn = latest_turn(transcript) if transcript else None
+    if not turn:
+        return Activity.UNKNOWN
+    if turn.has_ended:
+        return Activity.IDLE
+    return Activity.ASKING if agent.state is AgentState.WAITING else Activity.BUSY
+
+
+def can_take_message(screen: Screen) -> bool:
+    return codex_screen.has_empty_input_box(screen)
+
+
+def _provider(env: Mapping[str, str]) -> Provider:
+    found = codex_provider(env)
+    if isinstance(found, Untraceable):
+        raise Untraced(found.reason)
+    return found
+
+
+def _redirection(launch: Launch) -> dict[str, object]:
+    if not launch.base_url:
+        return {}
+    if any(map(_CHOOSES_PROVIDER.search, launch.profile.command)):  # the route may lead to another one
+        log(launch.team, "agent_untraced", agent=launch.agent.id, reason="its command chooses a provider")
+        return {}
+    return _provider(launch.env).redirected_to(launch.base_url)
+
+
+def _past_http_proxy(env: Mapping[str, str]) -> dict[str, str]:
+    """Codex would send even loopback requests to the user's HTTP proxy."""
+    if not any(name.lower() in ("http_proxy", "all_proxy") for name in env):
+        return {}
+    hosts = ",".join(filter(None, (env.get("NO_PROXY") or env.get("no_proxy"), HOST)))
+    return {"NO_PROXY": hosts, "no_proxy": hosts}

@@ -1,0 +1,54 @@
+"""Any program as an agent: it gets one prompt, and has finished when it exits 0."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Untraced
+from cmux_team.errors import TeamError
+from cmux_team.model.agent import Agent, Event
+from cmux_team.model.settings import Settings
+from cmux_team.skills.injection import catalog_for
+from cmux_team.store.files import atomic_write
+from cmux_team.store.team import Team
+from cmux_team.system.tmux import Screen
+from cmux_team.trace.upstream import ANTHROPIC, BASE_URL, Untraceable, real_upstream
+
+
+def upstream(team: Team, settings: Settings, env: Mapping[str, str], cwd: Path) -> str:
+    found = settings.trace.upstream or real_upstream(team, env, env.get(BASE_URL) or ANTHROPIC)
+    if isinstance(found, Untraceable):
+        raise Untraced(found.reason)
+    return found
+
+
+def build(launch: Launch) -> Command:
+    parts = (
+        launch.assignment,
+        launch.instructions,
+        catalog_for(launch.team, launch.cwd, None),
+        launch.followups,
+    )
+    prompt = "\n\n".join(filter(None, parts))
+    prompt_file = launch.folder / "prompt.md"
+    atomic_write(prompt_file, prompt, durable=False)
+    values = {"prompt": prompt, "prompt_file": str(prompt_file), "model": launch.agent.model}
+    argv = [
+        re.sub(r"\{(prompt|prompt_file|model)\}", lambda match: values[match[1]], word)
+        for word in launch.profile.command
+    ]
+    if any(len(word.encode()) > MAX_ARGUMENT for word in argv):
+        raise TeamError("The prompt is too long for an argument. Use {prompt_file} in the profile's command.")
+    return Command(argv, {BASE_URL: launch.base_url} if launch.base_url else {})
+
+
+def parse_hook(payload: bytes) -> Event | None:
+    return None  # it has no hooks: its exit is all that it says
+
+
+def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
+    return Activity.UNKNOWN
+
+
+def can_take_message(screen: Screen) -> bool:
+    return False  # a follow-up is a new launch

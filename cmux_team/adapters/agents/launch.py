@@ -1,0 +1,140 @@
+"""Puts together one launch of one agent, and opens its pane."""
+
+import marshal
+import os
+import shutil
+from pathlib import Path
+
+from cmux_team.adapters.agents.adapter import Launch, Untraced
+from cmux_team.adapters.agents.homes import home_variables, prepare_config_dir
+from cmux_team.adapters.agents.registry import ADAPTERS
+from cmux_team.adapters.environment import process_tag, task_environment, team_environment
+from cmux_team.adapters.sandbox import sandbox_argv, sandbox_environment
+from cmux_team.errors import TeamError
+from cmux_team.model.agent import Agent
+from cmux_team.model.run import Run
+from cmux_team.model.settings import Profile, Settings
+from cmux_team.model.text import slug
+from cmux_team.prompts.messages import render_message
+from cmux_team.skills.roles import find_role, protocol
+from cmux_team.store.files import atomic_write
+from cmux_team.store.inbox import inbox_folder
+from cmux_team.store.links import create_symlinks
+from cmux_team.store.routes import Route, open_route
+from cmux_team.store.runs import RPC_DIR_VARIABLE, AgentFiles
+from cmux_team.store.team import Team
+from cmux_team.system.process_tree import TAG_VARIABLE
+from cmux_team.system.tmux import HOME_WINDOW, Tmux, wrapper
+
+HEADER = "[CMUX-TEAM-AGENT]\nRole: {0.role_id}\nTask: {0.title}\nOutput: .team/output/{0.role_id}.md\n\n"
+
+
+def choose_profile(settings: Settings, agent: Agent, run: Run | None) -> tuple[Profile, str]:
+    """The nearest choice wins: the agent's own, its role's, its task's, the team's."""
+    by_role = settings.role(agent.role)
+    name = agent.profile or by_role.agent or (run.task.agent if run else "") or settings.agent
+    profile = settings.profile(name)
+    # A role's model is for the role's agent program, which the task may have replaced.
+    role_model = by_role.model if name == (by_role.agent or settings.agent) else None
+    return profile, agent.model or role_model or profile.model or ""
+
+
+def agent_tag(team: Team, agent: Agent) -> str:
+    return process_tag(team, *filter(None, (agent.task_id, agent.role_id)))
+
+
+def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) -> str:
+    """Leave the launch for the pane's wrapper to claim. Returns why it is untraced, if it is."""
+    files, cwd = AgentFiles(team, agent.id), Path(run.worktree) if run else team.root
+    profile, _ = choose_profile(settings, agent, run)
+    kind = ADAPTERS[profile.kind]
+    if run:
+        create_symlinks(team, run.id, cwd)
+    env = task_environment(team, run) if run else team_environment(team)
+    env |= {**profile.env, "CMUX_TEAM_AGENT_ID": agent.id, "CMUX_TEAM_ROLE": agent.role_id}
+    base_url = untraced = ""
+    try:
+        if settings.trace.enabled:
+            upstream = kind.upstream(team, settings, env, cwd)
+            base_url = open_route(team, Route(agent.id, agent.task_id or None, agent.role, upstream))
+    except Untraced as reason:
+        untraced = str(reason)
+    command = kind.build(
+        Launch(
+            team,
+            settings,
+            profile,
+            agent,
+            cwd,
+            files.folder,
+            env,
+            instructions=_instructions(team, settings, agent),
+            assignment=HEADER.format(agent) + files.brief.read_bytes().decode() if run else "",
+            followups=_followups(team, agent) if run else "",
+            base_url=base_url,
+        )
+    )
+    env |= command.env
+    argv = [_find_program(command.argv[0], env, cwd), *command.argv[1:]]
+    if settings.sandbox:
+        argv, env = _confine(team, agent, run, argv, env)
+    launch = {
+        "id": agent.launch,
+        "agent": agent.id,
+        "inbox": str(inbox_folder(team)),
+        "argv": argv,
+        "cwd": str(cwd),
+        "stdin": str(command.stdin or ""),
+        # Only what differs: the rest holds keys, and reaches the wrapper through tmux.
+        "env": {name: value for name, value in env.items() if os.environ.get(name) != value},
+        "unset": [name for name in os.environ if name not in env and name != TAG_VARIABLE],
+    }
+    atomic_write(files.launch, marshal.dumps(launch), mode=0o600, durable=False)
+    return untraced
+
+
+def open_pane(team: Team, tmux: Tmux, agent: Agent, run: Run | None, *, alone: bool) -> None:
+    files = AgentFiles(team, agent.id)
+    window = f"{run.id}-{slug(run.task.title)[:16].rstrip('-')}" if run else HOME_WINDOW
+    argv = wrapper("agent", agent.id, files.launch, files.pane_lock)
+    tmux.open_pane(window, argv, {TAG_VARIABLE: agent_tag(team, agent)}, alone=alone)
+
+
+def _confine(
+    team: Team, agent: Agent, run: Run | None, argv: list[str], env: dict[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    files = AgentFiles(team, agent.id)
+    files.rpc_dir.mkdir(exist_ok=True)
+    for lock in (files.await_lock, files.await_task_lock):
+        lock.touch()
+    writable = [files.rpc_dir, inbox_folder(team), *prepare_config_dir(agent.kind, files.home, env)]
+    added = (
+        sandbox_environment(team, run)
+        | home_variables(agent.kind, files.home)
+        | {RPC_DIR_VARIABLE: str(files.rpc_dir)}
+    )
+    return [*sandbox_argv(team, run, writable=writable, argv=argv), *argv], env | added
+
+
+def _instructions(team: Team, settings: Settings, agent: Agent) -> str:
+    parts = [protocol(team).body] if agent.task_id else []
+    parts.append(find_role(team, agent.role).body)
+    if settings.language:
+        edition = slug(settings.language).partition("-")[0]
+        parts.append(render_message(team, "set", "language", edition=edition, language=settings.language))
+    return "\n\n".join(part.strip() for part in parts) + "\n"
+
+
+def _followups(team: Team, agent: Agent) -> str:
+    if agent.pending_messages:
+        return "\n\n".join(map(str, agent.pending_messages))
+    return render_message(team, "resume", "agent") if agent.launches > 1 else ""
+
+
+def _find_program(name: str, env: dict[str, str], cwd: Path) -> str:
+    """The task's PATH first. The agent program itself may well be installed in the checkout."""
+    if os.sep in name:
+        return str(cwd / name)
+    if found := shutil.which(name, path=env["PATH"]) or shutil.which(name):
+        return found
+    raise TeamError(f'{name}: command not found. Install it, or choose another "agent" in team.json.')

@@ -1,0 +1,137 @@
+"""Reads and writes issues, and the Projects that list them."""
+
+import re
+from collections.abc import Sequence
+
+from cmux_team.adapters.github.comments import COMMENTS, Comment, all_comments
+from cmux_team.adapters.github.remote import parse_repo
+from cmux_team.adapters.github.session import PAGE_INFO, Page, Session, Shape, in_repository, mutation
+from cmux_team.errors import TeamError
+from cmux_team.system.gh import NotFound
+
+AT_ONCE = 50
+
+_LISTED = "id number url title state repository { id }"
+_WHOLE = f"{_LISTED} body stateReason {COMMENTS}"
+_ISSUE = in_repository("Issue", "$number: Int!", f"issue(number: $number) {{ {_WHOLE} }}")
+_ISSUES = f"query Issues($ids: [ID!]!) {{ nodes(ids: $ids) {{ ... on Issue {{ {_WHOLE} }} }} }}"
+_LABELLED = in_repository(
+    "Labelled",
+    "$label: String!, $after: String",
+    f"issues(labels: [$label], states: OPEN, first: 100, after: $after) "
+    f"{{ {PAGE_INFO} nodes {{ {_LISTED} }} }}",
+)
+_AUTHORED = in_repository(
+    "Authored",
+    "$login: String!, $after: String",
+    "issues(filterBy: {createdBy: $login}, first: 100, after: $after) "
+    f"{{ {PAGE_INFO} nodes {{ {_LISTED} body }} }}",
+)
+_PROJECT = "owner {{ ... on ProjectV2Owner {{ projectV2(number: $number) {{ {} }} }} }}"
+_PROJECT_ID = in_repository("ProjectId", "$number: Int!", _PROJECT.format("id"))
+_ITEMS = in_repository(
+    "ProjectItems",
+    "$number: Int!, $after: String",
+    _PROJECT.format(
+        f"items(first: 100, after: $after) "
+        f"{{ {PAGE_INFO} nodes {{ content {{ ... on Issue {{ {_LISTED} }} }} }} }}"
+    ),
+)
+_CLOSE = mutation("closeIssue", "issue { id }")
+_CREATE = mutation("createIssue", f"issue {{ {_LISTED} }}")
+_ADD_ITEM = mutation("addProjectV2ItemById", "item { id }")
+
+
+class _Node(Shape):
+    id: str
+
+
+class Issue(Shape):
+    """A list leaves out its body and comments. On a Project, whatever is no issue comes with no field."""
+
+    id: str = ""
+    number: int = 0
+    url: str = ""
+    title: str = ""
+    state: str = ""
+    repository: _Node | None = None
+    body: str = ""
+    state_reason: str | None = None
+    comments: Page[Comment] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "OPEN"
+
+
+class _Item(Shape):
+    content: Issue | None
+
+
+def read_issue(session: Session, number: int) -> Issue:
+    return session.ask(_ISSUE, "repository.issue", Issue, number=number)
+
+
+def issue_at(session: Session, url: str) -> Issue | None:
+    """None if it is gone, or another repository's: a task file must not send our writes elsewhere."""
+    match = re.fullmatch(r"(.+)/issues/([0-9]{1,9})/?", url)
+    if not (match and (repo := parse_repo(match[1])) and repo.host == session.repo.host):
+        return None
+    ours = session.repo_id  # outside the `try`: a login that cannot see the repository proves nothing
+    try:
+        return (
+            read_issue(session, int(match[2]))
+            if repo == session.repo or session.id_of(repo) == ours
+            else None
+        )
+    except NotFound:
+        return None
+
+
+def read_whole(session: Session, issues: Sequence[Issue]) -> list[Issue]:
+    ids = [issue.id for issue in issues]
+    batches = (ids[start : start + AT_ONCE] for start in range(0, len(ids), AT_ONCE))
+    return [issue for batch in batches for issue in session.ask(_ISSUES, "nodes", list[Issue], ids=batch)]
+
+
+def comments_on(session: Session, issue: Issue) -> list[Comment]:
+    assert issue.comments, "a whole issue has them"
+    return all_comments(session, "Issue", issue.id, issue.comments)
+
+
+def labelled(session: Session, label: str) -> list[Issue]:
+    """The open ones."""
+    return session.every(_LABELLED, "repository.issues", Issue, label=label)
+
+
+def authored(session: Session) -> list[Issue]:
+    """Those opened under our login, with bodies. Not by search, whose index lags behind."""
+    login = session.ask("query Viewer { viewer { login } }", "viewer.login", str)
+    return session.every(_AUTHORED, "repository.issues", Issue, login=login)
+
+
+def on_project(session: Session, number: int) -> list[Issue]:
+    """This repository's issues on a Project of its owner's, open or not, in the Project's order."""
+    try:
+        items = session.every(_ITEMS, "repository.owner.projectV2.items", _Item, number=number)
+    except NotFound as error:
+        raise TeamError(
+            f"{error}\nGive the number in the URL of a Project of {session.repo.owner}'s."
+        ) from None
+    issues = (item.content for item in items if item.content)
+    return [issue for issue in issues if issue.repository and issue.repository.id == session.repo_id]
+
+
+def close_issue(session: Session, issue: Issue) -> None:
+    session.write(_CLOSE, "closeIssue.issue.id", str, issueId=issue.id, stateReason="COMPLETED")
+
+
+def create_issue(session: Session, title: str, body: str) -> Issue:
+    return session.write(
+        _CREATE, "createIssue.issue", Issue, repositoryId=session.repo_id, title=title, body=body
+    )
+
+
+def add_to_project(session: Session, number: int, issue: Issue) -> None:
+    project = session.ask(_PROJECT_ID, "repository.owner.projectV2.id", str, number=number)
+    session.write(_ADD_ITEM, "addProjectV2ItemById.item.id", str, projectId=project, contentId=issue.id)

@@ -1,0 +1,138 @@
+"""Spawning, messaging, ending and finding agents."""
+
+import time
+
+from cmux_team.api.caller import identify, require
+from cmux_team.api.relay import relayed
+from cmux_team.errors import TeamError
+from cmux_team.model.agent import MASTER, Agent, Event, EventType
+from cmux_team.model.ids import parse_id
+from cmux_team.model.permissions import Caller, Permission
+from cmux_team.model.run import Phase
+from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE
+from cmux_team.model.text import did_you_mean, one_line
+from cmux_team.store.inbox import publish_event
+from cmux_team.store.runs import (
+    claim_role_id,
+    read_agent,
+    read_agents,
+    read_history,
+    read_run,
+    register_agent,
+    running_ids,
+)
+from cmux_team.store.services import manager_is_running
+from cmux_team.store.settings import live_settings
+from cmux_team.store.task_sync import read_tasks
+from cmux_team.store.team import Team
+
+RECEIPT_TIMEOUT = 10.0
+
+
+@relayed
+def spawn_agent(
+    team: Team,
+    role: str,
+    prompt: str,
+    *,
+    task_id: str | None = None,
+    title: str = "",
+    model: str = "",
+    profile: str = "",
+) -> Agent:
+    from cmux_team.prompts.messages import render_message
+    from cmux_team.skills.roles import find_role
+
+    caller = require(team, Permission.MANAGE_AGENTS)
+    if not (task_id := task_id or caller.task_id):
+        raise TeamError("Say which running task the agent is for, with --task-id.")
+    caller.require_own_task(task_id)
+    run = read_run(team, task_id)
+    if not run or run.phase is Phase.CLEANING:
+        raise TeamError(f"Task {task_id} is not running, so it has no agents. See `cmux-team status`.")
+    role = find_role(team, role).name
+    if role in (MASTER, "conductor"):
+        raise TeamError(
+            f"A {role} cannot be a sub-agent. Choose a role that does the work, such as implementer."
+        )
+    if profile:
+        live_settings(team).settings.profile(profile)
+    _check_text(prompt, "prompt")
+    brief = render_message(
+        team, "assign", "agent", text=prompt, task=task_id, title=run.task.title, lead=run.lead
+    )
+    role_id = claim_role_id(team, task_id, role, reserved=run.lead)
+    title = one_line(title or prompt.strip().partition("\n")[0].lstrip("# "), MAX_TITLE)
+    agent = Agent(task_id=task_id, role=role, role_id=role_id, title=title, model=model, profile=profile)
+    register_agent(team, agent, brief)
+    publish_event(team, agent.id, Event(EventType.WAKE))
+    return agent
+
+
+@relayed
+def send_agent(team: Team, name: str, message: str) -> Agent:
+    """It is delivered when the agent is idle, and wakes one that has ended."""
+    _check_text(message, "message")
+    return _post(team, name, Event(EventType.MESSAGE, message))
+
+
+@relayed
+def kill_agent(team: Team, name: str) -> Agent:
+    return _post(team, name, Event(EventType.KILL))
+
+
+def list_agents(team: Team, task_id: str | None = None) -> list[Agent]:
+    """An agent sees its own task's, unless it names another."""
+    if task_id := task_id or identify(team).task_id:
+        return agents_of(team, read_tasks(team)[task_id].id)
+    master = (
+        read_agent(team, MASTER) if manager_is_running(team) and live_settings(team).settings.master else None
+    )
+    return [
+        *filter(None, [master]),
+        *(agent for each in running_ids(team) for agent in read_agents(team, each)),
+    ]
+
+
+def agents_of(team: Team, task_id: str) -> list[Agent]:
+    """Of a running task, or as they were when it ended."""
+    agents = read_agents(team, task_id)
+    history = None if read_run(team, task_id) else read_history(team, task_id)
+    return history.agents if history else agents
+
+
+def find_agent(team: Team, name: str, caller: Caller) -> Agent:
+    """`012-researcher`, in any spelling of the task's id; within a task, `researcher` will do."""
+    first, _, rest = name.strip().lower().partition("-")
+    if first == MASTER and not caller.task_id and (master := read_agent(team, MASTER)):
+        return master
+    if any(character.isdigit() for character in first):
+        task_id, role_id = parse_id(first), rest
+    else:
+        task_id, role_id = caller.task_id, name.strip().lower()
+    agents = {agent.role_id: agent for agent in agents_of(team, task_id)} if task_id else {}
+    if role_id not in agents:
+        hint = (
+            did_you_mean(name, [agent.id for agent in agents.values()]) or " `cmux-team agents` lists them."
+        )
+        raise TeamError(f"There is no agent {name!r}.{hint}")
+    return agents[role_id]
+
+
+def _post(team: Team, name: str, event: Event) -> Agent:
+    caller = require(team, Permission.MANAGE_AGENTS)
+    agent = find_agent(team, name, caller)
+    caller.require_own_task(agent.task_id)
+    if agent.id == caller.agent_id:
+        raise TeamError("That is you. To finish, write your output and stop.")
+    if agent.task_id and not read_run(team, agent.task_id):
+        raise TeamError(f"Task {agent.task_id} has ended, and its agents with it. Create a new task.")
+    letter, deadline = publish_event(team, agent.id, event), time.monotonic() + RECEIPT_TIMEOUT
+    while letter.exists() and manager_is_running(team) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return agent
+
+
+def _check_text(text: str, what: str) -> None:
+    if not text.strip() or len(text.encode()) > MAX_TASK_BYTES:
+        raise TeamError(f"A {what} must hold some text, and at most {MAX_TASK_BYTES:,} bytes.")

@@ -1,0 +1,49 @@
+"""What a task has changed, wherever its work is now: in a worktree, on a branch or landed."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from cmux_team.api.caller import identify
+from cmux_team.model.run import Phase
+from cmux_team.store.files import write_record
+from cmux_team.store.runs import read_history, read_run, shown_revision_path
+from cmux_team.store.task_sync import read_tasks
+from cmux_team.store.team import Team
+from cmux_team.system.git import WHOLE_DIFF, Git
+
+
+class Change(NamedTuple):
+    patch: str
+    files: list[str]
+    revision: int | None = None  # of judged work; an approval can name it
+
+
+def task_change(team: Team, task_id: str, *, stat: bool = False) -> Change:
+    git, (sides, revision) = Git(team.repository), _sides(team, task_id)
+    if not sides:
+        return Change("", [])
+    if revision and not identify(team).agent_id:
+        with suppress(OSError):
+            write_record(shown_revision_path(team, task_id), revision, durable=False)
+    patch = git(*WHOLE_DIFF, *(["--stat"] if stat else []), *sides, "--")
+    return Change(patch, git.paths(*WHOLE_DIFF, "--name-only", *sides, "--"), revision)
+
+
+def _sides(team: Team, task_id: str) -> tuple[tuple[str, ...], int | None]:
+    entry, git = read_tasks(team)[task_id], Git(team.repository)
+    if run := read_run(team, task_id):
+        from cmux_team.engine.repository.salvage import working_tree
+        from cmux_team.engine.repository.worktree import Worktree
+
+        if run.snapshot and run.phase not in (Phase.PREPARING, Phase.WORKING, Phase.COMMITTING):
+            return (run.snapshot.base, run.snapshot.head), run.revision
+        if (worktree := Worktree(team, run)).is_sound:
+            return (worktree.git("merge-base", "HEAD", worktree.base_tip()), working_tree(worktree)[0]), None
+    work, history = entry.deliverable, read_history(team, task_id)
+    if work and work.kind == "merged" and git.resolve(f"{work.sha}^{{commit}}"):
+        return (f"{work.sha}^", work.sha), None
+    if work and work.sha and history and history.run.snapshot:
+        return (history.run.snapshot.base, history.run.snapshot.head), None
+    branch = entry.branch or (work.branch if work and work.kind == "branch" else "")
+    base = f"refs/heads/{history.run.base}" if history else "HEAD"
+    return ((f"{base}...refs/heads/{branch}",) if branch and git.branch_sha(branch) else ()), None

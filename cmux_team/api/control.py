@@ -1,0 +1,169 @@
+"""Closing, aborting, restarting, deleting and approving tasks, and pausing the team."""
+
+import time
+from collections.abc import Sequence
+
+from cmux_team.api.caller import identify, require
+from cmux_team.api.relay import relayed
+from cmux_team.errors import TeamError
+from cmux_team.model.agent import Event, EventType
+from cmux_team.model.permissions import Caller, CallerKind, Permission
+from cmux_team.model.run import Phase
+from cmux_team.model.task import NOTHING, TRANSITIONS, Approval, RunResult, Status, TaskEntry, TaskType
+from cmux_team.store.files import read_or_none
+from cmux_team.store.inbox import MANAGER, publish_event
+from cmux_team.store.log import log
+from cmux_team.store.runs import read_run, shown_revision_path
+from cmux_team.store.services import manager_is_running, manager_lock, set_paused, wait_for_git
+from cmux_team.store.task_files import archive_task_file
+from cmux_team.store.task_sync import edit_tasks, read_tasks
+from cmux_team.store.team import Team
+
+ORDER_TIMEOUT = 60.0
+MAX_JOURNAL = 100_000
+
+
+@relayed
+def close_tasks(
+    team: Team, task_ids: Sequence[str], journal: str = "", *, force: bool = False
+) -> list[TaskEntry]:
+    """Closing a blocker answers it. A running task closes only by `force`, and lands nothing."""
+    caller, store = identify(team), read_tasks(team)
+    for entry in (store[task_id] for task_id in task_ids):
+        if force or not _is_leads_to_answer(caller, entry):
+            caller.require(Permission.ADMIN if force else Permission.MANAGE_TASKS)
+        if entry.status is Status.ASSIGNED and not force:
+            raise TeamError(
+                f"Task {entry.id} is running, and closes by itself when its work lands. "
+                "Use --force to close it now and land nothing, or `cmux-team abort-task`."
+            )
+    return _end(team, task_ids, RunResult(Status.CLOSED, journal), caller)
+
+
+@relayed
+def abort_tasks(team: Team, task_ids: Sequence[str], journal: str = "") -> list[TaskEntry]:
+    caller = require(team, Permission.MANAGE_TASKS)
+    reason = journal or f"Aborted by {caller.kind.value}."
+    return _end(team, task_ids, RunResult(Status.ABORTED, reason), caller)
+
+
+@relayed
+def restart_tasks(team: Team, task_ids: Sequence[str], *, fresh: bool = False) -> list[TaskEntry]:
+    """Each carries on from its kept work. A `fresh` one does not, and that work is kept beside it."""
+    caller = require(team, Permission.MANAGE_TASKS)
+    return _end(
+        team, task_ids, RunResult(Status.READY, f"Restarted by {caller.kind.value}."), caller, fresh=fresh
+    )
+
+
+@relayed
+def delete_tasks(team: Team, task_ids: Sequence[str], journal: str = "") -> list[TaskEntry]:
+    caller = require(team, Permission.MANAGE_TASKS)
+    store = read_tasks(team)
+    if running := [task_id for task_id in task_ids if store[task_id].status is Status.ASSIGNED]:
+        _end(team, running, RunResult(Status.ABORTED, "Aborted, to be deleted."), caller)
+    entries = _end(team, task_ids, RunResult(Status.DELETED, journal), caller)
+    for entry in entries:
+        archive_task_file(team, entry.file)
+    return entries
+
+
+def decide(
+    team: Team, task_ids: Sequence[str], *, rejection: str | None = None, revision: int | None = None
+) -> None:
+    """Approve work that waits for it, or reject it. `revision` is the one that the person was shown."""
+    require(team, Permission.ADMIN)
+    if rejection is not None and not rejection.strip():
+        raise TeamError("A rejection needs a reason, since the lead acts on it. Say what should change.")
+    with edit_tasks(team) as store:
+        for entry in (store[task_id] for task_id in task_ids):
+            run = read_run(team, entry.id)
+            if not run or run.phase is not Phase.APPROVING:
+                now = run.phase if run else entry.status
+                raise TeamError(
+                    f"Task {entry.id} is not waiting for approval: it is {now}. See `cmux-team status`."
+                )
+            shown = shown_revision_path(team, entry.id)
+            if rejection:
+                shown.unlink(missing_ok=True)  # whoever asks for a change expects one
+            if (revision or read_or_none(shown, int)) not in (None, run.revision):
+                raise TeamError(
+                    f"Task {entry.id} has changed since. Look again with `cmux-team diff {entry.id}`."
+                )
+            entry.approval = Approval(run.revision, rejection or "")
+    log(team, "task_rejected" if rejection else "task_approved", task=",".join(task_ids))
+
+
+@relayed
+def pause(team: Team, paused: bool) -> None:
+    require(team, Permission.MANAGE_TASKS)
+    set_paused(team, paused)
+    log(team, "paused" if paused else "resumed")
+    if manager_is_running(team):
+        publish_event(team, MANAGER, Event(EventType.WAKE))
+
+
+def _is_leads_to_answer(caller: Caller, entry: TaskEntry) -> bool:
+    is_from_its_crew = entry.raised_in == caller.task_id and entry.raised_by != caller.agent_id
+    return caller.kind is CallerKind.LEAD and entry.task.type is TaskType.BLOCKER and is_from_its_crew
+
+
+def _end(
+    team: Team, task_ids: Sequence[str], ending: RunResult, caller: Caller, *, fresh: bool = False
+) -> list[TaskEntry]:
+    """A task at rest moves at once. A running one gets an order, which is then seen through."""
+    if len(ending.journal) > MAX_JOURNAL:
+        raise TeamError(f"A journal may hold {MAX_JOURNAL:,} characters. Put the rest in .team/specs/.")
+    with edit_tasks(team) as store:
+        entries = [store[task_id] for task_id in task_ids]
+        for entry in entries:
+            if ending.status is not entry.status and ending.status not in TRANSITIONS[entry.status]:
+                raise TeamError(f"Task {entry.id} is {entry.status}, so it cannot become {ending.status}.")
+        for entry in entries:
+            entry.fresh = fresh
+            if entry.status is Status.ASSIGNED:
+                entry.requested_result = ending
+            elif entry.status is not ending.status:
+                _move(entry, ending, caller)
+                log(team, f"task_{ending.status}", task=entry.id, by=caller.agent_id)
+            elif ending.status is Status.CLOSED and ending.journal:
+                raise TeamError(f"Task {entry.id} is closed already, so nobody would get this journal.")
+    return [_see_through(team, entry.id, ending) if entry.requested_result else entry for entry in entries]
+
+
+def _move(entry: TaskEntry, ending: RunResult, caller: Caller) -> None:
+    is_retry = entry.status is Status.ABORTED and ending.status is Status.READY
+    entry.move(ending.status, entry.journal if is_retry else ending.journal)  # the next lead should know why
+    entry.closed_by = caller.agent_id
+    if ending.status is Status.CLOSED:
+        entry.deliverable = NOTHING
+
+
+def _see_through(team: Team, task_id: str, order: RunResult) -> TaskEntry:
+    deadline = time.monotonic() + ORDER_TIMEOUT
+    while (entry := read_tasks(team)[task_id]).requested_result:
+        if not manager_is_running(team):
+            _end_without_manager(team, task_id, order)
+        elif time.monotonic() > deadline:
+            raise TeamError(
+                f"Task {task_id} has its order, but has not ended yet. `cmux-team status` says why."
+            )
+        time.sleep(0.03)
+    if entry.status is Status.CLOSED and order.status is not Status.CLOSED:
+        raise TeamError(f"Too late: task {task_id} had already finished. {entry.journal}")
+    return entry
+
+
+def _end_without_manager(team: Team, task_id: str, order: RunResult) -> None:
+    from cmux_team.engine.phases.cleaning import end_without_manager
+
+    with manager_lock(team) as is_ours:
+        if not is_ours:
+            return
+        wait_for_git(team)
+        if run := read_run(team, task_id):
+            end_without_manager(team, run, order)
+            return
+        with edit_tasks(team) as store:
+            if store[task_id].requested_result:
+                store[task_id].move(order.status, order.journal)

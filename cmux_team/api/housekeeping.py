@@ -1,0 +1,99 @@
+"""`gc`: finds what is no longer needed. The only copy of any work is never among it."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.api.caller import require
+from cmux_team.engine.repository.worktree import delete, worktrees_folder
+from cmux_team.errors import TeamError
+from cmux_team.model.permissions import Permission
+from cmux_team.model.run import BRANCH_PREFIX
+from cmux_team.store.runs import old_records
+from cmux_team.store.services import base_branch
+from cmux_team.store.settings import load_settings
+from cmux_team.store.task_store import TaskStore
+from cmux_team.store.task_sync import read_tasks
+from cmux_team.store.team import OWNER_FILE, Team, git_folder
+from cmux_team.system.git import Git
+from cmux_team.trace.pruning import has_expired, prune
+
+
+class Leftover(NamedTuple):
+    what: str
+    remove: Callable[[], object] | None = None
+    kept_because: str = ""
+
+
+def collect(team: Team, *, dry_run: bool) -> list[Leftover]:
+    require(team, Permission.MANAGE_TASKS)
+    store, found = read_tasks(team), []
+    # In this order: a worktree holds on to its branch.
+    for finder in (_worktrees, _branches, _records, _traces):
+        for leftover in list(finder(store)):
+            found.append(leftover)
+            if leftover.remove and not dry_run:
+                leftover.remove()
+    return found
+
+
+def _is_at_rest(store: TaskStore, name: str) -> bool:
+    """Whether the name belongs to a task of ours that no manager is about to touch."""
+    entry = store.entries.get(match[0]) if (match := re.match(r"\d+", name)) else None
+    return entry is not None and not entry.is_open
+
+
+def _worktrees(store: TaskStore) -> Iterator[Leftover]:
+    team, git = store.team, Git(store.team.repository)
+    for folder in sorted(worktrees_folder(team, load_settings(team)).glob("[0-9]*")):
+        if not _is_at_rest(store, folder.name):
+            continue
+        if _holds_no_work(folder):
+            yield Leftover(f"worktree {folder}", partial(_remove_worktree, git, folder))
+        else:
+            yield Leftover(f"folder {folder}", kept_because="it may hold work that is on no branch")
+
+
+def _holds_no_work(folder: Path) -> bool:
+    if "." in folder.name or not (git_folder(folder) / OWNER_FILE).exists():
+        return False
+    git = Git(folder)
+    is_clean = not git("status", "--porcelain", "--ignore-submodules=none")
+    return is_clean and bool(git("branch", "--contains", "HEAD", "--list", "*/*"))
+
+
+def _remove_worktree(git: Git, folder: Path) -> None:
+    delete(folder)
+    git("worktree", "remove", "--force", str(folder))
+
+
+def _branches(store: TaskStore) -> Iterator[Leftover]:
+    team, git = store.team, Git(store.team.repository)
+    listing = ("for-each-ref", "--format=%(refname:lstrip=2)", f"refs/heads/{BRANCH_PREFIX}")
+    try:
+        base = base_branch(team, load_settings(team))
+    except TeamError:
+        return
+    merged = set(git(*listing, f"--merged=refs/heads/{base}").split()) - {base}
+    in_use = {checkout.branch for checkout in git.checkouts()}
+    for branch in git(*listing).split():
+        if _is_at_rest(store, branch.removeprefix(BRANCH_PREFIX)):
+            if branch in merged - in_use:
+                yield Leftover(f"branch {branch}", partial(git, "branch", "--delete", "--force", branch))
+            else:
+                yield Leftover(
+                    f"branch {branch}", kept_because=f"it is checked out, or has work that {base} lacks"
+                )
+
+
+def _records(store: TaskStore) -> Iterator[Leftover]:
+    for path in old_records(store.team, store.entries):
+        yield Leftover(f"log {path}", path.unlink)
+
+
+def _traces(store: TaskStore) -> Iterator[Leftover]:
+    days = load_settings(store.team).trace.keep_days
+    if has_expired(store.team, days):
+        yield Leftover(f"traces older than {days:g} days", partial(prune, store.team, days))

@@ -1,0 +1,149 @@
+"""Starting and stopping a team, and finding the way to its panes."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cmux_team.adapters.environment import inherited, install_command, process_tag
+from cmux_team.adapters.services import MODULES, service_command
+from cmux_team.api.agents import find_agent
+from cmux_team.api.caller import identify, require
+from cmux_team.api.prerequisites import examine_program, examine_settings, insist
+from cmux_team.errors import TeamError, ToolError
+from cmux_team.model.agent import Event, EventType
+from cmux_team.model.ids import parse_id
+from cmux_team.model.permissions import Permission
+from cmux_team.model.text import last_lines
+from cmux_team.store import services
+from cmux_team.store.files import atomic_write, is_locked, locked
+from cmux_team.store.inbox import MANAGER, publish_event
+from cmux_team.store.log import log
+from cmux_team.store.routes import proxy_is_up, proxy_pid
+from cmux_team.store.runs import AgentFiles, read_run, running_ids
+from cmux_team.store.settings import load_settings
+from cmux_team.store.team import Team
+from cmux_team.system.git import Git
+from cmux_team.system.tmux import SERVICES_WINDOW, Tmux
+from cmux_team.trace.upstream import BASE_URL, real_upstream
+
+START_TIMEOUT = 90.0
+BOOT_AGAIN_AFTER = 2.0
+
+
+def start(team: Team, *, dashboard: bool = True, with_manager: bool = True) -> None:
+    """Returns once the team takes work. Without the manager, the caller is about to be it."""
+    require(team, Permission.ADMIN)
+    settings = load_settings(team)
+    insist(examine_program("tmux"))
+    insist(examine_settings(team, settings))
+    tmux, env = Tmux(team.key), environment(team)
+    wanted = ["manager"] * with_manager + ["proxy"] * settings.trace.enabled
+    with locked(team.run / "start.lock"):
+        if not settings.base_branch and not services.first_branch_path(team).exists():
+            atomic_write(services.first_branch_path(team), Git(team.repository).current_branch() or "")
+        install_command(team)
+        for service in MODULES:
+            services.crash_report_path(team, service).unlink(missing_ok=True)
+        if tmux.is_up():
+            tmux.publish_environment(env)
+        elif not with_manager:
+            tmux.boot(SERVICES_WINDOW, ["cat"], env)  # a server with no window would exit
+        greeting = publish_event(team, MANAGER, Event(EventType.START, "dashboard" if dashboard else ""))
+        _bring_up(team, wanted, env, lambda: not (with_manager and greeting.exists()))
+
+
+def stop(team: Team) -> dict[str, str]:
+    """End every process. Returns the branch on which each running task's work has been put."""
+    from cmux_team.system import process_tree
+
+    require(team, Permission.ADMIN)
+    with locked(team.run / "start.lock"):
+        while True:
+            if manager := services.read_manager(team):
+                process_tree.terminate_pid(manager.pid, services.STOP)
+            with services.manager_lock(team) as is_ours:  # so that no restarted manager acts meanwhile
+                if is_ours:
+                    process_tree.kill_tagged(process_tag(team))
+                    if pid := proxy_pid(team):
+                        process_tree.terminate_pid(pid, grace=10)
+                    Tmux(team.key).kill_server()
+                    _outwait_keepers(team)
+                    services.wait_for_git(team)
+                    if manager:
+                        log(team, "manager_stopped")
+                    return _put_work_on_branches(team)
+
+
+def environment(team: Team) -> dict[str, str]:
+    """Ours, less what describes the place where `start` was typed, such as another team's agent."""
+    env = inherited(os.environ)
+    if BASE_URL in env and isinstance(upstream := real_upstream(team, os.environ, env.pop(BASE_URL)), str):
+        env[BASE_URL] = upstream
+    return env
+
+
+def focus(team: Team, target: str | None) -> None:
+    """Bring an agent's pane, or a task's lead's, to the front of the team's tmux session."""
+    tmux = Tmux(team.key)
+    if not tmux.is_up():
+        raise TeamError("The team is not running. Start it with `cmux-team start`.")
+    if not target:
+        return
+    if target[-1].isdigit() and "-" not in target:
+        if not (run := read_run(team, parse_id(target))):
+            raise TeamError(
+                f"Task {parse_id(target)} is not running. `cmux-team show-task {target}` has more."
+            )
+        target = run.lead_id
+    agent = find_agent(team, target, identify(team))
+    if not (
+        agent.pane and is_locked(AgentFiles(team, agent.id).pane_lock)
+    ):  # pane ids are reused by a new server
+        raise TeamError(f"{agent.id} is {agent.state}, and has no pane now. See `cmux-team status`.")
+    tmux.focus(agent.pane)
+
+
+def _is_up(team: Team, service: str) -> bool:
+    if service == "proxy":
+        return proxy_is_up(team)
+    return bool((manager := services.read_manager(team)) and manager.ready)
+
+
+def _bring_up(team: Team, wanted: list[str], env: dict[str, str], is_greeted: Callable[[], bool]) -> None:
+    """A service that seems to be up may be on its way out, so each is looked at until all stand."""
+    deadline, next_boot = time.monotonic() + START_TIMEOUT, dict.fromkeys(wanted, 0.0)
+    while (down := [service for service in wanted if not _is_up(team, service)]) or not is_greeted():
+        for service, output in services.crash_reports(team).items():
+            raise TeamError(f"The {service} keeps crashing:\n{last_lines(output, 12)}")
+        if time.monotonic() > deadline:
+            raise TeamError("The team has not come up. Look at its services window, with `cmux-team attach`.")
+        for service in down:
+            if time.monotonic() > next_boot[service] and not is_locked(services.watchdog_lock(team, service)):
+                next_boot[service] = time.monotonic() + BOOT_AGAIN_AFTER
+                Tmux(team.key).boot(SERVICES_WINDOW, service_command(team, service), env)
+        time.sleep(0.01)
+
+
+def _outwait_keepers(team: Team) -> None:
+    """Their server is gone, so they and their services are on their way out."""
+    locks: list[Path] = [services.watchdog_lock(team, service) for service in MODULES]
+    deadline = time.monotonic() + 10
+    while any(map(is_locked, locks)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _put_work_on_branches(team: Team) -> dict[str, str]:
+    kept = {}
+    for run in filter(None, (read_run(team, task_id) for task_id in running_ids(team))):
+        from cmux_team.engine.repository.salvage import salvage, stopped_branch
+        from cmux_team.engine.repository.worktree import Worktree
+
+        kept[run.id] = run.branch
+        if (worktree := Worktree(team, run)).is_sound and not (run.tainted or run.before_setup or run.ending):
+            try:
+                salvage(worktree, stopped_branch(run.branch))
+                kept[run.id] = stopped_branch(run.branch)
+            except ToolError as error:  # the worktree still has it all
+                log(team, "salvage_failed", task=run.id, error=error)
+    return kept

@@ -1,0 +1,105 @@
+"""What a team needs from the machine and the repository, and how to get what is missing."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.adapters.sandbox import sandbox_problem
+from cmux_team.errors import TeamError
+from cmux_team.model.settings import Settings
+from cmux_team.store.services import base_branch, first_branch_path
+from cmux_team.store.team import Team, find_repository
+from cmux_team.system import process
+from cmux_team.system.git import Git
+
+OLDEST = {"git": (2, 31), "tmux": (3, 2)}
+_VERSION_FLAGS = {"git": "--version", "tmux": "-V"}
+_INSTALL = {
+    "claude": "Install it with `npm install -g @anthropic-ai/claude-code`",
+    "codex": "Install it with `npm install -g @openai/codex`",
+}
+
+
+class Finding(NamedTuple):
+    ok: bool
+    subject: str
+    detail: str
+
+
+def insist(findings: Iterator[Finding]) -> None:
+    if fault := next((finding for finding in findings if not finding.ok), None):
+        raise TeamError(fault.detail)
+
+
+def examine_program(name: str) -> Iterator[Finding]:
+    oldest = ".".join(map(str, OLDEST[name]))
+    remedy = f"Install {name} {oldest} or newer: `apt install {name}`, or `brew install {name}` on macOS."
+    if not shutil.which(name):
+        yield Finding(False, name, f"{name} is not installed. {remedy}")
+        return
+    upgrade = f"Get {oldest} or newer, from your system's backports, Homebrew or conda-forge."
+    said = process.run([name, _VERSION_FLAGS[name]], timeout=20).output
+    version = re.search(r"(\d+)\.(\d+)", said)  # a build from source may name no version
+    is_recent = not version or (int(version[1]), int(version[2])) >= OLDEST[name]
+    yield Finding(is_recent, name, said if is_recent else f"{said} is too old. {upgrade}")
+
+
+def examine_repository(folder: Path) -> Iterator[Finding]:
+    if not (repository := find_repository(folder)):
+        yield Finding(
+            False, "repository", f"{folder} is not in a git repository. Go to yours, or run `git init`."
+        )
+        return
+    git = Git(repository)
+    if git.resolve("HEAD"):
+        yield Finding(True, "repository", str(repository))
+    else:
+        remedy = "Make one first: `git add -A && git commit -m 'First commit'`."
+        yield Finding(False, "repository", f"This repository has no commit yet. {remedy}")
+    if (identity := git.run("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")).ok:
+        yield Finding(True, "committer", identity.out.rpartition(">")[0] + ">")
+    else:
+        remedy = "Run `git config --global user.name 'Your Name'`, and the same for `user.email`."
+        yield Finding(
+            False, "committer", f"git does not know who you are, so nothing could be committed. {remedy}"
+        )
+
+
+def examine_settings(team: Team, settings: Settings) -> Iterator[Finding]:
+    git = Git(team.repository)
+    is_known = settings.base_branch or first_branch_path(team).exists()
+    base = base_branch(team, settings) if is_known else git.current_branch()
+    if base and git.branch_sha(base):
+        yield Finding(True, "base branch", base)
+    else:
+        cause = f"There is no branch {base!r}" if base else "No branch is checked out"
+        yield Finding(
+            False, "base branch", f'{cause} for work to land on. Set "base_branch" in .team/team.json.'
+        )
+    if settings.sandbox:
+        fault = sandbox_problem(team)
+        refusal = (
+            f'The sandbox cannot work here: {fault} Mend that, or turn "sandbox" off in .team/team.json.'
+        )
+        yield Finding(not fault, "sandbox", refusal if fault else "bubblewrap works")
+    for role in settings.roles:
+        from cmux_team.skills.roles import find_role
+
+        try:
+            find_role(team, role)
+        except TeamError as error:
+            yield Finding(False, "roles", f'"roles" in .team/team.json: {error}')
+    names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
+    for name in sorted(names):
+        yield _examine_agent(name, settings.profile(name).program[0])
+
+
+def _examine_agent(name: str, program: str) -> Finding:
+    is_in_worktree = os.sep in program and not os.path.isabs(program)
+    if found := program if is_in_worktree else shutil.which(program):
+        return Finding(True, f"agent {name}", found)
+    remedy = f'{_INSTALL.get(program, "Install it")}, or choose another "agent" in .team/team.json.'
+    return Finding(False, f"agent {name}", f"The agent program `{program}` was not found. {remedy}")

@@ -1,0 +1,110 @@
+"""The JSON shapes of tasks, agents and status, which scripts rely on."""
+
+import time
+from typing import Any
+
+from cmux_team.model.agent import Agent
+from cmux_team.model.run import Run
+from cmux_team.model.task import Status, TaskEntry
+from cmux_team.model.times import epoch
+from cmux_team.store.log import log_tail
+from cmux_team.store.overview import Overview
+from cmux_team.store.routes import proxy_pid
+from cmux_team.store.task_store import TaskStore
+
+Json = dict[str, Any]
+
+
+def task_json(entry: TaskEntry) -> Json:
+    task = entry.task
+    return {
+        "id": entry.id,
+        "title": task.title,
+        "status": entry.status,
+        "priority": task.priority,
+        "type": task.type,
+        "depends_on": task.depends_on,
+        "file": entry.path,
+        "role": task.role or None,
+        "agent": task.agent or None,
+        "base_branch": task.base_branch or None,
+        "exclusive": task.exclusive,
+        "run_after_all": task.run_after_all,
+        "created_at": task.created_at or None,
+        "created_by": task.created_by or None,
+        "journal": entry.journal or None,
+        "deliverable": entry.deliverable,
+        "branch": entry.branch or None,
+    }
+
+
+def agent_json(agent: Agent) -> Json:
+    return {
+        "id": agent.id,
+        "task_id": agent.task_id or None,
+        "role": agent.role,
+        "title": agent.title,
+        "state": agent.state,
+        "pane": agent.pane or None,
+        "pid": agent.pid or None,
+    }
+
+
+def status_json(overview: Overview, log_lines: int = 5) -> Json:
+    store, manager, usage = overview.store, overview.manager, overview.usage
+    return {
+        "manager": {
+            "running": manager is not None,
+            "pid": manager and manager.pid,
+            "tmux_socket": manager and manager.tmux_socket,
+            "paused": overview.paused,
+        },
+        "master": overview.master and agent_json(overview.master),
+        "proxy": {"pid": proxy_pid(store.team)},
+        "conductors": [_run_json(overview, run) for run in overview.runs.values()],
+        "tasks": count_tasks(store),
+        "waiting": [{"task_id": task_id, "reason": str(wait)} for task_id, wait in overview.waits.items()],
+        "attention": overview.attention,
+        "notices": overview.notices,
+        "spend_today": usage.today(),
+        "rate_limited_until": usage.limited_until if usage.limited_until > time.time() else None,
+        "log": log_tail(store.team, log_lines),
+    }
+
+
+def count_tasks(store: TaskStore) -> dict[str, int]:
+    counts = dict.fromkeys(map(str, Status), 0)
+    for entry in store.entries.values():
+        counts[entry.status] += 1
+    counts[Status.DRAFT] -= sum(store.entries[task_id].status is Status.DRAFT for task_id in store.missing)
+    return {"open": counts[Status.DRAFT] + counts[Status.READY] + counts[Status.ASSIGNED], **counts}
+
+
+def happened_since(store: TaskStore, moment: float) -> dict[str, list[TaskEntry]]:
+    """The morning report."""
+    ended = sorted(
+        (e for e in store.listed() if epoch(e.ended_at) >= moment), key=lambda entry: entry.ended_at
+    )
+    closed = [entry for entry in ended if entry.status is Status.CLOSED]
+    return {
+        "landed": [entry for entry in closed if entry.deliverable and entry.deliverable.sha],
+        "closed": [entry for entry in closed if not (entry.deliverable and entry.deliverable.sha)],
+        "failed": [entry for entry in ended if entry.status is Status.ABORTED and entry.failed],
+        "aborted": [entry for entry in ended if entry.status is Status.ABORTED and not entry.failed],
+        "raised": [
+            entry for entry in store.listed() if entry.raised_by and epoch(entry.task.created_at) >= moment
+        ],
+    }
+
+
+def _run_json(overview: Overview, run: Run) -> Json:
+    return {
+        "task_id": run.id,
+        "title": run.task.title,
+        "phase": run.phase,
+        "worktree": run.worktree,
+        "branch": run.branch,
+        "attempts": run.attempts,
+        "waiting": str(run.waiting) if run.waiting else None,
+        "agents": [agent_json(agent) for agent in overview.agents[run.id]],
+    }

@@ -1,0 +1,46 @@
+"""Who may do what. Without the sandbox these are guard rails against mistakes, not isolation."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from cmux_team.errors import TeamError
+
+
+class CallerKind(Enum):
+    PERSON = "a person"
+    MASTER = "the Master"
+    LEAD = "a lead"
+    SUB_AGENT = "a sub-agent"
+
+
+class Permission(Enum):
+    MANAGE_TASKS = "start, change, close, abort, restart or delete tasks, or pause the team"
+    MANAGE_AGENTS = "spawn, message or end agents"
+    ADMIN = "approve work, force a task closed, start or stop the team, or change its skills"
+
+
+HOLDERS = {
+    Permission.MANAGE_TASKS: {CallerKind.PERSON, CallerKind.MASTER},
+    Permission.MANAGE_AGENTS: {CallerKind.PERSON, CallerKind.LEAD},
+    Permission.ADMIN: {CallerKind.PERSON},
+}
+
+
+class Caller(NamedTuple):
+    kind: CallerKind
+    agent_id: str = ""
+    task_id: str = ""
+
+    def may(self, permission: Permission) -> bool:
+        return self.kind in HOLDERS[permission]
+
+    def require(self, permission: Permission) -> None:
+        if not self.may(permission):
+            remedy = (
+                "Ask for it with `cmux-team create-task --type blocker`" if self.task_id else "Ask the user"
+            )
+            raise TeamError(f"As {self.kind.value} you may not {permission.value}; a person may. {remedy}.")
+
+    def require_own_task(self, task_id: str) -> None:
+        if self.task_id and task_id != self.task_id:
+            raise TeamError(f"An agent of task {self.task_id} may address only that task's agents.")

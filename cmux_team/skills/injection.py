@@ -1,0 +1,94 @@
+"""Offers an agent each skill once: through its CLI's own loading where that works, else in a catalog."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Literal
+
+from cmux_team.skills.catalog import catalog
+from cmux_team.skills.discovery import claude_home, find_skills, skill_places
+from cmux_team.skills.roles import role_places
+from cmux_team.skills.skill import FILE_NAME, Skill
+from cmux_team.skills.specification import MAX_CHARACTERS
+from cmux_team.store import front_matter
+from cmux_team.store.files import atomic_write, write_record
+from cmux_team.store.team import Team
+
+PLUGIN = "team"
+
+_PLAIN_DESCRIPTION = re.compile(rb"---\r?\n(?:(?!---).*\n)*?description:\s+[^\s[{]")
+
+
+def catalog_for(team: Team, worktree: Path, native: Literal["claude", "codex"] | None) -> str:
+    """The catalog for an agent's prompt. Claude Code needs none, since `claude_plugin` gives it the rest."""
+    if native == "claude":
+        return ""
+    return catalog(_other_than(_found_by_codex(worktree) if native else [], team, worktree))
+
+
+def claude_plugin(team: Team, worktree: Path, folder: Path) -> Path | None:
+    """Lay out, for `claude --plugin-dir`, the skills that Claude Code would not find by itself."""
+    skills = _other_than(_found_by_claude(worktree), team, worktree)
+    shutil.rmtree(folder / "skills", ignore_errors=True)
+    if not skills:
+        return None
+    write_record(folder / ".claude-plugin/plugin.json", {"name": PLUGIN}, durable=False)
+    (folder / "skills").mkdir()
+    for skill in skills:
+        _lay_out(skill, folder / "skills" / skill.key)
+    return folder
+
+
+def skill_folders(team: Team) -> list[Path]:
+    """The folders that an agent must be allowed to read. Claude Code also needs that of its plugin."""
+    places = [place for place in (*skill_places(team), *role_places(team)) if os.path.isdir(place)]
+    linked = [skill.location.resolve().parent for skill in find_skills(skill_places(team)).skills]
+    places += [place.resolve() for place in places]
+    outside = [folder for folder in linked if not any(map(folder.is_relative_to, places))]
+    return list(dict.fromkeys(places + outside))
+
+
+def _other_than(native: list[Skill], team: Team, worktree: Path) -> list[Skill]:
+    """The agent's skills, less those that it has already, in the same place or as a copy."""
+    known = {(skill.key, skill.description, skill.body) for skill in native}
+    skills = find_skills(skill_places(team, worktree)).skills
+    return [skill for skill in skills if (skill.key, skill.description, skill.body) not in known]
+
+
+def _found_by_claude(worktree: Path) -> list[Skill]:
+    places = [worktree / ".claude/skills", claude_home() / "skills"]
+    return [
+        skill
+        for place in places
+        for skill in find_skills([place]).skills
+        if skill.folder.parent == place and skill.location.name == FILE_NAME
+    ]
+
+
+def _found_by_codex(worktree: Path) -> list[Skill]:
+    places = [worktree / ".agents/skills", Path.home() / ".agents/skills"]
+    return [skill for place in places for skill in find_skills([place]).skills if _suits_codex(skill)]
+
+
+def _suits_codex(skill: Skill) -> bool:
+    """Codex passes over the others in silence."""
+    return (
+        skill.location.name == FILE_NAME
+        and not skill.location.is_symlink()
+        and len(skill.name) <= MAX_CHARACTERS["name"]
+        and bool(_PLAIN_DESCRIPTION.match(skill.location.read_bytes()))
+    )
+
+
+def _lay_out(skill: Skill, target: Path) -> None:
+    """A link to a sound skill. Any other gets a mended SKILL.md, beside links to the rest of its files."""
+    description = re.sub("-{3,}", "—", skill.description)  # Claude Code ends the front matter there
+    if not skill.warnings and description == skill.description:
+        target.symlink_to(skill.folder)
+        return
+    fields = skill.fields | {"name": skill.key, "description": description}
+    atomic_write(target / FILE_NAME, front_matter.render(fields, skill.body), durable=False)
+    for entry in skill.folder.iterdir():
+        if entry.name.lower() != FILE_NAME.lower():
+            (target / entry.name).symlink_to(entry)

@@ -1,0 +1,183 @@
+"""The process in each pane: it runs one agent and records its end, or keeps one service alive.
+
+It runs as a bare script, so it imports nothing of ours. tmux's own hooks miss deaths, and its
+command line holds neither a long prompt nor, safely, a key.
+"""
+
+import fcntl
+import marshal
+import os
+import signal
+import sys
+import termios
+import time
+
+CRASH_LOOP = 10  # this many short lives in a row
+SHORT_LIFE = 10.0
+# These describe the pane, not the terminal that ran `start`.
+PANE_VARIABLES = ("TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE", "CMUX_TEAM_MARK")
+
+
+class Terminated(Exception):
+    """The pane is going away, or we were told to end."""
+
+
+def run_agent(title: str, launch_file: str, lock_file: str) -> None:
+    if not hold(lock_file):
+        return
+    try:
+        with open(launch_file, "rb") as file:
+            launch = marshal.load(file)
+        os.unlink(launch_file)  # the claim: a launch that the manager took back can never start
+    except FileNotFoundError:
+        return
+    env = environment(title) | launch["env"]
+    for name in ("TMUX", "TMUX_PANE", *launch["unset"]):
+        env.pop(name, None)
+    try:
+        child = spawn(launch["argv"], env, launch["cwd"], launch["stdin"])
+        post(launch, signal="launched", pid=child, pane=os.environ["TMUX_PANE"])
+        code = wait(child)
+        screen = last_output()
+    except Terminated:
+        post(launch, signal="lost")
+        raise
+    post(launch, signal="lost" if code and screen is None else "exited", code=code, text=screen or "")
+    while True:  # its last output stays on show, and its session stays ours to end
+        signal.pause()
+
+
+def keep_alive(title: str, report_file: str, lock_file: str, *argv: str) -> None:
+    if not hold(lock_file):
+        return
+    short_lives = 0
+    while short_lives < CRASH_LOOP:
+        began = time.monotonic()
+        service = spawn(list(argv), environment(title), "/", "")
+        try:
+            code = wait(service)
+        except Terminated:
+            signal.alarm(5)
+            os.waitpid(service, 0)  # so that a free lock means that the service has gone too
+            raise
+        if code == 0:
+            return
+        short_lives = short_lives + 1 if time.monotonic() - began < SHORT_LIFE else 0
+        print(f"The {title} ended with {code}.", flush=True)
+    put(report_file, last_output() or "")
+
+
+def hold(lock_file: str) -> bool:
+    lock = os.open(lock_file, os.O_RDONLY | os.O_CREAT, 0o666)
+    for _ in range(100):  # a probe holds it for an instant
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.01)
+        else:
+            return True
+    return False
+
+
+def environment(title: str) -> dict[str, str]:
+    """That of the latest `start`. The same call titles the pane."""
+    naming = ("set-option", "-p", "-t", os.environ["TMUX_PANE"], "@title", title)
+    stored = tmux(*naming, ";", "show-options", "-sv", "@environment")
+    if not stored:
+        raise Terminated
+    ours = {name: os.environ[name] for name in PANE_VARIABLES if name in os.environ}
+    return dict(marshal.loads(bytes.fromhex(stored))) | ours
+
+
+def spawn(argv: list[str], env: dict[str, str], cwd: str, stdin: str) -> int:
+    """Start it as the terminal's foreground job, so that Ctrl-C reaches it and not us."""
+    if child := os.fork():
+        return child
+    try:
+        os.setpgid(0, 0)
+        os.tcsetpgrp(1, os.getpid())
+        disarm_ctrl_z()
+        for number in (signal.SIGTTOU, signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        os.chdir(cwd)
+        if stdin:
+            os.dup2(os.open(stdin, os.O_RDONLY), 0)
+        os.execvpe(argv[0], argv, env | {"PWD": cwd})
+    except (OSError, ValueError) as error:
+        print(f"Cannot run {argv[0]}: {error}", flush=True)
+    finally:
+        os._exit(127)
+
+
+def disarm_ctrl_z() -> None:
+    """It can stop a shell's child between vfork and exec. The shell then hangs, and no wait tells us."""
+    modes = termios.tcgetattr(1)
+    modes[-1][termios.VSUSP] = os.fpathconf(1, "PC_VDISABLE")
+    termios.tcsetattr(1, termios.TCSANOW, modes)
+
+
+def wait(child: int) -> int:
+    try:
+        while os.WIFSTOPPED(status := os.waitpid(child, os.WUNTRACED)[1]):
+            os.killpg(child, signal.SIGCONT)  # it suspended itself, and no shell is here to say `fg`
+    except Terminated:
+        os.kill(child, signal.SIGHUP)
+        raise
+    return os.waitstatus_to_exitcode(status)
+
+
+def last_output() -> str | None:
+    screen = tmux("capture-pane", "-p", "-J", "-S", "-200", "-t", os.environ["TMUX_PANE"])
+    return None if screen is None else screen.strip()[-8000:]
+
+
+def tmux(*args: str) -> str | None:
+    """`subprocess` would take longer to import than all the rest takes to run."""
+    ours, theirs = os.pipe()
+    wiring = [(os.POSIX_SPAWN_DUP2, theirs, 1)]
+    client = os.posix_spawnp("tmux", ["tmux", "-u", *args], os.environ, file_actions=wiring)
+    os.close(theirs)
+    with open(ours, encoding="utf-8", errors="replace") as reply:
+        text = reply.read()
+    return None if os.waitpid(client, 0)[1] else text
+
+
+def post(launch: dict[str, str], **event: object) -> None:
+    import json  # only now: it would hold up the agent's start for as long as all the rest does
+
+    name = f"{time.time_ns()}-{os.getpid()}.{launch['agent']}.{launch['id']}.event"
+    while True:
+        try:
+            return put(f"{launch['inbox']}/{name}", json.dumps(event))
+        except OSError as error:
+            if event["signal"] == "lost" or isinstance(error, FileNotFoundError):
+                return None  # the free lock says as much
+            time.sleep(1)  # a full disk must not turn a finished agent into a lost one
+
+
+def put(path: str, text: str) -> None:
+    temporary = f"{os.path.dirname(path)}/.{os.urandom(6).hex()}"
+    try:
+        with open(temporary, "x", encoding="utf-8") as file:
+            file.write(text)
+        os.rename(temporary, path)
+    finally:
+        if os.path.exists(temporary):
+            os.unlink(temporary)
+
+
+def dismiss(number: int, frame: object) -> None:
+    for repeat in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(repeat, signal.SIG_IGN)
+    raise Terminated
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGHUP, dismiss)
+    signal.signal(signal.SIGTERM, dismiss)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        (run_agent if sys.argv[1] == "agent" else keep_alive)(*sys.argv[2:])
+    except Terminated:
+        os._exit(0)

@@ -1,0 +1,1 @@
+"""The front ends. Each is a thin layer over `cmux_team.api`."""

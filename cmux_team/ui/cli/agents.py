@@ -1,0 +1,139 @@
+"""`spawn-agent`, `await-agent`, `send-agent`, `kill-agent` and `agents`."""
+
+import click
+
+from cmux_team.api import agents as operations
+from cmux_team.api.reports import agent_json
+from cmux_team.api.waiting import await_agents
+from cmux_team.model.agent import Agent, AgentState
+from cmux_team.store.runs import AgentFiles
+from cmux_team.store.summaries import read_output
+from cmux_team.store.team import Team, find_team
+from cmux_team.ui.cli.options import task_ids, text_from, timeout_option
+from cmux_team.ui.cli.output import TIMED_OUT, json_option, note, say, say_json, say_table
+
+EXIT_CODES = {
+    "completed": 0,
+    "timeout": TIMED_OUT,
+    "crashed": 10,
+    "killed": 10,
+    "no_output": 10,
+    "api_error": 11,
+}
+
+
+@click.command("spawn-agent")
+@task_ids(required=False, single=True)
+@click.option("--role", required=True, help="Such as researcher, implementer or tester.")
+@click.option("--prompt", help="What it is to do; - reads standard input.")
+@click.option("--prompt-file", type=click.Path(readable=False), help="A file with the prompt.")
+@click.option("--task-title", default="", help="One line; by default the prompt's first.")
+@click.option("--model", default="", help="Its model.")
+@click.option("--agent", default="", help="Its agent profile.")
+@click.option("--wait", is_flag=True, help="Then wait as await-agent does.")
+@timeout_option
+def spawn_agent(
+    ids: list[str],
+    role: str,
+    prompt: str | None,
+    prompt_file: str | None,
+    task_title: str,
+    model: str,
+    agent: str,
+    wait: bool,
+    timeout: float | None,
+) -> int:
+    """Start a role agent in a running task's worktree.
+
+    \b
+    Example:
+      cmux-team spawn-agent --role researcher --prompt - <<'EOF'
+      Find every caller of parse_date, and what each expects of it.
+      EOF
+    """
+    if (text := text_from(prompt, prompt_file, "--prompt")) is None:
+        raise click.UsageError("Say what the agent is to do, with --prompt or --prompt-file.")
+    team, task_id = find_team(), ids[0] if ids else None
+    spawned = operations.spawn_agent(
+        team, role, text, task_id=task_id, title=task_title, model=model, profile=agent
+    )
+    say(f"AGENT_ID={spawned.id}")
+    return follow_agents(team, [spawned.id], timeout) if wait else 0
+
+
+@click.command("await-agent")
+@click.argument("names", nargs=-1, required=True, metavar="AGENT...")
+@timeout_option
+def await_agent(names: tuple[str, ...], timeout: float | None) -> int:
+    """Wait for agents to finish, and print their outputs.
+
+    Exits 0 if all completed, 2 on a time-out, 10 if one crashed, and 11 on an API error.
+
+    \b
+    Example:
+      cmux-team await-agent 012-researcher 012-researcher-2
+    """
+    return follow_agents(find_team(), list(names), timeout)
+
+
+@click.command("send-agent", context_settings={"ignore_unknown_options": True})
+@click.argument("name", metavar="AGENT")
+@click.argument("message")
+def send_agent(name: str, message: str) -> None:
+    """Give an agent a follow-up. A MESSAGE of - is read from standard input.
+
+    \b
+    Example:
+      cmux-team send-agent 012-implementer "Cover the empty list too"
+    """
+    agent = operations.send_agent(find_team(), name, text_from(message) or "")
+    say(f"{agent.id} gets the message as soon as it is idle.")
+
+
+@click.command("kill-agent")
+@click.argument("name", metavar="AGENT")
+def kill_agent(name: str) -> None:
+    """End an agent and all that it started. Its edits stay.
+
+    \b
+    Example:
+      cmux-team kill-agent 012-researcher-2
+    """
+    say(f"{operations.kill_agent(find_team(), name).id} is ended.")
+
+
+@click.command()
+@task_ids(required=False, single=True)
+@json_option
+def agents(ids: list[str], as_json: bool) -> None:
+    """List agents, with their states and panes.
+
+    \b
+    Example:
+      cmux-team agents --task-id 12
+    """
+    found = operations.list_agents(find_team(), ids[0] if ids else None)
+    if as_json:
+        say_json(list(map(agent_json, found)))
+    elif found:
+        say_table([("ID", "STATE", "PANE", "TASK"), *((a.id, a.state, a.pane, a.title) for a in found)])
+    else:
+        note("There are no agents at work.")
+
+
+def follow_agents(team: Team, names: list[str], timeout: float | None) -> int:
+    found = await_agents(team, names, timeout)
+    for agent in found:
+        say(f"STATUS={_outcome(agent)}" + (f"\nAGENT_ID={agent.id}" if len(found) > 1 else ""))
+        if agent.is_done:
+            output = read_output(AgentFiles(team, agent.id).output)
+            say("\n".join(filter(None, [output.rstrip(), str(agent.problem or "")])) or agent.last_output)
+    return max(EXIT_CODES[_outcome(agent)] for agent in found)
+
+
+def _outcome(agent: Agent) -> str:
+    if agent.has_no_output:
+        return "no_output"
+    if agent.state is AgentState.STALLED and agent.is_done:
+        return "api_error"
+    return agent.state if agent.is_done else "timeout"

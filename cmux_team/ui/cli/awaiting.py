@@ -1,0 +1,74 @@
+"""`await-task`."""
+
+import sys
+
+import click
+
+from cmux_team.api.waiting import await_tasks
+from cmux_team.model.task import Status
+from cmux_team.store.overview import Overview
+from cmux_team.store.summaries import read_summary
+from cmux_team.store.task_sync import read_tasks
+from cmux_team.store.team import Team, find_team
+from cmux_team.ui.cli.options import task_ids, timeout_option
+from cmux_team.ui.cli.output import TIMED_OUT, note, say
+
+
+@click.command("await-task")
+@task_ids(required=False)
+@click.option("--all", "everything", is_flag=True, help="Wait until no task is ready or running.")
+@timeout_option
+def await_task(ids: list[str], everything: bool, timeout: float | None) -> int:
+    """Wait for tasks to end, and print their summaries.
+
+    Exits 0 if all closed, 1 if one never will, and 2 on a time-out.
+
+    \b
+    Example:
+      cmux-team await-task 12 --timeout 3600
+    """
+    if everything == bool(ids):
+        raise click.UsageError("Name tasks, as in `12` or `--task-id 3,4`, or give --all.")
+    return follow_tasks(find_team(), ids or None, timeout)
+
+
+def follow_tasks(team: Team, ids: list[str] | None, timeout: float | None) -> int:
+    said: dict[str, str] = {}
+
+    def tell_news(overview: Overview, pending: list[str]) -> None:
+        for task_id in pending:
+            news = _why_not_moving(overview, task_id) or (
+                _progress(overview, task_id) if sys.stderr.isatty() else ""
+            )
+            if news and news != said.get(task_id):
+                note(f"Task {task_id}: {news}")
+            said[task_id] = news
+
+    result = await_tasks(team, ids, timeout, tell_news)
+    entries = read_tasks(team).entries
+    aborted = [
+        entries[each] for each in result.failed if each in entries and entries[each].status is Status.ABORTED
+    ]
+    for entry in result.closed + aborted:
+        say(read_summary(team, entry) or f"Task {entry.id} is {entry.status}.")
+    for reason in result.failed.values():
+        note(reason)
+    if result.pending:
+        note(f"Timed out waiting for task {', '.join(result.pending)}.")
+    return 1 if result.failed else TIMED_OUT if result.pending else 0
+
+
+def _why_not_moving(overview: Overview, task_id: str) -> str:
+    if reasons := [item.reason for item in overview.attention if item.task_id == task_id]:
+        return "\n".join(reasons)
+    if wait := overview.waits.get(task_id):
+        return str(wait)
+    is_draft = overview.store[task_id].status is Status.DRAFT
+    return f"it is a draft. Start it with `cmux-team update-task {task_id} --ready`." if is_draft else ""
+
+
+def _progress(overview: Overview, task_id: str) -> str:
+    if not (run := overview.runs.get(task_id)):
+        return ""
+    busy = ", ".join(agent.role_id for agent in overview.agents[task_id] if not agent.is_done)
+    return f"{run.phase} ({busy})" if busy else run.phase

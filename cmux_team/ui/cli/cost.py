@@ -1,0 +1,71 @@
+"""`cost`: what the agents' model requests have used."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from cmux_team.model.ids import parse_id
+from cmux_team.model.spend import Spend, format_tokens
+from cmux_team.model.text import one_line
+from cmux_team.store.team import find_team
+from cmux_team.ui.cli.output import json_option, note, say_json, say_table
+
+if TYPE_CHECKING:
+    from cmux_team.trace.ledger import Grouping, Total
+
+COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+@click.command()
+@click.option(
+    "--by",
+    type=click.Choice(["task", "role", "model", "day"], case_sensitive=False),
+    default="task",
+    help="What each row is (task).",
+)
+@click.option("--task", "--task-id", "task", metavar="ID", help="Only this task's requests.")
+@json_option
+def cost(by: "Grouping", task: str | None, as_json: bool) -> None:
+    """Show tokens and dollars by task, role, model or day.
+
+    Dollars are list prices. On a subscription they are what the same use would have cost through the API.
+
+    \b
+    Example:
+      cmux-team cost --by role --task 12
+    """
+    from cmux_team.trace.ledger import totals
+
+    rows = totals(find_team(), by, task and parse_id(task))
+    if by == "task":
+        rows.sort(key=lambda row: len(row.key))  # 999 before 1000
+    if as_json:
+        say_json([_as_json(row, by) for row in rows])
+    elif rows:
+        _print(rows, by)
+    else:
+        note("No request has been recorded yet.")
+
+
+def _print(rows: list["Total"], by: str) -> None:
+    def line(name: str, group: list["Total"]) -> tuple[object, ...]:
+        spend = sum((row.spend for row in group), Spend())
+        counts = (format_tokens(sum(getattr(row, count) for row in group)) for count in COUNTS)
+        return name, spend.requests, *counts, spend.dollars()
+
+    nameless = "master" if by == "task" else "-"
+    titles = (by.upper(), "REQUESTS", "IN", "OUT", "CACHE READ", "CACHE WRITE", "COST")
+    say_table([titles, *(line(one_line(row.key) or nameless, [row]) for row in rows), line("total", rows)])
+    if unpriced := sorted({model for row in rows for model in row.unpriced}):
+        note(f"Unpriced: {', '.join(unpriced)}. Their tokens count, but no dollar cap binds them.")
+    note("Dollars are list prices; on a subscription they are list-price equivalents, not charges.")
+
+
+def _as_json(row: "Total", by: str) -> dict[str, object]:
+    return {
+        "task_id" if by == "task" else by: row.key or None,
+        "requests": row.requests,
+        **{count: getattr(row, count) for count in COUNTS},
+        "cost_usd": None if row.unpriced and not row.usd else round(row.usd, 8),
+        "unpriced": row.unpriced,
+    }

@@ -1,0 +1,133 @@
+"""`delegate`."""
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from cmux_team.model.agent import Agent
+from cmux_team.model.task import Status
+from cmux_team.store.services import manager_is_running
+from cmux_team.store.team import Team, find_team
+from cmux_team.ui.cli.options import timeout_option
+from cmux_team.ui.cli.output import json_option, note, say, say_json
+from cmux_team.ui.cli.prompt import piped_text
+
+if TYPE_CHECKING:
+    from cmux_team.api.delegating import Delegation
+    from cmux_team.api.editing import Edited
+
+
+class PassesOptionsOn(click.Command):
+    """Click would find its `-h` among the letters of `-o=path`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "-h" not in args:
+            ctx.help_option_names = ["--help"]
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=PassesOptionsOn, context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, metavar='"WHAT YOU WANT" [PROMPT OPTIONS]')
+@click.option("--command", "name", default="", metavar='"C1 C2 C3"', help="Use this one, with no search.")
+@click.option("--role", default="implementer", show_default=True, help="The role of the agent.")
+@click.option("--agent", default="", help="Its agent profile.")
+@click.option("--model", default="", help="Its model.")
+@click.option("--dry-run", is_flag=True, help="Show the choice and the prompt, and run nothing.")
+@click.option("--wait/--no-wait", default=True, help="Wait for the summary, as by default, or do not.")
+@timeout_option
+@json_option
+def delegate(
+    arguments: tuple[str, ...],
+    name: str,
+    role: str,
+    agent: str,
+    model: str,
+    dry_run: bool,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> int:
+    """Run the prompt command that fits in a fresh agent.
+
+    It runs as a task or, from a lead, as its sub-agent, and the summary is printed. With no good match
+    the candidates are listed and nothing runs. It takes the options of `prompt` (-c, -e, -a, -f, -o and
+    --uv-NAME). Stdin, or else what you want, fills {input_text}. --json goes with --dry-run or --no-wait.
+
+    \b
+    Example:
+      git diff main | cmux-team delegate "review this pull request" --role reviewer
+      cmux-team delegate "run one test" --uv-target tests/test_dates.py --dry-run
+    """
+    from cmux_team.api.delegating import hand_over
+
+    if as_json and wait and not dry_run:
+        raise click.UsageError("Give --json with --dry-run or --no-wait.")
+    delegation = _prepare(arguments, name)
+    if dry_run:
+        _show(delegation, as_json)
+        return 0
+    team = find_team()
+    started = hand_over(team, delegation, role=role, profile=agent, model=model)
+    note(f"Using {delegation.command.name} ({os.path.relpath(delegation.file)}).")
+    if isinstance(started, Agent):
+        return _report_agent(team, started, wait, timeout, as_json)
+    return _report_task(team, started, wait, timeout, as_json)
+
+
+def _prepare(arguments: tuple[str, ...], name: str) -> "Delegation":
+    from cmux_team.api.delegating import prepare
+    from cmux_team.prompts.invocation import BadArguments, split_arguments
+    from cmux_team.prompts.library import find_library
+
+    try:
+        words, options = split_arguments(arguments)
+    except BadArguments as error:
+        raise click.UsageError(str(error)) from None
+    if not (wish := " ".join(words).strip()):
+        raise click.UsageError('Say what you want, as in `cmux-team delegate "review this pull request"`.')
+    delegation = prepare(find_library(), wish, options, piped_text, name)
+    for warning in delegation.warnings:
+        note(f"Warning: {warning}")
+    return delegation
+
+
+def _show(delegation: "Delegation", as_json: bool) -> None:
+    choice = {
+        "command": delegation.command.name,
+        "edition": delegation.call.edition or "default",
+        "adaptation": delegation.call.adaptation or "default",
+        "file": os.path.relpath(delegation.file),
+    }
+    if as_json:
+        say_json(choice | {"prompt": delegation.prompt})
+    else:
+        say("".join(f"{key.capitalize()}: {value}\n" for key, value in choice.items()))
+        say(delegation.prompt.rstrip())
+
+
+def _report_agent(team: Team, agent: Agent, wait: bool, timeout: float | None, as_json: bool) -> int:
+    from cmux_team.ui.cli.agents import follow_agents
+
+    if as_json:
+        say_json({"agent_id": agent.id})
+    else:
+        say(f"AGENT_ID={agent.id}")
+    return follow_agents(team, [agent.id], timeout) if wait else 0
+
+
+def _report_task(team: Team, created: "Edited", wait: bool, timeout: float | None, as_json: bool) -> int:
+    from cmux_team.ui.cli.awaiting import follow_tasks
+
+    entry = created.entry
+    if as_json:
+        say_json({"id": entry.id, "status": entry.status, "file": entry.path})
+    else:
+        say(f"TASK_ID={entry.id} FILE={entry.path}")
+    for hint in created.hints:
+        note(hint)
+    if entry.status is Status.DRAFT:  # a sub-agent's, which would wait for a person
+        return 0
+    if not wait and not manager_is_running(team):
+        note("The team is not running. Start it with `cmux-team start`.")
+    return follow_tasks(team, [entry.id], timeout) if wait else 0

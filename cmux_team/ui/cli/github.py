@@ -1,0 +1,109 @@
+"""`github sync`, `iterate` and `review`."""
+
+import click
+
+from cmux_team.store.settings import load_settings
+from cmux_team.store.team import find_team
+from cmux_team.ui.cli.options import timeout_option
+from cmux_team.ui.cli.output import TIMED_OUT, json_option, note, say, say_json
+
+ROUNDS = 3
+NUMBER = click.IntRange(1, 2**31 - 1)
+
+
+@click.group()
+def github() -> None:
+    """Take tasks from GitHub issues, and report back to them.
+
+    \b
+    Example:
+      cmux-team github sync
+    """
+
+
+@github.command()
+@json_option
+def sync(as_json: bool) -> int:
+    """Make a task of each chosen issue, carry blockers and answers, and close what is done.
+
+    A running team repeats this by itself while "github" is set in team.json.
+
+    \b
+    Example:
+      cmux-team github sync
+    """
+    from cmux_team.api.github import sync_now
+
+    team = find_team()
+    synced, wanted = sync_now(team), load_settings(team).github
+    if as_json:
+        say_json(synced)
+    elif synced.news or not synced.problems:
+        say("\n".join(synced.news) or "Nothing is new.")
+    if not (wanted and (wanted.label or wanted.project)):
+        note('No issues are chosen. Set "github": {"label": "..."} or {"project": N} in .team/team.json.')
+    if synced.unpushed:
+        note(f"Waiting for the work to reach the remote: task {', '.join(synced.unpushed)}.")
+    for problem in synced.problems:
+        note(f"Error: {problem}")
+    return 1 if synced.problems else 0
+
+
+@click.command()
+@click.option("--issue", type=NUMBER, metavar="N", help="Work until this issue is done.")
+@click.option("--project", type=NUMBER, metavar="N", help="Work through this Project, review, and repeat.")
+@click.option(
+    "--iterate-max", type=click.IntRange(1), default=ROUNDS, metavar="N", help=f"Rounds at most ({ROUNDS})."
+)
+@timeout_option
+def iterate(issue: int | None, project: int | None, iterate_max: int, timeout: float | None) -> int:
+    """Work on a GitHub issue or Project until it is done.
+
+    Exits 0 when it is done, 1 if not, and 2 on a time-out. Run it again to resume.
+
+    \b
+    Example:
+      cmux-team iterate --issue 42
+      cmux-team iterate --project 5 --iterate-max 2
+    """
+    from cmux_team.api.github import Follower, OutOfTime
+    from cmux_team.api.iterating import iterate_issue, iterate_project
+
+    if (issue is None) == (project is None):
+        raise click.UsageError("Give either --issue N or --project N.")
+    work = iterate_issue if issue else iterate_project
+    try:
+        say(work(Follower(find_team(), note, timeout), issue or project or 0, iterate_max))
+    except OutOfTime as error:
+        note(str(error))
+        return TIMED_OUT
+    return 0
+
+
+@click.command()
+@click.option("--project", type=NUMBER, metavar="N", required=True, help="The Project with the requirements.")
+@timeout_option
+@json_option
+def review(project: int, timeout: float | None, as_json: bool) -> int:
+    """Hold the code against a GitHub Project, and file each gap as an issue.
+
+    Exits 0 with or without gaps, and 2 on a time-out. Run it again to resume.
+
+    \b
+    Example:
+      cmux-team review --project 5
+    """
+    from cmux_team.api.github import Follower, OutOfTime
+    from cmux_team.api.project_review import review_project
+
+    try:
+        gaps = review_project(Follower(find_team(), note, timeout), project)
+    except OutOfTime as error:
+        note(str(error))
+        return TIMED_OUT
+    if as_json:
+        say_json([{"title": issue.title, "url": issue.url, "new": is_new} for issue, is_new in gaps])
+    else:
+        lines = [f"{'Filed' if is_new else 'Known'}: {issue.title} ({issue.url})" for issue, is_new in gaps]
+        say("\n".join(lines) or "The Reviewer found no gap.")
+    return 0

@@ -1,0 +1,220 @@
+"""`skills`: list, read, check, scaffold and run Agent Skills."""
+
+import os
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cmux_team.errors import TeamError
+from cmux_team.model.text import one_line
+from cmux_team.store.team import find_repository, find_team, nearest_team
+from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
+from cmux_team.ui.cli.skills_installing import add, remove, update
+
+if TYPE_CHECKING:
+    from cmux_team.skills.discovery import Found
+    from cmux_team.skills.skill import Skill
+
+
+class InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=InOrder)
+def skills() -> None:
+    """Manage the Agent Skills and roles that agents can use.
+
+    \b
+    Example:
+      cmux-team skills list
+      cmux-team skills add github:anthropics/skills --plugin example-skills
+    """
+
+
+@skills.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """List skills and roles, with the estimated tokens of each level.
+
+    \b
+    Example:
+      cmux-team skills list --json
+    """
+    from cmux_team.skills.catalog import tokens
+
+    found = _everything()
+    if as_json:
+        say_json([_facts(skill) for skill in found.skills])
+    else:
+        rows = [
+            (s.name, s.kind, *(f"{count:,}" for count in tokens(s)), one_line(s.description, 60))
+            for s in found.skills
+        ]
+        say_table([("NAME", "KIND", "AT START", "BODY", "FILES", "DESCRIPTION"), *rows])
+        total = sum(tokens(skill).metadata for skill in found.skills)
+        say(f"\nFigures are estimated tokens. An agent starts with {total:,} for skills, and its own role.")
+        for skill in found.skills:
+            _warn(skill)
+    _name_skipped(found)
+
+
+@skills.command()
+@click.argument("name")
+@json_option
+def show(name: str, as_json: bool) -> None:
+    """Print a skill's instructions, and the names of its other files.
+
+    \b
+    Example:
+      cmux-team skills show reviewer
+    """
+    from cmux_team.skills.catalog import content
+
+    skill = _everything().named(name)
+    if as_json:
+        say_json(_facts(skill) | {"body": skill.body, "resources": [str(path) for path in skill.resources()]})
+    else:
+        say(content(skill))
+        _warn(skill)
+
+
+@skills.command()
+@json_option
+def catalog(as_json: bool) -> None:
+    """Print what an agent is told at the start: names, descriptions and locations.
+
+    \b
+    Example:
+      cmux-team skills catalog
+    """
+    from cmux_team.skills.catalog import catalog as as_text
+    from cmux_team.skills.discovery import find_skills, skill_places
+
+    found = find_skills(skill_places(nearest_team()))
+    offered = [skill for skill in found.skills if skill.is_for_models]
+    if as_json:
+        say_json(
+            [{"name": s.name, "description": s.description, "location": str(s.location)} for s in offered]
+        )
+    elif offered:
+        say(as_text(offered))
+    else:
+        note("There are no skills to offer. `cmux-team skills new NAME` makes one.")
+    _name_skipped(found)
+
+
+@skills.command()
+@click.argument("targets", nargs=-1, metavar="[PATH|NAME]...")
+@json_option
+@click.pass_context
+def validate(ctx: click.Context, targets: tuple[str, ...], as_json: bool) -> None:
+    """Check skills against the specification: all, or those named. Exit 1 on a fault.
+
+    \b
+    Example:
+      cmux-team skills validate .team/skills/release-notes
+    """
+    from cmux_team.skills.validation import validate as check
+
+    verdicts = check(nearest_team(), targets)
+    if as_json:
+        say_json([{"path": str(path), "valid": not faults, "faults": faults} for path, faults in verdicts])
+    else:
+        for path, faults in verdicts:
+            say("\n  ".join([f"{'invalid' if faults else 'valid'}: {path}", *faults]))
+    ctx.exit(1 if any(faults for _, faults in verdicts) else 0)
+
+
+@skills.command()
+@click.argument("name")
+@click.option("--description", help="What it does, and when to use it.")
+@click.option("--role", is_flag=True, help="Make a role, in .team/roles/.")
+def new(name: str, description: str | None, role: bool) -> None:
+    """Start a skill in .team/skills/ or, with no team, in .agents/skills/.
+
+    \b
+    Example:
+      cmux-team skills new release-notes --description "Write release notes from the git log."
+    """
+    from cmux_team.skills.roles import role_name
+    from cmux_team.skills.scaffold import scaffold
+
+    if role:
+        role_name(find_team().roles / name)
+        place = find_team().roles
+    elif team := nearest_team():
+        place = team.skills
+    else:
+        place = (find_repository(Path.cwd()) or Path.cwd()) / ".agents/skills"
+    say(os.path.relpath(scaffold(place, name, description)))
+
+
+for command in (add, update, remove):
+    skills.add_command(command)
+
+
+@skills.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--engine",
+    type=click.Choice(["docker", "podman", "none"]),
+    help="For a skill with a Dockerfile. By default, the first that answers; `none` uses this machine.",
+)
+@click.argument("name")
+@click.argument("script")
+@click.argument("arguments", nargs=-1, metavar="[ARGS]...")
+def run(engine: str | None, name: str, script: str, arguments: tuple[str, ...]) -> None:
+    """Run a skill's script, and pass on only its output and exit code.
+
+    All that follows SCRIPT is the script's. A skill with a Dockerfile runs in its own image.
+
+    \b
+    Example:
+      cmux-team skills run release-notes collect.py --since v1.2
+    """
+    from cmux_team.skills import container, scripts
+
+    skill = _everything().named(name)
+    path = scripts.find_script(skill, script)
+    arguments = arguments[1:] if arguments[:1] == ("--",) else arguments
+    if engine != "none" and container.recipe(skill):
+        engine = container.working_engine(skill, [engine] if engine else container.ENGINES)
+        argv = container.in_container(engine, skill, path, arguments)
+    else:
+        argv = scripts.on_this_machine(skill, path, arguments)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the script would inherit that
+    try:
+        os.execvpe(argv[0], argv, os.environ | {"SKILL_DIR": str(skill.folder)})
+    except OSError as error:
+        raise TeamError(f"Cannot run {path}: {error.strerror}. Start it with a `#!` line.") from None
+
+
+def _everything() -> "Found":
+    from cmux_team.skills.discovery import find_everything
+
+    return find_everything(nearest_team())
+
+
+def _facts(skill: "Skill") -> dict[str, object]:
+    from cmux_team.skills.catalog import tokens
+
+    return {
+        "name": skill.name,
+        "description": skill.description,
+        "location": str(skill.location),
+        "warnings": skill.warnings,
+        "kind": skill.kind,
+        "tokens": tokens(skill)._asdict(),
+    }
+
+
+def _warn(skill: "Skill") -> None:
+    for warning in skill.warnings:
+        note(f"Warning: {skill.name}: {warning}")
+
+
+def _name_skipped(found: "Found") -> None:
+    for reason in found.skipped:
+        note(f"Skipped: {reason}")

@@ -1,0 +1,114 @@
+"""`create-task` and `update-task`."""
+
+from typing import Any
+
+import click
+
+from cmux_team.api import editing
+from cmux_team.model.ids import parse_ids
+from cmux_team.model.task import Priority, Status, TaskType
+from cmux_team.store.services import manager_is_running
+from cmux_team.store.team import Team, find_team
+from cmux_team.ui.cli.options import Command, task_ids, text_from, timeout_option
+from cmux_team.ui.cli.output import json_option, note, say, say_json
+
+
+def _choice(words: Any) -> click.Choice[str]:
+    return click.Choice([str(word) for word in words], case_sensitive=False)
+
+
+_OPTIONS = (
+    click.option("--title", help="One line. It becomes the commit's subject."),
+    click.option("--body", help="The task in Markdown; - reads standard input."),
+    click.option("--body-file", type=click.Path(readable=False), help="A file with the body."),
+    click.option("--priority", type=_choice(Priority), help="The default is medium."),
+    click.option("--type", type=_choice(TaskType), help="A blocker is a question for a person."),
+    click.option("--depends-on", multiple=True, metavar="IDS", help="Tasks that must close first: 3,4."),
+    click.option("--role", help="Give it to one agent of this role, with no Conductor."),
+    click.option("--agent", help="The agent profile, such as claude or codex."),
+    click.option("--model", help="The lead's model."),
+    click.option("--base-branch", help="Land on this branch instead of the team's."),
+    click.option("--exclusive/--no-exclusive", default=None, help="Run last, and alone."),
+    click.option("--run-after-all/--no-run-after-all", default=None, help="Run after every ordinary task."),
+    click.option("--status", type=_choice([Status.DRAFT, Status.READY]), help="Only a ready task starts."),
+    click.option("--ready", is_flag=True, help="The same as --status ready."),
+    click.option("--wait", is_flag=True, help="Make it ready, then wait as await-task does."),
+    timeout_option,
+    json_option,
+)
+
+
+def _task_options(command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.command("create-task")
+@_task_options
+def create_task(wait: bool, timeout: float | None, as_json: bool, **options: Any) -> int:
+    """File a task. It is a draft unless you say --ready.
+
+    \b
+    Example:
+      cmux-team create-task --title "Add a --verbose flag" --ready --body - <<'EOF'
+      Print each file's name as it is read. Add a test.
+      EOF
+    """
+    if options["title"] is None:
+        raise click.UsageError("Missing option '--title'.")
+    team, (body, status, fields) = find_team(), _read(options, wait)
+    created = editing.create_task(team, body=body or "", ready=status is Status.READY, **fields)
+    return _report(team, [created], wait, timeout, as_json)
+
+
+@click.command("update-task")
+@task_ids()
+@_task_options
+def update_task(ids: list[str], wait: bool, timeout: float | None, as_json: bool, **options: Any) -> int:
+    """Change tasks, or make drafts ready.
+
+    \b
+    Example:
+      cmux-team update-task 3,5-9 --ready
+      cmux-team update-task 12 --priority high --depends-on ""
+    """
+    team, (body, status, fields) = find_team(), _read(options, wait)
+    if body is None and status is None and not fields:
+        raise click.UsageError("Say what to change, such as --ready or --title.")
+    return _report(
+        team, editing.update_tasks(team, ids, body=body, status=status, **fields), wait, timeout, as_json
+    )
+
+
+def _read(options: dict[str, Any], wait: bool) -> tuple[str | None, Status | None, dict[str, Any]]:
+    body = text_from(options.pop("body"), options.pop("body_file"))
+    status, ready, depends_on = options.pop("status"), options.pop("ready"), options.pop("depends_on")
+    if ready and status == Status.DRAFT:
+        raise click.UsageError("Give --ready or --status draft, not both.")
+    if ready or (wait and not status and options["type"] != TaskType.BLOCKER):
+        status = Status.READY
+    fields = {key: value for key, value in options.items() if value is not None}
+    if depends_on:
+        fields["depends_on"] = tuple(parse_ids(",".join(depends_on)))
+    return body, Status(status) if status else None, fields
+
+
+def _report(
+    team: Team, edited: list[editing.Edited], wait: bool, timeout: float | None, as_json: bool
+) -> int:
+    if as_json:
+        rows = [{"id": entry.id, "status": entry.status, "file": entry.path} for entry, _ in edited]
+        say_json(rows if click.get_current_context().command is update_task else rows[0])
+    for entry, hints in edited:
+        if not as_json:
+            say(f"TASK_ID={entry.id} FILE={entry.path}")
+        for hint in hints:
+            note(hint)
+    if wait:
+        from cmux_team.ui.cli.awaiting import follow_tasks
+
+        return follow_tasks(team, [entry.id for entry, _ in edited], timeout)
+    if any(entry.status is Status.READY for entry, _ in edited) and not manager_is_running(team):
+        note("The team is not running. Start it with `cmux-team start`.")
+    return 0

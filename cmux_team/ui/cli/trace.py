@@ -1,0 +1,116 @@
+"""`trace`: lists, searches and shows the agents' model requests."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from cmux_team.model.ids import parse_id
+from cmux_team.model.spend import format_tokens
+from cmux_team.model.text import one_line
+from cmux_team.model.times import clock_time, epoch
+from cmux_team.store.team import Team, find_team
+from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from cmux_team.trace.lookup import Request
+
+POSITIVE = click.IntRange(1, 2**62)
+
+
+@click.command()
+@click.option("--task", "--task-id", "task", metavar="ID", help="Only this task's requests.")
+@click.option("--role", help="Only this role's requests.")
+@click.option("--search", metavar="TEXT", help="Find where this literal text entered a conversation.")
+@click.option("--limit", type=POSITIVE, metavar="N", default=20, help="List this many at most (20).")
+@click.option("--show", type=POSITIVE, metavar="ID", help="Read one request: its new turns and the reply.")
+@click.option("--full", is_flag=True, help="With --show: shorten nothing, and add the earlier turns.")
+@click.option("--request", is_flag=True, help="With --show: print the request's body.")
+@click.option("--response", is_flag=True, help="With --show: print the reply's body.")
+@json_option
+def trace(
+    task: str | None,
+    role: str | None,
+    search: str | None,
+    limit: int,
+    show: int | None,
+    full: bool,
+    request: bool,
+    response: bool,
+    as_json: bool,
+) -> None:
+    """List, search and read the agents' model requests.
+
+    \b
+    Example:
+      cmux-team trace --task 12 --search "foo-bar.baz()"
+      cmux-team trace --show 431
+    """
+    from cmux_team.skills.roles import ALIASES
+    from cmux_team.trace.lookup import find_requests
+    from cmux_team.trace.transcript import read_transcript, render_request
+
+    if full + request + response > (show is not None):
+        raise click.UsageError("Give at most one of --full, --request and --response, with --show ID.")
+    team = find_team()
+    if show is None:
+        role = role and ALIASES.get(role.lower(), role.lower())
+        found = find_requests(
+            team, task_id=task and parse_id(task), role=role, search=search, limit=limit + 1
+        )
+        if as_json:
+            say_json(found[:limit])
+        else:
+            _list(found, limit, is_filtered=bool(task or role or search))
+    elif request or response:
+        _print_body(team, show, request)
+    elif as_json:
+        say_json(read_transcript(team, show))
+    else:
+        say(render_request(team, show, full=full))
+
+
+def _list(found: list["Request"], limit: int, *, is_filtered: bool) -> None:
+    if not found:
+        note("No request matches." if is_filtered else "No request has been recorded yet.")
+    elif found[0].found_in:
+        say_table([("ID", "TIME", "AGENT", "IN", "EXCERPT"), *map(_hit_row, found[:limit])])
+    else:
+        titles = ("ID", "TIME", "AGENT", "MODEL", "TOOK", "IN", "OUT", "COST", "STATUS")
+        say_table([titles, *map(_request_row, found[:limit])])
+    if len(found) > limit:
+        note(f"These are the newest {limit}; --limit lists more.")
+
+
+def _hit_row(hit: "Request") -> tuple[object, ...]:
+    return hit.id, clock_time(epoch(hit.time)), hit.agent_id, hit.found_in, hit.excerpt
+
+
+def _request_row(request: "Request") -> tuple[object, ...]:
+    from cmux_team.trace.transcript import describe_cost
+
+    return (
+        request.id,
+        clock_time(epoch(request.time)),
+        request.agent_id,
+        one_line(request.model or request.path, 40),
+        f"{request.duration_ms / 1000:.1f}s",
+        format_tokens(request.input_tokens + request.cache_read_tokens + request.cache_write_tokens),
+        format_tokens(request.output_tokens),
+        describe_cost(request),
+        one_line(f"{request.status or '-'} {request.error or ''}", 60),
+    )
+
+
+def _print_body(team: Team, request_id: int, of_request: bool) -> None:
+    """Byte for byte, except on a terminal, which would obey the escapes in it."""
+    from cmux_team.trace.lookup import fetch_request
+
+    _, bodies = fetch_request(team, request_id)
+    body = bodies.request if of_request else bodies.response
+    if not body:
+        note(f"Request {request_id} has no such body.")
+    elif sys.stdout.isatty():
+        say(body.decode(errors="replace"))
+    else:
+        click.echo(body, nl=False)

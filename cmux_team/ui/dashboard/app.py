@@ -1,0 +1,143 @@
+"""The application: it binds the keys, and carries out what they ask off the UI's thread."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib import import_module
+from typing import Any, ClassVar, TypeVar
+
+from textual import work
+from textual.app import App, SuspendNotSupported, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+
+from cmux_team.errors import TeamError
+from cmux_team.model.task import Status
+from cmux_team.model.text import printable
+from cmux_team.store.team import Team
+from cmux_team.system.tmux import Tmux
+from cmux_team.ui.dashboard import visiting
+from cmux_team.ui.dashboard.home import Home
+from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS
+from cmux_team.ui.dashboard.lane import Lane
+from cmux_team.ui.dashboard.looks import DARK, LIGHT
+from cmux_team.ui.dashboard.selection import Selection
+
+T = TypeVar("T")
+_BY_ACTION = {key.action: key for key in KEYS}
+
+
+class Dashboard(App[None]):
+    """Dialogs and operations are imported after the first paint, which needs neither."""
+
+    TITLE = "cmux-team"
+    CSS_PATH = "app.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(Binding(key.key, key.action, key.label) for key in (*KEYS, *ALWAYS_SHOWN)),
+        Binding("ctrl+c", "quit"),
+    ]
+
+    def __init__(self, team: Team, *, is_home: bool = False) -> None:
+        """`is_home` says that this is the pane that `start` opened."""
+        super().__init__()
+        self.team, self.tmux, self.is_home = team, Tmux(team.key), is_home
+        self.home = Home(team)
+        self.animation_level = "none"
+        self.ansi_theme_dark, self.ansi_theme_light = DARK.terminal(), LIGHT.terminal()
+        for palette in (DARK, LIGHT):
+            self.register_theme(palette.theme())
+        self.theme = (LIGHT if os.environ.get("CMUX_TEAM_THEME", "").lower() == "light" else DARK).name
+
+    def on_mount(self) -> None:
+        if not hasattr(sys.stdout, "encoding"):  # Textual's stand-in has none, and importing libtmux reads it
+            vars(sys.stdout)["encoding"] = "utf-8"
+        self.set_timer(2, partial(Lane().submit, partial(import_module, "cmux_team.ui.dashboard.questions")))
+
+    def get_default_screen(self) -> Screen[None]:
+        return self.home
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for key in (*KEYS, *ALWAYS_SHOWN):
+            if screen is self.home and key.is_offered(self.home.selection) and key.key != "ctrl+p":
+                yield SystemCommand(key.about, f"Key: {key.key}", partial(self.run_action, key.action))
+
+    def tell(self, news: str | None) -> None:
+        if news:
+            self.notify(printable(news), markup=False)
+
+    async def _attempt(self, deed: Callable[[], T]) -> T | None:
+        try:
+            return await asyncio.to_thread(deed)
+        except (TeamError, OSError) as error:
+            self.notify(printable(str(error)), title="That did not work", severity="error", markup=False)
+            return None
+
+    def _selected_for(self, action: str) -> Selection | None:
+        if (key := _BY_ACTION[action]).is_offered(selection := self.home.selection):
+            return selection
+        self.notify(f"“{key.about}” does not apply to this row.", severity="warning", timeout=2)
+        return None
+
+    async def action_act(self, name: str) -> None:
+        from cmux_team.ui.dashboard import questions
+
+        if selection := self._selected_for(f"act('{name}')"):
+            await self.push_screen(getattr(questions, name)(selection), self.tell)
+
+    async def action_new(self) -> None:
+        from cmux_team.ui.dashboard.questions import new_task
+
+        await self.push_screen(new_task(self.team), self.tell)
+
+    async def action_help(self) -> None:
+        from cmux_team.ui.dashboard.questions import key_help
+
+        await self.push_screen(key_help())
+
+    def action_ready(self) -> None:
+        from cmux_team.api.editing import update_tasks
+
+        if selection := self._selected_for("ready"):
+            ready = partial(update_tasks, self.team, [selection.row.task_id], status=Status.READY)
+            self.run_worker(self._attempt(ready))
+
+    def action_pause(self) -> None:
+        from cmux_team.api.control import pause
+
+        self.run_worker(self._attempt(partial(pause, self.team, not self.home.is_paused)))
+
+    def action_jump(self) -> None:
+        if selection := self._selected_for("jump"):
+            self._visit(selection)
+
+    @work(exclusive=True, group="visiting")
+    async def _visit(self, selection: Selection) -> None:
+        if await self._attempt(partial(visiting.bring_forward, selection)) and not self.tmux.is_around_us():
+            try:
+                with self.suspend():
+                    trouble = visiting.attach(self.tmux)
+            except SuspendNotSupported:
+                trouble = "This terminal cannot be lent to tmux. Use `cmux-team attach`."
+            self.tell(trouble)
+
+    async def action_quit(self) -> None:
+        """The team's own pane stays, so that `attach` finds it again."""
+        if self.is_home and self.tmux.is_around_us():
+            self.run_worker(self._attempt(partial(self.tmux, "detach-client")))
+        else:
+            self.exit()
+
+    def action_filter(self) -> None:
+        self.home.open_filter()
+
+    def action_search(self) -> None:
+        self.home.detail.open("traces")
+        self.home.detail.search.focus()
+
+    def action_zoom(self) -> None:
+        self.home.zoom(not self.home.has_class("zoomed"))
+
+    def action_switch_theme(self) -> None:
+        self.theme = (LIGHT if self.current_theme.dark else DARK).name

@@ -1,0 +1,162 @@
+"""The one screen: the header, the list, the tabs, the timeline and the footer."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Vertical
+from textual.geometry import Size
+from textual.message import Message
+from textual.screen import Screen
+from textual.strip import Strip
+from textual.widgets import Input, Static
+
+from cmux_team.store.overview import Overview
+from cmux_team.store.team import Team
+from cmux_team.ui.dashboard.drawing import lines
+from cmux_team.ui.dashboard.facts import Facts, follow
+from cmux_team.ui.dashboard.lane import Lane
+from cmux_team.ui.dashboard.pages.catalog import PAGES
+from cmux_team.ui.dashboard.pages.timeline import timeline
+from cmux_team.ui.dashboard.rows import listed
+from cmux_team.ui.dashboard.selection import Selection
+from cmux_team.ui.dashboard.widgets.detail import Detail
+from cmux_team.ui.dashboard.widgets.footer import draw_footer
+from cmux_team.ui.dashboard.widgets.header import draw_header
+from cmux_team.ui.dashboard.widgets.page import Page, Panel
+from cmux_team.ui.dashboard.widgets.row_list import RowList
+
+WELCOME = """[b]No tasks yet.[/]
+
+Press [b $primary]n[/] to write one, tell the Master what you want, or run
+
+[$accent]cmux-team create-task --title "Add a --verbose flag" --ready[/]"""
+WIDE, TALL = 140, 40
+
+
+class Home(Screen[None]):
+    AUTO_FOCUS = "#tasks"
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (WIDE, "wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "short"), (TALL, "tall")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(Binding(str(number), f"open('{name}')") for number, name in enumerate(PAGES, 1)),
+        Binding("right,l", "turn(1)"),
+        Binding("left,h", "turn(-1)"),
+        Binding("J", "scroll_page(5)"),
+        Binding("K", "scroll_page(-5)"),
+        Binding("]", "choose(1)"),
+        Binding("[", "choose(-1)"),
+        Binding("escape", "clear"),
+    ]
+
+    @dataclass
+    class Read(Message):
+        facts: Facts
+
+    @dataclass
+    class Timed(Message):
+        lines: list[Strip]
+
+    def __init__(self, team: Team) -> None:
+        super().__init__()
+        self.team, self.facts = team, Facts()
+        self.header, self.footer, self.timeline = Panel("header"), Panel("footer"), Panel("recent")
+        self.tasks, self.detail = RowList("tasks"), Detail()
+        self.filter = Input(placeholder="Filter by id, title or state", id="filter", compact=True)
+        self._ended, self._timing = threading.Event(), Lane()
+
+    def compose(self) -> ComposeResult:
+        self.filter.display = False
+        self.timeline.border_title = "Timeline"
+        yield self.header
+        with Container(id="body"):
+            yield Vertical(
+                self.filter, Static("No row matches. Esc clears.", id="none"), self.tasks, id="list"
+            )
+            yield self.detail
+        yield from (Static(WELCOME, id="welcome"), self.timeline, self.footer)
+
+    def on_mount(self) -> None:
+        following = (self.team, lambda facts: self.post_message(self.Read(facts)), self._ended)
+        threading.Thread(target=follow, args=following, daemon=True).start()
+        self.set_interval(1, self.tasks.tick)
+
+    def on_unmount(self) -> None:
+        self._ended.set()
+
+    @property
+    def selection(self) -> Selection | None:
+        overview, row = self.facts.overview, self.tasks.selected
+        return Selection(overview, row) if overview and row else None
+
+    @property
+    def is_paused(self) -> bool:
+        return bool(self.facts.overview and self.facts.overview.paused)
+
+    def on_home_read(self, read: Read) -> None:
+        self.facts = read.facts
+        self._draw()
+
+    def on_home_timed(self, timed: Timed) -> None:
+        self.timeline.show(timed.lines)
+        self.timeline.set_class(bool(timed.lines), "filled")
+
+    @on(Page.Resized)
+    @on(Input.Changed)
+    def _draw(self) -> None:
+        facts = self.facts
+        self.header.show(draw_header(self.team.root.name, facts, self.header.room))
+        self.tasks.show(listed(facts.sections, self.filter.value), airy=self.size.height >= TALL)
+        has_tasks = any(group[0].task_id or group[0].item for it in facts.sections for group in it.groups)
+        self.set_class(facts.overview is not None and not has_tasks, "empty")
+        if has_tasks and not self.focused:
+            self.set_focus(self.tasks)
+        self.query_one("#none").display = bool(self.filter.value) and not self.tasks.rows
+        self._follow_cursor()
+        if facts.overview and self.size.height >= TALL:
+            self._timing.submit(partial(self._time, facts.overview, self.size))
+
+    def _time(self, overview: Overview, size: Size) -> None:
+        width = size.width - 4  # within its frame
+        with suppress(OSError):  # the Timeline tab names the cause
+            self.post_message(self.Timed(lines(timeline(overview, width, size.height // 7), width)))
+
+    @on(RowList.Moved)
+    def _follow_cursor(self) -> None:
+        self.detail.show(self.selection)
+        self.footer.show(draw_footer(self.selection, self.footer.room, is_paused=self.is_paused))
+
+    @on(Input.Submitted, "#filter")
+    def _leave_filter(self) -> None:
+        self.tasks.focus()
+        self.filter.display = bool(self.filter.value)
+
+    def open_filter(self) -> None:
+        self.zoom(False)
+        self.filter.display = True
+        self.set_focus(self.filter)
+
+    def zoom(self, is_zoomed: bool) -> None:
+        self.set_class(is_zoomed, "zoomed")
+        self.set_focus(self.detail.page if is_zoomed else self.tasks)
+
+    def action_clear(self) -> None:
+        self.zoom(False)
+        self.filter.display, self.filter.value, self.detail.search.value = False, "", ""
+
+    def action_open(self, tab: str) -> None:
+        self.detail.open(tab)
+
+    def action_turn(self, steps: int) -> None:
+        self.detail.turn(steps)
+
+    def action_scroll_page(self, steps: int) -> None:
+        self.detail.page.scroll_relative(y=steps, animate=False)
+
+    def action_choose(self, steps: int) -> None:
+        self.detail.choices.action_move(steps)

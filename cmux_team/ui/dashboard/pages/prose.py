@@ -1,0 +1,52 @@
+"""Markdown, drawn for a page."""
+
+from functools import lru_cache
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement
+from rich.padding import Padding
+from rich.segment import Segments
+from rich.syntax import Syntax
+
+from cmux_team.model.text import printable
+from cmux_team.ui.dashboard.drawing import CONSOLE
+
+LONGEST = 50_000  # characters
+WIDEST = 110  # longer lines are hard to read
+
+
+class _Heading(Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        self.text.justify = "left"
+        yield self.text
+
+
+class _Code(CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True)
+        yield Padding(code, (0, 2))
+
+
+class _Markdown(Markdown):
+    elements: ClassVar[dict[str, type[MarkdownElement]]] = Markdown.elements | {
+        "heading_open": _Heading,
+        "fence": _Code,
+        "code_block": _Code,
+    }
+
+    def __init__(self, text: str) -> None:
+        super().__init__("", hyperlinks=False)
+        # Read as HTML, the end of `Vec<String>` would vanish.
+        self.parsed = (
+            MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"]).parse(text)
+        )
+
+
+@lru_cache(32)
+def prose(text: str, width: int) -> Segments:
+    if len(text) > LONGEST:
+        text = f"{text[:LONGEST]}\n\n*Cut here: the file has {len(text) - LONGEST:,} more characters.*"
+    options = CONSOLE.options.update(width=min(max(width, 8), WIDEST))
+    return Segments(list(CONSOLE.render(_Markdown(printable(text)), options)))

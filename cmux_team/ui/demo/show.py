@@ -1,0 +1,123 @@
+"""Sees the demo's backlog through: in tmux on a terminal, and otherwise as lines of progress."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from cmux_team.api import control
+from cmux_team.errors import ToolError
+from cmux_team.model.schedule import failed_dependency
+from cmux_team.model.task import Status
+from cmux_team.store.overview import Overview, read_overview
+from cmux_team.store.services import is_paused
+from cmux_team.system.git import Git
+from cmux_team.system.tmux import SESSION, Tmux
+from cmux_team.ui.demo.stage import Stage
+
+PATIENCE = 120.0  # seconds in which the backlog must land, once nobody watches
+LINGER = 8.0  # seconds without a key press after which a finished demo closes
+LINGER_FOR_A_PLAYER = 45.0
+
+
+class Outcome(NamedTuple):
+    commits: list[str]
+    waiting: list[str]  # what still needs the user
+    unlanded: list[str]
+
+
+def watch(stage: Stage, backlog: Sequence[str]) -> None:
+    """Until the person detaches, or the backlog has ended and they have stopped looking around."""
+    tmux = Tmux(stage.team.key)
+    _caption(tmux, "Demo: the agents are scripted.")
+    env = {name: value for name, value in os.environ.items() if name != "TMUX"}
+    with subprocess.Popen(tmux.attach_command(), env=env) as client:
+        try:
+            with suppress(ToolError):  # the person may detach, or end tmux, at any moment
+                _stay(stage, backlog, tmux, lambda: client.poll() is None)
+                tmux("detach-client", "-s", f"={SESSION}")
+                client.wait()
+        finally:
+            client.terminate()
+
+
+def _stay(stage: Stage, backlog: Sequence[str], tmux: Tmux, is_attached: Callable[[], bool]) -> None:
+    began = time.time()
+    while is_attached() and not _has_ended(read_overview(stage.team), backlog):
+        time.sleep(0.2)
+    ended = time.time()
+    while is_attached():
+        pressed = max(map(float, tmux("list-clients", "-F", "#{client_activity}").split()), default=0)
+        closing = max(ended + LINGER, pressed + LINGER_FOR_A_PLAYER if pressed > began + 2 else 0)
+        if closing <= time.time():
+            return
+        _caption(tmux, f"Demo over: closes in {closing - time.time():.0f} s, or on q.")
+        time.sleep(0.25)
+
+
+def _caption(tmux: Tmux, text: str) -> None:
+    options = {
+        "status": "on",
+        "status-style": "bg=colour24,fg=colour255",
+        "status-left-length": "50",
+        "status-left": f"#[bold] {text} #[default] ",
+    }
+    tmux(*[word for option in options.items() for word in (";", "set-option", "-g", *option)][1:])
+
+
+def progress(stage: Stage, backlog: Sequence[str], *, from_now: bool) -> Iterator[str]:
+    """Each thing that happens, once, until the backlog has ended."""
+    stage.model.hurry.set()
+    if is_paused(stage.team):  # by a person who has since left
+        control.pause(stage.team, False)
+    told = set(_news(read_overview(stage.team)) if from_now else ())
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        overview = read_overview(stage.team)
+        yield from (news for news in _news(overview) if news not in told)
+        told.update(_news(overview))
+        if _has_ended(overview, backlog) or not overview.manager:
+            return
+        time.sleep(0.05)
+
+
+def _news(overview: Overview) -> Iterator[str]:
+    for entry in overview.store.listed():
+        if not entry.is_open:
+            yield f"{entry.id}  {entry.journal.partition(chr(10))[0]}"
+    for run in overview.runs.values():
+        yield f"{run.id}  Started: {run.task.title}"
+        for agent in overview.agents[run.id]:
+            if agent.id != run.lead_id:
+                yield f"{run.id}  The {run.lead} spawned its {agent.role}: {agent.title}"
+        yield from (f"{run.id}  {note}" for note in run.notes if note.startswith("Sent back"))
+    for item in overview.attention:
+        reason = item.reason.partition("\n")[0].partition(", so it")[0]
+        yield f"{item.task_id or '   '}  Needs you (the demo goes on): {reason}"
+
+
+def _has_ended(overview: Overview, backlog: Sequence[str]) -> bool:
+    entries = overview.store.entries
+    return all(not entries[task_id].is_open or failed_dependency(task_id, entries) for task_id in backlog)
+
+
+def outcome(stage: Stage, backlog: Sequence[str]) -> Outcome:
+    overview, git = read_overview(stage.team), Git(stage.team.root)
+    log = git("log", "--first-parent", "--reverse", "--format=%h %s", "main")
+    entries = overview.store.entries
+    landed = {
+        it.id
+        for it in entries.values()
+        if it.status is Status.CLOSED and it.deliverable and it.deliverable.sha
+    }
+    return Outcome(
+        log.splitlines()[1:],
+        [
+            f"{it.task_id} {entries[it.task_id].task.title} ({it.kind})"
+            for it in overview.attention
+            if it.task_id
+        ],
+        [task_id for task_id in backlog if task_id not in landed],
+    )

@@ -1,0 +1,137 @@
+"""The tools that file and follow a team's tasks. Each finds the team anew, so one made later is seen."""
+
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import anyio
+from mcp.server.mcpserver import Context
+from mcp.types import CallToolResult
+from pydantic import Field
+
+from cmux_team.api import editing
+from cmux_team.api.reports import Json, status_json, task_json
+from cmux_team.api.waiting import Awaited, await_tasks
+from cmux_team.errors import TeamError
+from cmux_team.model.ids import parse_id, parse_ids
+from cmux_team.model.task import OPEN, Priority, Status, TaskType
+from cmux_team.store.overview import Overview, read_overview
+from cmux_team.store.services import manager_is_running
+from cmux_team.store.summaries import read_summary
+from cmux_team.store.task_sync import read_tasks
+from cmux_team.store.team import Team, find_team
+from cmux_team.trace.lookup import find_requests
+from cmux_team.ui.mcp.results import as_json
+
+HEARTBEAT = 15.0  # seconds between progress notifications, for clients that give up on a silent call
+
+# Waits have threads of their own, so that no number of them holds up another call.
+WAITS = anyio.CapacityLimiter(100)
+
+Ids = Sequence[str | int]
+Limit = Annotated[int, Field(ge=1, le=1000)]
+
+
+def create_task(
+    title: str,
+    body: str = "",
+    ready: bool = False,
+    priority: Literal["high", "medium", "low"] = "medium",
+    type: Literal["task", "blocker", "decision", "finding"] = "task",  # noqa: A002 - the front matter's key
+    depends_on: Ids = (),
+    role: str = "",
+) -> CallToolResult:
+    """File a task for the agent team; a draft unless ready. The body is all that its agent is told."""
+    team = find_team()
+    entry, hints = editing.create_task(
+        team,
+        title=title,
+        body=body,
+        ready=ready,
+        priority=Priority(priority),
+        type=TaskType(type),
+        depends_on=tuple(_ids(depends_on)),
+        role=role,
+    )
+    if entry.status is Status.READY and not manager_is_running(team):
+        hints.append("The team is not running. The user starts it with `cmux-team start`.")
+    return as_json({"id": entry.id, "status": entry.status, "file": entry.path, "hints": hints})
+
+
+def list_tasks(
+    status: Literal["open", "draft", "ready", "assigned", "closed", "aborted", "all"] = "open",
+    limit: Limit = 50,
+) -> CallToolResult:
+    """List the team's latest tasks."""
+    wanted = {"open": OPEN, "all": set(Status)}.get(status) or {Status(status)}
+    found = [entry for entry in read_tasks(find_team()).listed() if entry.status in wanted]
+    tasks = [{key: value for key, value in task_json(entry).items() if value} for entry in found[-limit:]]
+    return as_json({"tasks": tasks, "total": len(found)})
+
+
+def status() -> CallToolResult:
+    """Show what the team is running, what waits and why, and what needs a person."""
+    return as_json(status_json(read_overview(find_team())))
+
+
+async def await_task(
+    context: Context[None, Any], task_ids: Ids, timeout_seconds: Annotated[float, Field(ge=0)] = 600
+) -> CallToolResult:
+    """Wait for tasks to end, and get their summaries. After a time-out, call again."""
+    if not (ids := _ids(task_ids)):
+        raise TeamError("Name the tasks to wait for, as in [12].")
+    if WAITS.available_tokens < 1:
+        raise TeamError(f"{WAITS.total_tokens} waits are under way. Name several tasks in one call.")
+    return as_json(await anyio.to_thread.run_sync(_wait, context, ids, timeout_seconds, limiter=WAITS))
+
+
+def search_traces(text: str, task_id: str | int = "", limit: Limit = 10) -> CallToolResult:
+    """Find literal text in the recorded model requests of the team's agents."""
+    task = parse_id(str(task_id)) if task_id else None
+    shown = ("id", "time", "agent_id", "found_in", "excerpt")
+    found = find_requests(find_team(), task_id=task, search=text, limit=limit)
+    return as_json({"requests": [{key: getattr(request, key) for key in shown} for request in found]})
+
+
+def _ids(given: Ids) -> list[str]:
+    return parse_ids(",".join(map(str, given)))
+
+
+def _wait(context: Context[None, Any], ids: list[str], timeout: float) -> Json:
+    team, began, beats = find_team(), time.monotonic(), 0
+
+    def watch(overview: Overview, pending: list[str]) -> None:
+        nonlocal beats
+        anyio.from_thread.check_cancelled()
+        if pending and time.monotonic() - began >= beats * HEARTBEAT:
+            beats += 1
+            anyio.from_thread.run(context.report_progress, beats, None, f"Waiting for {', '.join(pending)}")
+
+    return _outcome(team, await_tasks(team, ids, timeout, watch))
+
+
+def _outcome(team: Team, awaited: Awaited) -> Json:
+    overview = read_overview(team)
+    entries = overview.store.entries
+
+    def summary(task_id: str) -> str:
+        return read_summary(team, entries[task_id]) if task_id in entries else ""
+
+    return {
+        "closed": [{"id": entry.id, "summary": summary(entry.id)} for entry in awaited.closed],
+        "failed": [
+            {"id": task_id, "reason": reason, "summary": summary(task_id)}
+            for task_id, reason in awaited.failed.items()
+        ],
+        "pending": [_pending(overview, task_id) for task_id in awaited.pending],
+    }
+
+
+def _pending(overview: Overview, task_id: str) -> Json:
+    wait = overview.waits.get(task_id)
+    return {
+        "id": task_id,
+        "status": overview.store[task_id].status,
+        "waiting": str(wait) if wait else None,
+        "attention": [item.reason for item in overview.attention if item.task_id == task_id],
+    }

@@ -1,0 +1,139 @@
+"""Task files as people save them, and as git brings them."""
+
+import pytest
+
+from cmux_team.api.editing import create_task
+from cmux_team.errors import TeamError
+from cmux_team.model.task import MAX_TASK_BYTES, Status
+from cmux_team.store.task_sync import edit_tasks, read_tasks
+
+CLEAN = (
+    "---\nid: 010\ntitle: Fix: issue #12\npriority: high\n"
+    "depends_on: [008, 009]\ncreated_at: 2026-01-31\n---\n\nBody\n"
+)
+READY = "---\nstatus: ready\n---\n# Go\n"
+
+
+@pytest.fixture
+def drop(project):
+    """Save files in a team that exists already, and read the board."""
+    with edit_tasks(project.team):
+        project.team.tasks.mkdir()
+
+    def save(files):
+        for name, text in files.items():
+            (project.team.tasks / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_tasks(project.team)
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "\n\n" + CLEAN,
+        CLEAN.replace("title: ", "title:\u00a0"),
+        "# A title above\n\n" + CLEAN,
+        CLEAN.replace("priority: high", "Priority: HIGH").replace("depends_on", "Depends-On"),
+        CLEAN.replace("[008, 009]", "8, T009"),
+        CLEAN.replace("[008, 009]", "#8, #9"),
+        CLEAN.replace("[008, 009]", "\n  - 008\n  - 9"),
+        CLEAN.replace("id: 010", "id: 10").replace("high", "high  # soon"),
+        CLEAN.replace("2026-01-31", "2026/1/31"),
+        CLEAN.replace("2026-01-31", "31 Jan 2026"),
+        CLEAN.replace("2026-01-31", "2026年1月31日"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(drop, text):
+    task = drop({"any.md": text})["010"].task
+    assert (task.title, task.priority, task.depends_on) == ("Fix: issue #12", "high", ("008", "009"))
+    assert task.created_at == "2026-01-31"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("---\nstatus: ready\ntitle: Half", "line 1: the front matter never ends"),
+        ("", "line 1: the file is empty"),
+        ("---\ntitle: x\nexclusive: maybe\n---\n", "line 3: `exclusive`"),
+        ("---\ndepends_on: soon\n---\n", "line 2: `depends_on`"),
+        ("# 題\n".encode("shift_jis"), "line 1: this is not UTF-8"),
+        pytest.param("x" * (MAX_TASK_BYTES + 1), "larger than the limit", id="huge"),
+    ],
+)
+def test_a_file_that_makes_no_sense_is_named_and_stops_no_other(drop, text, words):
+    store = drop({"005-bad.md": text, "good.md": READY})
+    [problem] = store.problems
+    assert "005-bad.md" in problem
+    assert words in problem
+    assert [(entry.id, entry.status) for entry in store.listed()] == [("006", Status.READY)]
+
+
+def test_an_editors_files_are_no_tasks(drop):
+    names = (".a.md.swp", "a.md~", "#a.md#", ".#a.md", "a.md.bak", "a.md.orig", "a_BACKUP_12.md", "4913")
+    store = drop(dict.fromkeys(names, READY))
+    assert (store.entries, store.problems) == ({}, [])
+
+
+def test_a_file_without_an_id_keeps_the_one_it_was_given_through_edits(drop):
+    drop({"2026-12-01-notes.md": "# First\n"})
+    store = drop({"2026-12-01-notes.md": READY, "aaa.md": "No heading\n"})
+    assert [(e.id, e.task.title, e.status) for e in store.listed()] == [
+        ("001", "Go", "ready"),
+        ("002", "aaa", "draft"),
+    ]
+
+
+def test_two_files_with_one_id_are_both_named_with_the_way_to_mend_it(drop):
+    drop({"003-mine.md": "# Mine\n"})
+    [problem] = drop({"003-theirs.md": READY}).problems
+    for words in ("003-mine.md", "003-theirs.md", "such as 004"):
+        assert words in problem
+
+
+def test_a_renamed_file_is_the_same_task(project, drop):
+    drop({"003-old.md": READY})
+    (project.team.tasks / "003-old.md").rename(project.team.tasks / "003-new.md")
+    assert [(entry.file, entry.status) for entry in drop({}).listed()] == [("003-new.md", Status.READY)]
+
+
+def test_a_broken_edit_holds_a_ready_task(drop):
+    drop({"001-a.md": READY})
+    assert "line 1" in drop({"001-a.md": "---\nstatus: rea"}).held["001"].reason
+    assert drop({"001-a.md": READY}).held == {}
+
+
+def test_what_a_pull_brings_is_a_draft_whatever_it_says(project, drop):
+    project.git("switch", "-qc", "theirs")
+    project.commit({".team/tasks/001-a.md": READY})
+    project.git("switch", "-q", "main")
+    project.git("merge", "-q", "theirs")
+    assert drop({})["001"].status is Status.DRAFT
+
+
+def test_nothing_is_made_ready_while_git_is_writing(project, drop):
+    (lock := project.root / ".git/index.lock").touch()
+    assert drop({"001-a.md": READY})["001"].status is Status.DRAFT
+    lock.unlink()
+    assert drop({})["001"].status is Status.READY
+
+
+def test_what_was_there_before_the_state_is_a_draft(project, drop):
+    drop({"001-a.md": READY})
+    project.team.state_file.unlink()
+    assert drop({})["001"].status is Status.DRAFT
+
+
+def test_the_limits_on_open_and_raised_tasks_bind(project, drop, monkeypatch):
+    monkeypatch.setattr("cmux_team.store.task_store.MAX_OPEN_TASKS", 2)
+    monkeypatch.setattr("cmux_team.api.editing.MAX_RAISED_BY_ONE_TASK", 1)
+    with monkeypatch.context() as agent:
+        agent.setenv("CMUX_TEAM_AGENT_ID", "009-tester")
+        create_task(project.team, title="One")
+        with pytest.raises(TeamError, match="may raise 1 tasks"):
+            create_task(project.team, title="Two")
+    assert "past the limit" in drop({"a.md": "# A\n", "b.md": "# B\n"}).problems[0]
+    with pytest.raises(TeamError, match="may have 2 open tasks"):
+        create_task(project.team, title="Three")

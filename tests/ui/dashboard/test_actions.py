@@ -1,0 +1,138 @@
+"""Each key, against a real team."""
+
+import pytest
+from textual import events
+
+from cmux_team.api import control
+from cmux_team.store.runs import read_run
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_task_is_written_made_ready_and_seen_to_land(project, dashboard):
+    project.script("implementer", "echo hello > hello.txt; echo 'I **greeted** them' > $OUTPUT")
+    project.start()
+    async with dashboard() as person:
+        await person.sees("No tasks yet", "cmux-team create-task")
+        await person.press("n", *"Greet", "tab", *"Hi", "tab", "9", "tab", *"impl", "enter")
+        await person.sees("There is no task 009", "Greet", "Hi")  # nothing typed is lost
+        await person.press("shift+tab", "backspace", "enter")
+        await person.sees("DRAFTS", "001 Greet")
+        await person.is_back_home()
+        await person.press("r")
+        await person.sees("FINISHED", "1 landed today")
+        await person.until(lambda: "I greeted them" in person.home.detail.page.text)
+        await person.press("3")
+        await person.sees("+hello", "landed " + project.git("rev-parse", "--short=7", "HEAD"))
+        await person.press("5")
+        await person.sees("task_closed task=001")
+        await person.press("8")
+        await person.sees("▆", "◆ land")
+    assert project.landed() == ["001"]
+
+
+async def test_a_rejection_reaches_the_lead_and_an_approval_lands(project, dashboard):
+    project.start(approve=True)
+    task = project.task("echo try $LAUNCH > work.txt")
+    async with dashboard() as person:
+        await person.select("approval")
+        await person.sees("Needs you: approval", "+try 1")
+        await person.press("v")
+        await person.reads("+try 1")
+        await person.press("enter")
+        await person.sees("A rejection needs a reason")
+        await person.press(*"No", "ctrl+j", *"yes", "enter")
+        await person.until(lambda: (run := person.home.selection.run).setbacks and run.phase == "approving")
+        await person.press("a")
+        await person.reads("+try 2")
+        await person.press("y")
+        await person.sees("1 landed today")
+    assert "No\nyes" in project.prompts(f"{task}-implementer")[1]
+    assert (project.root / "work.txt").read_text() == "try 2\n"
+
+
+async def test_an_approval_is_refused_if_the_work_changed_after_it_was_shown(project, dashboard):
+    project.start(approve=True)
+    task = project.task("echo try $LAUNCH > work.txt")
+    async with dashboard() as person:
+        await person.select("approval")
+        await person.press("a")
+        await person.reads("+try 1")
+        control.decide(project.team, [task], rejection="From elsewhere")
+        await person.until(
+            lambda: (run := read_run(project.team, task)).setbacks and run.phase == "approving"
+        )
+        await person.press("y")
+        await person.sees("has changed since")
+    assert project.landed() == []
+
+
+async def test_a_pasted_answer_to_a_blocker_reaches_the_lead_whole(project, dashboard):
+    project.start()
+    task = project.task(
+        "first && cmux-team create-task --type blocker --title 'Which one?' --body Choose || :"
+    )
+    async with dashboard() as person:
+        await person.select("blocker")
+        await person.press("b")
+        await person.reads("Which one?\nChoose")
+        person.app.post_message(events.Paste("青い方\nand quickly"))
+        await person.sees("and quickly")
+        await person.press("enter")
+        await person.until(lambda: project.state(task)["status"] == "closed")
+    assert "青い方\nand quickly" in project.prompts(f"{task}-implementer")[1]
+
+
+async def test_an_agent_is_watched_and_messaged(project, dashboard):
+    project.start()
+    task = project.task("printf '\\033[31m[/b] red\\033]0;title\\007\\n'\ngate look\necho later\ngate end")
+    async with dashboard() as person:
+        await person.select("agent 001-implementer")
+        await person.press("2")
+        await person.sees("001-implementer · working", "[/b] red")
+        project.open_gate("look")
+        assert "\x1b" not in await person.sees("later")
+        await person.press("m", *"Hurry", "enter")
+        await person.is_back_home()
+        project.open_gate("end")
+        await person.until(lambda: project.state(task)["status"] == "closed")
+    assert "Hurry" in project.prompts(f"{task}-implementer")[1]
+
+
+async def test_abort_restart_and_delete_ask_first(project, dashboard):
+    project.start()
+    task = project.task("gate never")
+
+    async def confirm(person, key, question, status):
+        await person.press(key)
+        await person.sees(question)
+        await person.reads("It")
+        await person.press("y")
+        await person.is_back_home()
+        await person.until(lambda: person.home.facts.overview.store[task].status == status)
+
+    async with dashboard() as person:
+        await person.sees("implementer")
+        await person.press("x", "enter", "escape")
+        assert "order" not in project.state(task)
+        assert project.state(task)["status"] == "assigned"
+        await confirm(person, "x", "Abort 001", "aborted")
+        await confirm(person, "R", "Restart 001", "assigned")
+        await confirm(person, "x", "Abort 001", "aborted")
+        await confirm(person, "D", "Delete 001", "deleted")
+        await person.sees("No tasks yet")
+
+
+async def test_a_pause_holds_a_new_task_until_the_palette_resumes(project, dashboard):
+    project.start()
+    async with dashboard() as person:
+        await person.press("p")
+        await person.sees("Manager paused", "p resume")
+        await person.press("n", *"Go", "ctrl+s")
+        await person.sees("QUEUED", "waits for the pause to end")
+        await person.press("ctrl+p", *"pause")
+        await person.sees("Key: p")
+        await person.press("enter")
+        await person.sees("Manager running", "FINISHED")
+        await person.press("q")
+    assert project.status()["manager"]["running"]
