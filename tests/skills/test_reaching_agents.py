@@ -3,11 +3,10 @@
 import json
 import re
 
-from tests.support.messages_api import tool, write
+from tests.support.messages_api import tool
+from tests.support.protocol import report
 from tests.support.skill_files import write as write_file
 from tests.support.skill_files import write_skill
-
-REPORT = write(".team/output/implementer.md", "Done")
 
 
 def test_of_a_hundred_skills_only_the_one_in_use_is_sent(project, claude):
@@ -18,7 +17,7 @@ def test_of_a_hundred_skills_only_the_one_in_use_is_sent(project, claude):
         folder = re.search(r"Base directory for this skill: (.*)", turn.news)[1]
         return tool("Read", file_path=f"{folder}/detail.md")
 
-    claude.scripts["implementer"] = [tool("Skill", skill="team:s42"), read_detail, REPORT, "Done"]
+    claude.scripts["implementer"] = [tool("Skill", skill="team:s42"), read_detail, report(), "Done"]
     project.start().wait(project.task())
 
     requests = [turn.everything for turn in claude.heard("implementer")[:3]]
@@ -37,7 +36,7 @@ def test_a_skill_from_a_git_marketplace_reaches_an_agent(project, claude, tmp_pa
         project.git(*step, cwd=market)
     project.run("skills", "add", market.as_uri(), "--plugin", "office")
 
-    claude.scripts["implementer"] = [tool("Skill", skill="team:pdf"), REPORT, "Done"]
+    claude.scripts["implementer"] = [tool("Skill", skill="team:pdf"), report(), "Done"]
     project.start().wait(project.task())
 
     first, second, *_ = (turn.everything for turn in claude.heard("implementer"))

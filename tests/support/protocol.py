@@ -25,5 +25,5 @@ PROTOCOL_STEPS = [
 ]
 
 
-def report(role="implementer"):
-    return write(f".team/output/{role}.md", f"The {role}'s report\n")
+def report(role="implementer", outcome="Done"):
+    return write(f".team/output/{role}.md", f"The {role}'s report\n\n## Outcome\n{outcome}\n")

@@ -24,8 +24,9 @@ def shell(command, escalated=False, background=False):
     return script(f"text(await tools.exec_command({json.dumps(arguments)}))")
 
 
-def patch(path, line):
-    text = f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch"
+def patch(path, content):
+    added = "".join(f"+{line}\n" for line in content.splitlines())
+    text = f"*** Begin Patch\n*** Add File: {path}\n{added}*** End Patch"
     return script(f"text(await tools.apply_patch({json.dumps(text)}))")
 
 

@@ -11,6 +11,7 @@ import pytest
 from cmux_team.system import bubblewrap
 from tests.support import messages_api
 from tests.support.messages_api import Refusal
+from tests.support.protocol import report
 from tests.support.responses_api import ResponsesApi, patch, shell
 
 CONFIG = """
@@ -27,7 +28,7 @@ request_max_retries = 0
 stream_max_retries = 0
 """
 TRUST = '[projects.{root}]\ntrust_level = "trusted"\n'
-DONE = (patch(".team/output/implementer.md", "All done."), "Done.")
+DONE = (patch(".team/output/implementer.md", "All done.\n\n## Outcome\nDone"), "Done.")
 
 
 @pytest.fixture
@@ -103,7 +104,7 @@ def test_a_conductor_directs_a_sub_agent_and_mends_a_failed_check(project, codex
     codex.scripts["conductor"] = [
         shell("cmux-team spawn-agent --role researcher --prompt - <<'EOF'\nFind it.\nEOF"),
         shell("cmux-team await-agent 001-researcher"),
-        shell("echo 41 > answer; echo Answered > .team/output/conductor.md"),
+        shell(r"echo 41 > answer; printf 'Answered\n\n## Outcome\nDone\n' > .team/output/conductor.md"),
         "Done.",
         shell("echo 42 > answer"),
         "Mended.",
@@ -243,7 +244,7 @@ def test_claude_code_implements_and_codex_reviews(project, codex, claude, config
     config.with_name("auth.json").write_text('{"auth_mode": "apikey", "OPENAI_API_KEY": "dummy"}')
     claude.scripts["implementer"] = [
         messages_api.write("hello.txt", "hello\n"),
-        messages_api.write(".team/output/implementer.md", "Greeted.\n"),
+        report(),
         "Done.",
     ]
     codex.scripts["reviewer"] = [
