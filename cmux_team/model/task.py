@@ -94,14 +94,17 @@ class RunResult(Struct, frozen=True, omit_defaults=True):
     status: Status
     journal: str = ""
     deliverable: Deliverable | None = None
-    failed: bool = False  # nobody asked for it, so a person should hear
+    failed: bool = False  # nobody asked for this result, so a person must be told
+    flags: tuple[str, ...] = ()  # short reasons why the finished task deserves a second look
 
 
 class Approval(Struct, frozen=True, omit_defaults=True):
-    """A person's word on one revision of a task's work."""
+    """A person's decision on one revision of a task's work."""
 
     revision: int
     rejection: str = ""
+    change_id: str = ""  # the content that the person judged
+    asked_at: float = 0  # which request for approval it answers
 
 
 class TaskEntry(Struct, omit_defaults=True, rename="camel"):
@@ -118,6 +121,8 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     branch: str = ""  # where its unlanded work is
     raised_by: str = ""  # the agent that created it
     closed_by: str = ""
+    flags: tuple[str, ...] = ()  # short reasons why the finished task deserves a second look
+    advice: str = ""  # what `restart-task --message` left for the next lead
     # What commands ask of the manager.
     requested_result: RunResult | None = field(name="order", default=None)
     approval: Approval | None = field(name="decision", default=None)
@@ -159,6 +164,9 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
         if status not in TRANSITIONS[self.status]:
             raise TeamError(f"Task {self.id} is {self.status}, so it cannot become {status}.")
         self.status, self.journal = status, journal
-        self.failed, self.requested_result, self.approval = False, None, None
+        self.failed = False
+        self.flags = ()
+        self.requested_result = None
+        self.approval = None
         if status not in (Status.DRAFT, Status.READY):
             setattr(self, f"{status}_at", timestamp())

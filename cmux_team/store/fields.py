@@ -42,6 +42,13 @@ class Fields:
     def text(self, key: str) -> str:
         return self.read(key, one_line, "")
 
+    def command(self, key: str) -> str:
+        """A shell command, exactly as written."""
+        value = self._values.get(key, "")
+        if not isinstance(value, str):
+            raise self.error(key, "it should be one shell command. Join several with `&&`.")
+        return "" if value.strip() in _EMPTY else value
+
     def words(self, key: str) -> tuple[str, ...]:
         return self.read(key, lambda text: tuple(map(str.strip, text.split(","))), ())
 
@@ -62,8 +69,11 @@ class Fields:
             text = _flatten(self._values.get(key, ""))
             return default if text.lower() in _EMPTY else convert(text)
         except TeamError as error:
-            line = front_matter.line_of(key, self._text)
-            raise TeamError(f"{self._path}, line {line}: `{key}`: {error}") from None
+            raise self.error(key, str(error)) from None
+
+    def error(self, key: str, cause: str) -> TeamError:
+        line = front_matter.line_of(key, self._text)
+        return TeamError(f"{self._path}, line {line}: `{key}`: {cause}")
 
     def heading(self) -> str:
         match = re.search(r"^ {0,3}#{1,6}[ \t]+(\S.*)$|^(\S.*)\n=+[ \t]*$", self.body, re.MULTILINE)

@@ -3,6 +3,7 @@
 Every scalar is read as text, since YAML would make `010` the number 8 and `no` false. `null` is empty.
 """
 
+import json
 import re
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ MAX_REPAIRS = 20
 Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 # People type prose here, so `: `, ` #` and brackets belong to the value.
 _PROSE_KEYS = ("title", "description", "usage")
+# A shell command is kept as typed, with its line breaks too.
+_COMMAND_KEYS = ("accept",)
 _OPENING = re.compile(r"\s*(?:(?P<heading># [^\n]*\n)\s*)?^---[ \t]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
 _STARTS_WITH_KEY = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*[\"']?[\w-]+[\"']?[ \t]*:")
@@ -112,7 +115,11 @@ def _quote_prose(entry: re.Match[str]) -> str:
     bare = _COMMENT.sub("", value).strip()
     if _QUOTED.fullmatch(value) or _BLOCK.match(value):
         return f"{key}: {written}"
-    if key.lower() in _PROSE_KEYS and not ("\n" in gap and value.startswith("- ")):
+    is_list = "\n" in gap and value.startswith("- ")
+    if key.lower() in _COMMAND_KEYS and not is_list:
+        command = "\n".join(line.strip() for line in value.split("\n"))
+        return f"{key}: {json.dumps(command, ensure_ascii=False)}" + "\n" * written.count("\n")
+    if key.lower() in _PROSE_KEYS and not is_list:
         return f"{key}: {gap}{_quoted(value)}"
     if _COMMENT.sub("", written.partition("\n")[0]).strip() and _MEANT_AS_TEXT.match(bare):
         return f"{key}: {gap}{_quoted(_COMMENT.sub('', value))}"

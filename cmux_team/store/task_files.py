@@ -72,6 +72,7 @@ def read_task_file(team: Team, name: str) -> TaskFile:
         created_by=fields.text("created_by"),
         status=fields.text("status").lower(),
         issue=fields.text("issue"),
+        accept=fields.command("accept"),
     )
     return TaskFile(task, fields.body, fields.written)
 

@@ -17,6 +17,7 @@ from cmux_team.store.task_store import TaskStore
 from cmux_team.store.team import FORMAT, Team, git_folder
 
 GIT_IS_SLOW = 5.0
+ACCEPT_FROM_GIT = "Its `accept` command changed through git. Read the command, then make it ready again."
 INHERITED = "Left unfinished by the TypeScript cmux-team, so it waits as a draft."
 
 
@@ -53,6 +54,7 @@ class _Reconciler:
         self.changed = self.is_first
         self.names = set(list_task_files(team))
         self.asking: list[tuple[TaskEntry, str]] = []
+        self.accept_changes: list[tuple[TaskEntry, Task]] = []  # each with the task as it was
         self.known = known = {entry.file: entry for entry in self.store.entries.values() if entry.file}
         watched = [entry for entry in known.values() if thorough or entry.is_open]
         edited = [
@@ -65,6 +67,8 @@ class _Reconciler:
             self._take_in(edited + new)
         if self.asking:
             self._make_ready()
+        for entry, previous in self.accept_changes:
+            self._review_accept(entry, previous)
         self._note_missing()
 
     def _take_in(self, names: list[str]) -> None:
@@ -102,6 +106,8 @@ class _Reconciler:
         if entry.file != name:
             self._rename(entry, name, task)
         said = entry.task.status
+        if entry.status is Status.READY and task.accept != entry.task.accept:
+            self.accept_changes.append((entry, entry.task))
         entry.task, entry.file, entry.signature, entry.edited_at = task, name, seen, _saved_at(seen)
         self.changed = True
         if self.is_first or task.status == said:
@@ -157,6 +163,17 @@ class _Reconciler:
             else:
                 entry.move(Status.READY)
 
+    def _review_accept(self, entry: TaskEntry, previous: Task) -> None:
+        """A command that came through git must not run until a person has seen it."""
+        if entry.status is not Status.READY:
+            return
+        brought = _brought_by_git(self.team)
+        if brought is None:
+            entry.signature, entry.task = "", previous  # ask again next time
+            self.store.held[entry.id] = Wait("git to finish writing its file")
+        elif entry.file in brought or entry.task.accept == _staged_accept(self.team, entry.file):
+            entry.move(Status.DRAFT, ACCEPT_FROM_GIT)
+
     def _note_missing(self) -> None:
         for entry in self.store.entries.values():
             if entry.is_open and entry.file not in self.names:
@@ -173,6 +190,19 @@ class _Reconciler:
 
 def _saved_at(seen: str) -> float:
     return int(seen.rpartition("-")[2] or 0) / 1e9
+
+
+def _staged_accept(team: Team, name: str) -> object:
+    """The `accept` in git's index, if any. A person may have edited another line since git wrote it."""
+    from cmux_team.store import front_matter
+    from cmux_team.system.git import Git
+
+    staged = Git(team.tasks).run("cat-file", "blob", f":./{name}").out
+    try:
+        text = staged.removeprefix("\ufeff").replace("\r\n", "\n")
+        return front_matter.parse(text, name).fields.get("accept") or None
+    except TeamError:
+        return None
 
 
 def _brought_by_git(team: Team) -> set[str] | None:

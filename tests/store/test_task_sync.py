@@ -4,7 +4,8 @@ import pytest
 
 from cmux_team.api.editing import create_task
 from cmux_team.errors import TeamError
-from cmux_team.model.task import MAX_TASK_BYTES, Status
+from cmux_team.model.task import MAX_TASK_BYTES, Status, Task
+from cmux_team.store.task_files import read_task_file
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 
 CLEAN = (
@@ -137,3 +138,55 @@ def test_the_limits_on_open_and_raised_tasks_bind(project, drop, monkeypatch):
     assert "past the limit" in drop({"a.md": "# A\n", "b.md": "# B\n"}).problems[0]
     with pytest.raises(TeamError, match="may have 2 open tasks"):
         create_task(project.team, title="Three")
+
+
+@pytest.mark.parametrize(
+    ("written", "command"),
+    [
+        ('pytest -k "a: b"  # why', 'pytest -k "a: b"  # why'),
+        ("[ -f x ] && ! grep -q '#1' x", "[ -f x ] && ! grep -q '#1' x"),
+        ('"$HOME/run" "a\\b"', '"$HOME/run" "a\\b"'),
+        ("make a \\\n  b\n  make c", "make a \\\nb\nmake c"),
+        ("|\n  if true; then\n    make\n  fi", "if true; then\n  make\nfi\n"),
+        ("true", "true"),
+        ("", ""),
+    ],
+)
+def test_an_accept_command_is_read_as_typed(drop, written, command):
+    task = drop({"001-a.md": f"---\naccept: {written}\ntitle: A\n---\n"})["001"].task
+    assert (task.accept, task.title) == (command, "A")
+
+
+def test_an_accept_command_is_written_exactly(project, drop):
+    command = "  cat <<'END' | sh\n---\n\techo \"a: b\" # 'c'  \nEND\n\n"
+    with edit_tasks(project.team) as store:
+        entry = store.add(Task(title="A", accept=command), "", Status.DRAFT)
+    assert read_task_file(project.team, entry.file).task.accept == command
+
+
+def accepting(command):
+    return f"---\nstatus: ready\naccept: {command}\n---\n# Go\n"
+
+
+@pytest.mark.parametrize("edited_since", ["", "A person's note\n"])
+def test_an_accept_command_that_git_changed_makes_a_ready_task_a_draft(project, drop, edited_since):
+    drop({"001-a.md": accepting("make test")})
+    project.commit({".team/tasks/001-a.md": accepting("make other")})
+    entry = drop({"001-a.md": accepting("make other") + edited_since})["001"]
+    assert entry.status is Status.DRAFT
+    assert "`accept` command changed through git" in entry.journal
+
+
+def test_an_accept_command_that_a_person_changed_leaves_the_task_ready(project, drop):
+    drop({"001-a.md": READY})
+    project.commit({".team/tasks/001-a.md": READY})
+    assert drop({"001-a.md": accepting("make test")})["001"].status is Status.READY
+
+
+def test_a_changed_accept_command_holds_its_task_while_git_is_writing(project, drop):
+    drop({"001-a.md": accepting("make test")})
+    (lock := project.root / ".git/index.lock").touch()
+    store = drop({"001-a.md": accepting("make other")})
+    assert (store["001"].task.accept, list(store.held)) == ("make test", ["001"])
+    lock.unlink()
+    assert drop({})["001"].task.accept == "make other"
