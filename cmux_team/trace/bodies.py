@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import zstandard
 
-from cmux_team.trace.wire.request import Block
+from cmux_team.trace.wire.request import Segment
 
 # The body in order: the id of a block, or the bytes that lie between two blocks.
 Outline = list[int | bytes]
@@ -23,7 +23,7 @@ def digest(content: bytes) -> bytes:
     return blake2b(content, digest_size=16).digest()
 
 
-def keep_bodies(db: sqlite3.Connection, request_id: int, bodies: Bodies, blocks: list[Block]) -> list[int]:
+def store_bodies(db: sqlite3.Connection, request_id: int, bodies: Bodies, blocks: list[Segment]) -> list[int]:
     """Returns the id of each block."""
     body = bodies.request
     ids = _keep_blocks(db, [body[start:end] for _, start, end in blocks])
@@ -53,12 +53,12 @@ def read_bodies(db: sqlite3.Connection, request_id: int) -> Bodies | None:
     return Bodies(b"".join(pieces), zstandard.decompress(row[1]))
 
 
-def blocks_used_by(db: sqlite3.Connection, request_id: int | None) -> set[int]:
+def segments_used_by(db: sqlite3.Connection, request_id: int | None) -> set[int]:
     row = db.execute("SELECT outline FROM bodies WHERE request = ?", (request_id,)).fetchone()
     return {piece for piece in _outline(row[0]) if isinstance(piece, int)} if row else set()
 
 
-def drop_unused_blocks(db: sqlite3.Connection) -> None:
+def delete_unused_segments(db: sqlite3.Connection) -> None:
     unused = {block_id for (block_id,) in db.execute("SELECT id FROM blocks")}
     for (packed,) in db.execute("SELECT outline FROM bodies"):
         unused.difference_update(_outline(packed))

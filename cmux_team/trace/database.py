@@ -52,14 +52,14 @@ def database_file(team: Team) -> Path:
     return team.traces / "requests.db"  # traces.db is the TypeScript cmux-team's
 
 
-def connect(team: Team, patience: float = 5) -> sqlite3.Connection:
-    """Open the store, making it if need be. `patience` is how many seconds to wait for a lock."""
+def connect(team: Team, lock_timeout: float = 5) -> sqlite3.Connection:
+    """Open the store, making it if need be. `lock_timeout` is how many seconds to wait for a lock."""
     path = database_file(team)
     if not path.exists():
         team.traces.mkdir(exist_ok=True)
         team.traces.chmod(0o700)
         os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode
-    db = sqlite3.connect(path, timeout=patience, isolation_level=None)
+    db = sqlite3.connect(path, timeout=lock_timeout, isolation_level=None)
     try:
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}")
@@ -71,11 +71,11 @@ def connect(team: Team, patience: float = 5) -> sqlite3.Connection:
 
 
 @contextmanager
-def opened(team: Team, patience: float = 5) -> Iterator[sqlite3.Connection]:
+def opened(team: Team, lock_timeout: float = 5) -> Iterator[sqlite3.Connection]:
     """The store for one operation, with errors that a person can act on. No store reads as an empty one."""
     path = database_file(team)
     try:
-        with closing(connect(team, patience) if path.exists() else _empty()) as db:
+        with closing(connect(team, lock_timeout) if path.exists() else _empty()) as db:
             yield db
     except sqlite3.OperationalError as error:
         raise TeamError(f"{path} cannot be used now ({error}). Mend that, and try again.") from None

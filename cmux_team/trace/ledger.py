@@ -55,14 +55,14 @@ def add_to_ledger(db: sqlite3.Connection, exchange: Exchange) -> None:
     )
 
 
-def totals(team: Team, by: Grouping, task_id: str | None = None, patience: float = 5) -> list[Total]:
+def totals(team: Team, by: Grouping, task_id: str | None = None, lock_timeout: float = 5) -> list[Total]:
     """In order of their keys, for one task or for all."""
     sums = ", ".join(f"sum({name})" for name in _SUMS[:-1])
     query = f"""
         SELECT {_COLUMNS[by]}, {sums}, json_group_array(DISTINCT model) FILTER (WHERE unpriced)
         FROM ledger {"WHERE task_id = :task" if task_id else ""} GROUP BY 1 ORDER BY 1
     """
-    with opened(team, patience) as db:
+    with opened(team, lock_timeout) as db:
         rows = db.execute(query, {"task": task_id}).fetchall()
     return [msgspec.convert(_named(row), Total) for row in rows]
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
 from cmux_team.model.times import epoch
-from cmux_team.trace.wire.content import parse
+from cmux_team.trace.wire.content import parse_json
 
 LONGEST = 32 * 86400  # a monthly cap; anything later is a misread header
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -36,7 +36,7 @@ def _subscription(headers: Mapping[str, str]) -> Iterator[float]:
 
 
 def _stated_in_body(body: bytes, now: float) -> Iterator[float]:
-    match parse(body):
+    match parse_json(body):
         case {"error": {"resets_at": int(moment) | float(moment)}}:
             yield moment
         case {"error": {"resets_in_seconds": int(seconds) | float(seconds)}}:

@@ -10,7 +10,7 @@ from cmux_team.errors import TeamError
 from cmux_team.store.team import Team
 from cmux_team.trace.bodies import Bodies, read_bodies
 from cmux_team.trace.database import opened
-from cmux_team.trace.index import excerpt, match_expression, text_of
+from cmux_team.trace.search_index import excerpt, match_expression, text_of
 
 MAX_QUERY = 10_000
 

@@ -4,10 +4,10 @@ import sqlite3
 import time
 
 from cmux_team.store.team import Team
-from cmux_team.trace.bodies import drop_unused_blocks, read_bodies
+from cmux_team.trace.bodies import delete_unused_segments, read_bodies
 from cmux_team.trace.database import opened, transaction, truncate_wal
-from cmux_team.trace.index import drop_unused_passages, index_passages
-from cmux_team.trace.wire.request import blocks_of, passages_of
+from cmux_team.trace.search_index import delete_unused_content, index_content
+from cmux_team.trace.wire.request import content_of, segments_of
 
 _EXPIRED = "SELECT id FROM requests WHERE time < ?"
 
@@ -33,8 +33,8 @@ def prune(team: Team, keep_days: float) -> int:
             db.execute("DELETE FROM conversations WHERE id NOT IN (SELECT conversation FROM requests)")
             for (conversation,) in shortened:
                 _index_history(db, conversation)
-            drop_unused_blocks(db)
-            drop_unused_passages(db)
+            delete_unused_segments(db)
+            delete_unused_content(db)
         truncate_wal(db)
         return removed
 
@@ -45,5 +45,5 @@ def _index_history(db: sqlite3.Connection, conversation: int) -> None:
     # The first few may be side requests, such as the one that names a session, which carry no history.
     for (request_id,) in remaining.fetchall()[:5]:
         if bodies := read_bodies(db, request_id):
-            passages = passages_of(bodies.request, blocks_of(bodies.request))
-            index_passages(db, conversation, request_id, passages, in_reply=False)
+            passages = content_of(bodies.request, segments_of(bodies.request))
+            index_content(db, conversation, request_id, passages, in_reply=False)

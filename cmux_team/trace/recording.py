@@ -1,13 +1,24 @@
-"""Writes one exchange into the store: its row, its cost, its bodies and what is new in them."""
+"""Writes exchanges to the trace store, in a thread of its own."""
 
 import sqlite3
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
 
-from cmux_team.trace.bodies import Bodies, blocks_used_by, keep_bodies
+from cmux_team.errors import TeamError
+from cmux_team.store.log import log
+from cmux_team.store.settings import live_settings
+from cmux_team.store.team import Team
+from cmux_team.trace.bodies import Bodies, segments_used_by, store_bodies
+from cmux_team.trace.database import connect, database_file, transaction, truncate_wal
 from cmux_team.trace.exchange import Exchange
-from cmux_team.trace.index import index_passages
 from cmux_team.trace.ledger import add_to_ledger
-from cmux_team.trace.wire.reply import Reply
-from cmux_team.trace.wire.request import blocks_of, passages_of
+from cmux_team.trace.pruning import prune
+from cmux_team.trace.search_index import index_content
+from cmux_team.trace.wire.reply import ParsedReply
+from cmux_team.trace.wire.request import content_of, segments_of
 
 
 def record(db: sqlite3.Connection, exchange: Exchange) -> int:
@@ -18,12 +29,12 @@ def record(db: sqlite3.Connection, exchange: Exchange) -> int:
     add_to_ledger(db, exchange)
 
     body = exchange.request
-    blocks = blocks_of(body)
-    ids = keep_bodies(db, request_id, Bodies(body, exchange.response), blocks)
-    repeated = blocks_used_by(db, last)
+    blocks = segments_of(body)
+    ids = store_bodies(db, request_id, Bodies(body, exchange.response), blocks)
+    repeated = segments_used_by(db, last)
     new = (block for block, block_id in zip(blocks, ids, strict=True) if block_id not in repeated)
-    index_passages(db, conversation, request_id, passages_of(body, new), in_reply=False)
-    index_passages(db, conversation, request_id, Reply.of(exchange.response).passages(), in_reply=True)
+    index_content(db, conversation, request_id, content_of(body, new), in_reply=False)
+    index_content(db, conversation, request_id, ParsedReply.of(exchange.response).content(), in_reply=True)
     return request_id
 
 
@@ -60,3 +71,105 @@ def _add_row(db: sqlite3.Connection, conversation: int, exchange: Exchange) -> i
         db.execute(f"INSERT INTO requests ({', '.join(row)}) VALUES ({marks})", [*row.values()]).lastrowid
         or 0
     )
+
+
+# While the store cannot be written, bodies wait in memory up to the first limit, and bare rows the second.
+MAX_WAITING_BYTES = 48 * 1024 * 1024
+MAX_WAITING = 50_000
+RETRY_SECONDS = 1
+PRUNE_SECONDS = 6 * 3600
+_STORE_ERRORS = (sqlite3.Error, OSError, TeamError)
+
+
+class Recorder:
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._db: sqlite3.Connection | None = None
+        self._waiting: deque[Exchange] = deque()
+        self._bytes_added = self._bytes_written = 0  # each is changed by one thread only
+        self._problem = ""
+        self._pruned = (-1.0, 0.0)  # for which keep_days, and when
+        self._wake = threading.Event()
+        self._is_closing = False
+        self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
+        self._thread.start()
+
+    def add(self, exchange: Exchange) -> None:
+        if self._bytes_added - self._bytes_written > MAX_WAITING_BYTES:
+            exchange = _without_bodies(exchange)
+        if len(self._waiting) < MAX_WAITING:
+            self._bytes_added += _size(exchange)
+            self._waiting.append(exchange)
+        if not self._problem:
+            self._wake.set()
+
+    def close(self) -> None:
+        """Write what waits, if the store lets us."""
+        self._is_closing = True
+        self._wake.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._is_closing:
+            self._flush()
+            self._prune_if_due()
+            self._wake.wait(RETRY_SECONDS)
+            self._wake.clear()
+        self._flush()
+        if self._waiting:
+            log(self._team, "traces_lost", requests=len(self._waiting), reason=self._problem)
+        if self._db:
+            with suppress(sqlite3.Error):
+                truncate_wal(self._db)
+        self._disconnect()
+
+    def _flush(self) -> None:
+        try:
+            while self._waiting:
+                self._write(self._waiting[0])
+                self._bytes_written += _size(self._waiting.popleft())
+                self._problem = ""
+        except _STORE_ERRORS as error:
+            self._disconnect()
+            if str(error) != self._problem:
+                log(self._team, "traces_waiting", reason=error)
+            self._problem = str(error)
+
+    def _write(self, exchange: Exchange) -> None:
+        if not database_file(self._team).exists():
+            self._disconnect()  # someone deleted it, to start afresh
+        self._db = self._db or connect(self._team, RETRY_SECONDS)
+        for attempt in (exchange, _without_bodies(exchange)):
+            try:
+                with transaction(self._db):
+                    record(self._db, attempt)
+                return
+            except (ValueError, RecursionError, MemoryError, sqlite3.DataError) as error:
+                # This exchange is at fault, not the store, so waiting would block all those behind it.
+                log(
+                    self._team, "trace_unreadable", agent=exchange.route.agent_id, reason=type(error).__name__
+                )
+
+    def _prune_if_due(self) -> None:
+        try:
+            keep_days = live_settings(self._team).settings.trace.keep_days
+            interval = min(PRUNE_SECONDS, max(60, keep_days * 86400 / 4))
+            if keep_days != self._pruned[0] or time.time() > self._pruned[1] + interval:
+                self._pruned = (keep_days, time.time())
+                if removed := prune(self._team, keep_days):
+                    log(self._team, "traces_pruned", requests=removed)
+        except _STORE_ERRORS as error:
+            log(self._team, "traces_not_pruned", reason=error)
+
+    def _disconnect(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+
+
+def _size(exchange: Exchange) -> int:
+    return len(exchange.request) + len(exchange.response)
+
+
+def _without_bodies(exchange: Exchange) -> Exchange:
+    return replace(exchange, request=b"", response=b"")

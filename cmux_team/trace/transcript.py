@@ -6,17 +6,17 @@ from cmux_team.model.spend import format_usd
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.store.team import Team
 from cmux_team.trace.lookup import Request, fetch_request
-from cmux_team.trace.wire.content import Kind, Passage
-from cmux_team.trace.wire.reply import Reply
-from cmux_team.trace.wire.request import blocks_of, passages_of
+from cmux_team.trace.wire.content import ContentBlock, ContentKind
+from cmux_team.trace.wire.reply import ParsedReply
+from cmux_team.trace.wire.request import content_of, segments_of
 
 SHOWN = 2000
 SHOWN_OF_SYSTEM = 200
-_BY_MODEL = (Kind.ASSISTANT, Kind.THINKING, Kind.TOOL_CALL)
+_BY_MODEL = (ContentKind.ASSISTANT, ContentKind.THINKING, ContentKind.TOOL_CALL)
 
 
-class Turn(msgspec.Struct, frozen=True):
-    kind: Kind
+class TranscriptBlock(msgspec.Struct, frozen=True):
+    kind: ContentKind
     text: str
 
 
@@ -24,18 +24,18 @@ class Transcript(msgspec.Struct, frozen=True):
     """`new` is what the request adds after the model last spoke."""
 
     request: Request
-    earlier: list[Turn]
-    new: list[Turn]
-    reply: list[Turn]
+    earlier: list[TranscriptBlock]
+    new: list[TranscriptBlock]
+    reply: list[TranscriptBlock]
 
 
 def read_transcript(team: Team, request_id: int) -> Transcript:
     request, bodies = fetch_request(team, request_id)
-    sent = _turns(list(passages_of(bodies.request, blocks_of(bodies.request))))
+    sent = _turns(list(content_of(bodies.request, segments_of(bodies.request))))
     spoken = [at + 1 for at, turn in enumerate(sent) if turn.kind in _BY_MODEL]
-    opening = next((at for at, turn in enumerate(sent) if turn.kind is not Kind.SYSTEM), 0)
+    opening = next((at for at, turn in enumerate(sent) if turn.kind is not ContentKind.SYSTEM), 0)
     cut = max(spoken, default=opening)
-    return Transcript(request, sent[:cut], sent[cut:], _turns(Reply.of(bodies.response).passages()))
+    return Transcript(request, sent[:cut], sent[cut:], _turns(ParsedReply.of(bodies.response).content()))
 
 
 def render_request(team: Team, request_id: int, *, full: bool = False) -> str:
@@ -69,14 +69,14 @@ def _header(request: Request) -> str:
     return "\n".join([*lines, f"Failed: {request.error}"] if request.error else lines)
 
 
-def _show(turn: Turn, full: bool) -> str:
+def _show(turn: TranscriptBlock, full: bool) -> str:
     text = turn.text
-    half = (SHOWN_OF_SYSTEM if turn.kind is Kind.SYSTEM else SHOWN) // 2
+    half = (SHOWN_OF_SYSTEM if turn.kind is ContentKind.SYSTEM else SHOWN) // 2
     if not full and len(text) > 2 * half + 100:
         text = f"{text[:half]}\n[… {len(text) - 2 * half:,} characters; --full shows them …]\n{text[-half:]}"
     return f"[{turn.kind}]\n{text}"
 
 
-def _turns(passages: list[Passage]) -> list[Turn]:
+def _turns(passages: list[ContentBlock]) -> list[TranscriptBlock]:
     texts = ((kind, text.strip().encode(errors="replace").decode()) for kind, text, _ in passages)
-    return [Turn(kind, text) for kind, text in texts if text]
+    return [TranscriptBlock(kind, text) for kind, text in texts if text]

@@ -10,7 +10,7 @@ import msgspec
 _OPAQUE = {"data", "encrypted_content", "signature", "image_url", "file_data", "cache_control"}
 
 
-class Kind(StrEnum):
+class ContentKind(StrEnum):
     SYSTEM = "system"
     USER = "user"
     ASSISTANT = "assistant"
@@ -20,10 +20,10 @@ class Kind(StrEnum):
     ERROR = "error"
 
 
-class Passage(NamedTuple):
+class ContentBlock(NamedTuple):
     """One piece of a conversation. It is the same in a reply and in the requests that repeat it."""
 
-    kind: Kind
+    kind: ContentKind
     text: str
     call_id: str | None = None
 
@@ -45,19 +45,21 @@ class Usage(msgspec.Struct, frozen=True):
         return self.input + self.output + self.cache_read + self.cache_write
 
 
-def speaker(role: object) -> Kind:
+def speaker(role: object) -> ContentKind:
     if role in ("system", "developer"):
-        return Kind.SYSTEM
-    return Kind.ASSISTANT if role == "assistant" else Kind.USER
+        return ContentKind.SYSTEM
+    return ContentKind.ASSISTANT if role == "assistant" else ContentKind.USER
 
 
-def tool_call(name: object, arguments: object, call_id: object) -> Passage:
+def tool_call(name: object, arguments: object, call_id: object) -> ContentBlock:
     if isinstance(arguments, str):
-        arguments = parse(arguments) or arguments  # a call that was cut off is no JSON
-    return Passage(Kind.TOOL_CALL, f"{name}\n{plain(arguments)}", str(call_id) if call_id else None)
+        arguments = parse_json(arguments) or arguments  # a call that was cut off is no JSON
+    return ContentBlock(
+        ContentKind.TOOL_CALL, f"{name}\n{plain_text(arguments)}", str(call_id) if call_id else None
+    )
 
 
-def plain(value: object) -> str:
+def plain_text(value: object) -> str:
     """A JSON value without its quotes and escapes, so that a search finds the text as it was meant."""
     match value:
         case None:
@@ -65,24 +67,26 @@ def plain(value: object) -> str:
         case str():
             return value
         case list():
-            return "\n".join(map(plain, value))
+            return "\n".join(map(plain_text, value))
         case {"type": "image" | "input_image"}:
             return "[image]"
         case {"type": str(), "text": str(text)}:
             return text
         case dict():
-            return "\n".join(f"{key}: {plain(item)}" for key, item in value.items() if key not in _OPAQUE)
+            return "\n".join(
+                f"{key}: {plain_text(item)}" for key, item in value.items() if key not in _OPAQUE
+            )
     return json.dumps(value)
 
 
-def count(usage: object, *path: str) -> int:
-    """A token count, which gateways leave out or give as null."""
+def token_count(usage: object, *path: str) -> int:
+    """A token token_count, which gateways leave out or give as null."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return usage if isinstance(usage, int) and 0 < usage < 2**40 else 0
 
 
-def parse(text: bytes | str) -> object:
+def parse_json(text: bytes | str) -> object:
     """The JSON value, or None. Unlike msgspec, `json` takes the half emoji that truncation leaves."""
     try:
         return json.loads(text)

@@ -1,14 +1,14 @@
 """Reads a reply as its bytes go by, whichever API it is from and however far it gets."""
 
 from cmux_team.model.text import one_line
-from cmux_team.trace.wire.anthropic import MessageReader
-from cmux_team.trace.wire.content import Kind, Passage, Usage, parse, plain
-from cmux_team.trace.wire.openai import ResponseReader
+from cmux_team.trace.wire.content import ContentBlock, ContentKind, Usage, parse_json, plain_text
+from cmux_team.trace.wire.messages import MessageReader
+from cmux_team.trace.wire.responses import ResponseReader
 
 MAX_ERROR = 500
 
 
-class Reply:
+class ParsedReply:
     def __init__(self) -> None:
         self.body = bytearray()
         self._reader: MessageReader | ResponseReader | None = None
@@ -17,7 +17,7 @@ class Reply:
         self._is_stream = False
 
     @classmethod
-    def of(cls, body: bytes) -> "Reply":
+    def of(cls, body: bytes) -> "ParsedReply":
         reply = cls()
         reply.feed(body)
         reply.end()
@@ -36,7 +36,7 @@ class Reply:
     def end(self) -> None:
         self._read_line(self.body[self._line_start :])
         if not self._is_stream:
-            self._read(parse(bytes(self.body)))
+            self._read(parse_json(bytes(self.body)))
 
     @property
     def is_complete(self) -> bool:
@@ -58,19 +58,19 @@ class Reply:
     def usage(self) -> Usage | None:
         return self._reader.usage() if self._reader else None
 
-    def passages(self) -> list[Passage]:
-        found = list(self._reader.passages()) if self._reader else []
-        return [*found, Passage(Kind.ERROR, self.error)] if self.error else found
+    def content(self) -> list[ContentBlock]:
+        found = list(self._reader.content()) if self._reader else []
+        return [*found, ContentBlock(ContentKind.ERROR, self.error)] if self.error else found
 
     def _read_line(self, line: bytearray) -> None:
         if line.startswith(b"data:"):
             self._is_stream = True
-            self._read(parse(line[5:].decode(errors="replace")))
+            self._read(parse_json(line[5:].decode(errors="replace")))
 
     def _read(self, event: object) -> None:
         match event:
             case {"error": {"message": message, **rest}}:
-                self._error = f"{rest.get('type') or rest.get('code') or 'error'}: {plain(message)}"
+                self._error = f"{rest.get('type') or rest.get('code') or 'error'}: {plain_text(message)}"
             case {"error": str(message)} | {"type": "error", "message": str(message)}:
                 self._error = message
         if not self._reader:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from cmux_team.trace.wire.anthropic import message_passages
-from cmux_team.trace.wire.content import Kind, Passage, parse, plain
-from cmux_team.trace.wire.openai import item_passages
+from cmux_team.trace.wire.content import ContentBlock, ContentKind, parse_json, plain_text
+from cmux_team.trace.wire.messages import message_content
+from cmux_team.trace.wire.responses import item_content
 
 _HALF_EMOJI = re.compile(rb"(?<=\\u)[dD](?=[89a-fA-F])")
 
 
-class Block(NamedTuple):
+class Segment(NamedTuple):
     """Where one value of the top-level `field` lies in the body."""
 
     field: str
@@ -35,7 +35,7 @@ def requested_model(body: bytes) -> str:
     return model if isinstance(model, str) else ""
 
 
-def blocks_of(body: bytes) -> list[Block]:
+def segments_of(body: bytes) -> list[Segment]:
     """The instructions, the tools, then each message. A body of another shape has none."""
     text, fields = _fields(body)
     blocks = []
@@ -47,22 +47,22 @@ def blocks_of(body: bytes) -> list[Block]:
         for item in msgspec.json.decode(value, type=list[msgspec.Raw]) if is_list else [value]:
             start = text.index(item, end)
             end = start + len(item)
-            blocks.append(Block(field, start, end))
+            blocks.append(Segment(field, start, end))
     return blocks
 
 
-def passages_of(body: bytes, blocks: Iterable[Block]) -> Iterator[Passage]:
+def content_of(body: bytes, blocks: Iterable[Segment]) -> Iterator[ContentBlock]:
     for field, start, end in blocks:
         if field == "tools":
             continue
-        value = parse(body[start:end])
+        value = parse_json(body[start:end])
         if field == "messages":
-            yield from message_passages(value)
+            yield from message_content(value)
         elif field == "input":
-            yield from item_passages(value)
+            yield from item_content(value)
         else:
             parts = value if isinstance(value, list) else [value]
-            yield from (Passage(Kind.SYSTEM, plain(part)) for part in parts)
+            yield from (ContentBlock(ContentKind.SYSTEM, plain_text(part)) for part in parts)
 
 
 def _fields(body: bytes) -> tuple[bytes, _Fields]:

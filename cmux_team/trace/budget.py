@@ -24,11 +24,11 @@ IDLE_SECONDS = 1
 _ANY = ("", "")  # a limit from before a crash, whose upstream and model are no longer known
 
 
-class Metering:
+class BudgetEnforcer:
     def __init__(self, team: Team) -> None:
         self._team = team
-        self._meter = _restore(team)
-        self._limits = {_ANY: (0.0, self._meter.limited_until)}  # (upstream, model): (since, until)
+        self._usage = _restore(team)
+        self._limits = {_ANY: (0.0, self._usage.limited_until)}  # (upstream, model): (since, until)
         self._in_flight: Counter[str] = Counter()
         self._routes: tuple[str, dict[str, Route]] = ("", {})
         self._changed = asyncio.Event()
@@ -40,13 +40,13 @@ class Metering:
 
     async def admit(self, route: Route) -> None:
         """Wait while a cap is reached. If the agent gives up first, it stays marked as held."""
-        while cap := reached_cap(live_settings(self._team).settings.budget, self._meter, route.task_id):
-            if self._meter.held.get(route.agent_id) != cap:
-                self._meter.held[route.agent_id] = cap
+        while cap := reached_cap(live_settings(self._team).settings.budget, self._usage, route.task_id):
+            if self._usage.held.get(route.agent_id) != cap:
+                self._usage.held[route.agent_id] = cap
                 log(self._team, "request_held", agent=route.agent_id, cap=cap)
                 self._changed.set()
             await asyncio.sleep(HELD_POLL_SECONDS)
-        self._meter.held.pop(route.agent_id, None)
+        self._usage.held.pop(route.agent_id, None)
 
     @contextmanager
     def in_flight(self, route: Route) -> Iterator[None]:
@@ -57,13 +57,13 @@ class Metering:
             self._count_in_flight(route, -1)
 
     def note_activity(self, route: Route) -> None:
-        self._meter.last_request[route.agent_id] = time.time()
+        self._usage.last_request[route.agent_id] = time.time()
 
     def charge(self, exchange: Exchange) -> None:
-        meter, task_id = self._meter, exchange.route.task_id
-        meter.day_spend, meter.day = meter.today() + exchange.spend, local_day()
+        usage, task_id = self._usage, exchange.route.task_id
+        usage.day_spend, usage.day = usage.today() + exchange.spend, local_day()
         if task_id:
-            meter.tasks[task_id] = meter.tasks.pop(task_id, Spend()) + exchange.spend  # latest last
+            usage.tasks[task_id] = usage.tasks.pop(task_id, Spend()) + exchange.spend  # latest last
         if exchange.usage.tokens and not exchange.error:
             # Another model or upstream has limits of its own, and an earlier request proves nothing.
             for key in (_ANY, (exchange.route.upstream, exchange.model)):
@@ -104,31 +104,31 @@ class Metering:
         self._changed.set()
 
     def _snapshot(self) -> UsageSnapshot:
-        meter, routes = self._meter, self.routes().values()
+        usage, routes = self._usage, self.routes().values()
         agents = {route.agent_id for route in routes}
-        meter.held = {agent: cap for agent, cap in meter.held.items() if agent in agents}
-        meter.last_request = {agent: at for agent, at in meter.last_request.items() if agent in agents}
-        shown = {*list(meter.tasks)[-RECENT_TASKS:], *(route.task_id or "" for route in routes)}
+        usage.held = {agent: cap for agent, cap in usage.held.items() if agent in agents}
+        usage.last_request = {agent: at for agent, at in usage.last_request.items() if agent in agents}
+        shown = {*list(usage.tasks)[-RECENT_TASKS:], *(route.task_id or "" for route in routes)}
         return UsageSnapshot(
-            day=meter.day,
-            day_spend=meter.day_spend,
-            tasks={task_id: meter.tasks[task_id] for task_id in shown if task_id in meter.tasks},
-            held=dict(meter.held),
+            day=usage.day,
+            day_spend=usage.day_spend,
+            tasks={task_id: usage.tasks[task_id] for task_id in shown if task_id in usage.tasks},
+            held=dict(usage.held),
             limited_until=max((end for _, end in self._limits.values() if end > time.time()), default=0.0),
-            last_request=dict(meter.last_request),
+            last_request=dict(usage.last_request),
             in_flight=sorted(self._in_flight),
         )
 
 
 def _restore(team: Team) -> UsageSnapshot:
     """Spend comes from the ledger, or from the last snapshot if the ledger cannot be read."""
-    meter = read_usage(team)
+    usage = read_usage(team)
     try:
-        tasks, days = totals(team, "task", patience=1), totals(team, "day", patience=1)
+        tasks, days = totals(team, "task", lock_timeout=1), totals(team, "day", lock_timeout=1)
     except (TeamError, OSError) as error:
         log(team, "ledger_unreadable", reason=error)
-        return meter
-    meter.tasks = {total.key: total.spend for total in sorted(tasks, key=lambda t: len(t.key)) if total.key}
-    meter.day = local_day()
-    meter.day_spend = next((total.spend for total in days if total.key == meter.day), Spend())
-    return meter
+        return usage
+    usage.tasks = {total.key: total.spend for total in sorted(tasks, key=lambda t: len(t.key)) if total.key}
+    usage.day = local_day()
+    usage.day_spend = next((total.spend for total in days if total.key == usage.day), Spend())
+    return usage

@@ -12,15 +12,20 @@ import zstandard
 
 from cmux_team.model.text import one_line
 from cmux_team.trace.bodies import digest
-from cmux_team.trace.wire.content import Passage
+from cmux_team.trace.wire.content import ContentBlock
 
 _GAP = "\x01"
 _MAX_TERMS = 64
 _BEFORE, _AFTER = 30, 60
 
 
-def index_passages(
-    db: sqlite3.Connection, conversation: int, request_id: int, passages: Iterable[Passage], *, in_reply: bool
+def index_content(
+    db: sqlite3.Connection,
+    conversation: int,
+    request_id: int,
+    passages: Iterable[ContentBlock],
+    *,
+    in_reply: bool,
 ) -> None:
     for passage in passages:
         if passage.text.strip() and (in_reply or not _was_called(db, conversation, passage)):
@@ -30,7 +35,7 @@ def index_passages(
             )
 
 
-def drop_unused_passages(db: sqlite3.Connection) -> None:
+def delete_unused_content(db: sqlite3.Connection) -> None:
     unused = "FROM passages WHERE id NOT IN (SELECT passage FROM appearances)"
     db.executemany(
         "INSERT INTO trigrams (trigrams, rowid, text) VALUES ('delete', ?, ?)",
@@ -70,13 +75,13 @@ def text_of(content: bytes) -> str:
     return zstandard.decompress(content).decode()
 
 
-def _was_called(db: sqlite3.Connection, conversation: int, passage: Passage) -> bool:
+def _was_called(db: sqlite3.Connection, conversation: int, passage: ContentBlock) -> bool:
     """Claude Code tidies a tool's input before it repeats the call, so the text alone cannot tell."""
     query = "SELECT 1 FROM appearances WHERE conversation = ? AND call_id = ?"
     return bool(passage.call_id and db.execute(query, (conversation, passage.call_id)).fetchone())
 
 
-def _keep(db: sqlite3.Connection, passage: Passage) -> int:
+def _keep(db: sqlite3.Connection, passage: ContentBlock) -> int:
     content = passage.text.strip().encode(errors="replace")
     key = digest(passage.kind.encode() + content)
     if row := db.execute("SELECT id FROM passages WHERE digest = ?", (key,)).fetchone():

@@ -4,34 +4,42 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from cmux_team.trace.wire.content import Kind, Passage, Usage, count, plain, speaker, tool_call
+from cmux_team.trace.wire.content import (
+    ContentBlock,
+    ContentKind,
+    Usage,
+    plain_text,
+    speaker,
+    token_count,
+    tool_call,
+)
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _STREAMED = {
-    "response.output_text.delta": Kind.ASSISTANT,
-    "response.refusal.delta": Kind.ASSISTANT,
-    "response.reasoning_text.delta": Kind.THINKING,
-    "response.reasoning_summary_text.delta": Kind.THINKING,
-    "response.function_call_arguments.delta": Kind.TOOL_CALL,
-    "response.custom_tool_call_input.delta": Kind.TOOL_CALL,
+    "response.output_text.delta": ContentKind.ASSISTANT,
+    "response.refusal.delta": ContentKind.ASSISTANT,
+    "response.reasoning_text.delta": ContentKind.THINKING,
+    "response.reasoning_summary_text.delta": ContentKind.THINKING,
+    "response.function_call_arguments.delta": ContentKind.TOOL_CALL,
+    "response.custom_tool_call_input.delta": ContentKind.TOOL_CALL,
 }
 
 
-def item_passages(item: object) -> Iterator[Passage]:
+def item_content(item: object) -> Iterator[ContentBlock]:
     match item:
         case {"type": "reasoning", **rest}:
-            yield Passage(Kind.THINKING, plain(rest.get("summary") or rest.get("content")))
+            yield ContentBlock(ContentKind.THINKING, plain_text(rest.get("summary") or rest.get("content")))
         case {"type": str(name), **rest} if name.endswith("_call"):
             arguments = rest.get("arguments") or rest.get("input") or rest.get("action")
             yield tool_call(rest.get("name", name), arguments, rest.get("call_id"))
         case {"type": str(name), "output": output} if name.endswith("_output"):
-            yield Passage(Kind.TOOL_RESULT, plain(output))
+            yield ContentBlock(ContentKind.TOOL_RESULT, plain_text(output))
         case {"role": role, "content": list(parts)}:
-            yield from (Passage(speaker(role), plain(part)) for part in parts)
+            yield from (ContentBlock(speaker(role), plain_text(part)) for part in parts)
         case {"role": role, "content": str(text)}:
-            yield Passage(speaker(role), text)
+            yield ContentBlock(speaker(role), text)
         case str():
-            yield Passage(Kind.USER, item)
+            yield ContentBlock(ContentKind.USER, item)
 
 
 class ResponseReader:
@@ -42,7 +50,7 @@ class ResponseReader:
         self._usage: object = None
         self._tier = ""
         self._items: list[object] = []
-        self._unfinished: dict[Kind, list[str]] = defaultdict(list)
+        self._unfinished: dict[ContentKind, list[str]] = defaultdict(list)
 
     @staticmethod
     def recognises(event: object) -> bool:
@@ -69,26 +77,26 @@ class ResponseReader:
     def usage(self) -> Usage | None:
         if not self._usage:
             return None
-        read = count(self._usage, "input_tokens_details", "cached_tokens")
-        written = count(self._usage, "input_tokens_details", "cache_write_tokens")
-        fresh = max(0, count(self._usage, "input_tokens") - read - written)
+        read = token_count(self._usage, "input_tokens_details", "cached_tokens")
+        written = token_count(self._usage, "input_tokens_details", "cache_write_tokens")
+        fresh = max(0, token_count(self._usage, "input_tokens") - read - written)
         searches = sum(
             isinstance(item, dict) and item.get("type") == "web_search_call" for item in self._items
         )
-        output = count(self._usage, "output_tokens")
+        output = token_count(self._usage, "output_tokens")
         return Usage(fresh, output, read, written, web_searches=searches, service_tier=self._tier)
 
-    def passages(self) -> Iterator[Passage]:
+    def content(self) -> Iterator[ContentBlock]:
         for item in self._items:
-            yield from item_passages(item)
+            yield from item_content(item)
         for kind, fragments in self._unfinished.items():
-            yield Passage(kind, "".join(fragments))
+            yield ContentBlock(kind, "".join(fragments))
 
     def _update(self, response: dict[Any, Any], *, is_last: bool) -> None:
         self.model = str(response.get("model") or self.model)
-        self.error = plain(response.get("error"))
+        self.error = plain_text(response.get("error"))
         self.is_complete = is_last
-        self._tier = plain(response.get("service_tier"))
+        self._tier = plain_text(response.get("service_tier"))
         self._usage = response.get("usage") or self._usage
         if isinstance(items := response.get("output"), list) and items:
             self._items = items

@@ -4,26 +4,34 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from cmux_team.trace.wire.content import Kind, Passage, Usage, count, plain, speaker, tool_call
+from cmux_team.trace.wire.content import (
+    ContentBlock,
+    ContentKind,
+    Usage,
+    plain_text,
+    speaker,
+    token_count,
+    tool_call,
+)
 
 
-def message_passages(message: object) -> Iterator[Passage]:
+def message_content(message: object) -> Iterator[ContentBlock]:
     match message:
         case {"role": role, "content": list(blocks)}:
             yield from (_passage(block, speaker(role)) for block in blocks)
         case {"role": role, "content": str(text)}:
-            yield Passage(speaker(role), text)
+            yield ContentBlock(speaker(role), text)
 
 
-def _passage(block: object, kind: Kind) -> Passage:
+def _passage(block: object, kind: ContentKind) -> ContentBlock:
     match block:
         case {"type": "thinking", "thinking": str(text)}:
-            return Passage(Kind.THINKING, text)
+            return ContentBlock(ContentKind.THINKING, text)
         case {"type": str(name), "name": tool, "input": arguments, **rest} if name.endswith("tool_use"):
             return tool_call(tool, arguments, rest.get("id"))
         case {"type": str(name), **rest} if name.endswith("tool_result"):
-            return Passage(Kind.TOOL_RESULT, plain(rest.get("content")))
-    return Passage(kind, plain(block))
+            return ContentBlock(ContentKind.TOOL_RESULT, plain_text(rest.get("content")))
+    return ContentBlock(kind, plain_text(block))
 
 
 class MessageReader:
@@ -62,20 +70,20 @@ class MessageReader:
         if not self._usage:
             return None
         return Usage(
-            input=count(self._usage, "input_tokens"),
-            output=count(self._usage, "output_tokens"),
-            cache_read=count(self._usage, "cache_read_input_tokens"),
-            cache_write=count(self._usage, "cache_creation_input_tokens"),
-            cache_write_1h=count(self._usage, "cache_creation", "ephemeral_1h_input_tokens"),
-            web_searches=count(self._usage, "server_tool_use", "web_search_requests"),
-            speed=plain(self._usage.get("speed")),
+            input=token_count(self._usage, "input_tokens"),
+            output=token_count(self._usage, "output_tokens"),
+            cache_read=token_count(self._usage, "cache_read_input_tokens"),
+            cache_write=token_count(self._usage, "cache_creation_input_tokens"),
+            cache_write_1h=token_count(self._usage, "cache_creation", "ephemeral_1h_input_tokens"),
+            web_searches=token_count(self._usage, "server_tool_use", "web_search_requests"),
+            speed=plain_text(self._usage.get("speed")),
         )
 
-    def passages(self) -> Iterator[Passage]:
+    def content(self) -> Iterator[ContentBlock]:
         blocks = dict(self._blocks)
         for (index, field), fragments in self._fragments.items():
             blocks[index] = blocks.get(index, {"type": field}) | {field: "".join(fragments)}
-        return message_passages({"role": "assistant", "content": list(blocks.values())})
+        return message_content({"role": "assistant", "content": list(blocks.values())})
 
     def _start(self, message: dict[Any, Any]) -> None:
         self.model = str(message.get("model") or "")
