@@ -1,19 +1,27 @@
-"""What model requests have used, and which budget cap that reaches."""
+"""What model requests have used, and what holds the next one back: a budget cap or a usage limit."""
 
+import re
+import zlib
 from datetime import date
 
 import msgspec
 
-from cmux_team.model.settings import Budget
+from cmux_team.model.settings import Budget, Profile
+from cmux_team.model.times import clock_time
 
 
 class Spend(msgspec.Struct, frozen=True):
-    """`tokens` counts every kind, cached ones too. `usd` leaves out the models in `unpriced`."""
+    """Dollars, tokens of every kind (cached ones too) and requests.
+
+    `estimated` names the models whose part of `usd` is an estimate. `unpriced` names those that `usd`
+    leaves out, which only requests recorded by version 1 of the trace store can have.
+    """
 
     usd: float = 0.0
     tokens: int = 0
     requests: int = 0
     unpriced: tuple[str, ...] = ()
+    estimated: tuple[str, ...] = ()
 
     def __add__(self, other: "Spend") -> "Spend":
         return Spend(
@@ -21,15 +29,43 @@ class Spend(msgspec.Struct, frozen=True):
             self.tokens + other.tokens,
             self.requests + other.requests,
             tuple(sorted({*self.unpriced, *other.unpriced})),
+            tuple(sorted({*self.estimated, *other.estimated})),
         )
 
     def dollars(self) -> str:
+        amount = format_usd(self.usd, is_estimate=bool(self.estimated))
         if not self.unpriced:
-            return format_usd(self.usd)
-        return f"{format_usd(self.usd)} + unpriced" if self.usd else "unpriced"
+            return amount
+        return f"{amount} + unpriced" if self.usd else "unpriced"
 
     def describe(self) -> str:
         return f"{self.dollars()}, {format_tokens(self.tokens)} tokens"
+
+
+class UsageLimit(msgspec.Struct, frozen=True):
+    """The model API refuses requests until the time `until`.
+
+    `account` is an `account_key`; if it is empty, the limit may be on any account. The limit is on one
+    `model`, on one `family` of models such as "opus", or, if both are empty, on every model.
+    """
+
+    until: float
+    description: str = "the usage limit"
+    account: str = ""
+    upstream: str = ""
+    model: str = ""
+    family: str = ""
+    since: float = 0.0
+
+    def covers(self, account: str, model: str) -> bool:
+        if self.account not in ("", account):
+            return False
+        if self.family:
+            return self.family in re.findall("[a-z]+", model.lower())
+        return self.model.lower() in ("", model.lower())
+
+    def describe(self) -> str:
+        return f"{self.description}, which resets at {clock_time(self.until)}"
 
 
 class UsageSnapshot(msgspec.Struct):
@@ -39,9 +75,13 @@ class UsageSnapshot(msgspec.Struct):
     day_spend: Spend = Spend()
     tasks: dict[str, Spend] = {}
     held: dict[str, str] = {}
-    limited_until: float = 0.0
+    limited_until: float = 0.0  # when the last of `limits` ends
     last_request: dict[str, float] = {}
     in_flight: list[str] = []
+    limits: list[UsageLimit] = []
+    # By account: the model that an agent really asked for, for each name in the settings. The name may be
+    # an alias such as "opus", or empty for the agent program's default.
+    resolved_models: dict[str, dict[str, str]] = {}
 
     def today(self) -> Spend:
         return self.day_spend if self.day == local_day() else Spend()
@@ -49,25 +89,55 @@ class UsageSnapshot(msgspec.Struct):
     def task(self, task_id: str) -> Spend:
         return self.tasks.get(task_id, Spend())
 
+    def active_limits(self, now: float) -> list[UsageLimit]:
+        limits = self.limits or [UsageLimit(self.limited_until)]  # an older proxy wrote only the time
+        return [limit for limit in limits if limit.until > now]
+
+
+def account_key(profile: Profile) -> str:
+    """Stands for a profile's login. The same program in the same environment uses the same account."""
+    launch = repr((profile.program, sorted(profile.env.items())))
+    return f"{profile.kind}-{zlib.crc32(launch.encode()):08x}"  # a checksum, since `env` may hold a key
+
+
+def reached_limit(usage: UsageSnapshot, profile: Profile, model: str, now: float) -> UsageLimit | None:
+    """The limit that holds an agent of this profile and model now; of several, the one that ends last.
+
+    `model` is empty for the agent program's default. Until some agent has shown which model that is,
+    only a limit on the whole account holds it.
+    """
+    account = account_key(profile)
+    model = usage.resolved_models.get(account, {}).get(model, model)
+    holding = [limit for limit in usage.active_limits(now) if limit.covers(account, model)]
+    return max(holding, key=lambda limit: limit.until, default=None)
+
 
 def reached_cap(budget: Budget, usage: UsageSnapshot, task_id: str | None) -> str | None:
-    """The key under "budget" that holds back the next request of this task, or of anyone."""
+    """The key under "budget" that holds back the next request of this task, or of every agent."""
     caps: list[tuple[str, float | None, float]] = []
     if task_id is not None:
         spend = usage.task(task_id)
-        caps += [("task_usd", budget.task_usd, spend.usd), ("task_tokens", budget.task_tokens, spend.tokens)]
+        caps.append(("task_usd", budget.task_usd, spend.usd))
+        caps.append(("task_tokens", budget.task_tokens, spend.tokens))
     caps.append(("day_usd", budget.day_usd, usage.today().usd))
-    return next((name for name, cap, used in caps if cap is not None and used >= cap), None)
+    for name, cap, used in caps:
+        if cap is not None and used >= cap:
+            return name
+    return None
 
 
 def local_day(moment: float | None = None) -> str:
-    return (date.today() if moment is None else date.fromtimestamp(moment)).isoformat()
+    day = date.today() if moment is None else date.fromtimestamp(moment)
+    return day.isoformat()
 
 
-def format_usd(usd: float) -> str:
+def format_usd(usd: float, *, is_estimate: bool = False) -> str:
+    mark = "~" if is_estimate else ""
+    if 0 < usd < 0.0001:
+        return "<$0.0001"
     if 0 < usd < 0.01:
-        return f"${usd:.4f}" if usd >= 0.0001 else "<$0.0001"
-    return f"${usd:,.2f}"
+        return f"{mark}${usd:.4f}"
+    return f"{mark}${usd:,.2f}"
 
 
 def format_tokens(count: int) -> str:

@@ -21,12 +21,18 @@ _ROUTE_URL = re.compile(r"http://127\.0\.0\.1:\d+/t/(team-[0-9a-f]{32})(/.*)?")
 
 
 class Route(msgspec.Struct, frozen=True):
-    """One agent's way through the proxy. The Master has no task."""
+    """Whose requests arrive at one secret path, and where they are forwarded. The Master has no task.
+
+    `account` is the `account_key` of the agent's profile. `model` is as in the settings: empty for the
+    agent program's default. A usage limit that the agent meets is filed under these two.
+    """
 
     agent_id: str
     task_id: str | None
     role: str
     upstream: str
+    account: str = ""
+    model: str = ""
 
 
 class _Address(msgspec.Struct):
@@ -46,8 +52,8 @@ def read_routes(team: Team) -> dict[str, Route]:
 def open_route(team: Team, route: Route) -> str:
     """The agent's base URL. Call it once the proxy is up, since only then is the port certain."""
     with _editing(team) as routes:
-        kept = (secret for secret, old in routes.items() if old.agent_id == route.agent_id)
-        secret = next(kept, f"team-{os.urandom(16).hex()}")
+        existing = (secret for secret, old in routes.items() if old.agent_id == route.agent_id)
+        secret = next(existing, f"team-{os.urandom(16).hex()}")
         routes[secret] = route
         if not _address(team).port:
             with _listen(0) as listener:
@@ -85,9 +91,9 @@ def proxy_pid(team: Team) -> int | None:
 
 @contextmanager
 def proxy_socket(team: Team) -> Iterator["socket | None"]:
-    """Become this team's proxy and listen, on the last port if it is free. None if there is a proxy.
+    """Become this team's proxy, and listen on its last port if that is free. None if a proxy runs already.
 
-    Onlookers probe a second lock, so that a probe is never mistaken for a rival.
+    `proxy_is_up` tests a second lock. If it tested the first, a starting proxy could take it for a proxy.
     """
     with open(open_lock(team.run / "proxy.lock")) as only_one:
         try:

@@ -1,4 +1,4 @@
-"""The proxy's running totals, the gate that they close at a cap, and their snapshot for `status`."""
+"""Adds up spend, holds requests at a cap, tracks usage limits, and publishes it all as a snapshot."""
 
 import asyncio
 import time
@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from msgspec.structs import replace
+
 from cmux_team.errors import TeamError
-from cmux_team.model.spend import Spend, UsageSnapshot, local_day, reached_cap
+from cmux_team.model.spend import Spend, UsageLimit, UsageSnapshot, local_day, reached_cap
 from cmux_team.store.files import file_signature
 from cmux_team.store.log import log
 from cmux_team.store.routes import Route, read_routes, routes_file
@@ -17,36 +19,45 @@ from cmux_team.store.usage import read_usage, write_usage
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.ledger import totals
 
-RECENT_TASKS = 200
+RECENT_TASKS = 200  # how many finished tasks the snapshot shows
 HELD_POLL_SECONDS = 0.2
-SNAPSHOT_DELAY_SECONDS = 0.02  # lets the request go first, and gathers changes into one write
+SNAPSHOT_DELAY_SECONDS = 0.02  # lets the request go first, and gathers several changes into one write
 IDLE_SECONDS = 1
-_ANY = ("", "")  # a limit from before a crash, whose upstream and model are no longer known
 
 
 class BudgetEnforcer:
+    """Works from memory, so caps bind even while the disk is full or the trace store is locked."""
+
     def __init__(self, team: Team) -> None:
         self._team = team
         self._usage = _restore(team)
-        self._limits = {_ANY: (0.0, self._usage.limited_until)}  # (upstream, model): (since, until)
+        self._limits = self._usage.active_limits(time.time())
+        self._agents_with_known_model = set(self._usage.last_request)
         self._in_flight: Counter[str] = Counter()
-        self._routes: tuple[str, dict[str, Route]] = ("", {})
+        self._routes: dict[str, Route] = {}
+        self._routes_signature = ""
         self._changed = asyncio.Event()
 
     def routes(self) -> dict[str, Route]:
-        if (version := file_signature(routes_file(self._team))) != self._routes[0]:
-            self._routes = (version, read_routes(self._team))
-        return self._routes[1]
+        signature = file_signature(routes_file(self._team))
+        if signature != self._routes_signature:
+            self._routes = read_routes(self._team)
+            self._routes_signature = signature
+        return self._routes
 
-    async def admit(self, route: Route) -> None:
-        """Wait while a cap is reached. If the agent gives up first, it stays marked as held."""
-        while cap := reached_cap(live_settings(self._team).settings.budget, self._usage, route.task_id):
+    async def wait_for_budget(self, route: Route) -> None:
+        """Wait while a cap is reached. If the wait is cancelled, the agent stays marked as held."""
+        while cap := self.reached_cap(route):
             if self._usage.held.get(route.agent_id) != cap:
                 self._usage.held[route.agent_id] = cap
                 log(self._team, "request_held", agent=route.agent_id, cap=cap)
                 self._changed.set()
             await asyncio.sleep(HELD_POLL_SECONDS)
         self._usage.held.pop(route.agent_id, None)
+
+    def reached_cap(self, route: Route) -> str | None:
+        budget = live_settings(self._team).settings.budget
+        return reached_cap(budget, self._usage, route.task_id)
 
     @contextmanager
     def in_flight(self, route: Route) -> Iterator[None]:
@@ -61,29 +72,31 @@ class BudgetEnforcer:
 
     def charge(self, exchange: Exchange) -> None:
         usage, task_id = self._usage, exchange.route.task_id
-        usage.day_spend, usage.day = usage.today() + exchange.spend, local_day()
+        usage.day_spend = usage.today() + exchange.spend
+        usage.day = local_day()
         if task_id:
-            usage.tasks[task_id] = usage.tasks.pop(task_id, Spend()) + exchange.spend  # latest last
+            spent = usage.tasks.pop(task_id, Spend())  # popped, so that the most recent task comes last
+            usage.tasks[task_id] = spent + exchange.spend
+        self._learn_model(exchange)
         if exchange.usage.tokens and not exchange.error:
-            # Another model or upstream has limits of its own, and an earlier request proves nothing.
-            for key in (_ANY, (exchange.route.upstream, exchange.model)):
-                if key in self._limits and self._limits[key][0] < exchange.time:
-                    del self._limits[key]
+            self._limits = [limit for limit in self._limits if not _has_lifted(limit, exchange)]
         self._changed.set()
 
-    def limit(self, route: Route, model: str, until: float) -> None:
-        self._limits[route.upstream, model] = (time.time(), until)
-        with suppress(OSError):  # now: the manager must know before it sees the agent fail
-            write_usage(self._team, self._snapshot())
+    def add_limit(self, route: Route, limit: UsageLimit) -> None:
+        limit = replace(limit, account=route.account, upstream=route.upstream, since=time.time())
+        others = [old for old in self._limits if _scope(old) != _scope(limit)]
+        self._limits = [*others, limit]
+        self._write_now()  # the manager must know of the limit before it sees the agent fail
         self._changed.set()
 
     async def publish(self) -> None:
-        """Keep the snapshot current, until cancelled."""
+        """Keep the snapshot on disk up to date, until cancelled."""
         written = None
         while True:
             self._changed.clear()
-            if (snapshot := self._snapshot()) != written:
-                with suppress(OSError):  # caps bind from memory, and the next round tries again
+            snapshot = self._snapshot()
+            if snapshot != written:
+                with suppress(OSError):  # the next round tries again
                     await asyncio.to_thread(write_usage, self._team, snapshot)
                     written = snapshot
             with suppress(TimeoutError):
@@ -92,43 +105,78 @@ class BudgetEnforcer:
                 await asyncio.sleep(SNAPSHOT_DELAY_SECONDS)
 
     def close(self) -> None:
-        """A usage limit is forgotten, so that `stop` and `start` find out whether it has been raised."""
-        self._limits.clear()
+        """Forgets the usage limits, so that `stop` and `start` find out whether one has been raised."""
+        self._limits = []
+        self._write_now()
+
+    def _write_now(self) -> None:
         with suppress(OSError):
             write_usage(self._team, self._snapshot())
 
+    def _learn_model(self, exchange: Exchange) -> None:
+        """An agent's own model is that of its first request with tools.
+
+        Side requests, such as one for a title, have no tools. Subagents come later.
+        """
+        route = exchange.route
+        if route.agent_id not in self._agents_with_known_model and exchange.has_tools:
+            self._agents_with_known_model.add(route.agent_id)
+            self._usage.resolved_models.setdefault(route.account, {})[route.model] = exchange.model
+
     def _count_in_flight(self, route: Route, step: int) -> None:
         self._in_flight[route.agent_id] += step
-        self._in_flight = +self._in_flight
+        if not self._in_flight[route.agent_id]:
+            del self._in_flight[route.agent_id]
         self.note_activity(route)
         self._changed.set()
 
     def _snapshot(self) -> UsageSnapshot:
+        """A copy to write. What it leaves out, ended agents and limits, is forgotten here too."""
         usage, routes = self._usage, self.routes().values()
         agents = {route.agent_id for route in routes}
         usage.held = {agent: cap for agent, cap in usage.held.items() if agent in agents}
         usage.last_request = {agent: at for agent, at in usage.last_request.items() if agent in agents}
-        shown = {*list(usage.tasks)[-RECENT_TASKS:], *(route.task_id or "" for route in routes)}
+        self._agents_with_known_model &= agents
+        self._limits = [limit for limit in self._limits if limit.until > time.time()]
+        recent_tasks = list(usage.tasks)[-RECENT_TASKS:]
+        running_tasks = [route.task_id for route in routes if route.task_id and route.task_id in usage.tasks]
         return UsageSnapshot(
             day=usage.day,
             day_spend=usage.day_spend,
-            tasks={task_id: usage.tasks[task_id] for task_id in shown if task_id in usage.tasks},
+            tasks={task_id: usage.tasks[task_id] for task_id in (*recent_tasks, *running_tasks)},
             held=dict(usage.held),
-            limited_until=max((end for _, end in self._limits.values() if end > time.time()), default=0.0),
+            limited_until=max((limit.until for limit in self._limits), default=0.0),
             last_request=dict(usage.last_request),
             in_flight=sorted(self._in_flight),
+            limits=list(self._limits),
+            resolved_models={account: dict(models) for account, models in usage.resolved_models.items()},
         )
+
+
+def _scope(limit: UsageLimit) -> tuple[str, ...]:
+    return limit.account, limit.upstream, limit.model, limit.family
+
+
+def _has_lifted(limit: UsageLimit, success: Exchange) -> bool:
+    """A success proves it only if the limit covers the request, and was there before the request began."""
+    return (
+        limit.since < success.time
+        and limit.upstream in ("", success.route.upstream)
+        and limit.covers(success.route.account, success.model)
+    )
 
 
 def _restore(team: Team) -> UsageSnapshot:
     """Spend comes from the ledger, or from the last snapshot if the ledger cannot be read."""
     usage = read_usage(team)
     try:
-        tasks, days = totals(team, "task", lock_timeout=1), totals(team, "day", lock_timeout=1)
+        tasks = totals(team, "task", lock_timeout=1)
+        days = totals(team, "day", lock_timeout=1)
     except (TeamError, OSError) as error:
         log(team, "ledger_unreadable", reason=error)
         return usage
-    usage.tasks = {total.key: total.spend for total in sorted(tasks, key=lambda t: len(t.key)) if total.key}
+    tasks.sort(key=lambda total: len(total.key))  # 999 before 1000
+    usage.tasks = {total.key: total.spend for total in tasks if total.key}
     usage.day = local_day()
-    usage.day_spend = next((total.spend for total in days if total.key == usage.day), Spend())
+    usage.day_spend = sum((total.spend for total in days if total.key == usage.day), Spend())
     return usage

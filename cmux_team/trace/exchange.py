@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import zstandard
 
-from cmux_team.model.spend import Spend, local_day
+from cmux_team.model.spend import Spend, UsageLimit, local_day
 from cmux_team.store.routes import Route
-from cmux_team.trace.limits import limit_end
+from cmux_team.trace.limits import read_limit
 from cmux_team.trace.prices import price
 from cmux_team.trace.wire.content import Usage
 from cmux_team.trace.wire.reply import ParsedReply
-from cmux_team.trace.wire.request import requested_model
+from cmux_team.trace.wire.request import has_tools, requested_model
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Exchange:
     duration_ms: int = 0
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = 0.0
+
+    @property
+    def has_tools(self) -> bool:
+        return has_tools(self.request)
 
     @property
     def day(self) -> str:
@@ -105,11 +109,11 @@ class ExchangeObserver:
             cost_usd=self._cost(model, usage, error),
         )
 
-    def limit_end(self) -> float | None:
-        if self._status < 400:
+    def usage_limit(self, model: str) -> UsageLimit | None:
+        if self._status < 400 or not (model and may_cost(self._method, self._path)):
             return None
         headers = {name.lower(): value for name, value in self._reply_headers.items()}
-        return limit_end(self._status, headers, bytes(self.reply.body), time.time())
+        return read_limit(self._status, headers, bytes(self.reply.body), model, time.time())
 
     def _cost(self, model: str, usage: Usage | None, error: str) -> float | None:
         if usage:

@@ -1,72 +1,150 @@
-"""Reads from a refusal when the API will take requests again."""
+"""Reads a usage limit out of a model API's refusal: which models it is on, and when it ends."""
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
+from typing import Any
 
+from dateutil import tz
+
+from cmux_team.model.spend import UsageLimit
 from cmux_team.model.times import epoch
 from cmux_team.trace.wire.content import parse_json
 
-LONGEST = 32 * 86400  # a monthly cap; anything later is a misread header
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+LONGEST_SECONDS = 32 * 86400  # a monthly limit; a later time is a misread header
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_CLAUDE_ACCOUNT_WINDOWS = {
+    "five_hour": "the five-hour limit",
+    "seven_day": "the weekly limit",
+    "overage": "the limit on extra usage",
+    "": "the usage limit",
+}
+_CODEX_ACCOUNT_LIMITS = ("", "codex", "premium")  # any other name is a model's own allowance
 
 
-def limit_end(status: int, headers: Mapping[str, str], body: bytes, now: float) -> float | None:
-    """When the limit lifts, if the reply says so. Header names are in lower case."""
+def read_limit(
+    status: int, headers: Mapping[str, str], body: bytes, model: str, now: float
+) -> UsageLimit | None:
+    """The limit that refused a request to `model`, if the reply says when it ends.
+
+    Header names are in lower case.
+    """
     if status not in (400, 429):
         return None
-    sources = [_stated_in_body(body, now)]
+    error = _error_in(body)
+    sources = [_spend_limit(error, now)]  # the only limit that can come with status 400
     if status == 429:
-        sources = [_subscription(headers), *sources, _retry_after(headers, now), _empty_buckets(headers, now)]
+        sources += [
+            _claude_subscription(headers, model),
+            _codex_subscription(headers, error, model, now),
+            _google_quota(error, model, now),
+            (_rate_limit(model, until) for until in _retry_times(headers, now)),
+            (_rate_limit(model, until) for until in _bucket_resets(headers, now)),
+        ]
     for source in sources:
-        if moments := [moment for moment in source if now < moment < now + LONGEST]:
-            return max(moments)
+        plausible = [limit for limit in source if now < limit.until < now + LONGEST_SECONDS]
+        if plausible:
+            return max(plausible, key=lambda limit: limit.until)
     return None
 
 
-def _subscription(headers: Mapping[str, str]) -> Iterator[float]:
-    """Every reply to a subscriber names a reset time, which matters only once the window is used up."""
-    if headers.get("anthropic-ratelimit-unified-status") == "rejected":
-        yield _number(headers.get("anthropic-ratelimit-unified-reset"))
+def _error_in(body: bytes) -> dict[str, Any]:
+    match parse_json(body):
+        case {"error": dict(error)} | [{"error": dict(error)}]:  # Google may wrap it in a list
+            return error
+    return {}
+
+
+def _spend_limit(error: dict[str, Any], now: float) -> Iterator[UsageLimit]:
+    match error:
+        case {"details": {"error_code": "enforced_spend_limit_reached"}}:
+            first_day = datetime.fromtimestamp(now, UTC).replace(day=1)
+            next_month = (first_day + timedelta(days=31)).replace(day=1)
+            yield UsageLimit(_start_of_day(next_month), "the monthly spend limit")
+        case {"message": str(message)}:
+            if found := re.search(r"regain access on (\S+) at (\S+) UTC", message):
+                yield UsageLimit(epoch(f"{found[1]}T{found[2]}Z"), "the spend limit")
+
+
+def _claude_subscription(headers: Mapping[str, str], model: str) -> Iterator[UsageLimit]:
+    # Every reply to a subscriber has a reset time, which matters only once the allowance is used up.
+    if headers.get("anthropic-ratelimit-unified-status") != "rejected":
+        return
+    until = _number(headers.get("anthropic-ratelimit-unified-reset"))
+    window = headers.get("anthropic-ratelimit-unified-representative-claim", "")
+    family = window.removeprefix("seven_day_")
+    if window in _CLAUDE_ACCOUNT_WINDOWS:
+        yield UsageLimit(until, _CLAUDE_ACCOUNT_WINDOWS[window])
+    elif family in re.findall("[a-z]+", model.lower()):
+        yield UsageLimit(until, f"the weekly limit on {family.title()}", family=family)
+    else:
+        yield _model_limit(model, until)
+
+
+def _codex_subscription(
+    headers: Mapping[str, str], error: dict[str, Any], model: str, now: float
+) -> Iterator[UsageLimit]:
+    resets = [_number(error.get("resets_at")), now + _number(error.get("resets_in_seconds"))]
     for window in ("primary", "secondary"):
         if _number(headers.get(f"x-codex-{window}-used-percent")) >= 100:
-            yield _number(headers.get(f"x-codex-{window}-reset-at"))
+            resets.append(_number(headers.get(f"x-codex-{window}-reset-at")))
+    is_on_account = headers.get("x-codex-active-limit", "") in _CODEX_ACCOUNT_LIMITS
+    for until in resets:
+        yield UsageLimit(until) if is_on_account else _model_limit(model, until)
 
 
-def _stated_in_body(body: bytes, now: float) -> Iterator[float]:
-    match parse_json(body):
-        case {"error": {"resets_at": int(moment) | float(moment)}}:
-            yield moment
-        case {"error": {"resets_in_seconds": int(seconds) | float(seconds)}}:
-            yield now + seconds
-        case {"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}:
-            month = datetime.fromtimestamp(now, UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-            yield (month + timedelta(days=31)).replace(day=1).timestamp()
-        case {"error": {"message": str(message)}}:
-            if found := re.search(r"regain access on (\S+) at (\S+) UTC", message):
-                yield epoch(f"{found[1]}T{found[2]}Z")
+def _google_quota(error: dict[str, Any], model: str, now: float) -> Iterator[UsageLimit]:
+    details = error.get("details")
+    for detail in details if isinstance(details, list) else []:
+        match detail:
+            case {"retryDelay": str(delay)}:
+                yield _rate_limit(model, now + _duration(delay))
+            case {"metadata": {"quotaResetTimeStamp": str(reset)}}:
+                yield _model_limit(model, epoch(reset))
+            case {"violations": list(quotas)} if "PerDay" in str(quotas):
+                # A daily quota resets at midnight Pacific time, even if `retryDelay` says a few seconds.
+                tomorrow = datetime.fromtimestamp(now, tz.gettz("America/Los_Angeles")) + timedelta(days=1)
+                yield UsageLimit(_start_of_day(tomorrow), f"the daily quota of {model}", model=model)
 
 
-def _retry_after(headers: Mapping[str, str], now: float) -> Iterator[float]:
+def _retry_times(headers: Mapping[str, str], now: float) -> Iterator[float]:
     yield now + _number(headers.get("retry-after-ms")) / 1000
     yield now + _number(headers.get("retry-after"))
     with suppress(ValueError, OverflowError):
         yield parsedate_to_datetime(headers.get("retry-after", "")).timestamp()
 
 
-def _empty_buckets(headers: Mapping[str, str], now: float) -> Iterator[float]:
-    """Anthropic gives a reset as a time, OpenAI as a duration such as `6m0s`."""
-    for name, left in headers.items():
-        if "ratelimit" in name and "remaining" in name and left.strip() == "0":
+def _bucket_resets(headers: Mapping[str, str], now: float) -> Iterator[float]:
+    """When each empty token bucket is full again. Anthropic gives a time, OpenAI a duration."""
+    for name, remaining in headers.items():
+        if "ratelimit" in name and "remaining" in name and remaining.strip() == "0":
             reset = headers.get(name.replace("remaining", "reset"), "")
-            parts = re.findall(r"(\d+(?:\.\d+)?)(ms|[smhd])", reset)
-            yield epoch(reset) or now + sum(float(number) * _SECONDS[unit] for number, unit in parts)
+            yield epoch(reset) or now + _duration(reset)
 
 
-def _number(text: str | None) -> float:
+def _model_limit(model: str, until: float) -> UsageLimit:
+    return UsageLimit(until, f"the usage limit on {model}", model=model)
+
+
+def _rate_limit(model: str, until: float) -> UsageLimit:
+    """The APIs count requests and tokens per minute for each model separately."""
+    return UsageLimit(until, f"the rate limit on {model}", model=model)
+
+
+def _start_of_day(moment: datetime) -> float:
+    return moment.replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
+
+
+def _duration(text: str) -> float:
+    """The seconds in a text such as `6m0s` or `20ms`."""
+    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|[smhd])", text)
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+
+
+def _number(value: Any) -> float:
     try:
-        return float(text or 0)
-    except ValueError:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
         return 0.0

@@ -24,49 +24,6 @@ from cmux_team.trace.recording import Recorder
 from cmux_team.trace.wire.content import Usage
 
 GRACE_SECONDS = 0.1
-
-
-async def serve(team: Team, listener: socket, stop_signals: Collection[int]) -> None:
-    stopped = asyncio.Event()
-    for number in stop_signals:
-        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-    with closing(BudgetEnforcer(team)) as budget, closing(Recorder(team)) as recorder:
-        async with upstream_session() as session, asyncio.TaskGroup() as tasks:
-            handler = ProxyHandler(session, Network(team), budget, recorder)
-            runner = await _start(handler, listener)
-            publishing = tasks.create_task(budget.publish())
-            threading.Thread(target=price, args=("", Usage()), name="load prices", daemon=True).start()
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals)
-            await stopped.wait()
-            signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
-            handler.stop()
-            await runner.cleanup()
-            publishing.cancel()
-        await asyncio.get_running_loop().shutdown_default_executor()  # no older snapshot may land last
-
-
-async def _start(handler: ProxyHandler, listener: socket) -> web.AppRunner:
-    logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
-    app = web.Application(client_max_size=MAX_REQUEST)
-    app.router.add_route("*", "/{path:.*}", handler.handle)
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        auto_decompress=False,
-        handler_cancellation=True,
-        max_field_size=MAX_HEADER,
-        shutdown_timeout=GRACE_SECONDS,
-    )
-    await runner.setup()
-    await web.SockSite(runner, listener, backlog=1024).start()
-    return runner
-
-
-def _quotes_no_request(entry: logging.LogRecord) -> bool:
-    """aiohttp reports a malformed request with the offending line, which may hold a key."""
-    return not (entry.exc_info and isinstance(entry.exc_info[1], HttpProcessingError))
-
-
 MAX_REQUEST = 128 * 1024 * 1024
 MAX_HEADER = 64 * 1024
 CONNECT_SECONDS = 30
@@ -110,7 +67,7 @@ class ProxyHandler:
         except web.HTTPRequestEntityTooLarge:
             return _refusal(413, f"the request is larger than the limit of {MAX_REQUEST:,} bytes.")
         if may_cost(request.method, target[2]):
-            await self._budget.admit(route)
+            await self._budget.wait_for_budget(route)
 
         observer = ExchangeObserver(route, request.method, target[2], request.headers, body)
         self._unfinished[observer] = route
@@ -183,8 +140,8 @@ class ProxyHandler:
                 exchange = observer.finish(failure)
                 self._budget.charge(exchange)
                 self._recorder.add(exchange)
-                if until := observer.limit_end():
-                    self._budget.limit(route, exchange.model, until)
+                if limit := observer.usage_limit(exchange.model):
+                    self._budget.add_limit(route, limit)
 
 
 @contextmanager
@@ -225,3 +182,44 @@ def _refusal(status: int, reason: str) -> web.Response:
     """In the shape that the clients of both APIs show to their user."""
     error = {"type": "api_error", "message": f"cmux-team proxy: {reason}"}
     return web.json_response({"type": "error", "error": error}, status=status)
+
+
+async def serve(team: Team, listener: socket, stop_signals: Collection[int]) -> None:
+    stopped = asyncio.Event()
+    for number in stop_signals:
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    with closing(BudgetEnforcer(team)) as budget, closing(Recorder(team)) as recorder:
+        async with upstream_session() as session, asyncio.TaskGroup() as tasks:
+            handler = ProxyHandler(session, Network(team), budget, recorder)
+            runner = await _start(handler, listener)
+            publishing = tasks.create_task(budget.publish())
+            threading.Thread(target=price, args=("", Usage()), name="load prices", daemon=True).start()
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals)
+            await stopped.wait()
+            signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
+            handler.stop()
+            await runner.cleanup()
+            publishing.cancel()
+        await asyncio.get_running_loop().shutdown_default_executor()  # no older snapshot may land last
+
+
+async def _start(handler: ProxyHandler, listener: socket) -> web.AppRunner:
+    logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
+    app = web.Application(client_max_size=MAX_REQUEST)
+    app.router.add_route("*", "/{path:.*}", handler.handle)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        auto_decompress=False,
+        handler_cancellation=True,
+        max_field_size=MAX_HEADER,
+        shutdown_timeout=GRACE_SECONDS,
+    )
+    await runner.setup()
+    await web.SockSite(runner, listener, backlog=1024).start()
+    return runner
+
+
+def _quotes_no_request(entry: logging.LogRecord) -> bool:
+    """aiohttp reports a malformed request with the offending line, which may hold a key."""
+    return not (entry.exc_info and isinstance(entry.exc_info[1], HttpProcessingError))

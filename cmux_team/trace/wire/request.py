@@ -35,6 +35,10 @@ def requested_model(body: bytes) -> str:
     return model if isinstance(model, str) else ""
 
 
+def has_tools(body: bytes) -> bool:
+    return bytes(_fields(body)[1].tools) not in (b"", b"[]", b"null")
+
+
 def segments_of(body: bytes) -> list[Segment]:
     """The instructions, the tools, then each message. A body of another shape has none."""
     text, fields = _fields(body)
