@@ -36,6 +36,11 @@ class Thread:
     base: str = ""
     last_head: str = ""
     merged: str | None = None
+    is_draft: bool = False
+    is_blocked: bool = False
+    review_decision: str | None = None
+    is_queued: bool = False
+    removal: dict | None = None  # from the merge queue
 
     @property
     def id(self):
@@ -51,6 +56,7 @@ class GitHub:
         self.local, self.viewer, self.names = project, "user", ["acme/widgets"]
         self.issues, self.pulls, self.project = {}, [], []
         self.checks, self.logs = {}, {}
+        self.requires_up_to_date = False
         self.lock, self._numbers = threading.RLock(), count(1)
         self.bare, self.clone = (project.root.with_name(name) for name in ("remote.git", "colleague"))
         project.git("init", "-q", "--bare", self.bare)
@@ -115,6 +121,20 @@ class GitHub:
             return "CONFLICTING"
         return "MERGEABLE"
 
+    def merge_state(self, pull):
+        if self.requires_up_to_date and self.git("rev-list", f"{pull.last_head}..{pull.base}"):
+            return "BEHIND"
+        return "BLOCKED" if pull.is_blocked else "CLEAN"
+
+    def remove_from_queue(self, pull, reason, log=None):
+        """With a log, CI has failed on the queue's temporary merge."""
+        with self.lock:
+            event_id = f"RFMQE_{next(self._numbers)}"
+            if log is not None:
+                self.run_ci(pull, "FAILURE", log, commit=event_id)
+            pull.is_queued = False
+            pull.removal = {"id": event_id, "reason": reason, "head": self.head(pull)}
+
     def merge(self, pull):
         """By squashing, so that the task's own commits never reach the base."""
         with self.lock:
@@ -139,12 +159,15 @@ class GitHub:
         ):
             self.local.git(*command, cwd=self.clone)
 
-    def run_ci(self, pull, conclusion, log=""):
+    def run_ci(self, pull, conclusion, log="", *, annotations=(), commit=None):
+        """A conclusion of None is a job that still runs."""
         job = next(self._numbers)
         self.logs[str(job)] = log
         run = {"id": f"CR_{job}", "name": "tests", "conclusion": conclusion, "title": None, "summary": None}
         status = {"id": "SC_1", "context": "lint", "state": "SUCCESS", "targetUrl": None, "description": None}
-        self.checks[self.head(pull)] = [run | {"detailsUrl": f"{URL}/actions/runs/1/job/{job}"}, status]
+        run["detailsUrl"] = f"{URL}/actions/runs/1/job/{job}"
+        run["annotations"] = {"nodes": [{"message": text} for text in annotations]}
+        self.checks[commit or self.head(pull)] = [run, status]
 
     def review(self, pull, login, state, body, remarks=()):
         place = {"path": "hello.txt", "line": 1, "originalLine": 1, "isMinimized": False}

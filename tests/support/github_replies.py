@@ -73,18 +73,18 @@ class Replies:
     def pull(self, number):
         pull = self.github.node(f"N_{number}")
         head = self.github.head(pull)
-        states = {check.get("conclusion") or check["state"] for check in self.github.checks.get(head, [])}
-        rollup = {"id": head, "state": "SUCCESS" if states == {"SUCCESS"} else "FAILURE"}
         facts = {"id": pull.id, "url": pull.url, "state": pull.state, "headRefOid": head}
         facts |= {"baseRefName": pull.base, "mergeable": self.github.mergeable(pull)}
         facts |= {"mergeCommit": pull.merged and {"oid": pull.merged}}
-        facts |= {"statusCheckRollup": rollup if states else None, "comments": page(self._comments(pull))}
+        facts |= {"statusCheckRollup": self._rollup(head), "comments": page(self._comments(pull))}
+        facts |= {"mergeStateStatus": self.github.merge_state(pull), "reviewDecision": pull.review_decision}
+        facts |= {"isDraft": pull.is_draft, "isInMergeQueue": pull.is_queued} | self._timeline(pull)
         return {"pullRequest": facts | {"reviews": page(self._reviews(pull))}}
 
     def more_reviews(self, id, after):  # noqa: A002
         return {"node": {"reviews": page(self._reviews(self.github.node(id)), after)}}
 
-    def more_remarks(self, id, after):  # noqa: A002
+    def more_review_comments(self, id, after):  # noqa: A002
         review = next(each for pull in self.github.pulls for each in pull.reviews if each["id"] == id)
         return {"node": {"comments": page(review["comments"], after)}}
 
@@ -116,6 +116,23 @@ class Replies:
         """Unlike GitHub it would open a second from one branch, so that a test sees the attempt."""
         pull = self.github.open_pull(title, body, fields["headRefName"], fields["baseRefName"])
         return {"createPullRequest": {"pullRequest": {"url": pull.url}}}
+
+    def _rollup(self, commit):
+        if commit not in self.github.checks:
+            return None
+        states = {check.get("conclusion", check.get("state")) for check in self.github.checks[commit]}
+        if None in states:
+            return {"id": commit, "state": "PENDING"}
+        return {"id": commit, "state": "SUCCESS" if states == {"SUCCESS"} else "FAILURE"}
+
+    def _timeline(self, pull):
+        removals, latest = [], "PURC_1"
+        if removal := pull.removal:
+            commit = {"statusCheckRollup": self._rollup(removal["id"])}
+            removals = [{"id": removal["id"], "reason": removal["reason"], "beforeCommit": commit}]
+            if removal["head"] == pull.last_head:
+                latest = removal["id"]
+        return {"lastRemoval": {"nodes": removals}, "lastRemovalOrPush": {"nodes": [{"id": latest}]}}
 
     def _project(self, number, fields):
         if number != PROJECT:

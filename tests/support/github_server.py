@@ -13,12 +13,21 @@ class Refusal(Exception):
     """A GraphQL error: its type and its message."""
 
 
+def forbidden(*path):
+    """The error for a field that a fine-grained token may not read."""
+    return {"type": "FORBIDDEN", "path": path, "message": "Resource not accessible by personal access token"}
+
+
 class Server:
-    """`outage` is the reply to every request. `around_write(name, do)` decides when a write is done."""
+    """`outage` is the reply to every request. `around_write(name, do)` decides when a write is done.
+
+    `rewrite[operation](reply)` changes the reply to that GraphQL operation in place.
+    """
 
     def __init__(self, path, github):
         self.path, self.github = path, github
         self.calls, self.outage = [], None
+        self.rewrite = {}
         self.around_write = lambda name, do: do()
         self.plug_in()
 
@@ -57,9 +66,12 @@ class Server:
                 return self.github.graphql(name, request["variables"])
 
         try:
-            return 200, {}, {"data": self.around_write(name, do) if kind == "mutation" else do()}
+            reply = {"data": self.around_write(name, do) if kind == "mutation" else do()}
         except Refusal as refusal:
             return 200, {}, {"data": None, "errors": [{"type": refusal.args[0], "message": refusal.args[1]}]}
+        if name in self.rewrite:
+            self.rewrite[name](reply)
+        return 200, {}, reply
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -2,15 +2,23 @@
 
 from collections.abc import Iterable
 
-from cmux_team.adapters.github.idempotency import OURS, marked
-from cmux_team.adapters.github.session import PAGE_INFO, Actor, Page, Session, Shape, mutation, on_node
+from cmux_team.adapters.github.idempotency import OURS, with_marker
+from cmux_team.adapters.github.session import (
+    PAGE_INFO,
+    Actor,
+    Connection,
+    GraphQLModel,
+    Session,
+    mutation,
+    node_query,
+)
 
 _PAGE = f"{{ {PAGE_INFO} nodes {{ id body author {{ login }} viewerDidAuthor isMinimized }} }}"
 COMMENTS = f"comments(first: 100) {_PAGE}"
 _ADD = mutation("addComment", "subject { id }")
 
 
-class Comment(Shape):
+class Comment(GraphQLModel):
     id: str
     body: str
     author: Actor | None  # None for a deleted account
@@ -25,9 +33,9 @@ class Comment(Shape):
         return f"{self.author.login if self.author else 'Someone'} wrote:\n{self.body.strip()}"
 
 
-def all_comments(session: Session, kind: str, subject_id: str, first: Page[Comment]) -> list[Comment]:
-    query = on_node("MoreComments", kind, f"comments(first: 100, after: $after) {_PAGE}")
-    return session.every(query, "node.comments", Comment, first, id=subject_id)
+def all_comments(session: Session, kind: str, subject_id: str, first: Connection[Comment]) -> list[Comment]:
+    query = node_query("MoreComments", kind, f"comments(first: 100, after: $after) {_PAGE}")
+    return session.paginate(query, "node.comments", Comment, first, id=subject_id)
 
 
 def from_writers(session: Session, comments: Iterable[Comment]) -> list[Comment]:
@@ -35,9 +43,10 @@ def from_writers(session: Session, comments: Iterable[Comment]) -> list[Comment]
     return [
         comment
         for comment in comments
-        if not (comment.is_minimized or comment.body.startswith(OURS)) and session.may_write(comment.author)
+        if not (comment.is_minimized or comment.body.startswith(OURS))
+        and session.has_write_access(comment.author)
     ]
 
 
 def add_comment(session: Session, subject_id: str, mark: str, text: str) -> None:
-    session.write(_ADD, "addComment.subject.id", str, subjectId=subject_id, body=marked(mark, text))
+    session.mutate(_ADD, "addComment.subject.id", str, subjectId=subject_id, body=with_marker(mark, text))

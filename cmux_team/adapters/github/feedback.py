@@ -1,31 +1,45 @@
-"""What a pull request has to tell its lead: failed checks, and the words of people with write access."""
+"""A pull request's feedback for the lead: failed CI checks, and comments by people with write access."""
 
 import re
 from collections.abc import Collection
 
 from cmux_team.adapters.github.comments import all_comments, from_writers
-from cmux_team.adapters.github.pulls import REMARKS, REVIEWS, Pull, Remark, Review
-from cmux_team.adapters.github.session import PAGE_INFO, Session, Shape, on_node
+from cmux_team.adapters.github.pulls import REVIEW_COMMENTS, REVIEWS, Pull, PullReview, ReviewComment
+from cmux_team.adapters.github.session import PAGE_INFO, GraphQLModel, Nodes, Session, node_query
 from cmux_team.errors import ToolError
 from cmux_team.model.text import last_lines
 from cmux_team.system.gh import RateLimited
 
-QUOTED_LOGS = 5
-# A check that was cancelled, or waits for someone's consent, says nothing about the work.
-FAILED = {"FAILURE", "TIMED_OUT", "STARTUP_FAILURE", "ERROR"}
+MAX_LOGS = 5
+MAX_LOG_LINES = 80
+MAX_SUMMARY = 2000
+# A check that a person cancelled, or that waits for approval, says nothing about the work.
+FAILED_RESULTS = {"FAILURE", "TIMED_OUT", "STARTUP_FAILURE", "ERROR"}
 
-_CHECKS = on_node(
+_CHECKS = node_query(
     "Checks",
     "StatusCheckRollup",
-    f"contexts(first: 100, after: $after) {{ {PAGE_INFO} nodes {{ "
-    "... on CheckRun { id name conclusion detailsUrl title summary } "
-    "... on StatusContext { id context state targetUrl description } } }",
+    f"""contexts(first: 100, after: $after) {{ {PAGE_INFO} nodes {{
+        ... on CheckRun {{
+            id name conclusion detailsUrl title summary annotations(first: 100) {{ nodes {{ message }} }}
+        }}
+        ... on StatusContext {{ id context state targetUrl description }}
+    }} }}""",
 )
-_MORE_REVIEWS = on_node("MoreReviews", "PullRequest", f"reviews(first: 100, after: $after) {REVIEWS}")
-_MORE_REMARKS = on_node("MoreRemarks", "PullRequestReview", f"comments(first: 100, after: $after) {REMARKS}")
+_MORE_REVIEWS = node_query("MoreReviews", "PullRequest", f"reviews(first: 100, after: $after) {REVIEWS}")
+_MORE_REVIEW_COMMENTS = node_query(
+    "MoreReviewComments", "PullRequestReview", f"comments(first: 100, after: $after) {REVIEW_COMMENTS}"
+)
+_ACTIONS_JOB_URL = re.compile(r"/actions/runs/\d+/job/(\d+)")
+_LOG_TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\S+Z ?", re.MULTILINE)
+_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~])?")
 
 
-class _Check(Shape):
+class _Annotation(GraphQLModel):
+    message: str
+
+
+class _CiCheck(GraphQLModel):
     """A check run or, with the fields from `context` on, a commit status."""
 
     id: str
@@ -34,64 +48,86 @@ class _Check(Shape):
     details_url: str | None = None
     title: str | None = None
     summary: str | None = None
+    annotations: Nodes[_Annotation] | None = None
     context: str = ""
     state: str = ""
     target_url: str | None = None
     description: str | None = None
 
-
-def failed_checks(session: Session, pull: Pull, heard: Collection[str]) -> dict[str, str]:
-    """The evidence for each that has not been heard of, by its id."""
-    if not (pull.is_red and pull.status_check_rollup):
-        return {}
-    checks = session.every(_CHECKS, "node.contexts", _Check, id=pull.status_check_rollup.id)
-    failed = [
-        check for check in checks if (check.conclusion or check.state) in FAILED and check.id not in heard
-    ]
-    return {check.id: _evidence(session, check, place < QUOTED_LOGS) for place, check in enumerate(failed)}
+    @property
+    def result(self) -> str:
+        """GitHub Actions reports a job that timed out as cancelled. Only an annotation says why."""
+        if self.conclusion == "CANCELLED" and self.annotations:
+            messages = [annotation.message for annotation in self.annotations.items]
+            if any("exceeded the maximum execution time" in message for message in messages):
+                return "TIMED_OUT"
+        return self.conclusion or self.state
 
 
-def new_comments(session: Session, pull: Pull, heard: Collection[str]) -> dict[str, str]:
-    """By id. An approval asks for nothing, and a pending review has not been sent."""
+def failed_checks(session: Session, pull: Pull, seen: Collection[str]) -> dict[str, str]:
+    """A report on each failed check that is not in `seen`, by id. This includes GitHub's merge queue."""
+    earlier = len(session.forbidden)
+    reports: dict[str, str] = {}
+    for rollup in pull.red_rollups:
+        for check in session.paginate(_CHECKS, "node.contexts", _CiCheck, id=rollup.id):
+            if check.result not in FAILED_RESULTS or check.id in seen:
+                continue
+            report = _describe_check(session, check, with_log=len(reports) < MAX_LOGS)
+            if rollup != pull.status_check_rollup:
+                report = f"In GitHub's merge queue, merged with the latest {pull.base_ref_name}:\n{report}"
+            reports[check.id] = report
+    if not reports and session.forbidden[earlier:]:
+        raise ToolError(f"CI failed on {pull.url}, but not every check can be read. {session.forbidden[-1]}")
+    return reports
+
+
+def new_comments(session: Session, pull: Pull, seen: Collection[str]) -> dict[str, str]:
+    """The text of each comment and review that is not in `seen`, by id."""
     comments = all_comments(session, "PullRequest", pull.id, pull.comments)
-    said = {each.id: str(each) for each in from_writers(session, (c for c in comments if c.id not in heard))}
-    for review in session.every(_MORE_REVIEWS, "node.reviews", Review, pull.reviews, id=pull.id):
-        is_asking = review.state in ("CHANGES_REQUESTED", "COMMENTED") and not review.is_minimized
-        if is_asking and review.id not in heard and session.may_write(review.author):
-            said[review.id] = _review_text(session, review)
-    return said
+    unseen = [comment for comment in comments if comment.id not in seen]
+    texts = {comment.id: str(comment) for comment in from_writers(session, unseen)}
+    for review in session.paginate(_MORE_REVIEWS, "node.reviews", PullReview, pull.reviews, id=pull.id):
+        # An approval asks for nothing, and a pending review has not been sent.
+        needs_action = review.state in ("CHANGES_REQUESTED", "COMMENTED") and not review.is_minimized
+        if needs_action and review.id not in seen and session.has_write_access(review.author):
+            texts[review.id] = _describe_review(session, review)
+    return texts
 
 
-def _review_text(session: Session, review: Review) -> str:
+def _describe_review(session: Session, review: PullReview) -> str:
     assert review.author
-    remarks = session.every(_MORE_REMARKS, "node.comments", Remark, review.comments, id=review.id)
     verb = "requested changes" if review.state == "CHANGES_REQUESTED" else "wrote"
-    places = (
-        f"{remark.path}:{remark.line or remark.original_line or 1}: {remark.body}"
-        for remark in remarks
-        if not remark.is_minimized
-    )
-    return "\n".join(filter(None, [f"{review.author.login} {verb}:", review.body.strip(), *places]))
+    lines = [f"{review.author.login} {verb}:", review.body.strip()]
+    for comment in session.paginate(
+        _MORE_REVIEW_COMMENTS, "node.comments", ReviewComment, review.comments, id=review.id
+    ):
+        if not comment.is_minimized:
+            line_number = comment.line or comment.original_line or 1
+            lines.append(f"{comment.path}:{line_number}: {comment.body}")
+    return "\n".join(filter(None, lines))
 
 
-def _evidence(session: Session, check: _Check, with_log: bool) -> str:
-    headline = f"{check.name or check.context}: {(check.conclusion or check.state).lower()}"
-    url = check.details_url or check.target_url
-    job = re.search(r"/actions/runs/\d+/job/(\d+)", url or "")
-    log = _log_tail(session, job[1]) if job and with_log else ""
-    return "\n".join(
-        filter(None, [headline, url, check.title, (check.summary or "")[:2000], check.description, log])
-    )
+def _describe_check(session: Session, check: _CiCheck, *, with_log: bool) -> str:
+    url = check.details_url or check.target_url or ""
+    result = check.result.lower().replace("_", " ")
+    summary = (check.summary or "")[:MAX_SUMMARY]
+    lines = [f"{check.name or check.context}: {result}", url, check.title, summary, check.description]
+    job = _ACTIONS_JOB_URL.search(url)
+    if job and with_log:
+        lines.append(_log_tail(session, job[1]))
+    return "\n".join(filter(None, lines))
 
 
-def _log_tail(session: Session, job: str) -> str:
-    """Up to its last error: what follows that is the runner tidying up."""
+def _log_tail(session: Session, job_id: str) -> str:
+    """The lines up to the last error, as plain text. After that error the runner only cleans up."""
     try:
-        log = session.get(f"actions/jobs/{job}/logs")
+        log = session.job_log(job_id)
     except RateLimited:
         raise
     except ToolError as error:
         return f"(Its log could not be read. {error})"
-    before, error_mark, after = log.rpartition("##[error]")
-    told = before + error_mark + after.partition("\n")[0] if error_mark else log
-    return re.sub(r"(?m)^\ufeff?\d{4}-\S+Z ?|\x1b\[[\d;]*m", "", last_lines(told, 80))
+    before, error_tag, after = log.rpartition("##[error]")
+    if error_tag:
+        log = before + error_tag + after.partition("\n")[0]
+    log = _TERMINAL_ESCAPE.sub("", log)
+    return last_lines(_LOG_TIMESTAMP.sub("", log), MAX_LOG_LINES)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cmux_team.adapters.github.idempotency import mark, marked
+from cmux_team.adapters.github.idempotency import mark, with_marker
 from cmux_team.adapters.github.issues import Issue, add_to_project, authored, create_issue, on_project
 from cmux_team.adapters.github.session import Session
 from cmux_team.model.text import one_line
@@ -50,7 +50,7 @@ def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[Filed
             line = mark("gap", project, _gist(gap.title))
             earlier = [issue for issue in ours if issue.body.startswith(line)]
             earlier += [issue for issue in listed if _gist(issue.title) == _gist(gap.title)]
-            issue = earlier[0] if earlier else create_issue(session, gap.title, marked(line, gap.text))
+            issue = earlier[0] if earlier else create_issue(session, gap.title, with_marker(line, gap.text))
             if issue.is_open and issue.id not in {each.id for each in listed}:
                 add_to_project(session, project, issue)
             filed.append(Filed(issue, is_new=not earlier))

@@ -12,7 +12,7 @@ def mark(kind: str, *identity: object) -> str:
     return f"{OURS}{kind} {hashlib.sha256(repr(identity).encode()).hexdigest()[:16]} -->"
 
 
-def marked(line: str, text: str) -> str:
+def with_marker(line: str, text: str) -> str:
     """First, so that neither a cut nor a quoting reply changes who has it."""
     return f"{line}\n\n{text if len(text) <= MAX_BODY else text[:MAX_BODY] + ' [cut]'}"
 

@@ -5,31 +5,38 @@ from collections.abc import Sequence
 
 from cmux_team.adapters.github.comments import COMMENTS, Comment, all_comments
 from cmux_team.adapters.github.remote import parse_repo
-from cmux_team.adapters.github.session import PAGE_INFO, Page, Session, Shape, in_repository, mutation
+from cmux_team.adapters.github.session import (
+    PAGE_INFO,
+    Connection,
+    GraphQLModel,
+    Session,
+    mutation,
+    repository_query,
+)
 from cmux_team.errors import TeamError
 from cmux_team.system.gh import NotFound
 
-AT_ONCE = 50
+BATCH_SIZE = 50
 
 _LISTED = "id number url title state repository { id }"
 _WHOLE = f"{_LISTED} body stateReason {COMMENTS}"
-_ISSUE = in_repository("Issue", "$number: Int!", f"issue(number: $number) {{ {_WHOLE} }}")
+_ISSUE = repository_query("Issue", "$number: Int!", f"issue(number: $number) {{ {_WHOLE} }}")
 _ISSUES = f"query Issues($ids: [ID!]!) {{ nodes(ids: $ids) {{ ... on Issue {{ {_WHOLE} }} }} }}"
-_LABELLED = in_repository(
+_LABELLED = repository_query(
     "Labelled",
     "$label: String!, $after: String",
     f"issues(labels: [$label], states: OPEN, first: 100, after: $after) "
     f"{{ {PAGE_INFO} nodes {{ {_LISTED} }} }}",
 )
-_AUTHORED = in_repository(
+_AUTHORED = repository_query(
     "Authored",
     "$login: String!, $after: String",
     "issues(filterBy: {createdBy: $login}, first: 100, after: $after) "
     f"{{ {PAGE_INFO} nodes {{ {_LISTED} body }} }}",
 )
 _PROJECT = "owner {{ ... on ProjectV2Owner {{ projectV2(number: $number) {{ {} }} }} }}"
-_PROJECT_ID = in_repository("ProjectId", "$number: Int!", _PROJECT.format("id"))
-_ITEMS = in_repository(
+_PROJECT_ID = repository_query("ProjectId", "$number: Int!", _PROJECT.format("id"))
+_ITEMS = repository_query(
     "ProjectItems",
     "$number: Int!, $after: String",
     _PROJECT.format(
@@ -42,11 +49,11 @@ _CREATE = mutation("createIssue", f"issue {{ {_LISTED} }}")
 _ADD_ITEM = mutation("addProjectV2ItemById", "item { id }")
 
 
-class _Node(Shape):
+class _Node(GraphQLModel):
     id: str
 
 
-class Issue(Shape):
+class Issue(GraphQLModel):
     """A list leaves out its body and comments. On a Project, whatever is no issue comes with no field."""
 
     id: str = ""
@@ -57,19 +64,19 @@ class Issue(Shape):
     repository: _Node | None = None
     body: str = ""
     state_reason: str | None = None
-    comments: Page[Comment] | None = None
+    comments: Connection[Comment] | None = None
 
     @property
     def is_open(self) -> bool:
         return self.state == "OPEN"
 
 
-class _Item(Shape):
+class _Item(GraphQLModel):
     content: Issue | None
 
 
 def read_issue(session: Session, number: int) -> Issue:
-    return session.ask(_ISSUE, "repository.issue", Issue, number=number)
+    return session.query(_ISSUE, "repository.issue", Issue, number=number)
 
 
 def issue_at(session: Session, url: str) -> Issue | None:
@@ -89,9 +96,13 @@ def issue_at(session: Session, url: str) -> Issue | None:
 
 
 def read_whole(session: Session, issues: Sequence[Issue]) -> list[Issue]:
-    ids = [issue.id for issue in issues]
-    batches = (ids[start : start + AT_ONCE] for start in range(0, len(ids), AT_ONCE))
-    return [issue for batch in batches for issue in session.ask(_ISSUES, "nodes", list[Issue], ids=batch)]
+    """The same issues with their bodies and comments, except any that was deleted or may not be read."""
+    whole: list[Issue] = []
+    for start in range(0, len(issues), BATCH_SIZE):
+        ids = [issue.id for issue in issues[start : start + BATCH_SIZE]]
+        found = session.query(_ISSUES, "nodes", list[Issue | None], ids=ids)
+        whole += filter(None, found)
+    return whole
 
 
 def comments_on(session: Session, issue: Issue) -> list[Comment]:
@@ -101,19 +112,19 @@ def comments_on(session: Session, issue: Issue) -> list[Comment]:
 
 def labelled(session: Session, label: str) -> list[Issue]:
     """The open ones."""
-    return session.every(_LABELLED, "repository.issues", Issue, label=label)
+    return session.paginate(_LABELLED, "repository.issues", Issue, label=label)
 
 
 def authored(session: Session) -> list[Issue]:
     """Those opened under our login, with bodies. Not by search, whose index lags behind."""
-    login = session.ask("query Viewer { viewer { login } }", "viewer.login", str)
-    return session.every(_AUTHORED, "repository.issues", Issue, login=login)
+    login = session.query("query Viewer { viewer { login } }", "viewer.login", str)
+    return session.paginate(_AUTHORED, "repository.issues", Issue, login=login)
 
 
 def on_project(session: Session, number: int) -> list[Issue]:
     """This repository's issues on a Project of its owner's, open or not, in the Project's order."""
     try:
-        items = session.every(_ITEMS, "repository.owner.projectV2.items", _Item, number=number)
+        items = session.paginate(_ITEMS, "repository.owner.projectV2.items", _Item, number=number)
     except NotFound as error:
         raise TeamError(
             f"{error}\nGive the number in the URL of a Project of {session.repo.owner}'s."
@@ -123,15 +134,15 @@ def on_project(session: Session, number: int) -> list[Issue]:
 
 
 def close_issue(session: Session, issue: Issue) -> None:
-    session.write(_CLOSE, "closeIssue.issue.id", str, issueId=issue.id, stateReason="COMPLETED")
+    session.mutate(_CLOSE, "closeIssue.issue.id", str, issueId=issue.id, stateReason="COMPLETED")
 
 
 def create_issue(session: Session, title: str, body: str) -> Issue:
-    return session.write(
+    return session.mutate(
         _CREATE, "createIssue.issue", Issue, repositoryId=session.repo_id, title=title, body=body
     )
 
 
 def add_to_project(session: Session, number: int, issue: Issue) -> None:
-    project = session.ask(_PROJECT_ID, "repository.owner.projectV2.id", str, number=number)
-    session.write(_ADD_ITEM, "addProjectV2ItemById.item.id", str, projectId=project, contentId=issue.id)
+    project = session.query(_PROJECT_ID, "repository.owner.projectV2.id", str, number=number)
+    session.mutate(_ADD_ITEM, "addProjectV2ItemById.item.id", str, projectId=project, contentId=issue.id)

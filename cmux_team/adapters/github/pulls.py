@@ -1,29 +1,53 @@
-"""Finds, opens and reads a task's pull request."""
+"""Finds, opens and reads a task's pull request, and says what keeps it from being merged."""
 
 from cmux_team.adapters.github.comments import COMMENTS, Comment
-from cmux_team.adapters.github.idempotency import marked
-from cmux_team.adapters.github.session import PAGE_INFO, Actor, Page, Session, Shape, in_repository, mutation
+from cmux_team.adapters.github.idempotency import with_marker
+from cmux_team.adapters.github.session import (
+    PAGE_INFO,
+    Actor,
+    Connection,
+    GraphQLModel,
+    Nodes,
+    Session,
+    mutation,
+    repository_query,
+)
+from cmux_team.model.text import one_line
 
-REMARKS = f"{{ {PAGE_INFO} nodes {{ body path line originalLine isMinimized }} }}"
-_REVIEW = f"id state body author {{ login }} isMinimized comments(first: 100) {REMARKS}"
+REVIEW_COMMENTS = f"{{ {PAGE_INFO} nodes {{ body path line originalLine isMinimized }} }}"
+_REVIEW = f"id state body author {{ login }} isMinimized comments(first: 100) {REVIEW_COMMENTS}"
 REVIEWS = f"{{ {PAGE_INFO} nodes {{ {_REVIEW} }} }}"
-_PULL = in_repository(
+_PULL = repository_query(
     "Pull",
     "$number: Int!",
-    "pullRequest(number: $number) { id url state mergeable headRefOid baseRefName mergeCommit { oid } "
-    f"statusCheckRollup {{ id state }} {COMMENTS} reviews(first: 100) {REVIEWS} }}",
+    f"""pullRequest(number: $number) {{
+        id url state isDraft headRefOid baseRefName mergeCommit {{ oid }}
+        mergeable mergeStateStatus reviewDecision isInMergeQueue
+        statusCheckRollup {{ id state }}
+        {COMMENTS}
+        reviews(first: 100) {REVIEWS}
+        lastRemoval: timelineItems(last: 1, itemTypes: [REMOVED_FROM_MERGE_QUEUE_EVENT]) {{ nodes {{
+            ... on RemovedFromMergeQueueEvent {{
+                id reason beforeCommit {{ statusCheckRollup {{ id state }} }}
+            }}
+        }} }}
+        lastRemovalOrPush: timelineItems(
+            last: 1,
+            itemTypes: [REMOVED_FROM_MERGE_QUEUE_EVENT, PULL_REQUEST_COMMIT, HEAD_REF_FORCE_PUSHED_EVENT]
+        ) {{ nodes {{ ... on Node {{ id }} }} }}
+    }}""",
 )
-_FROM_BRANCH = in_repository(
+_PULLS_FROM_BRANCH = repository_query(
     "PullsFrom",
     "$branch: String!, $after: String",
     "pullRequests(headRefName: $branch, first: 100, after: $after) "
     f"{{ {PAGE_INFO} nodes {{ url state body isCrossRepository }} }}",
 )
-_OPEN = mutation("createPullRequest", "pullRequest { url }")
+_CREATE_PULL = mutation("createPullRequest", "pullRequest { url }")
 
 
-class Remark(Shape):
-    """A review's comment on a place in the code."""
+class ReviewComment(GraphQLModel):
+    """A review's comment on a line of code."""
 
     body: str
     path: str
@@ -32,44 +56,121 @@ class Remark(Shape):
     is_minimized: bool
 
 
-class Review(Shape):
+class PullReview(GraphQLModel):
     id: str
     state: str
     body: str
     author: Actor | None
     is_minimized: bool
-    comments: Page[Remark]
+    comments: Connection[ReviewComment]
 
 
-class Rollup(Shape):
-    """All the checks on the head commit."""
+class CheckRollup(GraphQLModel):
+    """The combined state of all CI checks on one commit."""
 
     id: str
     state: str
-
-
-class _Commit(Shape):
-    oid: str
-
-
-class Pull(Shape):
-    id: str
-    url: str
-    state: str
-    mergeable: str
-    head_ref_oid: str
-    base_ref_name: str
-    merge_commit: _Commit | None
-    status_check_rollup: Rollup | None
-    comments: Page[Comment]
-    reviews: Page[Review] | None
 
     @property
     def is_red(self) -> bool:
-        return self.status_check_rollup is not None and self.status_check_rollup.state in ("FAILURE", "ERROR")
+        return self.state in ("FAILURE", "ERROR")
 
 
-class _Listed(Shape):
+class _MergeCommit(GraphQLModel):
+    oid: str
+
+
+class _QueueCommit(GraphQLModel):
+    status_check_rollup: CheckRollup | None
+
+
+class _TimelineEvent(GraphQLModel):
+    id: str
+
+
+class _QueueRemoval(_TimelineEvent):
+    reason: str | None  # free text in the schema, such as "failed_checks", "manual" or "merged"
+    before_commit: _QueueCommit | None  # the temporary merge that the queue tested
+
+
+class Pull(GraphQLModel):
+    id: str
+    url: str
+    state: str
+    is_draft: bool
+    head_ref_oid: str
+    base_ref_name: str
+    merge_commit: _MergeCommit | None
+    mergeable: str
+    merge_state_status: str
+    review_decision: str | None
+    is_in_merge_queue: bool
+    status_check_rollup: CheckRollup | None
+    comments: Connection[Comment]
+    reviews: Connection[PullReview] | None
+    last_removal: Nodes[_QueueRemoval]
+    last_removal_or_push: Nodes[_TimelineEvent]
+    forbidden: str = ""  # set by `read_pull`, if the token could read only a part
+
+    @property
+    def is_red(self) -> bool:
+        """Whether CI has failed on the head commit."""
+        return self.status_check_rollup is not None and self.status_check_rollup.is_red
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether GitHub requires the base to be merged in. A push would take it out of the merge queue."""
+        return self.merge_state_status == "BEHIND" and not self.is_in_merge_queue
+
+    @property
+    def obstacle(self) -> str:
+        """Why a person must act before it can be merged, and what to do. Empty if there is no such reason."""
+        if self.state != "OPEN" or self.is_in_merge_queue:
+            return ""
+        if self.forbidden:
+            return f"Only a part of {self.url} can be read. {self.forbidden}"
+        is_ci_running = self.status_check_rollup is not None and self.status_check_rollup.state == "PENDING"
+        if is_ci_running or self.is_red:  # GitHub says BLOCKED for these too
+            return ""
+        if removal := self._queue_removal:
+            reason = one_line(removal.reason or "no reason given", 200).replace("_", " ").lower()
+            return f"{self.url} was removed from GitHub's merge queue ({reason}). Add it to the queue again."
+        return self._blocked_reason() if self.merge_state_status == "BLOCKED" else ""
+
+    @property
+    def red_rollups(self) -> list[CheckRollup]:
+        """The failed CI runs of the current work: on the head commit, and in GitHub's merge queue."""
+        rollups = [self.status_check_rollup]
+        removal = self._queue_removal
+        if removal and removal.before_commit:
+            is_after_last_push = removal.id in [event.id for event in self.last_removal_or_push.items]
+            is_manual = (removal.reason or "").lower() == "manual"
+            if is_after_last_push and not is_manual:
+                rollups.append(removal.before_commit.status_check_rollup)
+        return [rollup for rollup in rollups if rollup and rollup.is_red]
+
+    @property
+    def _queue_removal(self) -> _QueueRemoval | None:
+        """The event that left it outside GitHub's merge queue. A successful merge makes such an event too."""
+        if self.is_in_merge_queue or not self.last_removal.items:
+            return None
+        removal = self.last_removal.items[-1]
+        return None if (removal.reason or "").lower() == "merged" else removal
+
+    def _blocked_reason(self) -> str:
+        if self.is_draft:
+            return f"{self.url} is a draft. Mark it as ready for review."
+        if self.review_decision == "REVIEW_REQUIRED":
+            return f"{self.url} needs an approving review. Review it, or ask someone who can."
+        if self.review_decision == "CHANGES_REQUESTED":
+            return f"A reviewer has requested changes on {self.url}. Ask them to review it again."
+        return (
+            f"A rule of {self.base_ref_name} blocks {self.url}, such as a required check that has not run "
+            "or an unresolved conversation. Open it on GitHub to see which."
+        )
+
+
+class _ListedPull(GraphQLModel):
     url: str
     state: str
     body: str
@@ -77,24 +178,35 @@ class _Listed(Shape):
 
 
 def read_pull(session: Session, url: str) -> Pull:
-    return session.ask(_PULL, "repository.pullRequest", Pull, number=int(url.rpartition("/")[2]))
+    number = int(url.rpartition("/")[2])
+    earlier = len(session.forbidden)
+    pull = session.query(_PULL, "repository.pullRequest", Pull, number=number)
+    pull.forbidden = "\n".join(session.forbidden[earlier:])
+    return pull
 
 
-def find_pull(session: Session, branch: str, mark: str) -> str:
-    """The one with this mark, or else an open one from the branch. A fork's branch can have the same name."""
-    listed = session.every(_FROM_BRANCH, "repository.pullRequests", _Listed, branch=branch)
-    ours = [pull for pull in listed if not pull.is_cross_repository]
-    return next((pull.url for pull in ours if pull.body.startswith(mark) or pull.state == "OPEN"), "")
+def find_pull(session: Session, branch: str, marker: str) -> str:
+    """The URL of the branch's pull request that has this marker or is open. Empty if there is none."""
+    for pull in session.paginate(_PULLS_FROM_BRANCH, "repository.pullRequests", _ListedPull, branch=branch):
+        if pull.is_cross_repository:  # a fork's branch can have the same name
+            continue
+        if pull.body.startswith(marker) or pull.state == "OPEN":
+            return pull.url
+    return ""
 
 
-def open_pull(session: Session, mark: str, *, branch: str, base: str, title: str, body: str) -> str:
-    """Returns its URL, whether it is new or was there already."""
+def open_pull(session: Session, marker: str, *, branch: str, base: str, title: str, body: str) -> str:
+    """Returns its URL, whether it is new or existed already."""
     with session.writing():
-        return find_pull(session, branch, mark) or session.write(
-            *(_OPEN, "createPullRequest.pullRequest.url", str),
+        if url := find_pull(session, branch, marker):
+            return url
+        return session.mutate(
+            _CREATE_PULL,
+            "createPullRequest.pullRequest.url",
+            str,
             repositoryId=session.repo_id,
             headRefName=branch,
             baseRefName=base,
             title=title,
-            body=marked(mark, body),
+            body=with_marker(marker, body),
         )

@@ -8,9 +8,9 @@ from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines
 from cmux_team.store.team import Team
+from cmux_team.system.gh import PUBLIC_HOST
 from cmux_team.system.git import Git
 
-PUBLIC = "github.com"
 PUSH_TIMEOUT = 600.0  # a pre-push hook may run the tests
 _ADDRESS = re.compile(
     r"(?:(?:\w+://)?(?:[^@/]+@)?(\w[\w.-]*)(?::\d+(?=/))?[:/])?([\w-]+)/([\w.-]+?)(?:\.git)?/?", re.ASCII
@@ -31,7 +31,9 @@ def parse_repo(text: str) -> Repo | None:
     """From `owner/name`, `host/owner/name`, or a URL that git or a browser would take."""
     if not (match := _ADDRESS.fullmatch(text.strip().lower())):
         return None
-    return Repo(PUBLIC if not match[1] or _PUBLIC_ALIAS.fullmatch(match[1]) else match[1], match[2], match[3])
+    return Repo(
+        PUBLIC_HOST if not match[1] or _PUBLIC_ALIAS.fullmatch(match[1]) else match[1], match[2], match[3]
+    )
 
 
 class Remote:
@@ -87,6 +89,12 @@ def _choose_repo(settings: Settings, origin: Repo | None) -> Repo:
         if repo := parse_repo(named):
             return repo
         raise TeamError(f"{named!r} does not name a repository on GitHub. {remedy}")
-    if origin and origin.host == PUBLIC:
+    if origin and origin.host == PUBLIC_HOST:
         return origin
-    raise TeamError(f"This repository has no remote `origin` on {PUBLIC}. {remedy}")
+    if origin:
+        raise TeamError(
+            f"The remote `origin` is on {origin.host}. If that is GitHub Enterprise, set "
+            f'"github": {{"repo": "{origin.host}/{origin}"}} in .team/team.json. '
+            f'If it is your SSH alias for {PUBLIC_HOST}, set "github": {{"repo": "{origin}"}}.'
+        )
+    raise TeamError(f"This repository has no remote `origin` on {PUBLIC_HOST}. {remedy}")

@@ -1,4 +1,4 @@
-"""One round of talk with GitHub: typed replies, long lists, write access and the rate limit."""
+"""A short series of calls to GitHub: typed replies, pagination, write access and the rate limit."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -20,46 +20,50 @@ from cmux_team.system.gh import Gh, NotFound, RateLimited
 T = TypeVar("T")
 
 MAX_PAGES = 500
-BURST = 20  # writes; after these, one a second keeps under GitHub's limit of 80 a minute
+WRITE_BURST = 20  # after these, one write a second stays under GitHub's limit of 80 a minute
 PAGE_INFO = "pageInfo { hasNextPage endCursor }"
 
 
-class Shape(Struct, rename="camel"):
-    """Part of a reply, named as GitHub's schema names it."""
+class GraphQLModel(Struct, rename="camel"):
+    """Part of a reply. Its fields are those of GitHub's schema, in snake case."""
 
 
-class PageInfo(Shape):
+class PageInfo(GraphQLModel):
     has_next_page: bool
     end_cursor: str | None
 
 
-class Page(Shape, Generic[T]):
-    nodes: list[T | None]
-    page_info: PageInfo
+class Nodes(GraphQLModel, Generic[T]):
+    nodes: list[T | None]  # None for one that this login may not see
 
     @property
     def items(self) -> list[T]:
         return [node for node in self.nodes if node is not None]
 
 
-class Actor(Shape):
+class Connection(Nodes[T], Generic[T]):
+    """One page of a list."""
+
+    page_info: PageInfo
+
+
+class Actor(GraphQLModel):
     login: str
 
 
-class _Access(Shape):
+class _Access(GraphQLModel):
     permission: str
 
 
-def in_repository(name: str, parameters: str, selection: str) -> str:
-    return (
-        f"query {name}($owner: String!, $name: String!{parameters and ', '}{parameters}) "
-        f"{{ repository(owner: $owner, name: $name) {{ {selection} }} }}"
-    )
+def repository_query(name: str, parameters: str, selection: str) -> str:
+    declared = ", ".join(filter(None, ["$owner: String!, $name: String!", parameters]))
+    return f"query {name}({declared}) {{ repository(owner: $owner, name: $name) {{ {selection} }} }}"
 
 
-def on_node(name: str, kind: str, selection: str) -> str:
-    """A query for a further page of something that an earlier reply named."""
-    return f"query {name}($id: ID!, $after: String) {{ node(id: $id) {{ ... on {kind} {{ {selection} }} }} }}"
+def node_query(name: str, node_type: str, selection: str) -> str:
+    """A query for a page of a list, in an object whose id came in an earlier reply."""
+    node = f"node(id: $id) {{ ... on {node_type} {{ {selection} }} }}"
+    return f"query {name}($id: ID!, $after: String) {{ {node} }}"
 
 
 def mutation(field: str, selection: str) -> str:
@@ -68,70 +72,82 @@ def mutation(field: str, selection: str) -> str:
 
 
 class Session:
-    """Short-lived, so that what it remembers of people's access is fresh. Every call blocks."""
+    """Make a new one for each poll, because it caches who has write access. Every call blocks."""
 
     def __init__(self, team: Team, settings: Settings) -> None:
-        self.team, self.settings = team, settings
+        self.team = team
+        self.settings = settings
         self.remote = Remote(team, settings)
         self.repo = self.remote.repo
+        self.calls = 0
+        self.forbidden: list[str] = []  # for each reply that was incomplete, the permission that is missing
         self._gh = Gh(self.repo.host)
-        self._may_write: dict[str, bool] = {}
-        self.calls = self._writes = 0
+        self._write_access: dict[str, bool] = {}
+        self._writes = 0
 
     @cached_property
     def repo_id(self) -> str:
         return self.id_of(self.repo)
 
     def id_of(self, repo: Repo) -> str:
-        query = in_repository("RepositoryId", "", "id")
-        return self.ask(query, "repository.id", str, owner=repo.owner, name=repo.name)
+        query = repository_query("RepositoryId", "", "id")
+        return self.query(query, "repository.id", str, owner=repo.owner, name=repo.name)
 
-    def ask(self, query: str, path: str, kind: type[T], /, **variables: object) -> T:
-        """The part of the reply at `path`. `$owner` and `$name` are this repository's unless given."""
-        ours = {"owner": self.repo.owner, "name": self.repo.name} if "$owner" in query else {}
-        found = self._call(lambda: self._gh.graphql(query, ours | variables))
+    def query(self, query: str, path: str, model: type[T], /, **variables: object) -> T:
+        """The part of the reply at `path`. `$owner` and `$name` default to this repository's."""
+        if "$owner" in query:
+            variables = {"owner": self.repo.owner, "name": self.repo.name} | variables
+        result = self._call(lambda: self._gh.graphql(query, variables))
+        value = result.data
         for key in path.split("."):
-            if not isinstance(found, dict) or (found := found.get(key)) is None:
-                raise NotFound(f"GitHub has no such {key}, or this login may not see it.")
+            value = value.get(key) if isinstance(value, dict) else None
+            if value is None and result.forbidden:
+                raise ToolError(result.forbidden)
+            if value is None:
+                raise NotFound(result.not_found or f"GitHub has no such {key}, or this login may not see it.")
         try:
-            return msgspec.convert(found, kind)
+            converted = msgspec.convert(value, model)
         except msgspec.ValidationError as error:
-            raise ToolError(f"GitHub's reply is not as its schema says: {error}.") from None
+            raise ToolError(result.forbidden or _unexpected_reply(error)) from None
+        if result.forbidden:
+            self.forbidden.append(result.forbidden)
+        return converted
 
-    def every(
-        self, query: str, path: str, kind: type[T], first: Page[T] | None = None, /, **variables: object
+    def paginate(
+        self,
+        query: str,
+        path: str,
+        model: type[T],
+        first: Connection[T] | None = None,
+        /,
+        **variables: object,
     ) -> list[T]:
-        """A whole list. `first` is its first page, where that came as part of another reply."""
-        shape: type[Page[T]] = Page[kind]  # type: ignore[valid-type]
-        page = first or self.ask(query, path, shape, **variables)
-        found = page.items
+        """A whole list. `first` is its first page, if that came as part of another reply."""
+        page_model: type[Connection[T]] = Connection[model]  # type: ignore[valid-type]
+        page = first or self.query(query, path, page_model, **variables)
+        items = page.items
         for _ in range(MAX_PAGES):
             if not page.page_info.has_next_page:
-                return found
-            page = self.ask(query, path, shape, after=page.page_info.end_cursor, **variables)
-            found += page.items
+                return items
+            page = self.query(query, path, page_model, after=page.page_info.end_cursor, **variables)
+            items += page.items
         raise TeamError(f"A list on GitHub is longer than the limit of {MAX_PAGES} pages. Narrow it down.")
 
-    def get(self, path: str) -> str:
-        """A REST resource of this repository."""
-        return self._call(lambda: self._gh.get(f"repos/{self.repo}/{path}"))
+    def job_log(self, job_id: str) -> str:
+        """The log of a GitHub Actions job, as the runner wrote it."""
+        return self._call(lambda: self._gh.get_log(f"repos/{self.repo}/actions/jobs/{job_id}/logs"))
 
-    def may_write(self, author: Actor | None) -> bool:
-        """Asked of GitHub, since a comment's `authorAssociation` says MEMBER of mere readers too."""
-        if author and author.login not in self._may_write:
-            try:
-                reply = self.get(f"collaborators/{quote(author.login, safe='')}/permission")
-                level = msgspec.json.decode(reply, type=_Access).permission
-            except NotFound:  # a bot
-                level = "none"
-            except msgspec.DecodeError as error:
-                raise ToolError(f"GitHub's reply is not as its schema says: {error}.") from None
-            self._may_write[author.login] = level in ("admin", "write")
-        return author is not None and self._may_write[author.login]
+    def has_write_access(self, author: Actor | None) -> bool:
+        """This costs a call, because a comment's `authorAssociation` is MEMBER for read-only members too."""
+        if author is None:
+            return False
+        if author.login not in self._write_access:
+            self._write_access[author.login] = self._permission_of(author.login) in ("admin", "write")
+        return self._write_access[author.login]
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Look for an earlier write's mark and then `write`, both in here, and nothing is written twice."""
+        """Look for an earlier write's marker and then `mutate`, both in here, so nothing is written twice."""
         with github_write_lock(self.team) as lock:
             self._gh.held_locks = [lock]
             try:
@@ -139,21 +155,36 @@ class Session:
             finally:
                 self._gh.held_locks = []
 
-    def write(self, query: str, path: str, kind: type[T], /, **fields: object) -> T:
+    def mutate(self, query: str, path: str, model: type[T], /, **fields: object) -> T:
         assert self._gh.held_locks, "only within `writing`"
         self._writes += 1
-        if self._writes > BURST:
+        if self._writes > WRITE_BURST:
             time.sleep(1)
-        return self.ask(query, path, kind, input=fields)
+        return self.query(query, path, model, input=fields)
+
+    def _permission_of(self, login: str) -> str:
+        path = f"repos/{self.repo}/collaborators/{quote(login, safe='')}/permission"
+        try:
+            reply = self._call(lambda: self._gh.get(path))
+            return msgspec.json.decode(reply, type=_Access).permission
+        except NotFound:  # a bot
+            return "none"
+        except msgspec.DecodeError as error:
+            raise ToolError(_unexpected_reply(error)) from None
 
     def _call(self, call: Callable[[], T]) -> T:
-        """Calling on through a rate limit can get a login banned, so every process of ours holds off."""
-        if (until := read_sync_state(self.team).limited_until) > time.time():
-            raise RateLimited(until)
+        """GitHub may ban a login that keeps calling during a rate limit, so all our processes wait."""
+        limited_until = read_sync_state(self.team).limited_until
+        if limited_until > time.time():
+            raise RateLimited(limited_until)
         self.calls += 1
         try:
             return call()
         except RateLimited as limit:
-            with edit_sync_state(self.team) as ledger:
-                ledger.limited_until = limit.until
+            with edit_sync_state(self.team) as state:
+                state.limited_until = limit.until
             raise
+
+
+def _unexpected_reply(error: msgspec.DecodeError) -> str:
+    return f"GitHub's reply does not match its schema: {error}."

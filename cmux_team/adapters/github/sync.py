@@ -44,6 +44,7 @@ def sync(session: Session, *parts: Part) -> Synced:
                 part(session, synced)
     except Unavailable as error:
         synced.problems.insert(0, str(error))
+    synced.problems += dict.fromkeys(session.forbidden)
     synced.news = list(filter(None, synced.news))
     return synced
 

@@ -150,3 +150,14 @@ def test_the_user_s_unpushed_commits_are_not_published(project, github):
     assert github.git("branch", "--format=%(refname:short)") == "main"
     project.git("push", "-q")
     assert github.git("diff", "--name-only", "main", github.pull().branch) == "hello.txt"
+
+
+def test_a_failure_in_github_s_merge_queue_goes_to_the_lead_with_its_log(project, github):
+    project.start().task(role=None)
+    pull = github.pull()
+    github.run_ci(pull, "SUCCESS")
+    github.remove_from_queue(pull, "failed_checks", log=LOG)
+    pushed(github, pull, "try 2")
+    prompt = project.prompts("001-conductor")[1]
+    assert "In GitHub's merge queue" in prompt
+    assert "\nFAILED test_greeting\n" in prompt

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.github_replies import PROJECT
+from tests.support.github_server import forbidden
 
 
 def sync(project, code=0, **options):
@@ -111,6 +112,46 @@ def test_each_failure_names_its_cause(project, github):
     assert "a Project of acme's" in sync(project, 1).stderr
     project.configure(github={"repo": "widgets"})
     assert "'widgets' does not name a repository" in sync(project, 1).stderr
+
+
+def test_on_github_enterprise_each_remedy_names_the_repository_s_host(project, github):
+    project.git("remote", "set-url", "origin", "git@git.acme.test:acme/widgets.git")
+    assert '{"repo": "git.acme.test/acme/widgets"}' in sync(project, 1).stderr
+    project.configure(github={"repo": "git.acme.test/acme/widgets", "label": "team"})
+    login = "`gh auth login --hostname git.acme.test`"
+    assert login in sync(project, 1, env={"GH_TOKEN": ""}).stderr
+    github.server.outage = 401, {}, {"message": "Bad credentials"}
+    assert login in sync(project, 1).stderr
+    github.server.outage = 200, {}, {"errors": [{"type": "INSUFFICIENT_SCOPES", "message": "No."}]}
+    assert "`gh auth refresh --scopes project --hostname git.acme.test`" in sync(project, 1).stderr
+    github.server.outage = None
+    github.issue("Internal")
+    assert "Internal" in sync(project, env={"GH_ENTERPRISE_TOKEN": "dummy"}).stdout
+
+
+def test_data_that_comes_with_errors_is_used_and_the_missing_permission_is_named(project, github):
+    github.project += [github.issue("Readable"), github.issue("Deleted just now"), None]
+    project.configure(github={"project": PROJECT})
+    hidden = forbidden("repository", "owner", "projectV2", "items", "nodes", 2, "content")
+    github.server.rewrite["ProjectItems"] = lambda reply: reply.update(errors=[hidden])
+
+    def delete_second(reply):
+        reply["data"]["nodes"][1] = None
+        reply["errors"] = [{"type": "NOT_FOUND", "path": ["nodes", 1], "message": "Could not resolve."}]
+
+    github.server.rewrite["Issues"] = delete_second
+    assert "needs this permission: Issues (read)" in sync(project, 1).stderr
+    assert titles(project) == ["Readable"]
+
+
+def test_an_issue_that_the_token_may_not_read_is_not_taken_for_closed(project, github):
+    issue = github.issue()
+    sync(project)
+    issue.labels = ()
+    refusal = {"data": {"repository": {"issue": None}}, "errors": [forbidden("repository", "issue")]}
+    github.server.rewrite["Issue"] = lambda reply: reply.update(refusal)
+    assert "needs this permission: Issues (read)" in sync(project, 1).stderr
+    assert project.state("001")["status"] == "ready"
 
 
 def test_a_user_s_display_settings_do_not_reach_gh(project, github):
