@@ -20,6 +20,7 @@ import psutil
 
 from cmux_team.api import founding, lifecycle
 from cmux_team.api.editing import create_task
+from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import Status, Task
 from cmux_team.store.files import write_record
 from cmux_team.store.task_sync import edit_tasks
@@ -113,10 +114,10 @@ def _team(root: Path) -> Iterator[Team]:
             status = (Status.READY, Status.DRAFT, Status.CLOSED)[number % 3]
             store.add(Task(title=f"Make part {number} of the product better"), "Some **words**.", status)
     try:
-        lifecycle.start(team, dashboard=False)
+        lifecycle.start(team, PERSON, dashboard=False)
         yield team
     finally:
-        lifecycle.stop(team)
+        lifecycle.stop(team, PERSON)
 
 
 def _first_paint(argv: list[str], team: Team, text: str) -> str:
@@ -134,7 +135,7 @@ def _change(terminal: Terminal, team: Team) -> str:
         title = f"Arrival{number}"
         times.append(
             terminal.seconds_until(
-                title, lambda title=title: create_task(team, title=title, ready=True, priority="high")
+                title, lambda title=title: create_task(team, PERSON, title=title, ready=True, priority="high")
             )
         )
     return f"{statistics.median(times):.2f} s"

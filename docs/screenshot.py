@@ -4,6 +4,7 @@ import asyncio
 import re
 from pathlib import Path
 
+from cmux_team.model.permissions import PERSON
 from cmux_team.ui.dashboard.app import Dashboard
 from cmux_team.ui.demo.stage import staged
 
@@ -34,5 +35,5 @@ async def at_the_busiest(app: Dashboard) -> str:
 if __name__ == "__main__":
     with staged(dashboard=False) as stage:
         stage.file_tasks()
-        svg = asyncio.run(at_the_busiest(Dashboard(stage.team)))
+        svg = asyncio.run(at_the_busiest(Dashboard(stage.team, PERSON)))
     Path(__file__).with_name("dashboard.svg").write_text(svg, encoding="utf-8")

@@ -1,9 +1,14 @@
-"""`python -m cmux_team.api ROOT CALL`: carries out one call from a confined agent's box."""
+"""`python -m cmux_team.api ROOT CALL`: runs one call from an agent in the sandbox.
 
+The manager starts this, and names the agent in CMUX_TEAM_AGENT_ID.
+"""
+
+import os
 import sys
 from pathlib import Path
 
-from cmux_team.api.relay import answer
-from cmux_team.store.team import Team
+from cmux_team.api.sandbox_rpc import serve
+from cmux_team.api.team import Team, agent_caller
 
-answer(Team(Path(sys.argv[1])), Path(sys.argv[2]))
+team = Team(Path(sys.argv[1]))
+serve(team, agent_caller(team, os.environ["CMUX_TEAM_AGENT_ID"]), Path(sys.argv[2]))

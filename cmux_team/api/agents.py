@@ -2,8 +2,7 @@
 
 import time
 
-from cmux_team.api.caller import identify, require
-from cmux_team.api.relay import relayed
+from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent, Event, EventType
 from cmux_team.model.ids import parse_id
@@ -13,6 +12,7 @@ from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE
 from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.store.inbox import publish_event
 from cmux_team.store.runs import (
+    AgentFiles,
     claim_role_id,
     read_agent,
     read_agents,
@@ -23,15 +23,17 @@ from cmux_team.store.runs import (
 )
 from cmux_team.store.services import manager_is_running
 from cmux_team.store.settings import live_settings
+from cmux_team.store.summaries import read_output
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
 
 RECEIPT_TIMEOUT = 10.0
 
 
-@relayed
+@rpc
 def spawn_agent(
     team: Team,
+    caller: Caller,
     role: str,
     prompt: str,
     *,
@@ -43,7 +45,7 @@ def spawn_agent(
     from cmux_team.prompts.messages import render_message
     from cmux_team.skills.roles import find_role
 
-    caller = require(team, Permission.MANAGE_AGENTS)
+    caller.require(Permission.MANAGE_AGENTS)
     if not (task_id := task_id or caller.task_id):
         raise TeamError("Say which running task the agent is for, with --task-id.")
     caller.require_own_task(task_id)
@@ -69,21 +71,21 @@ def spawn_agent(
     return agent
 
 
-@relayed
-def send_agent(team: Team, name: str, message: str) -> Agent:
+@rpc
+def send_agent(team: Team, caller: Caller, name: str, message: str) -> Agent:
     """It is delivered when the agent is idle, and wakes one that has ended."""
     _check_text(message, "message")
-    return _post(team, name, Event(EventType.MESSAGE, message))
+    return _post(team, caller, name, Event(EventType.MESSAGE, message))
 
 
-@relayed
-def kill_agent(team: Team, name: str) -> Agent:
-    return _post(team, name, Event(EventType.KILL))
+@rpc
+def kill_agent(team: Team, caller: Caller, name: str) -> Agent:
+    return _post(team, caller, name, Event(EventType.KILL))
 
 
-def list_agents(team: Team, task_id: str | None = None) -> list[Agent]:
+def list_agents(team: Team, caller: Caller, task_id: str | None = None) -> list[Agent]:
     """An agent sees its own task's, unless it names another."""
-    if task_id := task_id or identify(team).task_id:
+    if task_id := task_id or caller.task_id:
         return agents_of(team, read_tasks(team)[task_id].id)
     master = (
         read_agent(team, MASTER) if manager_is_running(team) and live_settings(team).settings.master else None
@@ -101,7 +103,12 @@ def agents_of(team: Team, task_id: str) -> list[Agent]:
     return history.agents if history else agents
 
 
-def find_agent(team: Team, name: str, caller: Caller) -> Agent:
+def agent_output(team: Team, agent: Agent) -> str:
+    """What the agent has written to its output file."""
+    return read_output(AgentFiles(team, agent.id).output)
+
+
+def find_agent(team: Team, caller: Caller, name: str) -> Agent:
     """`012-researcher`, in any spelling of the task's id; within a task, `researcher` will do."""
     first, _, rest = name.strip().lower().partition("-")
     if first == MASTER and not caller.task_id and (master := read_agent(team, MASTER)):
@@ -119,9 +126,9 @@ def find_agent(team: Team, name: str, caller: Caller) -> Agent:
     return agents[role_id]
 
 
-def _post(team: Team, name: str, event: Event) -> Agent:
-    caller = require(team, Permission.MANAGE_AGENTS)
-    agent = find_agent(team, name, caller)
+def _post(team: Team, caller: Caller, name: str, event: Event) -> Agent:
+    caller.require(Permission.MANAGE_AGENTS)
+    agent = find_agent(team, caller, name)
     caller.require_own_task(agent.task_id)
     if agent.id == caller.agent_id:
         raise TeamError("That is you. To finish, write your output and stop.")

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from cmux_team.api.caller import identify
+from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Phase
 from cmux_team.store.files import write_record
 from cmux_team.store.runs import read_history, read_run, shown_revision_path
@@ -18,11 +18,11 @@ class Change(NamedTuple):
     revision: int | None = None  # of judged work; an approval can name it
 
 
-def task_change(team: Team, task_id: str, *, stat: bool = False) -> Change:
+def task_change(team: Team, caller: Caller, task_id: str, *, stat: bool = False) -> Change:
     git, (sides, revision) = Git(team.repository), _sides(team, task_id)
     if not sides:
         return Change("", [])
-    if revision and not identify(team).agent_id:
+    if revision and not caller.agent_id:
         with suppress(OSError):
             write_record(shown_revision_path(team, task_id), revision, durable=False)
     patch = git(*WHOLE_DIFF, *(["--stat"] if stat else []), *sides, "--")

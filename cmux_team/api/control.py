@@ -3,8 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from cmux_team.api.caller import identify, require
-from cmux_team.api.relay import relayed
+from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Event, EventType
 from cmux_team.model.permissions import Caller, CallerKind, Permission
@@ -23,12 +22,12 @@ ORDER_TIMEOUT = 60.0
 MAX_JOURNAL = 100_000
 
 
-@relayed
+@rpc
 def close_tasks(
-    team: Team, task_ids: Sequence[str], journal: str = "", *, force: bool = False
+    team: Team, caller: Caller, task_ids: Sequence[str], journal: str = "", *, force: bool = False
 ) -> list[TaskEntry]:
     """Closing a blocker answers it. A running task closes only by `force`, and lands nothing."""
-    caller, store = identify(team), read_tasks(team)
+    store = read_tasks(team)
     for entry in (store[task_id] for task_id in task_ids):
         if force or not _is_leads_to_answer(caller, entry):
             caller.require(Permission.ADMIN if force else Permission.MANAGE_TASKS)
@@ -40,25 +39,27 @@ def close_tasks(
     return _end(team, task_ids, RunResult(Status.CLOSED, journal), caller)
 
 
-@relayed
-def abort_tasks(team: Team, task_ids: Sequence[str], journal: str = "") -> list[TaskEntry]:
-    caller = require(team, Permission.MANAGE_TASKS)
+@rpc
+def abort_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: str = "") -> list[TaskEntry]:
+    caller.require(Permission.MANAGE_TASKS)
     reason = journal or f"Aborted by {caller.kind.value}."
     return _end(team, task_ids, RunResult(Status.ABORTED, reason), caller)
 
 
-@relayed
-def restart_tasks(team: Team, task_ids: Sequence[str], *, fresh: bool = False) -> list[TaskEntry]:
+@rpc
+def restart_tasks(
+    team: Team, caller: Caller, task_ids: Sequence[str], *, fresh: bool = False
+) -> list[TaskEntry]:
     """Each carries on from its kept work. A `fresh` one does not, and that work is kept beside it."""
-    caller = require(team, Permission.MANAGE_TASKS)
+    caller.require(Permission.MANAGE_TASKS)
     return _end(
         team, task_ids, RunResult(Status.READY, f"Restarted by {caller.kind.value}."), caller, fresh=fresh
     )
 
 
-@relayed
-def delete_tasks(team: Team, task_ids: Sequence[str], journal: str = "") -> list[TaskEntry]:
-    caller = require(team, Permission.MANAGE_TASKS)
+@rpc
+def delete_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: str = "") -> list[TaskEntry]:
+    caller.require(Permission.MANAGE_TASKS)
     store = read_tasks(team)
     if running := [task_id for task_id in task_ids if store[task_id].status is Status.ASSIGNED]:
         _end(team, running, RunResult(Status.ABORTED, "Aborted, to be deleted."), caller)
@@ -69,10 +70,15 @@ def delete_tasks(team: Team, task_ids: Sequence[str], journal: str = "") -> list
 
 
 def decide(
-    team: Team, task_ids: Sequence[str], *, rejection: str | None = None, revision: int | None = None
+    team: Team,
+    caller: Caller,
+    task_ids: Sequence[str],
+    *,
+    rejection: str | None = None,
+    revision: int | None = None,
 ) -> None:
     """Approve work that waits for it, or reject it. `revision` is the one that the person was shown."""
-    require(team, Permission.ADMIN)
+    caller.require(Permission.ADMIN)
     if rejection is not None and not rejection.strip():
         raise TeamError("A rejection needs a reason, since the lead acts on it. Say what should change.")
     with edit_tasks(team) as store:
@@ -94,9 +100,9 @@ def decide(
     log(team, "task_rejected" if rejection else "task_approved", task=",".join(task_ids))
 
 
-@relayed
-def pause(team: Team, paused: bool) -> None:
-    require(team, Permission.MANAGE_TASKS)
+@rpc
+def pause(team: Team, caller: Caller, paused: bool) -> None:
+    caller.require(Permission.MANAGE_TASKS)
     set_paused(team, paused)
     log(team, "paused" if paused else "resumed")
     if manager_is_running(team):

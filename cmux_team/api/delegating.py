@@ -7,11 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cmux_team.api.agents import spawn_agent
-from cmux_team.api.caller import identify
 from cmux_team.api.editing import Edited, create_task
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
-from cmux_team.model.permissions import CallerKind
+from cmux_team.model.permissions import Caller, CallerKind
 from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.prompts.command import Command
 from cmux_team.prompts.invocation import Invocation, render, unfilled_warning
@@ -65,12 +64,16 @@ def prepare(
     )
 
 
-def hand_over(team: Team, delegation: Delegation, *, role: str, profile: str, model: str) -> Agent | Edited:
+def hand_over(
+    team: Team, caller: Caller, delegation: Delegation, *, role: str, profile: str, model: str
+) -> Agent | Edited:
     """A lead gets a sub-agent, and anyone else a task."""
     title, prompt = delegation.title, delegation.prompt
-    if identify(team).kind is CallerKind.LEAD:
-        return spawn_agent(team, role, prompt, title=title, model=model, profile=profile)
-    return create_task(team, title=title, body=prompt, ready=True, role=role, agent=profile, model=model)
+    if caller.kind is CallerKind.LEAD:
+        return spawn_agent(team, caller, role, prompt, title=title, model=model, profile=profile)
+    return create_task(
+        team, caller, title=title, body=prompt, ready=True, role=role, agent=profile, model=model
+    )
 
 
 def _choose(library: Library, listing: Listing, wish: str, name: str) -> Command:

@@ -16,6 +16,7 @@ from cmux_team.api.founding import init
 from cmux_team.api.prerequisites import Finding, examine_program, examine_repository, examine_settings
 from cmux_team.api.waiting import await_tasks
 from cmux_team.errors import TeamError
+from cmux_team.model.permissions import PERSON
 from cmux_team.model.settings import Settings
 from cmux_team.store.files import atomic_write
 from cmux_team.store.overview import Overview
@@ -62,17 +63,17 @@ def prove_agent(settings: Settings, tell: Callable[[str], None]) -> Finding:
 
     team = _scratch_team(scratch, settings)
     try:
-        lifecycle.start(team, dashboard=False)
+        lifecycle.start(team, PERSON, dashboard=False)
         task_id = create_task(
-            team, title="Say hello", body=LIVE_TASK, role="implementer", ready=True
+            team, PERSON, title="Say hello", body=LIVE_TASK, role="implementer", ready=True
         ).entry.id
-        result = await_tasks(team, [task_id], LIVE_TIMEOUT, pass_on)
+        result = await_tasks(team, PERSON, [task_id], LIVE_TIMEOUT, pass_on)
         if (team.root / "hello.txt").exists():
             return Finding(True, "live task", f"landed ({read_usage(team).task(task_id).describe()})")
         fate = "It timed out." if result.pending else "Its agent stopped without making the file."
         return Finding(False, "live task", result.failed.get(task_id, fate))
     finally:
-        lifecycle.stop(team)
+        lifecycle.stop(team, PERSON)
         shutil.rmtree(scratch)
 
 

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from cmux_team.api.caller import identify
-from cmux_team.api.relay import relayed
+from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER
 from cmux_team.model.permissions import Caller, Permission
@@ -15,6 +14,7 @@ from cmux_team.model.schedule import find_cycle
 from cmux_team.model.task import MAX_RAISED_BY_ONE_TASK, MAX_TITLE, Status, Task, TaskEntry, TaskType
 from cmux_team.model.text import one_line
 from cmux_team.store.log import log
+from cmux_team.store.services import manager_is_running
 from cmux_team.store.settings import live_settings
 from cmux_team.store.task_files import id_in_name, read_task_file
 from cmux_team.store.task_store import TaskStore
@@ -25,12 +25,14 @@ from cmux_team.store.team import Team
 class Edited(NamedTuple):
     entry: TaskEntry
     hints: list[str]
+    needs_start: bool  # the task is ready, but the team is not running
 
 
-@relayed
-def create_task(team: Team, /, *, body: str = "", ready: bool = False, **fields: Any) -> Edited:
+@rpc
+def create_task(
+    team: Team, caller: Caller, /, *, body: str = "", ready: bool = False, **fields: Any
+) -> Edited:
     """`fields` are those of `Task`, and `title` is required."""
-    caller = identify(team)
     task = Task(**_checked(team, {"title": "", **fields}), created_by=caller.agent_id or "person")
     status = Status.READY if ready and _may_start(team, caller) else Status.DRAFT
     with edit_tasks(team) as store:
@@ -41,12 +43,13 @@ def create_task(team: Team, /, *, body: str = "", ready: bool = False, **fields:
         _check_dependencies(store, task)
         entry = store.add(task, body, status, caller.agent_id if caller.task_id else "")
     log(team, "task_created", task=entry.id, title=task.title, status=status, by=caller.agent_id)
-    return Edited(entry, _hints(store, entry, caller))
+    return _result(store, entry, caller)
 
 
-@relayed
+@rpc
 def update_tasks(
     team: Team,
+    caller: Caller,
     /,
     task_ids: Sequence[str],
     *,
@@ -55,7 +58,7 @@ def update_tasks(
     **fields: Any,
 ) -> list[Edited]:
     """All or none: every task is looked at before any file is written."""
-    caller, changes = identify(team), _checked(team, fields)
+    changes = _checked(team, fields)
     with edit_tasks(team, thorough=True) as store:
         entries = [store[task_id] for task_id in task_ids]
         for entry in entries:
@@ -71,7 +74,7 @@ def update_tasks(
                 entry.move(status)
             entry.edited_at = 0
             log(team, "task_updated", task=entry.id, status=entry.status, by=caller.agent_id)
-    return [Edited(entry, _hints(store, entry, caller)) for entry in entries]
+    return [_result(store, entry, caller) for entry in entries]
 
 
 def _may_start(team: Team, caller: Caller) -> bool:
@@ -129,6 +132,11 @@ def _pin_id(store: TaskStore, entry: TaskEntry) -> None:
         file = read_task_file(store.team, entry.file)
         if not file.task.id:
             store.rewrite(entry, file._replace(task=entry.task))
+
+
+def _result(store: TaskStore, entry: TaskEntry, caller: Caller) -> Edited:
+    needs_start = entry.status is Status.READY and not manager_is_running(store.team)
+    return Edited(entry, _hints(store, entry, caller), needs_start)
 
 
 def _hints(store: TaskStore, entry: TaskEntry, caller: Caller) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from cmux_team.api.prerequisites import examine_program, examine_repository, insist
 from cmux_team.api.proposals import propose
 from cmux_team.store.files import atomic_write, locked, read_text
-from cmux_team.store.settings import live_settings
+from cmux_team.store.settings import live_settings, load_settings
 from cmux_team.store.task_sync import edit_tasks
 from cmux_team.store.team import Team, find_repository, nearest_team
 from cmux_team.system.git import Git
@@ -49,3 +49,8 @@ def _write_settings(team: Team) -> dict[str, str]:
 def _language() -> str:
     locale = os.environ.get("LC_ALL") or os.environ.get("LC_MESSAGES") or os.environ.get("LANG") or ""
     return match[0] if (match := re.match(r"[a-z]{2,3}(?![a-z])", locale)) else "en"
+
+
+def validate_settings(team: Team) -> None:
+    """Raise an error that names the mistake in team.json, if there is one."""
+    load_settings(team)

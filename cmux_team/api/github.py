@@ -9,10 +9,9 @@ from cmux_team.adapters.github.reporting import report_token
 from cmux_team.adapters.github.session import Session
 from cmux_team.adapters.github.sync import Synced, report, sync, take_issues
 from cmux_team.api import lifecycle
-from cmux_team.api.caller import require
 from cmux_team.api.waiting import Awaited, await_tasks
 from cmux_team.errors import TeamError
-from cmux_team.model.permissions import Permission
+from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.wait import SLOT
 from cmux_team.store.github import nudge
 from cmux_team.store.overview import Overview
@@ -25,22 +24,30 @@ class OutOfTime(TeamError):
     """The time-out came first. The team works on."""
 
 
-def connect(team: Team) -> Session:
-    require(team, Permission.MANAGE_TASKS)
+def connect(team: Team, caller: Caller) -> Session:
+    caller.require(Permission.MANAGE_TASKS)
     return Session(team, load_settings(team))
 
 
-def sync_now(team: Team) -> Synced:
-    synced = sync(connect(team), take_issues, report)
+def sync_now(team: Team, caller: Caller) -> Synced:
+    synced = sync(connect(team, caller), take_issues, report)
     nudge(team)  # the tasks that wait for their pull requests
     return synced
+
+
+def selects_issues(team: Team) -> bool:
+    """Whether the settings say which issues become tasks."""
+    github = load_settings(team).github
+    return bool(github and (github.label or github.project))
 
 
 class Follower:
     """Waits for tasks, under one deadline, and tells of their progress."""
 
-    def __init__(self, team: Team, tell: Callable[[str], None], timeout: float | None) -> None:
-        self.team, self.tell = team, tell
+    def __init__(
+        self, team: Team, caller: Caller, tell: Callable[[str], None], timeout: float | None
+    ) -> None:
+        self.team, self.caller, self.tell = team, caller, tell
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         self._pace = PollBackoff(team)
         self._said: dict[str, str] = {}
@@ -48,7 +55,7 @@ class Follower:
     def follow(self, task_ids: Sequence[str]) -> Awaited:
         if task_ids and not manager_is_running(self.team):
             self.tell("Starting the team. It runs until `cmux-team stop`.")
-            lifecycle.start(self.team)
+            lifecycle.start(self.team, self.caller)
 
         def watch(overview: Overview, pending: list[str]) -> None:
             if len(task_ids) > 1:
@@ -58,7 +65,7 @@ class Follower:
             if not overview.settings.github and self._pace.is_due(report_token(overview.store)):
                 self.report(Session(self.team, overview.settings))  # as the manager would, were it set
 
-        result = await_tasks(self.team, task_ids, self._deadline - time.monotonic(), watch)
+        result = await_tasks(self.team, self.caller, task_ids, self._deadline - time.monotonic(), watch)
         if result.pending:
             raise OutOfTime(
                 f"Timed out waiting for task {', '.join(result.pending)}. Run this again to resume."

@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from cmux_team.api.caller import require
 from cmux_team.engine.repository.worktree import delete, worktrees_folder
 from cmux_team.errors import TeamError
-from cmux_team.model.permissions import Permission
+from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import BRANCH_PREFIX
 from cmux_team.store.runs import old_records
 from cmux_team.store.services import base_branch
@@ -27,8 +26,8 @@ class Leftover(NamedTuple):
     kept_because: str = ""
 
 
-def collect(team: Team, *, dry_run: bool) -> list[Leftover]:
-    require(team, Permission.MANAGE_TASKS)
+def collect(team: Team, caller: Caller, *, dry_run: bool) -> list[Leftover]:
+    caller.require(Permission.MANAGE_TASKS)
     store, found = read_tasks(team), []
     # In this order: a worktree holds on to its branch.
     for finder in (_worktrees, _branches, _records, _traces):

@@ -1,26 +1,24 @@
-"""Starting and stopping a team, and finding the way to its panes."""
+"""Starting and stopping a team."""
 
 import os
+import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from cmux_team.adapters.environment import inherited, install_command, process_tag
+from cmux_team.adapters.environment import CLI, inherited, install_command, process_tag
 from cmux_team.adapters.services import MODULES, service_command
-from cmux_team.api.agents import find_agent
-from cmux_team.api.caller import identify, require
 from cmux_team.api.prerequisites import examine_program, examine_settings, insist
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.agent import Event, EventType
-from cmux_team.model.ids import parse_id
-from cmux_team.model.permissions import Permission
+from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.text import last_lines
 from cmux_team.store import services
 from cmux_team.store.files import atomic_write, is_locked, locked
 from cmux_team.store.inbox import MANAGER, publish_event
 from cmux_team.store.log import log
 from cmux_team.store.routes import proxy_is_up, proxy_pid
-from cmux_team.store.runs import AgentFiles, read_run, running_ids
+from cmux_team.store.runs import read_run, running_ids
 from cmux_team.store.settings import load_settings
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
@@ -31,9 +29,11 @@ START_TIMEOUT = 90.0
 BOOT_AGAIN_AFTER = 2.0
 
 
-def start(team: Team, *, dashboard: bool = True, with_manager: bool = True) -> None:
+def start(team: Team, caller: Caller, *, dashboard: bool = True, with_manager: bool = True) -> None:
     """Returns once the team takes work. Without the manager, the caller is about to be it."""
-    require(team, Permission.ADMIN)
+    if not with_manager and services.manager_is_running(team):
+        raise TeamError("A manager is running already. End it first, with `cmux-team stop`.")
+    caller.require(Permission.ADMIN)
     settings = load_settings(team)
     insist(examine_program("tmux"))
     insist(examine_settings(team, settings))
@@ -53,11 +53,11 @@ def start(team: Team, *, dashboard: bool = True, with_manager: bool = True) -> N
         _bring_up(team, wanted, env, lambda: not (with_manager and greeting.exists()))
 
 
-def stop(team: Team) -> dict[str, str]:
+def stop(team: Team, caller: Caller) -> dict[str, str]:
     """End every process. Returns the branch on which each running task's work has been put."""
     from cmux_team.system import process_tree
 
-    require(team, Permission.ADMIN)
+    caller.require(Permission.ADMIN)
     with locked(team.run / "start.lock"):
         while True:
             if manager := services.read_manager(team):
@@ -83,25 +83,16 @@ def environment(team: Team) -> dict[str, str]:
     return env
 
 
-def focus(team: Team, target: str | None) -> None:
-    """Bring an agent's pane, or a task's lead's, to the front of the team's tmux session."""
-    tmux = Tmux(team.key)
-    if not tmux.is_up():
-        raise TeamError("The team is not running. Start it with `cmux-team start`.")
-    if not target:
-        return
-    if target[-1].isdigit() and "-" not in target:
-        if not (run := read_run(team, parse_id(target))):
-            raise TeamError(
-                f"Task {parse_id(target)} is not running. `cmux-team show-task {target}` has more."
-            )
-        target = run.lead_id
-    agent = find_agent(team, target, identify(team))
-    if not (
-        agent.pane and is_locked(AgentFiles(team, agent.id).pane_lock)
-    ):  # pane ids are reused by a new server
-        raise TeamError(f"{agent.id} is {agent.state}, and has no pane now. See `cmux-team status`.")
-    tmux.focus(agent.pane)
+def run_manager(team: Team) -> None:
+    """Make this process the manager. SIGINT or SIGTERM then stops the whole team."""
+    from cmux_team.engine.__main__ import main
+
+    env = environment(team)
+    os.environ.clear()
+    os.environ.update(env)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os.execv(CLI[0], [*CLI, "stop"]))
+    main(team)
 
 
 def _is_up(team: Team, service: str) -> bool:

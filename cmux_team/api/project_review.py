@@ -26,7 +26,8 @@ REQUIREMENTS = "requirements.md"
 
 def review_project(follower: Follower, project: int) -> list[Filed]:
     """The gaps, which are none if it approved. A review that was cut short is taken up, not repeated."""
-    team, session = follower.team, connect(follower.team)
+    team, caller = follower.team, follower.caller
+    session = connect(team, caller)
     issues = on_project(session, project)
     if not issues:
         raise TeamError(f"Project {project} has no issue of {session.repo}. Add the requirements to it.")
@@ -38,7 +39,7 @@ def review_project(follower: Follower, project: int) -> list[Filed]:
     gaps = read_gaps(output := read_output(path))
     if len(gaps) > MAX_GAPS:
         follower.tell(f"Only the first {MAX_GAPS} of {len(gaps)} gaps are filed. The rest are in {path}.")
-    filed = file_gaps(connect(team), project, gaps[:MAX_GAPS]) if gaps else []
+    filed = file_gaps(connect(team, caller), project, gaps[:MAX_GAPS]) if gaps else []
     with edit_sync_state(team) as ledger:
         ledger.settled.add(entry.id)
     if not gaps and read_verdict(output) is not Verdict.APPROVED:

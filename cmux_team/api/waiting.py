@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from cmux_team.api.agents import find_agent
-from cmux_team.api.caller import identify
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.permissions import Caller
@@ -34,12 +33,12 @@ class Awaited(NamedTuple):
 
 def await_tasks(
     team: Team,
+    caller: Caller,
     task_ids: Sequence[str] | None,
     timeout: float | None = None,
     watch: Callable[[Overview, list[str]], None] = lambda overview, pending: None,
 ) -> Awaited:
     """With no ids, every task that is or becomes ready. `watch` sees each look, with what is pending."""
-    caller = identify(team)
     for task_id in task_ids or ():
         if caller.task_id and _needs(task_id, caller, read_tasks(team)):
             raise TeamError(f"Task {task_id} cannot close before your own does, so the wait would never end.")
@@ -69,10 +68,11 @@ def await_tasks(
                 time.sleep(POLL)
 
 
-def await_agents(team: Team, names: Sequence[str], timeout: float | None = None) -> list[Agent]:
+def await_agents(
+    team: Team, caller: Caller, names: Sequence[str], timeout: float | None = None
+) -> list[Agent]:
     """Each as it is once all are done, or at the time-out. Whatever ends a task ends its agents."""
-    caller = identify(team)
-    ids = [find_agent(team, name, caller).id for name in names]
+    ids = [find_agent(team, caller, name).id for name in names]
     for agent_id in ids:
         caller.require_own_task(agent_id.partition("-")[0])
     if caller.agent_id in ids:
@@ -82,7 +82,7 @@ def await_agents(team: Team, names: Sequence[str], timeout: float | None = None)
         while True:
             # The inbox first: a message that is still there is about to reopen its agent.
             has_mail = any(letter.agent_id in ids and not letter.launch for letter in list_inbox(team))
-            agents = [find_agent(team, agent_id, caller) for agent_id in ids]
+            agents = [find_agent(team, caller, agent_id) for agent_id in ids]
             if (not has_mail and all(agent.is_done for agent in agents)) or time.monotonic() >= deadline:
                 return agents
             time.sleep(POLL * 2)

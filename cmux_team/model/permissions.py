@@ -27,9 +27,12 @@ HOLDERS = {
 
 
 class Caller(NamedTuple):
+    """Who is asking. Each operation that depends on this takes it as an argument."""
+
     kind: CallerKind
     agent_id: str = ""
     task_id: str = ""
+    rpc_dir: str = ""  # only for an agent in the sandbox: the folder where it writes its calls
 
     def may(self, permission: Permission) -> bool:
         return self.kind in HOLDERS[permission]
@@ -44,3 +47,6 @@ class Caller(NamedTuple):
     def require_own_task(self, task_id: str) -> None:
         if self.task_id and task_id != self.task_id:
             raise TeamError(f"An agent of task {self.task_id} may address only that task's agents.")
+
+
+PERSON = Caller(CallerKind.PERSON)

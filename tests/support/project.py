@@ -14,6 +14,7 @@ from msgspec import to_builtins
 
 from cmux_team.api import lifecycle
 from cmux_team.api.reports import status_json
+from cmux_team.model.permissions import PERSON
 from cmux_team.store.overview import read_overview
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import Tmux
@@ -91,7 +92,7 @@ class Project:
 
     def close(self):
         if self.tmux.socket.exists():
-            lifecycle.stop(self.team)
+            lifecycle.stop(self.team, PERSON)
 
     def task(self, script="", *flags, title="A task", role="implementer", ready=True):
         """File a task whose lead runs `script`, and return its id."""

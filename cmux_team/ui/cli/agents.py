@@ -4,13 +4,13 @@ import click
 
 from cmux_team.api import agents as operations
 from cmux_team.api.reports import agent_json
+from cmux_team.api.team import Team
 from cmux_team.api.waiting import await_agents
 from cmux_team.model.agent import Agent, AgentState
-from cmux_team.store.runs import AgentFiles
-from cmux_team.store.summaries import read_output
-from cmux_team.store.team import Team, find_team
+from cmux_team.model.permissions import Caller
 from cmux_team.ui.cli.options import task_ids, text_from, timeout_option
 from cmux_team.ui.cli.output import TIMED_OUT, json_option, note, say, say_json, say_table
+from cmux_team.ui.context import team_and_caller
 
 EXIT_CODES = {
     "completed": 0,
@@ -53,12 +53,13 @@ def spawn_agent(
     """
     if (text := text_from(prompt, prompt_file, "--prompt")) is None:
         raise click.UsageError("Say what the agent is to do, with --prompt or --prompt-file.")
-    team, task_id = find_team(), ids[0] if ids else None
+    team, caller = team_and_caller()
+    task_id = ids[0] if ids else None
     spawned = operations.spawn_agent(
-        team, role, text, task_id=task_id, title=task_title, model=model, profile=agent
+        team, caller, role, text, task_id=task_id, title=task_title, model=model, profile=agent
     )
     say(f"AGENT_ID={spawned.id}")
-    return follow_agents(team, [spawned.id], timeout) if wait else 0
+    return follow_agents(team, caller, [spawned.id], timeout) if wait else 0
 
 
 @click.command("await-agent")
@@ -73,7 +74,8 @@ def await_agent(names: tuple[str, ...], timeout: float | None) -> int:
     Example:
       cmux-team await-agent 012-researcher 012-researcher-2
     """
-    return follow_agents(find_team(), list(names), timeout)
+    team, caller = team_and_caller()
+    return follow_agents(team, caller, list(names), timeout)
 
 
 @click.command("send-agent", context_settings={"ignore_unknown_options": True})
@@ -86,7 +88,8 @@ def send_agent(name: str, message: str) -> None:
     Example:
       cmux-team send-agent 012-implementer "Cover the empty list too"
     """
-    agent = operations.send_agent(find_team(), name, text_from(message) or "")
+    team, caller = team_and_caller()
+    agent = operations.send_agent(team, caller, name, text_from(message) or "")
     say(f"{agent.id} gets the message as soon as it is idle.")
 
 
@@ -99,7 +102,8 @@ def kill_agent(name: str) -> None:
     Example:
       cmux-team kill-agent 012-researcher-2
     """
-    say(f"{operations.kill_agent(find_team(), name).id} is ended.")
+    team, caller = team_and_caller()
+    say(f"{operations.kill_agent(team, caller, name).id} is ended.")
 
 
 @click.command()
@@ -112,7 +116,8 @@ def agents(ids: list[str], as_json: bool) -> None:
     Example:
       cmux-team agents --task-id 12
     """
-    found = operations.list_agents(find_team(), ids[0] if ids else None)
+    team, caller = team_and_caller()
+    found = operations.list_agents(team, caller, ids[0] if ids else None)
     if as_json:
         say_json(list(map(agent_json, found)))
     elif found:
@@ -121,12 +126,12 @@ def agents(ids: list[str], as_json: bool) -> None:
         note("There are no agents at work.")
 
 
-def follow_agents(team: Team, names: list[str], timeout: float | None) -> int:
-    found = await_agents(team, names, timeout)
+def follow_agents(team: Team, caller: Caller, names: list[str], timeout: float | None) -> int:
+    found = await_agents(team, caller, names, timeout)
     for agent in found:
         say(f"STATUS={_outcome(agent)}" + (f"\nAGENT_ID={agent.id}" if len(found) > 1 else ""))
         if agent.is_done:
-            output = read_output(AgentFiles(team, agent.id).output)
+            output = operations.agent_output(team, agent)
             say("\n".join(filter(None, [output.rstrip(), str(agent.problem or "")])) or agent.last_output)
     return max(EXIT_CODES[_outcome(agent)] for agent in found)
 

@@ -5,15 +5,12 @@ import os
 import click
 import msgspec
 
-from cmux_team.api.caller import identify
-from cmux_team.errors import TeamError
+from cmux_team.api import artifacts as operations
+from cmux_team.api.team import find_team
 from cmux_team.model.ids import parse_id
-from cmux_team.model.text import one_line
-from cmux_team.store import artifacts as store
-from cmux_team.store.files import read_text
-from cmux_team.store.team import find_team
 from cmux_team.ui.cli.options import text_from
 from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
+from cmux_team.ui.context import team_and_caller
 
 
 @click.group(invoke_without_command=True)
@@ -39,7 +36,7 @@ def list_artifacts(as_json: bool) -> None:
     Example:
       cmux-team artifacts list --json
     """
-    _print(store.read_artifacts(find_team()), as_json)
+    _print(operations.list_artifacts(find_team()), as_json)
 
 
 @artifacts.command()
@@ -52,14 +49,13 @@ def show(name: str, as_json: bool) -> None:
     Example:
       cmux-team artifacts show A003
     """
-    team, wanted = find_team(), store.artifact_id(name)
-    if not (found := [artifact for artifact in store.read_artifacts(team) if artifact.id == wanted]):
-        raise TeamError(f"There is no artifact {wanted}. `cmux-team artifacts` lists them.")
-    _warn(found)
+    team = find_team()
+    artifact = operations.find_artifact(team, name)
+    _warn([artifact])
     if as_json:
-        say_json(found[0])
+        say_json(artifact)
     else:
-        say(read_text(team.root / found[0].file, store.MAX_BYTES))
+        say(operations.artifact_text(team, artifact))
 
 
 @artifacts.command()
@@ -72,21 +68,12 @@ def search(text: str, as_json: bool) -> None:
     Example:
       cmux-team artifacts search 認証
     """
-    every = store.read_artifacts(find_team())
-    query = one_line(text).casefold()
-    _print(
-        [
-            each
-            for each in every
-            if query in one_line(" ".join([each.title, *each.tags, each.body])).casefold()
-        ],
-        as_json,
-    )
+    _print(operations.list_artifacts(find_team(), containing=text), as_json)
 
 
 @artifacts.command()
 @click.argument("file", default="-", type=click.Path(readable=False))
-@click.option("--type", "kind", required=True, type=click.Choice(store.TYPES, case_sensitive=False))
+@click.option("--type", "kind", required=True, type=click.Choice(operations.TYPES, case_sensitive=False))
 @click.option("--title", required=True)
 @click.option("--task", metavar="ID", help="By default an agent's own task.")
 @click.option("--tags", default="", help="Separated by commas.")
@@ -97,13 +84,17 @@ def add(file: str, kind: str, title: str, task: str | None, tags: str) -> None:
     Example:
       cmux-team artifacts add notes.md --type decision --title "Why SQLite" --tags storage
     """
-    team = find_team()
-    caller = identify(team)
-    artifact = store.Artifact(id="", file="", type=kind, title=title, body=text_from(None, file) or "")
-    artifact.author = os.environ.get("CMUX_TEAM_ROLE", caller.agent_id) if caller.agent_id else "person"
-    artifact.task = parse_id(task) if task else caller.task_id
-    artifact.tags = tuple(filter(None, map(str.strip, tags.split(","))))
-    store.add_artifact(team, artifact)
+    team, caller = team_and_caller()
+    artifact = operations.add_artifact(
+        team,
+        caller,
+        kind=kind,
+        title=title,
+        body=text_from(None, file) or "",
+        tags=[tag.strip() for tag in tags.split(",") if tag.strip()],
+        task_id=parse_id(task) if task else "",
+        role=os.environ.get("CMUX_TEAM_ROLE", ""),
+    )
     say(f"ARTIFACT_ID={artifact.id} FILE={artifact.file}")
 
 
@@ -116,7 +107,7 @@ def validate(as_json: bool) -> int:
     Example:
       cmux-team artifacts validate
     """
-    every = store.read_artifacts(find_team())
+    every = operations.list_artifacts(find_team())
     problems = [problem for artifact in every for problem in artifact.problems]
     if as_json:
         say_json(problems)
@@ -125,7 +116,7 @@ def validate(as_json: bool) -> int:
     return int(bool(problems))
 
 
-def _print(found: list[store.Artifact], as_json: bool) -> None:
+def _print(found: list[operations.Artifact], as_json: bool) -> None:
     _warn(found)
     if as_json:
         say_json(
@@ -140,7 +131,7 @@ def _print(found: list[store.Artifact], as_json: bool) -> None:
         note("There are no such artifacts.")
 
 
-def _warn(found: list[store.Artifact]) -> None:
+def _warn(found: list[operations.Artifact]) -> None:
     for artifact in found:
         for problem in artifact.problems:
             note(f"Warning: {problem}")

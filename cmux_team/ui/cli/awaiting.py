@@ -4,14 +4,15 @@ import sys
 
 import click
 
+from cmux_team.api import queries
+from cmux_team.api.queries import Overview
+from cmux_team.api.team import Team
 from cmux_team.api.waiting import await_tasks
+from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status
-from cmux_team.store.overview import Overview
-from cmux_team.store.summaries import read_summary
-from cmux_team.store.task_sync import read_tasks
-from cmux_team.store.team import Team, find_team
 from cmux_team.ui.cli.options import task_ids, timeout_option
 from cmux_team.ui.cli.output import TIMED_OUT, note, say
+from cmux_team.ui.context import team_and_caller
 
 
 @click.command("await-task")
@@ -29,10 +30,11 @@ def await_task(ids: list[str], everything: bool, timeout: float | None) -> int:
     """
     if everything == bool(ids):
         raise click.UsageError("Name tasks, as in `12` or `--task-id 3,4`, or give --all.")
-    return follow_tasks(find_team(), ids or None, timeout)
+    team, caller = team_and_caller()
+    return follow_tasks(team, caller, ids or None, timeout)
 
 
-def follow_tasks(team: Team, ids: list[str] | None, timeout: float | None) -> int:
+def follow_tasks(team: Team, caller: Caller, ids: list[str] | None, timeout: float | None) -> int:
     said: dict[str, str] = {}
 
     def tell_news(overview: Overview, pending: list[str]) -> None:
@@ -44,13 +46,13 @@ def follow_tasks(team: Team, ids: list[str] | None, timeout: float | None) -> in
                 note(f"Task {task_id}: {news}")
             said[task_id] = news
 
-    result = await_tasks(team, ids, timeout, tell_news)
-    entries = read_tasks(team).entries
+    result = await_tasks(team, caller, ids, timeout, tell_news)
+    entries = queries.read_overview(team).store.entries
     aborted = [
         entries[each] for each in result.failed if each in entries and entries[each].status is Status.ABORTED
     ]
     for entry in result.closed + aborted:
-        say(read_summary(team, entry) or f"Task {entry.id} is {entry.status}.")
+        say(queries.read_summary(team, entry) or f"Task {entry.id} is {entry.status}.")
     for reason in result.failed.values():
         note(reason)
     if result.pending:

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cmux_team.api.team import find_team
 from cmux_team.model.ids import parse_id
 from cmux_team.model.spend import Spend, format_tokens
 from cmux_team.model.text import one_line
-from cmux_team.store.team import find_team
 from cmux_team.ui.cli.output import json_option, note, say_json, say_table
 
 if TYPE_CHECKING:

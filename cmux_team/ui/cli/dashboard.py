@@ -1,11 +1,9 @@
 """`dashboard`."""
 
-import sys
-
 import click
 
 from cmux_team.errors import TeamError
-from cmux_team.store.team import find_team
+from cmux_team.ui.context import is_terminal, team_and_caller
 
 
 @click.command()
@@ -20,7 +18,7 @@ def dashboard() -> int:
     """
     from cmux_team.ui.dashboard.__main__ import main
 
-    team = find_team()
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    team, caller = team_and_caller()
+    if not is_terminal():
         raise TeamError("The dashboard needs a terminal. Without one, use `cmux-team status`.")
-    return main(team)
+    return main(team, caller)

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cmux_team.api.team import Team
 from cmux_team.model.agent import Agent
+from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status
-from cmux_team.store.services import manager_is_running
-from cmux_team.store.team import Team, find_team
 from cmux_team.ui.cli.options import timeout_option
 from cmux_team.ui.cli.output import json_option, note, say, say_json
 from cmux_team.ui.cli.prompt import piped_text
+from cmux_team.ui.context import team_and_caller
 
 if TYPE_CHECKING:
     from cmux_team.api.delegating import Delegation
@@ -67,12 +68,12 @@ def delegate(
     if dry_run:
         _show(delegation, as_json)
         return 0
-    team = find_team()
-    started = hand_over(team, delegation, role=role, profile=agent, model=model)
+    team, caller = team_and_caller()
+    started = hand_over(team, caller, delegation, role=role, profile=agent, model=model)
     note(f"Using {delegation.command.name} ({os.path.relpath(delegation.file)}).")
     if isinstance(started, Agent):
-        return _report_agent(team, started, wait, timeout, as_json)
-    return _report_task(team, started, wait, timeout, as_json)
+        return _report_agent(team, caller, started, wait, timeout, as_json)
+    return _report_task(team, caller, started, wait, timeout, as_json)
 
 
 def _prepare(arguments: tuple[str, ...], name: str) -> "Delegation":
@@ -106,17 +107,21 @@ def _show(delegation: "Delegation", as_json: bool) -> None:
         say(delegation.prompt.rstrip())
 
 
-def _report_agent(team: Team, agent: Agent, wait: bool, timeout: float | None, as_json: bool) -> int:
+def _report_agent(
+    team: Team, caller: Caller, agent: Agent, wait: bool, timeout: float | None, as_json: bool
+) -> int:
     from cmux_team.ui.cli.agents import follow_agents
 
     if as_json:
         say_json({"agent_id": agent.id})
     else:
         say(f"AGENT_ID={agent.id}")
-    return follow_agents(team, [agent.id], timeout) if wait else 0
+    return follow_agents(team, caller, [agent.id], timeout) if wait else 0
 
 
-def _report_task(team: Team, created: "Edited", wait: bool, timeout: float | None, as_json: bool) -> int:
+def _report_task(
+    team: Team, caller: Caller, created: "Edited", wait: bool, timeout: float | None, as_json: bool
+) -> int:
     from cmux_team.ui.cli.awaiting import follow_tasks
 
     entry = created.entry
@@ -128,6 +133,6 @@ def _report_task(team: Team, created: "Edited", wait: bool, timeout: float | Non
         note(hint)
     if entry.status is Status.DRAFT:  # a sub-agent's, which would wait for a person
         return 0
-    if not wait and not manager_is_running(team):
+    if not wait and created.needs_start:
         note("The team is not running. Start it with `cmux-team start`.")
-    return follow_tasks(team, [entry.id], timeout) if wait else 0
+    return follow_tasks(team, caller, [entry.id], timeout) if wait else 0

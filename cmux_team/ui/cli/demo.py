@@ -1,11 +1,10 @@
 """`demo`."""
 
-import sys
-
 import click
 
 from cmux_team.errors import TeamError
 from cmux_team.ui.cli.output import heading, note, say
+from cmux_team.ui.context import is_terminal
 
 OPENING = """\
 This demo lands a backlog on a small scratch project.
@@ -30,7 +29,7 @@ def demo(keep: bool) -> None:
     from cmux_team.ui.demo import show
     from cmux_team.ui.demo.stage import staged
 
-    is_watched = sys.stdin.isatty() and sys.stdout.isatty()
+    is_watched = is_terminal()
     say(OPENING)
     with staged(dashboard=is_watched, keep=keep) as stage:
         if keep:

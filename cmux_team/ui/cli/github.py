@@ -2,10 +2,9 @@
 
 import click
 
-from cmux_team.store.settings import load_settings
-from cmux_team.store.team import find_team
 from cmux_team.ui.cli.options import timeout_option
 from cmux_team.ui.cli.output import TIMED_OUT, json_option, note, say, say_json
+from cmux_team.ui.context import team_and_caller
 
 ROUNDS = 3
 NUMBER = click.IntRange(1, 2**31 - 1)
@@ -32,15 +31,15 @@ def sync(as_json: bool) -> int:
     Example:
       cmux-team github sync
     """
-    from cmux_team.api.github import sync_now
+    from cmux_team.api.github import selects_issues, sync_now
 
-    team = find_team()
-    synced, wanted = sync_now(team), load_settings(team).github
+    team, caller = team_and_caller()
+    synced = sync_now(team, caller)
     if as_json:
         say_json(synced)
     elif synced.news or not synced.problems:
         say("\n".join(synced.news) or "Nothing is new.")
-    if not (wanted and (wanted.label or wanted.project)):
+    if not selects_issues(team):
         note('No issues are chosen. Set "github": {"label": "..."} or {"project": N} in .team/team.json.')
     if synced.unpushed:
         note(f"Waiting for the work to reach the remote: task {', '.join(synced.unpushed)}.")
@@ -72,8 +71,10 @@ def iterate(issue: int | None, project: int | None, iterate_max: int, timeout: f
     if (issue is None) == (project is None):
         raise click.UsageError("Give either --issue N or --project N.")
     work = iterate_issue if issue else iterate_project
+    team, caller = team_and_caller()
+    follower = Follower(team, caller, note, timeout)
     try:
-        say(work(Follower(find_team(), note, timeout), issue or project or 0, iterate_max))
+        say(work(follower, issue or project or 0, iterate_max))
     except OutOfTime as error:
         note(str(error))
         return TIMED_OUT
@@ -96,8 +97,9 @@ def review(project: int, timeout: float | None, as_json: bool) -> int:
     from cmux_team.api.github import Follower, OutOfTime
     from cmux_team.api.project_review import review_project
 
+    team, caller = team_and_caller()
     try:
-        gaps = review_project(Follower(find_team(), note, timeout), project)
+        gaps = review_project(Follower(team, caller, note, timeout), project)
     except OutOfTime as error:
         note(str(error))
         return TIMED_OUT

@@ -2,19 +2,16 @@
 
 import os
 import signal
-import sys
 from pathlib import Path
 
 import click
 
-from cmux_team.api import control, founding, lifecycle
+from cmux_team.api import control, founding, lifecycle, terminal
 from cmux_team.api.prerequisites import examine_program, insist
+from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
-from cmux_team.store.services import manager_is_running
-from cmux_team.store.settings import load_settings
-from cmux_team.store.team import Team, find_team
-from cmux_team.system.tmux import Tmux
 from cmux_team.ui.cli.output import note, say, say_table
+from cmux_team.ui.context import current_caller, is_terminal, team_and_caller
 
 
 @click.command()
@@ -26,7 +23,7 @@ def init() -> None:
       cmux-team init && git add .team && git commit -m "Add the team"
     """
     team = _init()
-    load_settings(team)
+    founding.validate_settings(team)
     say(f"The team is in {team.folder}. Next: `cmux-team start`.")
 
 
@@ -45,11 +42,9 @@ def start(detach: bool, foreground: bool, no_dashboard: bool) -> None:
     """
     insist(examine_program("tmux"))
     team = _init()
-    if foreground and manager_is_running(team):
-        raise TeamError("A manager is running already. End it first, with `cmux-team stop`.")
-    lifecycle.start(team, dashboard=not no_dashboard, with_manager=not foreground)
+    lifecycle.start(team, current_caller(team), dashboard=not no_dashboard, with_manager=not foreground)
     if foreground:
-        _be_the_manager(team)
+        lifecycle.run_manager(team)
     elif detach or not is_terminal():
         say("The team is running. Watch it with `cmux-team attach`.")
     else:
@@ -65,8 +60,8 @@ def attach(target: str | None) -> None:
     Example:
       cmux-team attach 012-implementer
     """
-    team = find_team()
-    lifecycle.focus(team, target)
+    team, caller = team_and_caller()
+    terminal.focus(team, caller, target)
     enter(team)
 
 
@@ -78,7 +73,8 @@ def pause() -> None:
     Example:
       cmux-team pause
     """
-    control.pause(find_team(), True)
+    team, caller = team_and_caller()
+    control.pause(team, caller, True)
     say("Paused: no new task starts until `cmux-team resume`.")
 
 
@@ -90,7 +86,8 @@ def resume() -> None:
     Example:
       cmux-team resume
     """
-    control.pause(find_team(), False)
+    team, caller = team_and_caller()
+    control.pause(team, caller, False)
     say("Resumed.")
 
 
@@ -103,7 +100,8 @@ def stop() -> None:
       cmux-team stop
     """
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it may have been typed in one of the team's own panes
-    kept = lifecycle.stop(find_team())
+    team, caller = team_and_caller()
+    kept = lifecycle.stop(team, caller)
     say("The team is stopped.")
     for task_id, branch in kept.items():
         say(
@@ -111,18 +109,13 @@ def stop() -> None:
         )
 
 
-def is_terminal() -> bool:
-    return sys.stdin.isatty() and sys.stdout.isatty()
-
-
 def enter(team: Team) -> None:
-    tmux = Tmux(team.key)
-    if tmux.is_around_us():
+    if terminal.is_inside_session(team):
         return
     if not is_terminal():
         raise TeamError("Attaching needs a terminal. Without one, use `cmux-team status`.")
     os.environ.pop("TMUX", None)  # inside the user's own tmux, ours nests
-    os.execvp("tmux", tmux.attach_command())
+    os.execvp("tmux", terminal.attach_command(team))
 
 
 def _init() -> Team:
@@ -133,15 +126,3 @@ def _init() -> Team:
         if "check" not in written:
             note('No test command was found. Set "check" there, or work lands unchecked.')
     return team
-
-
-def _be_the_manager(team: Team) -> None:
-    from cmux_team.adapters.environment import CLI
-    from cmux_team.engine.__main__ import main
-
-    env = lifecycle.environment(team)
-    os.environ.clear()
-    os.environ.update(env)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: os.execv(CLI[0], [*CLI, "stop"]))
-    main(team)

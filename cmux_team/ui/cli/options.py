@@ -8,12 +8,9 @@ from typing import Any
 
 import click
 
+from cmux_team.api.team import MAX_INPUT, nearest_team, read_input_file
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_ids
-from cmux_team.store.files import read_text
-from cmux_team.store.team import nearest_team
-
-MAX_INPUT = 8 * 1024 * 1024
 
 Command = Callable[..., Any]
 
@@ -25,11 +22,11 @@ timeout_option = click.option(
 def complete_task_ids(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
+    from cmux_team.api.queries import list_tasks
     from cmux_team.model.text import printable
-    from cmux_team.store.task_sync import read_tasks
 
     try:
-        entries = read_tasks(team).listed() if (team := nearest_team()) else []
+        entries = list_tasks(team).entries if (team := nearest_team()) else []
     except TeamError:
         return []
     matching = [entry for entry in entries if entry.id.startswith(incomplete)]
@@ -66,4 +63,4 @@ def text_from(inline: str | None, file: str | None = None, flag: str = "--body")
         if len(text) > MAX_INPUT:
             raise TeamError(f"The input is over the limit of {MAX_INPUT:,} bytes. Shorten it.")
         return text.decode("utf-8-sig").replace("\r\n", "\n")
-    return inline if file is None else read_text(Path(file), MAX_INPUT)
+    return inline if file is None else read_input_file(Path(file))

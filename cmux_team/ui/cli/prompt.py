@@ -164,11 +164,11 @@ def init() -> None:
     Example:
       cmux-team prompt init
     """
+    from cmux_team.api.team import project_root
     from cmux_team.prompts.library import Library, find_library
     from cmux_team.prompts.setup import initialise
-    from cmux_team.store.team import find_repository
 
-    nearest, top = find_library(), find_repository(Path.cwd()) or Path.cwd()
+    nearest, top = find_library(), project_root(Path.cwd())
     library = nearest if nearest.folder.is_dir() and nearest.root.is_relative_to(top) else Library(top)
     for file in (written := initialise(library)):
         say(os.path.relpath(file))

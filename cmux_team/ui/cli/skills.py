@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cmux_team.api.team import find_team, nearest_team, project_root
 from cmux_team.errors import TeamError
 from cmux_team.model.text import one_line
-from cmux_team.store.team import find_repository, find_team, nearest_team
 from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
 from cmux_team.ui.cli.skills_installing import add, remove, update
 
@@ -148,7 +148,7 @@ def new(name: str, description: str | None, role: bool) -> None:
     elif team := nearest_team():
         place = team.skills
     else:
-        place = (find_repository(Path.cwd()) or Path.cwd()) / ".agents/skills"
+        place = project_root(Path.cwd()) / ".agents/skills"
     say(os.path.relpath(scaffold(place, name, description)))
 
 

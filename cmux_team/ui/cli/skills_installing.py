@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cmux_team.api.caller import require
+from cmux_team.api.team import Team
 from cmux_team.model.permissions import Permission
-from cmux_team.store.team import Team, find_team
 from cmux_team.ui.cli.output import note, say, say_table
+from cmux_team.ui.context import team_and_caller
 
 if TYPE_CHECKING:
     from cmux_team.skills.install import Report
@@ -69,8 +69,8 @@ def remove(names: tuple[str, ...], force: bool) -> None:
 
 
 def _own_team() -> Team:
-    team = find_team()
-    require(team, Permission.ADMIN)
+    team, caller = team_and_caller()
+    caller.require(Permission.ADMIN)
     return team
 
 

@@ -4,14 +4,14 @@ import time
 
 import click
 
+from cmux_team.api import queries
+from cmux_team.api.queries import Overview, read_overview
 from cmux_team.api.reports import count_tasks, happened_since, status_json, task_json
+from cmux_team.api.team import find_team
 from cmux_team.model.spend import format_usd
 from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time, format_duration, parse_duration
-from cmux_team.store.log import log_tail
-from cmux_team.store.overview import Overview, read_overview
-from cmux_team.store.team import find_team
 from cmux_team.ui.cli.output import heading, json_option, say, say_json, say_table
 
 LISTED = 20  # agents read this into their context
@@ -42,7 +42,7 @@ def status(log_lines: int, since: str | None, as_json: bool) -> None:
     _show_tasks(overview)
     if since:
         _show_recent(since, recent)
-    if lines := log_tail(team, log_lines):
+    if lines := queries.log_tail(team, log_lines):
         heading("\nLog")
         say("\n".join(f"  {line}" for line in lines))
 

@@ -4,9 +4,9 @@ import click
 
 from cmux_team.api import control
 from cmux_team.model.task import TaskEntry
-from cmux_team.store.team import find_team
 from cmux_team.ui.cli.options import task_ids, text_from
 from cmux_team.ui.cli.output import say
+from cmux_team.ui.context import team_and_caller
 
 _journal = click.option(
     "--journal", default="", metavar="TEXT", help="Why, for the record; - reads standard input."
@@ -25,7 +25,8 @@ def approve_task(ids: list[str], reject: str | None, revision: int | None) -> No
       cmux-team diff 12
       cmux-team approve-task 12 --reject "Keep the old flag working"
     """
-    control.decide(find_team(), ids, rejection=text_from(reject), revision=revision)
+    team, caller = team_and_caller()
+    control.decide(team, caller, ids, rejection=text_from(reject), revision=revision)
     for task_id in ids:
         say(f"Task {task_id} is {'approved' if reject is None else 'sent back to its lead'}.")
 
@@ -41,7 +42,8 @@ def close_task(ids: list[str], journal: str, force: bool) -> None:
     Example:
       cmux-team close-task 14 --journal "Use PostgreSQL"
     """
-    _report(control.close_tasks(find_team(), ids, text_from(journal) or "", force=force), "closed")
+    team, caller = team_and_caller()
+    _report(control.close_tasks(team, caller, ids, text_from(journal) or "", force=force), "closed")
 
 
 @click.command("abort-task")
@@ -54,7 +56,8 @@ def abort_task(ids: list[str], journal: str) -> None:
     Example:
       cmux-team abort-task 12 --journal "No longer needed"
     """
-    _report(control.abort_tasks(find_team(), ids, text_from(journal) or ""), "aborted")
+    team, caller = team_and_caller()
+    _report(control.abort_tasks(team, caller, ids, text_from(journal) or ""), "aborted")
 
 
 @click.command("restart-task")
@@ -67,7 +70,8 @@ def restart_task(ids: list[str], fresh: bool) -> None:
     Example:
       cmux-team restart-task 12 --fresh
     """
-    for entry in control.restart_tasks(find_team(), ids, fresh=fresh):
+    team, caller = team_and_caller()
+    for entry in control.restart_tasks(team, caller, ids, fresh=fresh):
         if fresh:
             say(f"Task {entry.id} starts afresh. Earlier work stays on team/{entry.id}-*-earlier-N.")
         else:
@@ -84,7 +88,8 @@ def delete_task(ids: list[str], journal: str) -> None:
     Example:
       cmux-team delete-task 7-9
     """
-    _report(control.delete_tasks(find_team(), ids, text_from(journal) or ""), "deleted")
+    team, caller = team_and_caller()
+    _report(control.delete_tasks(team, caller, ids, text_from(journal) or ""), "deleted")
 
 
 def _report(entries: list[TaskEntry], done: str) -> None:

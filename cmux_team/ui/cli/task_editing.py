@@ -5,12 +5,13 @@ from typing import Any
 import click
 
 from cmux_team.api import editing
+from cmux_team.api.team import Team
 from cmux_team.model.ids import parse_ids
+from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Priority, Status, TaskType
-from cmux_team.store.services import manager_is_running
-from cmux_team.store.team import Team, find_team
 from cmux_team.ui.cli.options import Command, task_ids, text_from, timeout_option
 from cmux_team.ui.cli.output import json_option, note, say, say_json
+from cmux_team.ui.context import team_and_caller
 
 
 def _choice(words: Any) -> click.Choice[str]:
@@ -57,9 +58,10 @@ def create_task(wait: bool, timeout: float | None, as_json: bool, **options: Any
     """
     if options["title"] is None:
         raise click.UsageError("Missing option '--title'.")
-    team, (body, status, fields) = find_team(), _read(options, wait)
-    created = editing.create_task(team, body=body or "", ready=status is Status.READY, **fields)
-    return _report(team, [created], wait, timeout, as_json)
+    team, caller = team_and_caller()
+    body, status, fields = _read(options, wait)
+    created = editing.create_task(team, caller, body=body or "", ready=status is Status.READY, **fields)
+    return _report(team, caller, [created], wait, timeout, as_json)
 
 
 @click.command("update-task")
@@ -73,11 +75,17 @@ def update_task(ids: list[str], wait: bool, timeout: float | None, as_json: bool
       cmux-team update-task 3,5-9 --ready
       cmux-team update-task 12 --priority high --depends-on ""
     """
-    team, (body, status, fields) = find_team(), _read(options, wait)
+    team, caller = team_and_caller()
+    body, status, fields = _read(options, wait)
     if body is None and status is None and not fields:
         raise click.UsageError("Say what to change, such as --ready or --title.")
     return _report(
-        team, editing.update_tasks(team, ids, body=body, status=status, **fields), wait, timeout, as_json
+        team,
+        caller,
+        editing.update_tasks(team, caller, ids, body=body, status=status, **fields),
+        wait,
+        timeout,
+        as_json,
     )
 
 
@@ -95,12 +103,13 @@ def _read(options: dict[str, Any], wait: bool) -> tuple[str | None, Status | Non
 
 
 def _report(
-    team: Team, edited: list[editing.Edited], wait: bool, timeout: float | None, as_json: bool
+    team: Team, caller: Caller, edited: list[editing.Edited], wait: bool, timeout: float | None, as_json: bool
 ) -> int:
+    entries = [each.entry for each in edited]
     if as_json:
-        rows = [{"id": entry.id, "status": entry.status, "file": entry.path} for entry, _ in edited]
+        rows = [{"id": entry.id, "status": entry.status, "file": entry.path} for entry in entries]
         say_json(rows if click.get_current_context().command is update_task else rows[0])
-    for entry, hints in edited:
+    for entry, hints, _ in edited:
         if not as_json:
             say(f"TASK_ID={entry.id} FILE={entry.path}")
         for hint in hints:
@@ -108,7 +117,7 @@ def _report(
     if wait:
         from cmux_team.ui.cli.awaiting import follow_tasks
 
-        return follow_tasks(team, [entry.id for entry, _ in edited], timeout)
-    if any(entry.status is Status.READY for entry, _ in edited) and not manager_is_running(team):
+        return follow_tasks(team, caller, [entry.id for entry in entries], timeout)
+    if any(each.needs_start for each in edited):
         note("The team is not running. Start it with `cmux-team start`.")
     return 0

@@ -2,16 +2,13 @@
 
 import click
 
+from cmux_team.api import queries
 from cmux_team.api.reports import task_json
+from cmux_team.api.team import find_team
 from cmux_team.model.task import Status
-from cmux_team.store.overview import read_overview
-from cmux_team.store.runs import task_text_path
-from cmux_team.store.summaries import read_summary
-from cmux_team.store.task_files import read_task_file
-from cmux_team.store.task_sync import read_tasks
-from cmux_team.store.team import find_team
 from cmux_team.ui.cli.options import task_ids
 from cmux_team.ui.cli.output import heading, json_option, note, say, say_json, say_table
+from cmux_team.ui.context import team_and_caller
 
 
 @click.command()
@@ -26,10 +23,8 @@ def tasks(status: str | None, as_json: bool) -> None:
     Example:
       cmux-team tasks --status draft
     """
-    store = read_tasks(find_team(), thorough=True)
-    entries = list(store.entries.values()) if status == Status.DELETED else store.listed()
-    entries = [entry for entry in entries if status in (None, entry.status, entry.is_open and "open")]
-    for problem in (*store.problems, *store.held.values()):
+    entries, problems = queries.list_tasks(find_team(), status, thorough=True)
+    for problem in problems:
         note(f"Warning: {problem}")
     if as_json:
         say_json(list(map(task_json, entries)))
@@ -53,19 +48,12 @@ def show_task(ids: list[str], as_json: bool) -> None:
     Example:
       cmux-team show-task 12
     """
-    team = find_team()
-    overview = read_overview(team, read_tasks(team, thorough=True))
-    entry, run, wait = overview.store[ids[0]], overview.runs.get(ids[0]), overview.waits.get(ids[0])
-    if (team.tasks / entry.file).is_file():
-        body = read_task_file(team, entry.file).body
-    else:
-        body = task_text_path(team, entry.id).read_text(encoding="utf-8") if run else ""
+    entry, run, wait, body, summary = queries.task_details(find_team(), ids[0])
     facts = task_json(entry) | {
         "phase": run and run.phase,
         "worktree": run and run.worktree,
         "waiting": str(wait) if wait else None,
     }
-    summary = "" if entry.is_open else read_summary(team, entry)
     if as_json:
         say_json(facts | {"body": body, "summary": summary or None})
         return
@@ -88,7 +76,8 @@ def diff(ids: list[str], stat: bool, as_json: bool) -> None:
     """
     from cmux_team.api.changes import task_change
 
-    change = task_change(find_team(), ids[0], stat=stat)
+    team, caller = team_and_caller()
+    change = task_change(team, caller, ids[0], stat=stat)
     if as_json:
         say_json(
             {"task_id": ids[0], "diff": change.patch, "files": change.files, "revision": change.revision}

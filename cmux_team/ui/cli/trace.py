@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cmux_team.api.team import Team, find_team
 from cmux_team.model.ids import parse_id
 from cmux_team.model.spend import format_tokens
 from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time, epoch
-from cmux_team.store.team import Team, find_team
 from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
 
 if TYPE_CHECKING:

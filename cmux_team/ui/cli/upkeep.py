@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from cmux_team.store.team import find_team
 from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
+from cmux_team.ui.context import team_and_caller
 
 
 @click.command()
@@ -45,7 +45,8 @@ def gc(dry_run: bool, as_json: bool) -> None:
     """
     from cmux_team.api.housekeeping import collect
 
-    found = collect(find_team(), dry_run=dry_run)
+    team, caller = team_and_caller()
+    found = collect(team, caller, dry_run=dry_run)
     if as_json:
         say_json(
             [

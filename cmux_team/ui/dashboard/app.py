@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,12 +14,12 @@ from textual.app import App, SuspendNotSupported, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
+from cmux_team.api import terminal
+from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
+from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status
 from cmux_team.model.text import printable
-from cmux_team.store.team import Team
-from cmux_team.system.tmux import Tmux
-from cmux_team.ui.dashboard import visiting
 from cmux_team.ui.dashboard.home import Home
 from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS
 from cmux_team.ui.dashboard.lane import Lane
@@ -39,11 +40,11 @@ class Dashboard(App[None]):
         Binding("ctrl+c", "quit"),
     ]
 
-    def __init__(self, team: Team, *, is_home: bool = False) -> None:
+    def __init__(self, team: Team, caller: Caller, *, is_home: bool = False) -> None:
         """`is_home` says that this is the pane that `start` opened."""
         super().__init__()
-        self.team, self.tmux, self.is_home = team, Tmux(team.key), is_home
-        self.home = Home(team)
+        self.team, self.caller, self.is_home = team, caller, is_home
+        self.home = Home(team, caller)
         self.animation_level = "none"
         self.ansi_theme_dark, self.ansi_theme_light = DARK.terminal(), LIGHT.terminal()
         for palette in (DARK, LIGHT):
@@ -89,7 +90,7 @@ class Dashboard(App[None]):
     async def action_new(self) -> None:
         from cmux_team.ui.dashboard.questions import new_task
 
-        await self.push_screen(new_task(self.team), self.tell)
+        await self.push_screen(new_task(self.team, self.caller), self.tell)
 
     async def action_help(self) -> None:
         from cmux_team.ui.dashboard.questions import key_help
@@ -100,32 +101,47 @@ class Dashboard(App[None]):
         from cmux_team.api.editing import update_tasks
 
         if selection := self._selected_for("ready"):
-            ready = partial(update_tasks, self.team, [selection.row.task_id], status=Status.READY)
+            ready = partial(
+                update_tasks, self.team, self.caller, [selection.row.task_id], status=Status.READY
+            )
             self.run_worker(self._attempt(ready))
 
     def action_pause(self) -> None:
         from cmux_team.api.control import pause
 
-        self.run_worker(self._attempt(partial(pause, self.team, not self.home.is_paused)))
+        self.run_worker(self._attempt(partial(pause, self.team, self.caller, not self.home.is_paused)))
 
     def action_jump(self) -> None:
-        if selection := self._selected_for("jump"):
-            self._visit(selection)
+        selection = self._selected_for("jump")
+        if selection and selection.agent:
+            self._go_to_pane(selection.agent.id)
 
-    @work(exclusive=True, group="visiting")
-    async def _visit(self, selection: Selection) -> None:
-        if await self._attempt(partial(visiting.bring_forward, selection)) and not self.tmux.is_around_us():
-            try:
-                with self.suspend():
-                    trouble = visiting.attach(self.tmux)
-            except SuspendNotSupported:
-                trouble = "This terminal cannot be lent to tmux. Use `cmux-team attach`."
-            self.tell(trouble)
+    @work(exclusive=True, group="attach")
+    async def _go_to_pane(self, agent_id: str) -> None:
+        def focus_pane() -> bool:
+            terminal.focus(self.team, self.caller, agent_id)
+            return True
+
+        is_focused = await self._attempt(focus_pane)
+        if not is_focused or terminal.is_inside_session(self.team):
+            return
+        try:
+            with self.suspend():
+                error = self._run_tmux_client()
+        except SuspendNotSupported:
+            error = "tmux cannot take over this terminal. Use `cmux-team attach`."
+        self.tell(error)
+
+    def _run_tmux_client(self) -> str:
+        """Show the team's tmux session until the person detaches. Returns tmux's error output."""
+        command = terminal.attach_command(self.team, "Back to your dashboard: #{prefix} then d")
+        env = {name: value for name, value in os.environ.items() if name != "TMUX"}
+        return subprocess.run(command, env=env, stderr=subprocess.PIPE, text=True, check=False).stderr.strip()
 
     async def action_quit(self) -> None:
         """The team's own pane stays, so that `attach` finds it again."""
-        if self.is_home and self.tmux.is_around_us():
-            self.run_worker(self._attempt(partial(self.tmux, "detach-client")))
+        if self.is_home and terminal.is_inside_session(self.team):
+            self.run_worker(self._attempt(partial(terminal.detach, self.team)))
         else:
             self.exit()
 

@@ -16,8 +16,9 @@ from textual.screen import Screen
 from textual.strip import Strip
 from textual.widgets import Input, Static
 
-from cmux_team.store.overview import Overview
-from cmux_team.store.team import Team
+from cmux_team.api.queries import Overview
+from cmux_team.api.team import Team
+from cmux_team.model.permissions import Caller
 from cmux_team.ui.dashboard.drawing import lines
 from cmux_team.ui.dashboard.facts import Facts, follow
 from cmux_team.ui.dashboard.lane import Lane
@@ -62,9 +63,9 @@ class Home(Screen[None]):
     class Timed(Message):
         lines: list[Strip]
 
-    def __init__(self, team: Team) -> None:
+    def __init__(self, team: Team, caller: Caller) -> None:
         super().__init__()
-        self.team, self.facts = team, Facts()
+        self.team, self.caller, self.facts = team, caller, Facts()
         self.header, self.footer, self.timeline = Panel("header"), Panel("footer"), Panel("recent")
         self.tasks, self.detail = RowList("tasks"), Detail()
         self.filter = Input(placeholder="Filter by id, title or state", id="filter", compact=True)
@@ -92,7 +93,7 @@ class Home(Screen[None]):
     @property
     def selection(self) -> Selection | None:
         overview, row = self.facts.overview, self.tasks.selected
-        return Selection(overview, row) if overview and row else None
+        return Selection(overview, row, self.caller) if overview and row else None
 
     @property
     def is_paused(self) -> bool:

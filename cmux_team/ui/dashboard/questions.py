@@ -9,20 +9,20 @@ from rich.text import Text
 from textual.containers import Horizontal
 from textual.widgets import Input, Select, TextArea
 
-from cmux_team.api import control
+from cmux_team.api import control, queries
 from cmux_team.api.agents import send_agent
 from cmux_team.api.changes import task_change
 from cmux_team.api.editing import create_task
+from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_ids
+from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Priority
-from cmux_team.store.team import Team
 from cmux_team.ui.dashboard.dialog import About, Choice, Dialog, Reply
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS, TRANSITIONS
 from cmux_team.ui.dashboard.pages.diff import patch_parts
 from cmux_team.ui.dashboard.pages.prose import LONGEST
-from cmux_team.ui.dashboard.pages.task import body_of
 from cmux_team.ui.dashboard.selection import Selection
 
 
@@ -30,21 +30,23 @@ class _JudgedWork:
     """A decision is about the revision whose diff was shown, and nothing later."""
 
     def __init__(self, selection: Selection) -> None:
-        self.team, self.task_id, self.revision = selection.team, selection.row.task_id, -1
+        self.team, self.caller = selection.team, selection.caller
+        self.task_id = selection.row.task_id
+        self.revision = -1  # matches no revision until the diff is read
 
     def diff(self) -> list[RenderableType]:
-        change = task_change(self.team, self.task_id)
+        change = task_change(self.team, self.caller, self.task_id)
         if change.revision is None:
             raise TeamError(f"Task {self.task_id} is no longer waiting for approval.")
         self.revision = change.revision
         return patch_parts(change, self.task_id)
 
     def approve(self) -> str:
-        control.decide(self.team, [self.task_id], revision=self.revision)
+        control.decide(self.team, self.caller, [self.task_id], revision=self.revision)
         return f"Approved task {self.task_id}."
 
     def reject(self, why: str) -> str:
-        control.decide(self.team, [self.task_id], rejection=why, revision=self.revision)
+        control.decide(self.team, self.caller, [self.task_id], rejection=why, revision=self.revision)
         return f"Sent task {self.task_id} back to its lead."
 
 
@@ -67,12 +69,15 @@ def answer(selection: Selection) -> Dialog:
     assert blocker
 
     def question() -> list[Text]:
-        return [plain(blocker.task.title, "bold"), plain(body_of(selection, blocker).strip()[:LONGEST])]
+        return [
+            plain(blocker.task.title, "bold"),
+            plain(queries.task_body(selection.overview, blocker).strip()[:LONGEST]),
+        ]
 
     def deed(text: str) -> str:
         if not text.strip():
             raise TeamError("The lead acts on the answer, so it needs some text.")
-        control.close_tasks(selection.team, [blocker.id], text)
+        control.close_tasks(selection.team, selection.caller, [blocker.id], text)
         return f"Answered blocker {blocker.id}."
 
     return _ask(f"Answer blocker {blocker.id}", question, "Your answer", "Answer", deed)
@@ -83,7 +88,7 @@ def message(selection: Selection) -> Dialog:
     assert agent
 
     def deed(text: str) -> str:
-        send_agent(selection.team, agent.id, text)
+        send_agent(selection.team, selection.caller, agent.id, text)
         return f"{agent.id} gets the message as soon as it is idle."
 
     return _ask(f"Message {agent.id}", None, "Your message", "Send", deed)
@@ -104,7 +109,7 @@ def delete(selection: Selection) -> Dialog:
     return _confirm(selection, "Delete", "Deleted", about, control.delete_tasks)
 
 
-def new_task(team: Team) -> Dialog:
+def new_task(team: Team, caller: Caller) -> Dialog:
     title = Input(placeholder="Title", compact=True)
     body = TextArea(placeholder="What is to be done, in Markdown", compact=True, highlight_cursor_line=False)
     after = Input(placeholder="Depends on: 3,5-9", compact=True)
@@ -115,7 +120,7 @@ def new_task(team: Team) -> Dialog:
     def deed(*, ready: bool) -> str:
         fields = {"title": title.value, "role": role.value.strip(), "priority": priority.value}
         made = create_task(
-            team, body=body.text, ready=ready, depends_on=tuple(parse_ids(after.value)), **fields
+            team, caller, body=body.text, ready=ready, depends_on=tuple(parse_ids(after.value)), **fields
         )
         return f"Task {made.entry.id} is {'ready' if ready else 'a draft; r makes it ready'}."
 
@@ -147,10 +152,14 @@ def _ask(title: str, about: About | None, hint: str, verb: str, deed: Callable[[
 
 
 def _confirm(
-    selection: Selection, verb: str, done: str, about: str, operation: Callable[[Team, list[str]], object]
+    selection: Selection,
+    verb: str,
+    done: str,
+    about: str,
+    operation: Callable[[Team, Caller, list[str]], object],
 ) -> Dialog:
     def deed() -> str:
-        operation(selection.team, [selection.row.task_id])
+        operation(selection.team, selection.caller, [selection.row.task_id])
         return f"{done} task {selection.row.task_id}."
 
     return Dialog(f"{verb} {_named(selection)}?", lambda: [plain(about)], Choice("y", verb, deed))

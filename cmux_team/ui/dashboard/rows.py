@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from cmux_team.api.queries import Overview
 from cmux_team.model.agent import Agent
 from cmux_team.model.attention import Attention
 from cmux_team.model.run import Run
 from cmux_team.model.task import Priority, Status, TaskEntry, TaskType
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.model.wait import Wait
-from cmux_team.store.overview import Overview
 from cmux_team.ui.dashboard import looks
 from cmux_team.ui.dashboard.looks import Mark
 

@@ -2,17 +2,19 @@
 
 from typing import NamedTuple
 
+from cmux_team.api.queries import Overview
+from cmux_team.api.team import Team
 from cmux_team.model.agent import Agent
+from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import Status, TaskEntry, TaskType
-from cmux_team.store.overview import Overview
-from cmux_team.store.team import Team
 from cmux_team.ui.dashboard.rows import Row
 
 
 class Selection(NamedTuple):
     overview: Overview
     row: Row
+    caller: Caller
 
     @property
     def team(self) -> Team:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cmux_team.api import control
 from cmux_team.errors import ToolError
+from cmux_team.model.permissions import PERSON
 from cmux_team.model.schedule import failed_dependency
 from cmux_team.model.task import Status
 from cmux_team.store.overview import Overview, read_overview
@@ -71,7 +72,7 @@ def progress(stage: Stage, backlog: Sequence[str], *, from_now: bool) -> Iterato
     """Each thing that happens, once, until the backlog has ended."""
     stage.model.hurry.set()
     if is_paused(stage.team):  # by a person who has since left
-        control.pause(stage.team, False)
+        control.pause(stage.team, PERSON, False)
     told = set(_news(read_overview(stage.team)) if from_now else ())
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:

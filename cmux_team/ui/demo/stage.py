@@ -15,6 +15,7 @@ from typing import NamedTuple
 from cmux_team.api import founding, lifecycle
 from cmux_team.api.editing import create_task
 from cmux_team.api.prerequisites import examine_program, insist
+from cmux_team.model.permissions import PERSON
 from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
@@ -40,7 +41,7 @@ class Stage(NamedTuple):
         backlog = []
         for scene in self.model.script.tasks:
             fields = {"title": scene.title, "role": scene.role, "depends_on": scene.depends_on}
-            made = create_task(self.team, body=scene.body, ready=True, **fields)
+            made = create_task(self.team, PERSON, body=scene.body, ready=True, **fields)
             backlog += [] if scene.asks else [made.entry.id]
         return backlog
 
@@ -60,9 +61,9 @@ def staged(*, dashboard: bool, keep: bool = False) -> Iterator[Stage]:
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
         model = undo.enter_context(serving(script))
         team = _found(folder, script, model.url)
-        undo.callback(lifecycle.stop, team)
+        undo.callback(lifecycle.stop, team, PERSON)
         undo.callback(_ignore_endings)
-        lifecycle.start(team, dashboard=dashboard)
+        lifecycle.start(team, PERSON, dashboard=dashboard)
         yield Stage(team, model)
 
 

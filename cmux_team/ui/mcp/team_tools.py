@@ -9,18 +9,16 @@ from mcp.server.mcpserver import Context
 from mcp.types import CallToolResult
 from pydantic import Field
 
-from cmux_team.api import editing
+from cmux_team.api import editing, queries
+from cmux_team.api.queries import Overview, read_overview
 from cmux_team.api.reports import Json, status_json, task_json
+from cmux_team.api.team import Team, find_team
 from cmux_team.api.waiting import Awaited, await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id, parse_ids
-from cmux_team.model.task import OPEN, Priority, Status, TaskType
-from cmux_team.store.overview import Overview, read_overview
-from cmux_team.store.services import manager_is_running
-from cmux_team.store.summaries import read_summary
-from cmux_team.store.task_sync import read_tasks
-from cmux_team.store.team import Team, find_team
+from cmux_team.model.task import Priority, TaskType
 from cmux_team.trace.lookup import find_requests
+from cmux_team.ui.context import team_and_caller
 from cmux_team.ui.mcp.results import as_json
 
 HEARTBEAT = 15.0  # seconds between progress notifications, for clients that give up on a silent call
@@ -42,9 +40,10 @@ def create_task(
     role: str = "",
 ) -> CallToolResult:
     """File a task for the agent team; a draft unless ready. The body is all that its agent is told."""
-    team = find_team()
-    entry, hints = editing.create_task(
+    team, caller = team_and_caller()
+    entry, hints, needs_start = editing.create_task(
         team,
+        caller,
         title=title,
         body=body,
         ready=ready,
@@ -53,7 +52,7 @@ def create_task(
         depends_on=tuple(_ids(depends_on)),
         role=role,
     )
-    if entry.status is Status.READY and not manager_is_running(team):
+    if needs_start:
         hints.append("The team is not running. The user starts it with `cmux-team start`.")
     return as_json({"id": entry.id, "status": entry.status, "file": entry.path, "hints": hints})
 
@@ -63,8 +62,7 @@ def list_tasks(
     limit: Limit = 50,
 ) -> CallToolResult:
     """List the team's latest tasks."""
-    wanted = {"open": OPEN, "all": set(Status)}.get(status) or {Status(status)}
-    found = [entry for entry in read_tasks(find_team()).listed() if entry.status in wanted]
+    found = queries.list_tasks(find_team(), None if status == "all" else status).entries
     tasks = [{key: value for key, value in task_json(entry).items() if value} for entry in found[-limit:]]
     return as_json({"tasks": tasks, "total": len(found)})
 
@@ -98,7 +96,8 @@ def _ids(given: Ids) -> list[str]:
 
 
 def _wait(context: Context[None, Any], ids: list[str], timeout: float) -> Json:
-    team, began, beats = find_team(), time.monotonic(), 0
+    team, caller = team_and_caller()
+    began, beats = time.monotonic(), 0
 
     def watch(overview: Overview, pending: list[str]) -> None:
         nonlocal beats
@@ -107,7 +106,7 @@ def _wait(context: Context[None, Any], ids: list[str], timeout: float) -> Json:
             beats += 1
             anyio.from_thread.run(context.report_progress, beats, None, f"Waiting for {', '.join(pending)}")
 
-    return _outcome(team, await_tasks(team, ids, timeout, watch))
+    return _outcome(team, await_tasks(team, caller, ids, timeout, watch))
 
 
 def _outcome(team: Team, awaited: Awaited) -> Json:
@@ -115,7 +114,7 @@ def _outcome(team: Team, awaited: Awaited) -> Json:
     entries = overview.store.entries
 
     def summary(task_id: str) -> str:
-        return read_summary(team, entries[task_id]) if task_id in entries else ""
+        return queries.read_summary(team, entries[task_id]) if task_id in entries else ""
 
     return {
         "closed": [{"id": entry.id, "summary": summary(entry.id)} for entry in awaited.closed],

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from cmux_team.model.permissions import PERSON
 from cmux_team.ui.dashboard.app import Dashboard
 from tests.support.project import PATIENCE
 
@@ -48,7 +49,7 @@ class Person:
 def dashboard(project):
     @asynccontextmanager
     async def opened(size=(100, 36)):
-        async with Dashboard(project.team).run_test(size=size, notifications=True) as pilot:
+        async with Dashboard(project.team, PERSON).run_test(size=size, notifications=True) as pilot:
             person = Person(pilot)
             await person.until(lambda: person.home.facts.overview or person.home.facts.problem)
             yield person
@@ -61,4 +62,4 @@ def draft(project):
     """Files a task without a process, for the tests that run no team."""
     from cmux_team.api.editing import create_task
 
-    return lambda title, **fields: create_task(project.team, title=title, **fields).entry.id
+    return lambda title, **fields: create_task(project.team, PERSON, title=title, **fields).entry.id

@@ -4,6 +4,7 @@ import pytest
 from textual import events
 
 from cmux_team.api import control
+from cmux_team.model.permissions import PERSON
 from cmux_team.store.runs import read_run
 
 pytestmark = pytest.mark.anyio
@@ -58,7 +59,7 @@ async def test_an_approval_is_refused_if_the_work_changed_after_it_was_shown(pro
         await person.select("approval")
         await person.press("a")
         await person.reads("+try 1")
-        control.decide(project.team, [task], rejection="From elsewhere")
+        control.decide(project.team, PERSON, [task], rejection="From elsewhere")
         await person.until(
             lambda: (run := read_run(project.team, task)).setbacks and run.phase == "approving"
         )

@@ -7,6 +7,7 @@ import pytest
 from rich.cells import cell_len
 
 from cmux_team.api import control
+from cmux_team.model.permissions import PERSON
 from cmux_team.model.spend import Spend, UsageSnapshot, local_day
 from cmux_team.store.artifacts import Artifact, add_artifact
 from cmux_team.store.routes import Route
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.anyio
 
 
 async def test_sections_come_in_order_and_the_header_tells_spend_and_limits(project, dashboard, draft):
-    control.close_tasks(project.team, [draft("Old")])
+    control.close_tasks(project.team, PERSON, [draft("Old")])
     draft("Idea")
     draft("Next", ready=True)
     draft("Which?", type="blocker")
@@ -42,7 +43,7 @@ async def test_the_selection_stays_on_its_task_as_rows_come_and_move(project, da
     async with dashboard() as person:
         await person.press("down")
         draft("Urgent", ready=True)
-        control.close_tasks(project.team, [second])
+        control.close_tasks(project.team, PERSON, [second])
         await person.sees("003 Urgent", "▌✓ 002 Second")
         await person.press("k")
         assert person.home.selection.entry.id == first
@@ -159,14 +160,14 @@ async def test_git_tmux_and_sqlite_are_never_called_on_the_ui_thread(project, da
 
         monkeypatch.setattr(owner, name, call)
 
-    for door in ((process, "run"), (Tmux, "__call__"), (lookup, "opened")):
-        spy(*door)
+    for target in ((process, "run"), (Tmux, "__call__"), (lookup, "opened")):
+        spy(*target)
     async with dashboard() as person:
         for number in range(1, len(PAGES) + 1):
             await person.press(str(number))
             await person.until(lambda: person.home.detail.page.lines)
             assert "✗" not in person.home.detail.page.text
         await person.press("enter")
-        await person.sees("cannot be lent")
+        await person.sees("cannot take over")
     assert len(threads) == 3
     assert threading.current_thread() not in set().union(*threads.values())

@@ -1,6 +1,6 @@
 """The Artifacts tab: the team's kept knowledge, the selected task's first."""
 
-from cmux_team.store.artifacts import Artifact, read_artifacts
+from cmux_team.api.artifacts import Artifact, list_artifacts
 from cmux_team.ui.dashboard import looks
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.pages.prose import prose
@@ -11,7 +11,7 @@ from cmux_team.ui.dashboard.rows import Row
 def draw(view: View) -> Sheet:
     task_id = view.selection.row.task_id
     artifacts = sorted(
-        read_artifacts(view.selection.team), key=lambda it: (it.task == task_id, it.id), reverse=True
+        list_artifacts(view.selection.team), key=lambda it: (it.task == task_id, it.id), reverse=True
     )
     if not artifacts:
         return remark(

@@ -18,7 +18,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan", "\\": MUTED}
 def draw(view: View) -> Sheet:
     if not (entry := view.selection.entry):
         return remark("Select a task to see its changes.")
-    change = task_change(view.selection.team, entry.id)
+    change = task_change(view.selection.team, view.selection.caller, entry.id)
     return Sheet(patch_parts(change, entry.id)) if change.files else remark("It has changed nothing so far.")
 
 

@@ -4,30 +4,26 @@ import re
 
 from rich.text import Text
 
+from cmux_team.api import queries
 from cmux_team.model.times import clock_time, epoch
-from cmux_team.store.log import read_tail
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.looks import MUTED
 from cmux_team.ui.dashboard.pages.sheet import Sheet, View
 from cmux_team.ui.dashboard.rows import Row
 
 SHOWN = 200
-SEARCHED = 512 * 1024  # bytes
 
 
 def draw(view: View) -> Sheet:
     team, task_id = view.selection.team, view.selection.row.task_id
-    logs = sorted(team.output(task_id).glob("*.log")) if task_id else []
+    logs = queries.task_log_names(team, task_id) if task_id else []
     choices = [Row("task", f"Task {task_id}")] if task_id else []
-    choices += [Row("team", "The whole team"), *(Row(path.name, path.name) for path in logs)]
+    choices += [Row("team", "The whole team"), *(Row(name, name) for name in logs)]
     chosen = view.chosen_from(choices)
     if chosen.endswith(".log"):
-        rows = [plain(row) for row in read_tail(team.output(task_id) / chosen).splitlines()[-SHOWN * 5 :]]
+        rows = [plain(row) for row in queries.task_log(team, task_id, chosen).splitlines()[-SHOWN * 5 :]]
     else:
-        events = read_tail(team.logs / "manager.log", SEARCHED).splitlines()
-        if chosen == "task":
-            mention = re.compile(rf" (?:task|agent)=(?:\d+,)*{task_id}\b")
-            events = [event for event in events if task_id in event and mention.search(event)]
+        events = queries.manager_events(team, task_id if chosen == "task" else "")
         rows = [_event(event) for event in events[-SHOWN:]]
     return Sheet(rows or [plain("Nothing has been logged.", MUTED)], choices, chosen, follows=True)
 

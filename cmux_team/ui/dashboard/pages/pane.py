@@ -2,9 +2,7 @@
 
 from rich.text import Text
 
-from cmux_team.store.files import is_locked
-from cmux_team.store.runs import AgentFiles
-from cmux_team.system.tmux import Tmux
+from cmux_team.api import terminal
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.looks import MUTED
 from cmux_team.ui.dashboard.pages.sheet import Sheet, View, divider, remark
@@ -17,9 +15,9 @@ def draw(view: View) -> Sheet:
     if not agent:
         return remark("No agent is at work here. A running task has a pane for each of its agents.")
     title = divider(f"{agent.id} · {agent.state}")
-    if not (agent.pane and is_locked(AgentFiles(team, agent.id).pane_lock)):  # a new server reuses pane ids
+    screen = terminal.agent_screen(team, agent)
+    if screen is None:
         return Sheet([title, plain("It has no pane now.", MUTED), plain(agent.last_output)])
-    screen = "\n".join(Tmux(team.key).screen(agent.pane).lines)
     rows = list(Text.from_ansi(screen.translate(_SHIFTS)).split())
     while rows and not rows[-1].plain.strip():
         rows.pop()

@@ -7,22 +7,18 @@ from rich.console import RenderableType
 from rich.panel import Panel
 from rich.text import Text
 
-from cmux_team.errors import TeamError
+from cmux_team.api import queries
+from cmux_team.api.team import Team
 from cmux_team.model.attention import Attention
+from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Snapshot
 from cmux_team.model.task import Priority, TaskEntry
-from cmux_team.store.runs import task_text_path
-from cmux_team.store.summaries import read_output, read_summary, summary_file
-from cmux_team.store.task_files import read_task_file
-from cmux_team.store.team import Team
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.keys import KEYS
 from cmux_team.ui.dashboard.looks import HELD, MUTED, NEEDED, TASK_MARKS
 from cmux_team.ui.dashboard.pages.prose import WIDEST, prose
 from cmux_team.ui.dashboard.pages.sheet import Sheet, View, divider, remark
 from cmux_team.ui.dashboard.selection import Selection
-
-MOST_OUTPUTS = 20
 
 
 def draw(view: View) -> Sheet:
@@ -38,17 +34,17 @@ def draw(view: View) -> Sheet:
         if text.strip():
             parts += ["", *([divider(title)] if title else []), prose(text, view.width)]
     if selection.awaits_approval and (run := selection.run):
-        parts += ["", *_judged(selection.team, run.id, run.snapshot)]
+        parts += ["", *_judged(selection.team, selection.caller, run.id, run.snapshot)]
     return Sheet(parts)
 
 
 @lru_cache(8)
-def _judged(team: Team, task_id: str, snapshot: Snapshot | None) -> list[RenderableType]:
+def _judged(team: Team, caller: Caller, task_id: str, snapshot: Snapshot | None) -> list[RenderableType]:
     """git is asked once for each `snapshot`, however long it waits."""
     from cmux_team.api.changes import task_change
     from cmux_team.ui.dashboard.pages.diff import patch_parts
 
-    return patch_parts(task_change(team, task_id), task_id)
+    return patch_parts(task_change(team, caller, task_id), task_id)
 
 
 def _facts(selection: Selection, entry: TaskEntry) -> Text:
@@ -86,21 +82,9 @@ def _call(selection: Selection, item: Attention, width: int) -> Panel:
 def _texts(selection: Selection, entry: TaskEntry) -> Iterator[tuple[str, str]]:
     team = selection.team
     if (blocker := selection.blocker) and blocker is not entry:
-        yield f"Blocker {blocker.id}", body_of(selection, blocker)
-    yield "Task" if blocker and blocker is not entry else "", body_of(selection, entry)
+        yield f"Blocker {blocker.id}", queries.task_body(selection.overview, blocker)
+    yield "Task" if blocker and blocker is not entry else "", queries.task_body(selection.overview, entry)
     if not entry.is_open:
-        yield "Summary", read_summary(team, entry).removeprefix(f"# {entry.id}: {entry.task.title}\n")
-    outputs = sorted(set(team.output(entry.id).glob("*.md")) - {summary_file(team, entry.id)})
-    own = selection.row.agent_id.partition("-")[2]
-    for path in sorted(outputs, key=lambda path: path.stem != own)[:MOST_OUTPUTS]:
-        yield path.name, read_output(path)
-
-
-def body_of(selection: Selection, entry: TaskEntry) -> str:
-    """A running task keeps the text that it started with."""
-    if entry.id in selection.overview.runs:
-        return read_output(task_text_path(selection.team, entry.id))
-    try:
-        return read_task_file(selection.team, entry.file).body
-    except TeamError as error:
-        return str(error)
+        yield "Summary", queries.read_summary(team, entry).removeprefix(f"# {entry.id}: {entry.task.title}\n")
+    role_id = selection.row.agent_id.partition("-")[2]
+    yield from queries.task_outputs(team, entry.id, first=role_id).items()

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from cmux_team.api import queries
+from cmux_team.api.queries import Overview
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.times import clock_time, format_duration
-from cmux_team.store.overview import Overview
-from cmux_team.store.runs import read_history
 from cmux_team.ui.dashboard import looks
 from cmux_team.ui.dashboard.drawing import fitted, phrase, spread
 from cmux_team.ui.dashboard.looks import MUTED, Mark
@@ -88,7 +88,7 @@ def _latest(overview: Overview, count: int) -> list[Span]:
     ]
     ran = (entry for entry in store.entries.values() if entry.ended_at and entry.assigned_at)
     for entry in nlargest(count - len(spans), ran, key=lambda entry: entry.ended_at):
-        if history := read_history(store.team, entry.id):
+        if history := queries.last_run(store.team, entry.id):
             spans.append(Span(history.run, looks.TASK_MARKS[entry.status], history.ended))
     return sorted((span for span in spans if span.run.history), key=lambda span: span.start)
 

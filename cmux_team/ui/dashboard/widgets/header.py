@@ -8,10 +8,10 @@ from math import ceil
 from rich.text import Text
 from textual.strip import Strip
 
+from cmux_team.api.queries import Overview
 from cmux_team.model.spend import format_usd
 from cmux_team.model.task import Status
 from cmux_team.model.times import clock_time, epoch
-from cmux_team.store.overview import Overview
 from cmux_team.ui.dashboard import looks
 from cmux_team.ui.dashboard.drawing import line, lines, phrase, plain, spread
 from cmux_team.ui.dashboard.facts import Facts

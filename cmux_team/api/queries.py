@@ -1,0 +1,139 @@
+"""Reads the state of a team: its tasks, their texts and outputs, and its logs. Changes nothing."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from cmux_team.errors import TeamError
+from cmux_team.model.run import Run
+from cmux_team.model.task import Status, TaskEntry
+from cmux_team.model.wait import Wait
+from cmux_team.store.files import file_signature
+from cmux_team.store.log import log_tail, read_tail
+from cmux_team.store.overview import Overview, read_overview
+from cmux_team.store.runs import read_history, task_text_path
+from cmux_team.store.services import manager_is_running
+from cmux_team.store.summaries import read_output, read_summary, summary_file
+from cmux_team.store.task_files import read_task_file
+from cmux_team.store.task_sync import read_tasks
+from cmux_team.store.team import Team
+
+__all__ = ["Overview", "log_tail", "read_overview", "read_summary"]  # also public: all that is defined here
+
+MAX_OUTPUTS = 20
+SEARCHED_LOG_BYTES = 512 * 1024
+
+
+class TaskList(NamedTuple):
+    entries: list[TaskEntry]
+    problems: list[str]  # task files that could not be read
+
+
+class TaskDetails(NamedTuple):
+    entry: TaskEntry
+    run: Run | None
+    wait: Wait | None
+    body: str
+    summary: str  # empty while the task is open
+
+
+class EndedRun(NamedTuple):
+    run: Run
+    ended: float
+
+
+def list_tasks(team: Team, status: str | None = None, *, thorough: bool = False) -> TaskList:
+    """`status` is a task status or "open". Deleted tasks are listed only when asked for."""
+    store = read_tasks(team, thorough=thorough)
+    entries = list(store.entries.values()) if status == Status.DELETED else store.listed()
+    if status == "open":
+        entries = [entry for entry in entries if entry.is_open]
+    elif status:
+        entries = [entry for entry in entries if entry.status == status]
+    return TaskList(entries, [*store.problems, *map(str, store.held.values())])
+
+
+def task_details(team: Team, task_id: str) -> TaskDetails:
+    overview = read_overview(team, read_tasks(team, thorough=True))
+    entry = overview.store[task_id]
+    run = overview.runs.get(task_id)
+    if (team.tasks / entry.file).is_file():
+        body = read_task_file(team, entry.file).body
+    else:
+        body = task_text_path(team, entry.id).read_text(encoding="utf-8") if run else ""
+    summary = "" if entry.is_open else read_summary(team, entry)
+    return TaskDetails(entry, run, overview.waits.get(task_id), body, summary)
+
+
+def task_body(overview: Overview, entry: TaskEntry) -> str:
+    """The task's text, or why it cannot be read. A running task keeps the text that it started with."""
+    team = overview.store.team
+    if entry.id in overview.runs:
+        return read_output(task_text_path(team, entry.id))
+    try:
+        return read_task_file(team, entry.file).body
+    except TeamError as error:
+        return str(error)
+
+
+def task_outputs(team: Team, task_id: str, first: str = "") -> dict[str, str]:
+    """What the task's agents wrote, by file name. The output of the agent with role id `first` is first."""
+    paths = sorted(set(team.output(task_id).glob("*.md")) - {summary_file(team, task_id)})
+    paths.sort(key=lambda path: path.stem != first)
+    return {path.name: read_output(path) for path in paths[:MAX_OUTPUTS]}
+
+
+def last_run(team: Team, task_id: str) -> EndedRun | None:
+    history = read_history(team, task_id)
+    return EndedRun(history.run, history.ended) if history else None
+
+
+def manager_events(team: Team, task_id: str = "") -> list[str]:
+    """The latest lines of the manager's log. With a `task_id`, only the lines about that task."""
+    events = read_tail(team.logs / "manager.log", SEARCHED_LOG_BYTES).splitlines()
+    if not task_id:
+        return events
+    mention = re.compile(rf" (?:task|agent)=(?:\d+,)*{task_id}\b")
+    return [event for event in events if task_id in event and mention.search(event)]
+
+
+def task_log_names(team: Team, task_id: str) -> list[str]:
+    """The names of the task's setup and check logs."""
+    return sorted(path.name for path in team.output(task_id).glob("*.log"))
+
+
+def task_log(team: Team, task_id: str, name: str) -> str:
+    """The end of one of the logs in `task_log_names`."""
+    if name not in task_log_names(team, task_id):
+        raise TeamError(f"Task {task_id} has no log {name!r}.")
+    return read_tail(team.output(task_id) / name)
+
+
+def change_token(team: Team) -> list[object]:
+    """A value that changes when the team does. It costs a few `stat` calls for each running task.
+
+    A record is replaced by renaming, which also changes its folder, so it is enough to look at folders.
+    """
+    paths = (
+        team.state_file,
+        team.settings_file,
+        team.tasks,
+        team.artifacts,
+        team.run,
+        team.logs / "manager.log",
+        team.run / "master",
+    )
+    token: list[object] = []
+    with suppress(OSError):  # `read_overview` reports the error
+        token += map(file_signature, paths)
+        token.append(manager_is_running(team))
+        for task_folder in _subfolders(f"{team.run}/tasks"):
+            token += map(file_signature, (task_folder, *_subfolders(task_folder)))
+    return token
+
+
+def _subfolders(parent: str) -> Iterator[str]:
+    with suppress(FileNotFoundError), os.scandir(parent) as listing:
+        yield from (item.path for item in listing if item.is_dir())

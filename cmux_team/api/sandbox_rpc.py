@@ -1,0 +1,89 @@
+"""Lets an agent in the sandbox change the team, although `.team/` is read-only for it.
+
+The agent writes the call to a file in its own RPC folder, and the manager runs the call outside the
+sandbox. The folder decides who the caller is. Nothing in the request does, so permissions are enforced.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+
+import msgspec
+
+from cmux_team.errors import TeamError
+from cmux_team.model.agent import Event, EventType
+from cmux_team.model.permissions import Caller
+from cmux_team.store.files import read_record, write_record
+from cmux_team.store.inbox import publish_event
+from cmux_team.store.team import Team
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_MODULES = ("agents", "control", "editing")
+_OPERATIONS: dict[str, Callable[..., object]] = {}
+
+
+class _Call(msgspec.Struct):
+    name: str
+    args: list[Any]
+    options: dict[str, Any]
+
+
+class _Reply(msgspec.Struct):
+    result: Any = None
+    error: str = ""
+
+
+def rpc(operation: Callable[Concatenate[Team, Caller, P], T]) -> Callable[Concatenate[Team, Caller, P], T]:
+    """Marks an operation that may be called from the sandbox. For other callers it runs directly."""
+    _OPERATIONS[operation.__name__] = operation
+
+    @wraps(operation)
+    def call(team: Team, caller: Caller, /, *args: P.args, **options: P.kwargs) -> T:
+        if not caller.rpc_dir:
+            return operation(team, caller, *args, **options)
+        reply = _send(team, caller, _Call(operation.__name__, list(args), options))
+        if reply.error:
+            raise TeamError(reply.error)
+        result: T = msgspec.convert(reply.result, get_type_hints(operation)["return"])
+        return result
+
+    return call
+
+
+def _send(team: Team, caller: Caller, call: _Call) -> _Reply:
+    request = Path(caller.rpc_dir, f"{os.urandom(8).hex()}.call")
+    reply_path = request.with_suffix(".reply")
+    write_record(request, call)
+    publish_event(team, caller.agent_id, Event(EventType.WAKE))
+    while not (reply := read_record(reply_path, _Reply)):
+        time.sleep(0.02)
+    reply_path.unlink()
+    return reply
+
+
+def serve(team: Team, caller: Caller, request: Path) -> None:
+    """Run the call in the file `request` as `caller`, and write the reply next to it."""
+    for module in _MODULES:  # importing a module registers its operations
+        import_module(f"cmux_team.api.{module}")
+    try:
+        call = msgspec.json.decode(request.read_bytes(), type=_Call)
+        reply = _Reply(_run(team, caller, call))
+    except Exception as error:  # noqa: BLE001 - the agent waits for a reply, whatever the error
+        reply = _Reply(error=str(error) or repr(error))
+    write_record(request.with_suffix(".reply"), reply)
+    request.unlink()
+
+
+def _run(team: Team, caller: Caller, call: _Call) -> object:
+    operation = _OPERATIONS[call.name]
+    types = get_type_hints(operation)
+    _team, _caller, *parameters = types
+    given = dict(zip(parameters, call.args, strict=False)) | call.options
+    arguments = {name: msgspec.convert(value, types.get(name, Any)) for name, value in given.items()}
+    return operation(team, caller, **arguments)

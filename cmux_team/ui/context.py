@@ -1,0 +1,20 @@
+"""What a front end learns from its own process: the team, the caller, and whether it has a terminal."""
+
+import os
+import sys
+
+from cmux_team.api.team import Team, find_team, identify_caller
+from cmux_team.model.permissions import Caller
+
+
+def current_caller(team: Team) -> Caller:
+    return identify_caller(team, os.environ)
+
+
+def team_and_caller() -> tuple[Team, Caller]:
+    team = find_team()
+    return team, current_caller(team)
+
+
+def is_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
