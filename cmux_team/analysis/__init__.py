@@ -1,0 +1,1 @@
+"""Judges a change from its text alone. Nothing here runs git or reads a file."""

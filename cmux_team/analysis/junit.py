@@ -1,0 +1,137 @@
+"""Reads JUnit XML, and finds the tests that ran on the base but no longer run."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from xml.parsers import expat
+
+from junitparser import Error, Failure, JUnitXml, JUnitXmlError, Skipped, TestCase
+
+from cmux_team.errors import TeamError
+from cmux_team.model.change import Finding, TestChanges
+from cmux_team.model.text import one_line
+
+MAX_REPORT_BYTES = 100_000_000
+_REMEDY = "Set `check_report` to the JUnit XML that `check` writes."
+_PARAMETERS = re.compile(r"(?s)\[.*\]$|(?<=\w)\([\w, .\[\]]*\)(\[\d+\])?$")
+_PLACEHOLDER = re.compile(r"%[a-z#]|[$#]\{[^}]*\}|\$[\w.]+")
+
+
+class TestStatus(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+def read_report(xml_documents: Iterable[bytes]) -> dict[str, TestStatus]:
+    """Each test as `class::name`. Of several tests with one name, the second is `name[2]`, and so on."""
+    report = {}
+    seen: Counter[str] = Counter()
+    for document in xml_documents:
+        for case in _read_cases(document):
+            name = "::".join(dict.fromkeys(filter(None, (case.classname, case.name))))
+            seen[name] += 1
+            report[name if seen[name] == 1 else f"{name}[{seen[name]}]"] = _status(case)
+    return report
+
+
+def _read_cases(document: bytes) -> list[TestCase]:
+    if len(document) > MAX_REPORT_BYTES:
+        raise TeamError(f"The test report is larger than {MAX_REPORT_BYTES // 1_000_000} MB. {_REMEDY}")
+    document = document.lstrip()
+    try:
+        _refuse_entities(document)
+        root = JUnitXml.fromstring(document)
+    except (expat.ExpatError, SyntaxError, ValueError, LookupError) as error:
+        raise TeamError(f"The test report is not valid XML: {error}. {_REMEDY}") from None
+    except JUnitXmlError:
+        raise TeamError(
+            f"The test report starts with neither <testsuites> nor <testsuite>. {_REMEDY}"
+        ) from None
+    # Iterating over suites would miss the cases that Node's runner writes outside any suite.
+    elements = root._elem.iter("testcase")
+    return [TestCase.fromelem(element) for element in elements]  # type: ignore[no-untyped-call]
+
+
+def _refuse_entities(document: bytes) -> None:
+    """Entities can expand a small file to gigabytes, and no test runner writes them."""
+
+    def refuse(*_: object) -> None:
+        raise TeamError(f"The test report declares XML entities, which are not read. {_REMEDY}")
+
+    parser = expat.ParserCreate()
+    parser.EntityDeclHandler = refuse
+    parser.Parse(document, True)
+
+
+def _status(case: TestCase) -> TestStatus:
+    if any(isinstance(result, Skipped) for result in case.result):
+        return TestStatus.SKIPPED
+    failed = any(isinstance(result, Failure | Error) for result in case.result)
+    return TestStatus.FAILED if failed else TestStatus.PASSED
+
+
+def compare_reports(
+    base: Mapping[str, TestStatus], candidate: Mapping[str, TestStatus], changes: TestChanges
+) -> list[Finding]:
+    """`changes` tells which tests were renamed or moved. What it reports already is not repeated."""
+    ran_before, runs_now = _running(base), _running(candidate)
+    problems = {
+        name: "is now skipped"
+        for name, status in candidate.items()
+        if status == TestStatus.SKIPPED and base.get(name, status) != status
+    }
+    skipped = {_without_parameters(name) for name in problems}
+    new_titles = Counter(_title(test) for test in runs_now - ran_before)
+    replaced = _replaced_tests(changes, runs_now)
+    for test in sorted(ran_before - runs_now - skipped):
+        if new_titles[_title(test)] > 0:  # it moved to another file or class
+            new_titles[_title(test)] -= 1
+        elif not replaced.search(_words(test)):
+            problems[test] = "no longer runs"
+
+    reported = _matcher(finding.test for finding in changes.findings)
+    return [
+        Finding("", 0, name, f"The test `{one_line(name, 200)}` ran on the base branch and {problem}.")
+        for name, problem in problems.items()
+        if not reported.search(_words(_without_parameters(name)))
+    ]
+
+
+def _running(report: Mapping[str, TestStatus]) -> set[str]:
+    return {_without_parameters(name) for name, status in report.items() if status != TestStatus.SKIPPED}
+
+
+def _replaced_tests(changes: TestChanges, runs_now: set[str]) -> re.Pattern[str]:
+    """Matches the tests that run under another name now."""
+    running = "\n".join(map(_words, runs_now))
+    # A title with a placeholder gives other names when its table of cases changes.
+    templates = [(name, name) for name in changes.changed if _PLACEHOLDER.search(name)]
+    return _matcher(old for old, new in (*changes.renamed, *templates) if _matcher([new]).search(running))
+
+
+def _matcher(source_names: Iterable[str]) -> re.Pattern[str]:
+    """Matches the `_words` of a name in a report, if it ends with the title of one of these tests.
+
+    Runners put different things in front of the title. Go puts the names of subtests behind it.
+    """
+    patterns = []
+    for name in source_names:
+        pieces = [_words(piece) for piece in _PLACEHOLDER.split(_title(name))]
+        if any(pieces):
+            subtests = ".*" if ".go::" in name else ""
+            patterns.append(".*".join(pieces[:4]) + (".*" if pieces[4:] else subtests))
+    return re.compile(rf"(?m)\b(?:{'|'.join(patterns) or '(?!)'})$")
+
+
+def _without_parameters(name: str) -> str:
+    return _PARAMETERS.sub("", name[:1000])
+
+
+def _title(name: str) -> str:
+    return name.rpartition("::")[2]
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", name))

@@ -1,0 +1,92 @@
+"""Finds what became of each old test, allowing for renames, moves and merges."""
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable
+
+from cmux_team.analysis.tests.outline import Definition
+
+MAX_COMPARISONS = 100_000  # past this, only tests with the same title or the same code are matched
+_SIMILAR = 0.7  # of 1, for the code alone; a similar title lowers it
+_MERGED = 0.85  # the share of an old test's words that the test that replaces it must have
+
+_SAME: tuple[Callable[[Definition], Hashable], ...] = (
+    lambda test: (test.name, test.code),
+    lambda test: test.name,
+    lambda test: (test.title, test.code),
+    lambda test: test.code,
+    lambda test: test.local_name,
+    lambda test: _title_words(test),
+)
+
+
+def match_tests(old: list[Definition], new: list[Definition]) -> dict[Definition, Definition]:
+    """Maps each old test that still exists to its new form."""
+    matches: dict[Definition, Definition] = {}
+    for key in _SAME:
+        candidates: defaultdict[Hashable, deque[Definition]] = defaultdict(deque)
+        for test in _unclaimed(new, matches):
+            candidates[key(test)].append(test)
+        for test in old:
+            if test not in matches and (same := candidates[key(test)]):
+                matches[test] = same.popleft()
+
+    lost = [test for test in old if test not in matches]
+    added = _unclaimed(new, matches)
+    edited = {after: before for before, after in matches.items() if before.code != after.code}
+    if len(lost) * (len(added) + len(edited)) <= MAX_COMPARISONS:
+        matches |= _match_similar(lost, added)
+        gains = {test: test.words for test in added}
+        gains |= {after: after.words - before.words for after, before in edited.items()}
+        matches |= _match_merged([test for test in lost if test not in matches], gains, old)
+    return matches
+
+
+def _unclaimed(new: list[Definition], matches: dict[Definition, Definition]) -> list[Definition]:
+    claimed = set(matches.values())
+    return [test for test in new if test not in claimed]
+
+
+def _match_similar(lost: list[Definition], added: list[Definition]) -> dict[Definition, Definition]:
+    titles = {test: Counter(_title_words(test)) for test in lost + added}
+    scored = []
+    for before in lost:
+        for after in added:
+            score = _overlap(before.words, after.words) + _overlap(titles[before], titles[after]) / 3
+            if score >= _SIMILAR:
+                scored.append((score, before, after))
+    matches: dict[Definition, Definition] = {}
+    claimed = set()
+    for _, before, after in sorted(scored, key=lambda entry: -entry[0]):
+        if before not in matches and after not in claimed:
+            matches[before] = after
+            claimed.add(after)
+    return matches
+
+
+def _match_merged(
+    lost: list[Definition], gains: dict[Definition, Counter[str]], old: list[Definition]
+) -> dict[Definition, Definition]:
+    """Several tests often become one with parameters. It then has their words, and gained the rare ones."""
+    tests_with = Counter(word for test in old for word in test.words)
+    matches = {}
+    for before in lost:
+        words = set(before.words)
+        rarest = min((tests_with[word] for word in words), default=0)
+        rare = {word for word in words if tests_with[word] == rarest}
+        for after, gained in gains.items():
+            has_most = len(words & after.words.keys()) >= _MERGED * len(words)
+            if has_most and 2 * len(rare & gained.keys()) > len(rare):
+                matches[before] = after
+                break
+    return matches
+
+
+def _overlap(first: Counter[str], second: Counter[str]) -> float:
+    """From 0 to 1: the Dice coefficient of the two sets of words."""
+    return 2 * len(first.keys() & second.keys()) / (len(first) + len(second) or 1)
+
+
+def _title_words(test: Definition) -> tuple[str, ...]:
+    words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[^\W_a-z]+", test.title))
+    return tuple(word for word in words if word not in ("test", "should"))
