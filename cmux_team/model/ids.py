@@ -20,10 +20,17 @@ def parse_id(text: str) -> str:
     return format_id(int(match[1]))
 
 
+def is_ids(text: str) -> bool:
+    """Whether `text` looks like ids and ranges, and not like a title or a file name."""
+    plain = unicodedata.normalize("NFKC", text)
+    return bool(re.fullmatch(r"(?:[Tt#]?[0-9]++[-,、\s]*+)+", plain.strip()))
+
+
 def parse_ids(text: str) -> list[str]:
     """A list with ranges, such as `3,5-9`, in order and without repeats."""
     ids: list[str] = []
-    for part in re.findall(r"[^,、\s]+", re.sub(r"\s*-\s*", "-", text)):
+    with_tight_ranges = re.sub(r"\s*-\s*", "-", text)
+    for part in re.findall(r"[^,、\s]+", with_tight_ranges):
         first, dash, last = part.partition("-")
         if not (first and dash and last):
             ids.append(parse_id(part))

@@ -1,17 +1,28 @@
-"""A task: what its file says, where it stands, and where it may go from there."""
+"""A task: what its file says, its status, and the statuses that it may move to."""
 
+import re
 from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct, field
 
 from cmux_team.errors import TeamError
+from cmux_team.model.text import one_line
 from cmux_team.model.times import timestamp
 
 MAX_TASK_BYTES = 1024 * 1024
 MAX_TITLE = 500
 MAX_OPEN_TASKS = 5000
 MAX_RAISED_BY_ONE_TASK = 50
+
+_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def clean_title(text: str, limit: int | None = None) -> str:
+    """One line with no control characters, since a title becomes a commit's subject."""
+    visible = _CONTROL.sub(" ", _TERMINAL_ESCAPE.sub("", text))
+    return one_line(visible, limit) or "Untitled"
 
 
 class Status(StrEnum):
@@ -24,7 +35,7 @@ class Status(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> "Status | None":
-        return cls.ASSIGNED if value == "in_progress" else None  # the TypeScript original's older word
+        return cls.ASSIGNED if value == "in_progress" else None  # the TypeScript version's older word
 
 
 OPEN = frozenset({Status.DRAFT, Status.READY, Status.ASSIGNED})
@@ -71,6 +82,8 @@ class Task(Struct, frozen=True, omit_defaults=True):
     status: str = ""
     issue: str = ""  # the URL of the GitHub issue that it came from
     accept: str = ""  # a shell command that its work must pass, besides `check`
+    source: str = ""  # where `import` found it, as `path#item`
+    files: tuple[str, ...] = ()  # paths or globs that its work will probably touch
 
     @property
     def runs_last(self) -> bool:
@@ -126,13 +139,14 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     # What commands ask of the manager.
     requested_result: RunResult | None = field(name="order", default=None)
     approval: Approval | None = field(name="decision", default=None)
-    fresh: bool = False
+    fresh: bool = False  # the next run starts from the base, and not from `branch`
+    imported: str = ""  # checksums of what `import` last wrote, which tell a person's edits from the source's
     # The file as last read, so that nothing needs to parse it again until it changes.
     file: str = ""
     signature: str = field(name="stamp", default="")
     edited_at: float = 0
     task: Task = Task()
-    # The TypeScript original's fields, carried along.
+    # The TypeScript version's fields, which are kept unchanged.
     task_run_id: str = ""
     created_by: Any = None
     worktree_path: Any = None
@@ -163,7 +177,8 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     def move(self, status: Status, journal: str = "") -> None:
         if status not in TRANSITIONS[self.status]:
             raise TeamError(f"Task {self.id} is {self.status}, so it cannot become {status}.")
-        self.status, self.journal = status, journal
+        self.status = status
+        self.journal = journal
         self.failed = False
         self.flags = ()
         self.requested_result = None

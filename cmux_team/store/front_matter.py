@@ -22,8 +22,8 @@ _PROSE_KEYS = ("title", "description", "usage")
 _COMMAND_KEYS = ("accept",)
 _OPENING = re.compile(r"\s*(?:(?P<heading># [^\n]*\n)\s*)?^---[ \t]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
-_STARTS_WITH_KEY = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*[\"']?[\w-]+[\"']?[ \t]*:")
-_ENTRY = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t]*\n)*(?:[ \t]+\S|- ).*)*)", re.MULTILINE)
+_STARTS_WITH_KEY = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*[\"']?[\w-]+(?: on| only)?[\"']?[ \t]*:", re.I)
+_ENTRY = re.compile(r"^(\w[\w-]*(?: \w+)*)[ \t]*:(.*(?:\n(?:[ \t]*\n)*(?:[ \t]+\S|- ).*)*)", re.MULTILINE)
 _INNER_ENTRY = re.compile(r"([ \t]+(?:- +)?[\w-]+: +|- +[\w-]+: +)([^\s\"'].*:(?: .*)?)")
 _COMMENT = re.compile(r"(?<!\S)#(?!\d).*")
 # What starts like YAML's own syntax, and is text: `@me`, `*.py`, `#12`, `[file] [format]`, `a: b`.
@@ -67,8 +67,11 @@ def split(text: str, source: object) -> Parts:
 
 
 def render(fields: dict[str, Any], body: str) -> str:
-    header = yaml.dump(fields, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=MAX_HEADER)
-    return f"---\n{header}---\n\n{body}"
+    return f"---\n{render_fields(fields)}---\n\n{body}"
+
+
+def render_fields(fields: dict[str, Any]) -> str:
+    return yaml.dump(fields, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=MAX_HEADER)
 
 
 def read_fields(header: str, source: object, first_line: int = 1) -> dict[str, Any]:
@@ -84,7 +87,8 @@ def read_fields(header: str, source: object, first_line: int = 1) -> dict[str, A
     try:
         root = _compose(_ENTRY.sub(_quote_prose, header))
     except yaml.MarkedYAMLError as error:
-        is_in_a_block = "block" in (error.context or "")  # whose own mark is only where the block starts
+        # Inside a block, the context's mark is only where the block starts.
+        is_in_a_block = "block" in (error.context or "")
         mark = error.problem_mark if is_in_a_block else error.context_mark or error.problem_mark
         raise refuse(mark.line if mark else 0, f"{error.problem}. Write `key: value` lines") from None
     if root is None:
@@ -102,7 +106,7 @@ def read_fields(header: str, source: object, first_line: int = 1) -> dict[str, A
 
 def line_of(key: str, text: str) -> int:
     """The line of `text` that sets `key`, for a message about its value."""
-    pattern = re.escape(key).replace("_", "[-_]")
+    pattern = "[-_ ]?".join(map(re.escape, re.sub(r"[-_ ]", "", key)))
     match = re.search(rf"^{pattern}[ \t]*:", text, re.MULTILINE | re.IGNORECASE)
     return text.count("\n", 0, match.start()) + 1 if match else 1
 
@@ -112,7 +116,8 @@ def _quote_prose(entry: re.Match[str]) -> str:
     key, written = entry.groups()
     value = written.lstrip()
     gap = re.sub(r"[^\n]", " ", written.removesuffix(value))  # to YAML a no-break space is text
-    bare = _COMMENT.sub("", value).strip()
+    uncommented = _COMMENT.sub("", value)
+    starts_on_key_line = _COMMENT.sub("", written.partition("\n")[0]).strip()
     if _QUOTED.fullmatch(value) or _BLOCK.match(value):
         return f"{key}: {written}"
     is_list = "\n" in gap and value.startswith("- ")
@@ -121,9 +126,9 @@ def _quote_prose(entry: re.Match[str]) -> str:
         return f"{key}: {json.dumps(command, ensure_ascii=False)}" + "\n" * written.count("\n")
     if key.lower() in _PROSE_KEYS and not is_list:
         return f"{key}: {gap}{_quoted(value)}"
-    if _COMMENT.sub("", written.partition("\n")[0]).strip() and _MEANT_AS_TEXT.match(bare):
-        return f"{key}: {gap}{_quoted(_COMMENT.sub('', value))}"
-    if re.fullmatch(r"[][\s\w,#-]*", bare):
+    if starts_on_key_line and _MEANT_AS_TEXT.match(uncommented.strip()):
+        return f"{key}: {gap}{_quoted(uncommented)}"
+    if re.fullmatch(r"[][\s\w,#.-]*", uncommented):
         written = re.sub(r"#(?=\d)", "", written)  # a list of task ids, as in [#3, #4]
     return f"{key}: {written}"
 
@@ -134,24 +139,25 @@ def _quoted(text: str) -> str:
 
 
 def _compose(header: str, repairs: int = MAX_REPAIRS) -> yaml.Node | None:
-    """An indented line may be part of a text, so its colon is quoted only once YAML has stumbled there."""
+    """An indented line may be part of a text, so it is quoted only after YAML fails on it."""
     try:
-        _refuse_bombs(header)
+        _check_limits(header)
         root: yaml.Node | None = yaml.compose(header, Loader=Loader)
     except yaml.scanner.ScannerError as error:
         lines = header.split("\n")
-        at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-        if not (repairs and (entry := _INNER_ENTRY.fullmatch(lines[at]))):
+        failed_line = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+        entry = _INNER_ENTRY.fullmatch(lines[failed_line])
+        if not (entry and repairs):
             raise
-        lines[at] = entry[1] + _quoted(entry[2])
+        lines[failed_line] = entry[1] + _quoted(entry[2])
         return _compose("\n".join(lines), repairs - 1)
     return root
 
 
-def _refuse_bombs(header: str) -> None:
+def _check_limits(header: str) -> None:
     """Deep nesting overflows the stack, and aliases can multiply a small file into gigabytes."""
     if "*" not in header and sum(map(header.count, "[{:?-")) <= MAX_DEPTH:
-        return  # an alias needs a star, and each level one of these signs
+        return  # an alias needs a star, and each level of nesting needs one of these signs
     depth = 0
     for event in yaml.parse(header, Loader=Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

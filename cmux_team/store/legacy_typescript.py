@@ -1,6 +1,5 @@
 """What the TypeScript cmux-team left in `.team/`, in our terms. Nothing here writes."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ _SUB_AGENT_ROLES = (
 
 
 def translate_settings(written: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
-    """`team.json` without the original's live state, over what its `config.json` chose."""
+    """`team.json` without the old daemon's live state, and with defaults from its `config.json`."""
     if written.keys() & {"manager", "conductors", "masters", "phase"}:
         written = {
             key: value
@@ -40,18 +39,13 @@ def translate_settings(written: dict[str, Any], config: dict[str, Any]) -> dict[
             if key not in _LIVE_KEYS and (key != "master" or isinstance(value, bool))
         }
     models = config["models"] if isinstance(config.get("models"), dict) else {}
-    by_role = {**dict.fromkeys(_SUB_AGENT_ROLES, models.get("agent")), **models, "agent": None}
+    by_role = dict.fromkeys(_SUB_AGENT_ROLES, models.get("agent")) | models
+    by_role.pop("agent", None)  # it stood for all the sub-agent roles
     inherited = {
         "base_branch": config.get("mainBranch"),
         "roles": {role: {"model": model} for role, model in by_role.items() if model},
     }
     return {key: value for key, value in inherited.items() if value} | written
-
-
-def archived_numbers(team: Team) -> list[int]:
-    """Ids that archived tasks took. Ten-digit ones are times, not part of the sequence."""
-    names = (path.name for path in team.tasks.glob("archived/**/*"))
-    return [int(match[1]) for name in names if (match := re.match(r"(\d{1,9})-(?!\d\d-\d\d$)", name))]
 
 
 def latest_summary(team: Team, file: str, run_id: str = "") -> Path | None:

@@ -1,121 +1,218 @@
-"""Brings the board up to date with task files that people added, edited, moved or removed."""
+"""Opens the task store, and brings it up to date with files that people added, edited, moved or removed."""
 
+import os
+import re
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.ids import format_id
 from cmux_team.model.task import MAX_OPEN_TASKS, Status, Task, TaskEntry
+from cmux_team.model.text import printable
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.files import atomic_write, file_signature
 from cmux_team.store.legacy_typescript import latest_summary
-from cmux_team.store.task_files import is_task_file, list_task_files, read_task_file
-from cmux_team.store.task_store import TaskStore
+from cmux_team.store.task_files import (
+    TaskFile,
+    is_task_file,
+    list_tasks_folder,
+    read_task_file,
+    task_signature,
+)
+from cmux_team.store.task_store import TaskNames, TaskStore, finish_staging, staging_folder
 from cmux_team.store.team import FORMAT, Team, git_folder
 
-GIT_IS_SLOW = 5.0
+WARN_OF_BUSY_GIT_AFTER = 5.0  # seconds
+FILE_FROM_GIT = "Its file arrived through git, so it waits as a draft."
 ACCEPT_FROM_GIT = "Its `accept` command changed through git. Read the command, then make it ready again."
-INHERITED = "Left unfinished by the TypeScript cmux-team, so it waits as a draft."
+LEFT_BY_TYPESCRIPT = "Left unfinished by the TypeScript cmux-team, so it waits as a draft."
+
+_BACKLOG_NAME = re.compile(r"(?:to-?do|tasks|backlog)\.(?:md|markdown)", re.IGNORECASE)
+# Folders of finished tasks, pictures that tasks refer to, and the file that Vim makes to test a folder.
+_NEEDS_NO_MENTION = re.compile(r"archived|closed|.*\.(?:png|jpe?g|gif|svg|webp)|\d+", re.IGNORECASE)
 
 
 def read_tasks(team: Team, *, thorough: bool = False) -> TaskStore:
     """Only a `thorough` reading looks at the files of finished tasks."""
-    intake = _Reconciler(team, thorough)
-    # A team that the original left is not written to until a command changes something.
-    if intake.changed and team.is_migrated:
-        with suppress(OSError), edit_tasks(team, thorough=thorough) as store:  # reading needs no free disk
-            return store
-    return intake.store
+    store = TaskStore(team)
+    is_staging = os.path.exists(staging_folder(team))
+    changed = is_staging or _Reconciler(store).run(thorough)
+    # A team that the TypeScript version left is not written to until a command changes something.
+    if is_staging or (changed and team.is_migrated):
+        with suppress(OSError), edit_tasks(team, thorough=thorough) as saved:  # reading needs no free disk
+            return saved
+    return store
 
 
 @contextmanager
-def edit_tasks(team: Team, *, thorough: bool = False) -> Iterator[TaskStore]:
-    """The board, under the team's lock. It is saved if the block ends well."""
+def edit_tasks(
+    team: Team, *, thorough: bool = False, previous: TaskStore | None = None
+) -> Iterator[TaskStore]:
+    """The store, under the team's lock. It is saved if the block raises nothing.
+
+    A caller that watches `tasks/`, and calls `read_tasks` when a file there changes, may pass its
+    `previous` store. Unless the state file or the folder has changed, no task file is then looked at.
+    """
     with team.lock():
-        intake = _Reconciler(team, thorough)
-        before = team.state_file.read_bytes() if intake.store.signature else None
-        yield intake.store
-        if (after := intake.store.encode()) != before:
-            intake.store.save(after)
-        if not team.is_migrated:
-            atomic_write(team.format_file, f"{FORMAT}\n")
-        if not team.initialized_marker.exists():
-            team.initialized_marker.touch()
+        store = previous.copy() if previous and _is_current(previous) else _load(team, thorough)
+        before = team.state_file.read_bytes() if store.signature else None
+        try:
+            yield store
+            if (after := store.encode()) != before:
+                store.save(after)
+            if not team.is_migrated:
+                atomic_write(team.format_file, f"{FORMAT}\n")
+            if not team.initialized_marker.exists():
+                team.initialized_marker.touch()
+        finally:
+            _finish_staging(team)
+
+
+def _is_current(store: TaskStore) -> bool:
+    return (
+        bool(store.folder_signature)
+        and store.folder_signature == task_signature(store.team.tasks)
+        and store.signature == file_signature(store.team.state_file)
+    )
+
+
+def _load(team: Team, thorough: bool) -> TaskStore:
+    _finish_staging(team)  # a command that staged files may have been killed
+    store = TaskStore(team)
+    _Reconciler(store).run(thorough)
+    return store
+
+
+def _finish_staging(team: Team) -> None:
+    if os.path.exists(staging_folder(team)):
+        finish_staging(team, TaskStore(team).entries)
+
+
+class _Change(NamedTuple):
+    """A file that is new or was edited."""
+
+    name: str
+    signature: str
+    file: TaskFile
 
 
 class _Reconciler:
-    def __init__(self, team: Team, thorough: bool) -> None:
-        self.team, self.store = team, TaskStore(team)
+    def __init__(self, store: TaskStore) -> None:
+        self.store, self.team = store, store.team
+        self.store.folder_signature = task_signature(self.team.tasks)
+        self.names, self.other_names = list_tasks_folder(self.team)
+        self.by_file = {entry.file: entry for entry in store.entries.values() if entry.file}
         # Files that are older than our state were not written for this team to run.
-        self.is_first = not (self.store.signature and team.is_migrated)
-        self.changed = self.is_first
-        self.names = set(list_task_files(team))
-        self.asking: list[tuple[TaskEntry, str]] = []
-        self.accept_changes: list[tuple[TaskEntry, Task]] = []  # each with the task as it was
-        self.known = known = {entry.file: entry for entry in self.store.entries.values() if entry.file}
-        watched = [entry for entry in known.values() if thorough or entry.is_open]
+        self.is_first_scan = not (store.signature and self.team.is_migrated)
+        self.changed = self.is_first_scan
+
+    def run(self, thorough: bool) -> bool:
+        """Returns whether the store needs saving."""
+        folder = str(self.team.tasks)
         edited = [
-            e.file
-            for e in watched
-            if e.file in self.names and file_signature(f"{team.tasks}/{e.file}") != e.signature
+            name
+            for name, entry in self.by_file.items()
+            if (thorough or entry.is_open)
+            and name in self.names
+            and task_signature(f"{folder}/{name}") != entry.signature
         ]
-        new = sorted(filter(is_task_file, self.names - known.keys()))
-        if edited or new:
-            self._take_in(edited + new)
-        if self.asking:
-            self._make_ready()
-        for entry, previous in self.accept_changes:
-            self._review_accept(entry, previous)
-        self._note_missing()
+        self.store.new_files = sorted(filter(is_task_file, self.names - self.by_file.keys()))
+        if names := edited + self.store.new_files:
+            changes = [change for name in names if (change := self._read(name))]
+            self._apply_all(changes)
+        self._note_missing_files()
+        self._note_other_files()
+        return self.changed
 
-    def _take_in(self, names: list[str]) -> None:
-        self.room = self.store.room()
-        self.store.unread = names
-        found = filter(None, (self._read(name, self.known.get(name)) for name in names))
-        number = 0
-        for name, seen, task in sorted(found, key=lambda item: not item[2].id):  # those with ids go first
-            entry = self.known.get(name)
-            if not (task.id or entry):
-                number = (number or self.store.next_number() - 1) + 1
-            try:
-                self._enter(
-                    name, seen, replace(task, id=task.id or (entry.id if entry else format_id(number)))
-                )
-            except TeamError as error:
-                self._refuse(entry, error)
-
-    def _read(self, name: str, entry: TaskEntry | None) -> tuple[str, str, Task] | None:
+    def _read(self, name: str) -> _Change | None:
+        signature = task_signature(self.team.tasks / name)  # first, so that a later edit is noticed
         try:
-            seen = file_signature(self.team.tasks / name)  # before reading, so that a later edit shows as one
-            return name, seen, read_task_file(self.team, name).task
+            file = read_task_file(self.team, name)
         except TeamError as error:
-            self._refuse(entry, error)
+            self._refuse(name, str(error))
             return None
+        if name not in self.by_file and _is_backlog(name, file):
+            self.other_names.append(name)
+            return None
+        return _Change(name, signature, file)
 
-    def _refuse(self, entry: TaskEntry | None, error: TeamError) -> None:
+    def _refuse(self, name: str, reason: str) -> None:
+        entry = self.by_file.get(name)
         if not entry:
-            self.store.problems.append(str(error))
+            self.store.problems.append(printable(reason))
         elif entry.is_open:
-            self.store.held[entry.id] = Wait(str(error), AttentionKind.FILE)
+            self.store.held[entry.id] = Wait(printable(reason), AttentionKind.FILE)
 
-    def _enter(self, name: str, seen: str, task: Task) -> None:
-        entry = self.store.entries.get(task.id) or self._new_entry(name, task)
-        if entry.file != name:
-            self._rename(entry, name, task)
-        said = entry.task.status
-        if entry.status is Status.READY and task.accept != entry.task.accept:
-            self.accept_changes.append((entry, entry.task))
-        entry.task, entry.file, entry.signature, entry.edited_at = task, name, seen, _saved_at(seen)
+    def _apply_all(self, changes: list[_Change]) -> None:
+        changes, dependencies = self._find_dependencies(changes)
+        ids = self._assign_ids(changes)
+        self.room = self.store.room()
+        for change in sorted(changes, key=lambda change: not change.file.task.id):
+            named = [ids.get(entry.file, entry.id) for entry in dependencies.get(change.name, ())]
+            depends_on = tuple(dict.fromkeys([*change.file.task.depends_on, *named]))
+            try:
+                self._apply(change, replace(change.file.task, id=ids[change.name], depends_on=depends_on))
+            except TeamError as error:
+                self._refuse(change.name, str(error))
+
+    def _find_dependencies(self, changes: list[_Change]) -> tuple[list[_Change], dict[str, list[TaskEntry]]]:
+        """The changes whose `depends_on` names all exist, and for each file the tasks that it names."""
+        while any(change.file.depends_on_names for change in changes):
+            names = self._task_names(changes)
+            found = {}
+            for name, _, file in changes:
+                try:
+                    found[name] = [entry for text in file.depends_on_names for entry in names.find(text)]
+                except TeamError as error:
+                    self._refuse(name, f"{self.team.tasks / name}: `depends_on`: {error}")
+            if len(found) == len(changes):
+                return changes, found
+            # Look again, since another file may name one that was refused.
+            changes = [change for change in changes if change.name in found]
+        return changes, {}
+
+    def _task_names(self, changes: list[_Change]) -> TaskNames:
+        entries = {
+            name: entry
+            for name, entry in self.by_file.items()
+            if name in self.names and entry.status is not Status.DELETED
+        }
+        for name, _, file in changes:
+            status = entries[name].status if name in entries else Status.DRAFT
+            entries[name] = TaskEntry(status, file=name, task=file.task)
+        return TaskNames(entries.values())
+
+    def _assign_ids(self, changes: list[_Change]) -> dict[str, str]:
+        """For each file: the id that it states, or else the one that it had, or else a new one."""
+        ids = {}
+        for name, _, file in changes:
+            if file.task.id:
+                ids[name] = file.task.id
+            elif name in self.by_file:
+                ids[name] = self.by_file[name].id
+        if unnumbered := [change.name for change in changes if change.name not in ids]:
+            first = self.store.next_number(also_taken=ids.values())
+            ids |= {name: format_id(number) for number, name in enumerate(unnumbered, first)}
+        return ids
+
+    def _apply(self, change: _Change, task: Task) -> None:
+        entry = self.store.entries.get(task.id) or self._new_entry(change.name, task)
+        if entry.file != change.name:
+            self._rename(entry, change.name, task)
+        previous = entry.task
+        entry.task = task
+        entry.file = change.name
+        entry.signature = change.signature
+        entry.edited_at = int(change.signature.rpartition("-")[2]) / 1e9
         self.changed = True
-        if self.is_first or task.status == said:
-            return
-        if task.status == Status.READY and entry.status is Status.DRAFT:
-            self.asking.append((entry, said))
-        elif task.status == Status.DRAFT and entry.status is Status.READY:
-            entry.move(Status.DRAFT)
+        if not self.is_first_scan:
+            self._follow_status(entry, previous)
 
     def _new_entry(self, name: str, task: Task) -> TaskEntry:
         ran_before = latest_summary(self.team, name) is not None
@@ -124,72 +221,122 @@ class _Reconciler:
         self.room -= 1
         entry = TaskEntry(Status.CLOSED if ran_before else Status.DRAFT, file=name)
         self.store.entries[task.id] = entry
-        self._release(name, entry)
+        self._detach_from_old_entry(name, entry)
         return entry
 
-    def _release(self, name: str, owner: TaskEntry) -> None:
+    def _detach_from_old_entry(self, name: str, owner: TaskEntry) -> None:
         """A file whose id was edited is another task from now on."""
-        previous = self.known.get(name)
+        previous = self.by_file.get(name)
         if previous and previous is not owner:
             previous.file = ""
 
     def _rename(self, entry: TaskEntry, name: str, task: Task) -> None:
-        path = self.team.tasks / name
-        is_another = bool(entry.task.title) and entry.task.title != task.title
-        remedy = (
-            f"Give it a free id, such as {format_id(self.store.next_number())}, in its name and its `id:`."
-        )
+        is_another_task = bool(entry.task.title) and entry.task.title != task.title
         if entry.file in self.names:
-            raise TeamError(f"{path} has id {task.id}, and so has {self.team.tasks / entry.file}. {remedy}")
-        if is_another and entry.status not in (Status.DRAFT, Status.READY):
-            raise TeamError(f"{path} has id {task.id}, which was {entry.task.title!r}. {remedy}")
+            raise self._id_taken(name, f"has id {task.id}, and so has {self.team.tasks / entry.file}")
+        if is_another_task and entry.status not in (Status.DRAFT, Status.READY):
+            raise self._id_taken(name, f"has id {task.id}, which was {entry.task.title!r}")
         if not entry.task.title and entry.status in (Status.READY, Status.ASSIGNED):
-            entry.status, entry.journal = Status.DRAFT, INHERITED
-        elif is_another and entry.status is Status.READY:
+            entry.status = Status.DRAFT
+            entry.journal = LEFT_BY_TYPESCRIPT
+        elif is_another_task and entry.status is Status.READY:
             entry.move(Status.DRAFT, "Its file was replaced by another with the same id.")
-        self._release(name, entry)
+        self._detach_from_old_entry(name, entry)
 
-    def _make_ready(self) -> None:
-        """Grant `status: ready` to what a person wrote here, and not to what git brought."""
-        brought = _brought_by_git(self.team)
-        for entry, said in self.asking:
-            if brought is None:
-                entry.signature, entry.task = "", replace(entry.task, status=said)  # ask again next time
-                if time.time() - entry.edited_at > GIT_IS_SLOW:
-                    remedy = f"Let git finish, or run `cmux-team update-task {entry.id} --ready`."
-                    self.store.problems.append(f"{entry.path} says ready, but git is busy here. {remedy}")
-            elif entry.file in brought:
-                entry.journal = "Its file arrived through git, so it waits as a draft."
-            else:
-                entry.move(Status.READY)
+    def _id_taken(self, name: str, cause: str) -> TeamError:
+        free = format_id(self.store.next_number())
+        remedy = f"Give it a free id, such as {free}, in its name and its `id:`."
+        return TeamError(f"{self.team.tasks / name} {cause}. {remedy}")
+
+    def _follow_status(self, entry: TaskEntry, previous: Task) -> None:
+        """Act on an edit to `status` or `accept`. Only what a person wrote here may run."""
+        new_status = entry.task.status if entry.task.status != previous.status else ""
+        if entry.status is Status.DRAFT and new_status == Status.READY:
+            self._make_ready(entry, previous)
+        elif entry.status is Status.READY and new_status not in ("", Status.READY):
+            entry.move(Status.DRAFT)
+        elif entry.status is Status.READY and entry.task.accept != previous.accept:
+            self._review_accept(entry, previous)
+
+    def _make_ready(self, entry: TaskEntry, previous: Task) -> None:
+        if self._files_from_git is None:
+            self._read_again_later(entry, replace(entry.task, status=previous.status))
+            if time.time() - entry.edited_at > WARN_OF_BUSY_GIT_AFTER:
+                remedy = f"Let git finish, or run `cmux-team update-task {entry.id} --ready`."
+                self.store.problems.append(f"{entry.path} says ready, but git is busy here. {remedy}")
+        elif entry.file in self._files_from_git:
+            entry.journal = FILE_FROM_GIT
+        else:
+            entry.move(Status.READY)
 
     def _review_accept(self, entry: TaskEntry, previous: Task) -> None:
-        """A command that came through git must not run until a person has seen it."""
-        if entry.status is not Status.READY:
-            return
-        brought = _brought_by_git(self.team)
-        if brought is None:
-            entry.signature, entry.task = "", previous  # ask again next time
+        if self._files_from_git is None:
+            self._read_again_later(entry, previous)
             self.store.held[entry.id] = Wait("git to finish writing its file")
-        elif entry.file in brought or entry.task.accept == _staged_accept(self.team, entry.file):
+        elif entry.file in self._files_from_git or entry.task.accept == _staged_accept(self.team, entry.file):
             entry.move(Status.DRAFT, ACCEPT_FROM_GIT)
 
-    def _note_missing(self) -> None:
+    def _read_again_later(self, entry: TaskEntry, task: Task) -> None:
+        entry.task = task
+        entry.signature = ""
+        self.store.folder_signature = ""
+
+    @cached_property
+    def _files_from_git(self) -> set[str] | None:
+        """The task files that are as git has them, or None while git is still writing."""
+        from cmux_team.system.git import Git
+
+        folder = git_folder(self.team.repository)
+        if not folder.exists():
+            return set()
+        if (folder / "index.lock").exists():
+            return None
+        try:
+            git = Git(self.team.tasks)
+            conflicted = git.paths("ls-files", "--unmerged")
+            edited = set() if conflicted else set(git.paths("ls-files", "--modified"))
+            return set(git.paths("ls-files", "--cached")) - edited
+        except ToolError:
+            return None
+
+    def _note_missing_files(self) -> None:
         for entry in self.store.entries.values():
-            if entry.is_open and entry.file not in self.names:
-                if not entry.task.title:  # the original's, with no file
-                    entry.status = Status.DRAFT
-                self.store.missing.add(entry.id)
-                if entry.status is not Status.DRAFT:
-                    way_out = "abort" if entry.status is Status.ASSIGNED else "delete"
-                    remedy = f"Restore it, or run `cmux-team {way_out}-task {entry.id}`."
-                    self.store.held[entry.id] = Wait(
-                        f"Its file {entry.path} is gone. {remedy}", AttentionKind.FILE
-                    )
+            if entry.file in self.names or not entry.is_open:
+                continue
+            if not entry.task.title:  # the TypeScript version's entry, which never had a file here
+                entry.status = Status.DRAFT
+            self.store.missing.add(entry.id)
+            if entry.status is not Status.DRAFT:
+                command = "abort-task" if entry.status is Status.ASSIGNED else "delete-task"
+                reason = (
+                    f"Its file {entry.path} is gone. Restore it, or run `cmux-team {command} {entry.id}`."
+                )
+                self.store.held[entry.id] = Wait(reason, AttentionKind.FILE)
+
+    def _note_other_files(self) -> None:
+        """Name each file or folder that is not a task, until it has been imported."""
+        names = [name for name in self.other_names if is_task_file(name)]
+        for name in sorted(name for name in names if not _NEEDS_NO_MENTION.fullmatch(name)):
+            path = f".team/tasks/{name}"
+            sources = (entry.task.source for entry in self.store.entries.values())
+            is_imported = any(f"{path}#" in source or f"{path}/" in source for source in sources)
+            if not (is_imported or _has_nothing_to_import(f"{self.team.tasks}/{name}")):
+                remedy = f"Run `cmux-team import {shlex.quote(path)}`, or move it elsewhere."
+                self.store.problems.append(printable(f"{path} is not read as a task. {remedy}"))
 
 
-def _saved_at(seen: str) -> float:
-    return int(seen.rpartition("-")[2] or 0) / 1e9
+def _is_backlog(name: str, file: TaskFile) -> bool:
+    """Whether it is a list of tasks, such as a `TODO.md`, and not one task."""
+    if not _BACKLOG_NAME.fullmatch(name) or file.task.id or file.task.status:
+        return False
+    return len(re.findall(r"^(?:[-*+] |\d+\. |## )", file.body, re.MULTILINE)) > 1
+
+
+def _has_nothing_to_import(path: str) -> bool:
+    if not os.path.isdir(path):
+        return False
+    names = (name for _, _, files in os.walk(path) for name in files)
+    return all(_NEEDS_NO_MENTION.fullmatch(name) or not is_task_file(name) for name in names)
 
 
 def _staged_accept(team: Team, name: str) -> object:
@@ -202,22 +349,4 @@ def _staged_accept(team: Team, name: str) -> object:
         text = staged.removeprefix("\ufeff").replace("\r\n", "\n")
         return front_matter.parse(text, name).fields.get("accept") or None
     except TeamError:
-        return None
-
-
-def _brought_by_git(team: Team) -> set[str] | None:
-    """The task files that are as git has them, or None while git is still writing."""
-    from cmux_team.system.git import Git
-
-    folder = git_folder(team.repository)
-    if not folder.exists():
-        return set()
-    if (folder / "index.lock").exists():
-        return None
-    try:
-        git = Git(team.tasks)
-        conflicted = git.paths("ls-files", "--unmerged")
-        edited = set() if conflicted else set(git.paths("ls-files", "--modified"))
-        return set(git.paths("ls-files", "--cached")) - edited
-    except ToolError:
         return None
