@@ -1,4 +1,4 @@
-"""What is known of one prompt command, in the shape of an entry of Climpt's registry."""
+"""The description of one prompt command, in the format of an entry in Climpt's registry."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,12 +8,12 @@ import msgspec
 
 from cmux_team.model.text import one_line
 from cmux_team.prompts import template
-from cmux_team.prompts.library import Profile
+from cmux_team.prompts.library import PromptProfile
 from cmux_team.prompts.template import DEFAULT
 from cmux_team.store.front_matter import read_fields
 
 
-class Options(msgspec.Struct, frozen=True):
+class CommandOptions(msgspec.Struct, frozen=True):
     edition: list[str]
     adaptation: list[str]
     file: bool
@@ -27,7 +27,7 @@ class Command(msgspec.Struct, frozen=True):
     c3: str
     description: str
     usage: str
-    options: Options
+    options: CommandOptions
     uv: list[dict[str, str]] | str  # Climpt writes "" for none
 
     @property
@@ -50,7 +50,7 @@ def from_fields(fields: dict[str, Any]) -> Command:
         c3=str(fields["c3"]),
         description=str(fields.get("description") or fields.get("title") or "").strip(),
         usage=str(fields.get("usage") or "").strip(),
-        options=Options(
+        options=CommandOptions(
             edition=_words(options.get("edition") or options.get("input")),
             adaptation=_words(options.get("adaptation")),
             file=_is_true(options.get("file")),
@@ -61,17 +61,18 @@ def from_fields(fields: dict[str, Any]) -> Command:
     )
 
 
-def from_files(profile: Profile, files: list[Path], known: Command | None = None) -> Command:
-    """The front matter of the first file, or else what its text shows and what the registry has `known`."""
+def from_files(profile: PromptProfile, files: list[Path], registered: Command | None = None) -> Command:
+    """From the first file's front matter. Missing fields come from the registry's entry or the text."""
     header, first_line, body = template.read(files[0])
     c2, c3 = files[0].parts[-3:-1]
-    stated = read_fields(header or "", files[0], first_line)
-    fields = {"title": one_line(body.partition("\n")[0].lstrip("# "), 200)}
-    fields["usage"] = f"climpt-{profile.name} {c2} {c3}"
-    if known and not stated:
-        fields |= {"description": known.description, "usage": known.usage}
-    inputs = {} if "options" in stated else _inputs_of(body)
-    command = from_fields(fields | inputs | stated | {"c1": profile.c1, "c2": c2, "c3": c3})
+    header_fields = read_fields(header or "", files[0], first_line)
+    heading = body.partition("\n")[0].lstrip("# ")
+    fields = {"title": one_line(heading, 200), "usage": f"climpt-{profile.name} {c2} {c3}"}
+    if registered and not header_fields:
+        fields |= {"description": registered.description, "usage": registered.usage}
+    inputs = {} if "options" in header_fields else _inputs_of(body)
+    command = from_fields(fields | inputs | header_fields | {"c1": profile.c1, "c2": c2, "c3": c3})
+    # A file is named f_<edition>.md or f_<edition>_<adaptation>.md.
     stems = [file.stem.removeprefix("f_").partition("_") for file in files]
     options = msgspec.structs.replace(
         command.options,
@@ -106,10 +107,10 @@ def _words(value: object) -> list[str]:
 
 
 def _is_true(value: object) -> bool:
-    return (
-        any(map(_is_true, value)) if isinstance(value, list) else str(value).lower() in ("true", "yes", "on")
-    )
+    if isinstance(value, list):
+        return any(map(_is_true, value))
+    return str(value).lower() in ("true", "yes", "on")
 
 
-def _union(stated: list[str], found: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys([*stated, *filter(None, found)]))
+def _union(declared: list[str], found: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys([*declared, *filter(None, found)]))

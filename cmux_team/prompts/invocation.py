@@ -1,4 +1,4 @@
-"""One call of a prompt command: from Climpt's command line to the finished text."""
+"""Parses the command line of a prompt command, and renders the prompt that it names."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import msgspec
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
 from cmux_team.prompts import template
-from cmux_team.prompts.library import Library, Profile
+from cmux_team.prompts.library import Library, PromptProfile
 from cmux_team.prompts.template import Rendered
 from cmux_team.store.files import read_text
 
@@ -26,7 +26,7 @@ _USER_VARIABLE = re.compile(r"--uv-([A-Za-z][\w-]*)", re.ASCII)
 
 
 class BadArguments(TeamError):
-    """The command line is at fault, and not the prompts."""
+    """The error is in the command line, not in a prompt file."""
 
 
 class Invocation(msgspec.Struct, frozen=True):
@@ -54,7 +54,7 @@ def parse_arguments(arguments: Sequence[str]) -> Invocation:
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], Invocation]:
-    """The loose words, and the options as a call that names no prompt yet."""
+    """The positional arguments, and an Invocation that has only the options."""
     words: list[str] = []
     options: dict[str, str] = {}
     variables: dict[str, str] = {}
@@ -72,11 +72,11 @@ def render(library: Library, call: Invocation, text: str | Callable[[], str] = "
     """`text` fills `{input_text}`. A function is called only if the prompt has that variable."""
     profile = library.profile(call.profile)
     file = _prompt_file(profile, call)
-    wanted = template.variables_in(template.read(file).body)
+    used = template.variables_in(template.read(file).body)
     input_file = os.path.abspath(call.input_file) if call.input_file not in ("", "-") else ""
     if callable(text):
-        text = text() if "input_text" in wanted else ""
-    if input_file and not text.strip() and "input_text" in wanted and "input_text_file" not in wanted:
+        text = text() if "input_text" in used else ""
+    if input_file and not text.strip() and "input_text" in used and "input_text_file" not in used:
         text = read_text(Path(input_file), MAX_INPUT)
     standard = {
         "input_text": text.strip(),
@@ -86,7 +86,8 @@ def render(library: Library, call: Invocation, text: str | Callable[[], str] = "
         "base_prompt_dir": str(file.parent),
     }
     given = {name: value for name, value in standard.items() if value}
-    return template.render(file, given | {f"uv-{name}": value for name, value in call.variables.items()})
+    given |= {f"uv-{name}": value for name, value in call.variables.items()}
+    return template.render(file, given)
 
 
 def unfilled_warning(name: str) -> str:
@@ -100,29 +101,36 @@ def unfilled_warning(name: str) -> str:
 
 
 def _pairs(arguments: Iterator[str]) -> Iterator[tuple[str, str]]:
-    """Each option with its value, and each word with no option."""
+    """Yields (flag, value) for an option, and ("", word) for a positional argument."""
     for argument in arguments:
         flag, equals, value = argument.partition("=")
         if not argument.startswith("-"):
             yield "", argument
         elif flag not in OPTIONS and not _USER_VARIABLE.fullmatch(flag):
             raise BadArguments(f"There is no option {flag}.{did_you_mean(flag, [*OPTIONS, '--uv-NAME'])}")
-        elif equals or (value := next(arguments, "--")) == "-" or not value.startswith("-"):
+        elif equals:
             yield flag, value
         else:
-            raise BadArguments(f"{flag} needs a value. Write {flag}=VALUE.")
+            yield flag, _next_value(flag, arguments)
 
 
-def _prompt_file(profile: Profile, call: Invocation) -> Path:
-    words = [template.path_part(word, "a word of a prompt command") for word in (call.c2, call.c3)]
+def _next_value(flag: str, arguments: Iterator[str]) -> str:
+    value = next(arguments, None)
+    if value is None or (value.startswith("-") and value != "-"):  # "-" alone means stdin
+        raise BadArguments(f"{flag} needs a value. Write {flag}=VALUE.")
+    return value
+
+
+def _prompt_file(profile: PromptProfile, call: Invocation) -> Path:
+    words = [template.safe_name(word, "a word of a prompt command") for word in (call.c2, call.c3)]
     folders = [folder.joinpath(*words) for folder in profile.folders]
     file = template.resolve(folders, call.edition, call.adaptation)
-    if refusal := profile.refusal(call.c2, call.c3):
-        raise TeamError(refusal)
+    if error := profile.word_error(call.c2, call.c3):
+        raise TeamError(error)
     return file
 
 
-def _schema_file(profile: Profile, call: Invocation) -> str:
+def _schema_file(profile: PromptProfile, call: Invocation) -> str:
     folder = Path(profile.schema_dir, call.c2, call.c3)
     base = profile.working_dir / folder / "base.schema.md"
     return str(base if base.exists() else folder / f"f_{call.c3}.json")

@@ -1,4 +1,4 @@
-"""A project's `.agent/climpt/`: where it is, and what each of its profiles says."""
+"""Finds a project's `.agent/climpt/` folder, and reads its profiles."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
 from cmux_team.prompts.messages import template_folders
-from cmux_team.prompts.template import DEFAULT, path_part
+from cmux_team.prompts.template import DEFAULT, safe_name
 from cmux_team.store.files import read_text
 from cmux_team.store.front_matter import MAX_HEADER, read_fields
 from cmux_team.store.team import Team, find_repository, nearest_team
@@ -17,28 +17,29 @@ CLIMPT = "climpt"  # the agent whose profiles are named by their c1 alone
 MESSAGES = "team"  # the profile of the manager's own messages
 
 
-class Rule(NamedTuple):
+class WordRule(NamedTuple):
     """Which words a profile accepts as c2, or as c3."""
 
     pattern: str = ""
     message: str = ""
 
 
-class Profile(NamedTuple):
+class PromptProfile(NamedTuple):
     name: str
     agent: str
     folders: list[Path]
     working_dir: Path
     schema_dir: str = "schema"
     destination_prefix: str = ""
-    rules: tuple[Rule, Rule] = (Rule(), Rule())
+    rules: tuple[WordRule, WordRule] = (WordRule(), WordRule())
     file: Path | None = None
 
     @property
     def c1(self) -> str:
         return self.name if self.agent in (CLIMPT, MESSAGES) else self.name.removeprefix(f"{self.agent}-")
 
-    def refusal(self, c2: str, c3: str) -> str | None:
+    def word_error(self, c2: str, c3: str) -> str | None:
+        """Why the profile does not accept these words. None if it does."""
         for word, (pattern, message) in zip((c2, c3), self.rules, strict=True):
             if not re.search(pattern, word):
                 cause = message or f"The profile {self.name} does not accept {word!r}."
@@ -66,20 +67,23 @@ class Library(NamedTuple):
 
     def profile_names(self) -> list[str]:
         names = {file.name.removesuffix("-app.yml") for file in self.config.glob("*-app.yml")}
-        names |= {DEFAULT for _ in self.config.glob("app.yml")}
-        # A folder of prompts needs no settings. One whose own children hold the files is a c2, not a c1.
+        if (self.config / "app.yml").exists():
+            names.add(DEFAULT)
+        # A folder of prompts needs no settings. It is a c1 only if the files are two levels below it.
         names |= {folder.name for folder in self.prompts.glob("[!.]*") if any(folder.glob("*/*/f_*.md"))}
         return sorted(names)
 
-    def profile(self, name: str) -> Profile:
-        path_part(name, "a profile")
-        for prefix in [f"{name}-", *([""] if name == DEFAULT else [])]:
-            if (app := self.config / f"{prefix}app.yml").is_file():
-                return _configured(self, name, app, self.config / f"{prefix}user.yml")
+    def profile(self, name: str) -> PromptProfile:
+        safe_name(name, "a profile")
+        prefixes = [f"{name}-", ""] if name == DEFAULT else [f"{name}-"]
+        for prefix in prefixes:
+            app = self.config / f"{prefix}app.yml"
+            if app.is_file():
+                return _load_profile(self, name, app, self.config / f"{prefix}user.yml")
         if (self.prompts / name).is_dir():
-            return Profile(name, CLIMPT, [self.prompts / name], self.folder, f"schema/{name}")
+            return PromptProfile(name, CLIMPT, [self.prompts / name], self.folder, f"schema/{name}")
         if name == MESSAGES:
-            return Profile(name, MESSAGES, template_folders(self.team), self.folder)
+            return PromptProfile(name, MESSAGES, template_folders(self.team), self.folder)
         remedy = did_you_mean(name, self.profile_names()) or " `cmux-team prompt init` makes a first one."
         raise TeamError(
             f"There is no profile {name!r}.{remedy} These were tried:"
@@ -92,23 +96,31 @@ def profile_name(agent: str, c1: str) -> str:
 
 
 def find_library(start: Path | None = None) -> Library:
-    """The nearest in this repository; else the team's, which a worktree lacks until it is committed."""
+    """The nearest in this repository, then the team's (a worktree lacks it until committed), then home's."""
     here = (start or Path.cwd()).resolve()
     team = nearest_team(here)
     top = find_repository(here) or here.anchor
-    roots = [up for up in (here, *here.parents) if up.is_relative_to(top)]
-    roots += [*([team.root] if team else []), Path.home()]
-    return Library(next((root for root in roots if (root / FOLDER).is_dir()), here), team)
+    roots = [folder for folder in (here, *here.parents) if folder.is_relative_to(top)]
+    if team:
+        roots.append(team.root)
+    roots.append(Path.home())
+    for root in roots:
+        if (root / FOLDER).is_dir():
+            return Library(root, team)
+    return Library(here, team)
 
 
-def _configured(library: Library, name: str, app: Path, user: Path) -> Profile:
+def _load_profile(library: Library, name: str, app: Path, user: Path) -> PromptProfile:
     layers = {file: read_fields(read_text(file, MAX_HEADER), file) for file in (user, app) if file.is_file()}
 
     def setting(path: str) -> str:
-        return next((text for file, fields in layers.items() if (text := _lookup(fields, path, file))), "")
+        for file, fields in layers.items():  # user.yml comes first, so it overrides app.yml
+            if text := _lookup(fields, path, file):
+                return text
+        return ""
 
-    def rule(kind: str) -> Rule:
-        found = Rule(setting(f"params.two.{kind}.pattern"), setting(f"params.two.{kind}.errorMessage"))
+    def rule(kind: str) -> WordRule:
+        found = WordRule(setting(f"params.two.{kind}.pattern"), setting(f"params.two.{kind}.errorMessage"))
         try:
             re.compile(found.pattern)
         except re.error as error:
@@ -116,7 +128,7 @@ def _configured(library: Library, name: str, app: Path, user: Path) -> Profile:
         return found
 
     working_dir = library.root / (setting("working_dir") or FOLDER)
-    return Profile(
+    return PromptProfile(
         name=name,
         agent=working_dir.name if name.startswith(f"{working_dir.name}-") else CLIMPT,
         folders=[working_dir / (setting("app_prompt.base_dir") or f"prompts/{name}")],

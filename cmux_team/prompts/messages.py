@@ -1,4 +1,4 @@
-"""What the manager tells agents: built-in templates, which a project replaces in `.team/templates/`."""
+"""Renders the manager's messages to agents. A project can replace a template in `.team/templates/`."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ def template_folders(team: Team | None) -> list[Path]:
 def render_message(
     team: Team | None, c2: str, c3: str, *, edition: str | None = None, text: str = "", **variables: object
 ) -> str:
-    """`text` fills `{input_text}`, and `some_name=` fills `{uv-some-name}`. None fills as empty."""
+    """`text` fills `{input_text}`, and `some_name=` fills `{uv-some-name}`. None becomes empty text."""
     file = template.resolve([folder / c2 / c3 for folder in template_folders(team)], edition)
     values = {
         f"uv-{name.replace('_', '-')}": "" if value is None else str(value)

@@ -1,4 +1,4 @@
-"""One prompt file: which one an edition and an adaptation mean, and how its variables are filled."""
+"""Chooses the prompt file for an edition and an adaptation, and fills in its variables."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,8 +26,8 @@ class Rendered(NamedTuple):
     unfilled: list[str]
 
 
-def path_part(word: str, what: str) -> str:
-    """`word`, if it can only name an entry of the folder in which it is looked up."""
+def safe_name(word: str, what: str) -> str:
+    """Returns `word` if it is safe as one part of a path: it cannot point outside its folder."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", word):
         raise TeamError(f"{word!r} cannot be {what}. Use up to 100 letters, digits, `-`, `_` and `.`.")
     return word
@@ -35,8 +35,8 @@ def path_part(word: str, what: str) -> str:
 
 def file_names(edition: str | None, adaptation: str | None) -> list[str]:
     """The names to try, the most specific first."""
-    edition = path_part(edition or DEFAULT, "an edition")
-    adapted = [f"{edition}_{path_part(adaptation, 'an adaptation')}"] if adaptation else []
+    edition = safe_name(edition or DEFAULT, "an edition")
+    adapted = [f"{edition}_{safe_name(adaptation, 'an adaptation')}"] if adaptation else []
     return [f"f_{stem}.md" for stem in dict.fromkeys([*adapted, edition, DEFAULT])]
 
 
@@ -50,7 +50,7 @@ def resolve(folders: Sequence[Path], edition: str | None, adaptation: str | None
 
 
 def read(file: Path) -> front_matter.Parts:
-    """Rules with ordinary text between them are part of the prompt, and not its front matter."""
+    """Split off the front matter. Two `---` lines with ordinary text between them are part of the prompt."""
     text = read_text(file, MAX_TEMPLATE).lstrip()
     if not (_FIELDS_ON_TOP.match(text) or _FIELDS_UNDER_HEADING.match(text)):
         return front_matter.Parts(None, 1, text)
@@ -59,7 +59,7 @@ def read(file: Path) -> front_matter.Parts:
 
 
 def render(file: Path, variables: Mapping[str, str]) -> Rendered:
-    """Fill `{name}`, `{{name}}` and `${name}` in one pass, so that inserted text is never read again."""
+    """Fill `{name}`, `{{name}}` and `${name}` in one pass, so inserted text is never expanded."""
     template = read(file).body
     text = _VARIABLE.sub(lambda match: variables.get(_name(match), match[0]), template)
     unfilled = [name for name in variables_in(template) if name not in variables]
@@ -67,10 +67,12 @@ def render(file: Path, variables: Mapping[str, str]) -> Rendered:
 
 
 def variables_in(template: str) -> list[str]:
-    """What a template asks for. In code, braces around an unknown name are taken to be the code's own."""
+    """The variables that a template uses. In a code block or span, an unknown `{name}` is not a variable."""
     in_prose = {match[3] for match in _VARIABLE.finditer(_CODE.sub(" ", template))}
     names = dict.fromkeys(map(_name, _VARIABLE.finditer(template)))
-    return [name for name in names if name in STANDARD_VARIABLES or name[:3] == "uv-" or name in in_prose]
+    return [
+        name for name in names if name in STANDARD_VARIABLES or name.startswith("uv-") or name in in_prose
+    ]
 
 
 def _name(match: re.Match[str]) -> str:

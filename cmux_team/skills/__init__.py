@@ -1,1 +1,1 @@
-"""Agent Skills, of which roles are a kind: discover, validate, offer to agents, install and run."""
+"""Agent Skills: find, validate, install and run them, and give them to agents. A role is a skill too."""

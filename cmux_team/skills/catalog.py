@@ -1,4 +1,4 @@
-"""The three levels in which a skill reaches a model, and what each costs."""
+"""Formats a skill for a model at each level (description, body, files), and estimates the tokens."""
 
 from collections.abc import Iterable
 from html import escape
@@ -15,25 +15,27 @@ INSTRUCTION = (
 )
 
 
-class Tokens(NamedTuple):
+class TokenCounts(NamedTuple):
     metadata: int
     body: int
     resources: int
 
 
 def catalog(skills: Iterable[Skill]) -> str:
-    """Level 1: names, descriptions and locations. Empty when there is nothing to offer."""
-    entries = [entry(skill) for skill in skills if skill.is_for_models]
-    return "\n".join([INSTRUCTION, "<available_skills>", *entries, "</available_skills>"]) if entries else ""
+    """Level 1: names, descriptions and locations. Empty if there is no skill for a model."""
+    entries = [_catalog_entry(skill) for skill in skills if skill.is_for_models]
+    if not entries:
+        return ""
+    return "\n".join([INSTRUCTION, "<available_skills>", *entries, "</available_skills>"])
 
 
-def entry(skill: Skill) -> str:
-    facts = {
+def _catalog_entry(skill: Skill) -> str:
+    fields = {
         "name": skill.name,
         "description": one_line(skill.description, MAX_DESCRIPTION),
         "location": str(skill.location),
     }
-    inner = "".join(f"<{tag}>{escape(text, quote=False)}</{tag}>" for tag, text in facts.items())
+    inner = "".join(f"<{tag}>{escape(text, quote=False)}</{tag}>" for tag, text in fields.items())
     return f"<skill>{inner}</skill>"
 
 
@@ -47,22 +49,24 @@ def content(skill: Skill) -> str:
         f'<skill_content name="{escape(skill.name)}">',
         skill.body.strip(),
         f"\nPaths in this skill are relative to {skill.folder}",
-        *(["<skill_resources>", *files, "</skill_resources>"] if files else []),
-        "</skill_content>",
     ]
+    if files:
+        lines += ["<skill_resources>", *files, "</skill_resources>"]
+    lines.append("</skill_content>")
     return "\n".join(lines)
 
 
 def estimate_tokens(text: str) -> int:
-    """A rule of thumb: four ASCII characters make a token, and any other character is one."""
-    plain = len(text.encode("ascii", errors="ignore"))
-    return (plain + 3) // 4 + len(text) - plain
+    """An estimate: four ASCII characters make a token, and any other character is one."""
+    ascii_count = len(text.encode("ascii", errors="ignore"))
+    other_count = len(text) - ascii_count
+    return (ascii_count + 3) // 4 + other_count
 
 
-def tokens(skill: Skill) -> Tokens:
+def tokens(skill: Skill) -> TokenCounts:
     files = [skill.folder / path for path in skill.resources()]
-    return Tokens(
-        metadata=estimate_tokens(entry(skill)) if skill.is_for_models else 0,
+    return TokenCounts(
+        metadata=estimate_tokens(_catalog_entry(skill)) if skill.is_for_models else 0,
         body=estimate_tokens(skill.body),
         resources=sum(file.stat().st_size for file in files if file.is_file()) // 4,
     )

@@ -7,19 +7,21 @@ from pathlib import Path
 
 from cmux_team.errors import TeamError
 from cmux_team.model.text import last_lines, slug
+from cmux_team.skills.files import digest
 from cmux_team.skills.scripts import interpreter
 from cmux_team.skills.skill import Skill
-from cmux_team.skills.tree import digest
 from cmux_team.system import process
 
 ENGINES = ("docker", "podman")
 MOUNT_POINT = Path("/skill")
-ANSWER_TIMEOUT = 30.0
+QUERY_TIMEOUT = 30.0
 BUILD_TIMEOUT = 3600.0
 
 
 def recipe(skill: Skill) -> Path | None:
-    return next(filter(Path.is_file, (skill.folder / "Dockerfile", skill.folder / "Containerfile")), None)
+    """The skill's Dockerfile or Containerfile, if it has one."""
+    candidates = [skill.folder / "Dockerfile", skill.folder / "Containerfile"]
+    return next((path for path in candidates if path.is_file()), None)
 
 
 def working_engine(skill: Skill, choices: Sequence[str] = ENGINES) -> str:
@@ -27,44 +29,43 @@ def working_engine(skill: Skill, choices: Sequence[str] = ENGINES) -> str:
     for engine in choices:
         if not shutil.which(engine):
             causes.append(f"{engine} is not installed.")
-        elif (answer := process.run([engine, "version"], timeout=ANSWER_TIMEOUT)).ok:
+        elif (result := process.run([engine, "version"], timeout=QUERY_TIMEOUT)).ok:
             return engine
         else:
-            causes.append(f"{engine}: {last_lines(answer.err, 1)}")
+            causes.append(f"{engine}: {last_lines(result.err, 1)}")
     remedy = "Start docker or podman, or use `skills run --engine none` to run it on this machine."
     raise TeamError("\n".join([f"The skill {skill.name} has a Dockerfile. {remedy}", *causes]))
 
 
-def built_image(engine: str, skill: Skill) -> str:
-    """The tag follows the skill's files, so it is built once for each version of them."""
+def ensure_image(engine: str, skill: Skill) -> str:
+    """Build the image if it is missing. Its tag is a hash of the skill's files, so an edit rebuilds it."""
     image = f"localhost/cmux-team-skill-{slug(skill.key, 'unnamed')}:{digest(skill.folder)[:16]}"
-    if not process.run([engine, "image", "inspect", image], timeout=ANSWER_TIMEOUT).ok:
+    if not process.run([engine, "image", "inspect", image], timeout=QUERY_TIMEOUT).ok:
         build = [engine, "build", f"--tag={image}", f"--file={recipe(skill)}", str(skill.folder)]
-        if not (result := process.run(build, timeout=BUILD_TIMEOUT)).ok:
-            raise TeamError(
-                f"The image did not build. Mend {recipe(skill)}.\n{last_lines(result.output, 30)}"
-            )
+        result = process.run(build, timeout=BUILD_TIMEOUT)
+        if not result.ok:
+            raise TeamError(f"The image did not build. Fix {recipe(skill)}.\n{last_lines(result.output, 30)}")
     return image
 
 
 def in_container(engine: str, skill: Skill, script: Path, arguments: Sequence[str]) -> list[str]:
-    """The current folder keeps its path inside, so that paths among the arguments stay true."""
+    """The command line. The current folder is mounted at the same path, so paths in arguments still work."""
     command = [*interpreter(skill.folder / script), str(MOUNT_POINT / script), *arguments]
-    here = Path.cwd()
+    cwd = Path.cwd()
     return [
         *(engine, "run", "--rm", "--interactive", "--init", "--pull=never"),
         "--userns=keep-id" if engine == "podman" else f"--user={os.getuid()}:{os.getgid()}",
-        f"--mount={_bind(skill.folder.resolve(), MOUNT_POINT)},readonly",
-        f"--mount={_bind(here, here)}",
-        f"--workdir={here}",
+        f"--mount={_bind_mount(skill.folder.resolve(), MOUNT_POINT)},readonly",
+        f"--mount={_bind_mount(cwd, cwd)}",
+        f"--workdir={cwd}",
         f"--env=SKILL_DIR={MOUNT_POINT}",
         f"--entrypoint={command[0]}",
-        built_image(engine, skill),
+        ensure_image(engine, skill),
         *command[1:],
     ]
 
 
-def _bind(source: Path, target: Path) -> str:
+def _bind_mount(source: Path, target: Path) -> str:
     """The value is a line of CSV, and a path may hold commas and quotes."""
     fields = ["type=bind", f"source={source}", f"target={target}"]
     return ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)

@@ -1,4 +1,4 @@
-"""Where skills are looked for, and which one wins when two have the same name."""
+"""Finds skills on disk, and decides which one to use when two have the same name."""
 
 import os
 from collections import deque
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
 from cmux_team.skills import roles
-from cmux_team.skills.skill import FILE_NAME, NOT_CONTENT, Skill, load, name_key, skill_file
+from cmux_team.skills.skill import FILE_NAME, IGNORED_NAMES, Skill, load, name_key, skill_file
 from cmux_team.store.team import Team, find_repository
 
 MAX_DEPTH = 5
@@ -18,7 +18,7 @@ MAX_FOLDERS = 5000
 
 class Found(NamedTuple):
     skills: list[Skill]
-    skipped: list[str]  # why each of the others is not among them
+    skipped: list[str]  # for each skill that was left out, the reason
 
     def named(self, name: str) -> Skill:
         key = name_key(name)
@@ -35,16 +35,15 @@ def claude_home() -> Path:
 
 
 def skill_places(team: Team | None, worktree: Path | None = None) -> list[Path]:
-    """The first that has a skill wins. A worktree has only what is committed, so the checkout follows it."""
-    here = team.root if team else Path.cwd()
-    projects = [*([worktree] if worktree else []), here, find_repository(here) or here]
-    places = [
-        *([team.skills] if team else []),
-        *(project / client / "skills" for client in (".agents", ".claude") for project in projects),
-        Team(Path.home()).skills,
-        Path.home() / ".agents/skills",
-        claude_home() / "skills",
-    ]
+    """The folders to search, highest priority first."""
+    root = team.root if team else Path.cwd()
+    projects = [root, find_repository(root) or root]
+    if worktree:  # it has only the committed skills, so the user's checkout is searched as well
+        projects.insert(0, worktree)
+    places = [team.skills] if team else []
+    places += [project / ".agents/skills" for project in projects]
+    places += [project / ".claude/skills" for project in projects]
+    places += [Team(Path.home()).skills, Path.home() / ".agents/skills", claude_home() / "skills"]
     return list(dict.fromkeys(places))
 
 
@@ -55,26 +54,27 @@ def find_skills(places: Iterable[Path]) -> Found:
 
 
 def find_everything(team: Team | None) -> Found:
-    """Roles, the protocol and skills, as a person sees them. Roles do not hide skills of the same name."""
-    strays = [
+    """All skills and roles, and the protocol. A role does not hide a skill with the same name."""
+    stray_files = [
         f"{entry} is not a folder, so it is no role. A role is <name>/{FILE_NAME}."
         for place in roles.role_places(team)
         for entry in sorted(place.glob("[!.]*"))
         if not entry.is_dir() and entry.stem != "README"
     ]
-    own = _first_of_each_name(roles.role_folders(team).values(), roles.load_role, strays)
-    others = find_skills(skill_places(team))
-    return Found(others.skills + own.skills, others.skipped + own.skipped)
+    found_roles = _first_of_each_name(roles.role_folders(team).values(), roles.load_role, stray_files)
+    found_skills = find_skills(skill_places(team))
+    return Found(found_skills.skills + found_roles.skills, found_skills.skipped + found_roles.skipped)
 
 
 def skill_files(place: Path, skipped: list[str]) -> list[Path]:
-    """Each SKILL.md at or under `place`, through links too. What is passed over is added to `skipped`."""
+    """Each SKILL.md in or under `place`, following links. Reasons for skipping are added to `skipped`."""
     found: list[Path] = []
     seen: set[Path] = set()
     queue = deque([(place, 0)] if os.path.isdir(place) else [])
     while queue and len(seen) < MAX_FOLDERS:
         folder, depth = queue.popleft()
-        if (real := folder.resolve()) in seen:
+        real = folder.resolve()
+        if real in seen:
             continue
         seen.add(real)
         try:
@@ -83,22 +83,22 @@ def skill_files(place: Path, skipped: list[str]) -> list[Path]:
             elif depth == MAX_DEPTH:
                 skipped.append(f"{folder} is {MAX_DEPTH} folders deep, where the search ends. Move it up.")
             else:
-                queue += [(inner, depth + 1) for inner in _inner_folders(folder, skipped)]
+                queue += [(child, depth + 1) for child in _subfolders(folder, skipped)]
         except PermissionError:
-            skipped.append(f"{folder} may not be read. Change its permissions.")
+            skipped.append(f"{folder} cannot be read. Change its permissions.")
     if queue:
         skipped.append(f"{place} has over {MAX_FOLDERS:,} folders, and the rest were not searched.")
     return found
 
 
-def _inner_folders(folder: Path, skipped: list[str]) -> list[Path]:
-    entries = sorted(entry for entry in folder.iterdir() if entry.name not in NOT_CONTENT)
+def _subfolders(folder: Path, skipped: list[str]) -> list[Path]:
+    entries = sorted(entry for entry in folder.iterdir() if entry.name not in IGNORED_NAMES)
     broken = [entry for entry in entries if not os.path.exists(entry)]
-    skipped += [f"{entry} is a link that leads nowhere. Mend or delete it." for entry in broken]
-    inner = [entry for entry in entries if os.path.isdir(entry) and not entry.name.startswith(".")]
-    if not inner and folder.name != "skills" and any(entry.suffix == ".md" for entry in entries):
-        skipped.append(f"{folder} has no {FILE_NAME}, so it is no skill.")
-    return inner
+    skipped += [f"{entry} is a broken link. Fix or delete it." for entry in broken]
+    subfolders = [entry for entry in entries if os.path.isdir(entry) and not entry.name.startswith(".")]
+    if not subfolders and folder.name != "skills" and any(entry.suffix == ".md" for entry in entries):
+        skipped.append(f"{folder} has no {FILE_NAME}, so it is not a skill.")
+    return subfolders
 
 
 def _first_of_each_name(paths: Iterable[Path], read: Callable[[Path], Skill], skipped: list[str]) -> Found:

@@ -1,4 +1,4 @@
-"""Offers an agent each skill once: through its CLI's own loading where that works, else in a catalog."""
+"""Gives an agent each skill once: through its CLI's own loading if possible, otherwise in a catalog."""
 
 import os
 import re
@@ -24,24 +24,25 @@ def catalog_for(team: Team, worktree: Path, native: Literal["claude", "codex"] |
     """The catalog for an agent's prompt. Claude Code needs none, since `claude_plugin` gives it the rest."""
     if native == "claude":
         return ""
-    return catalog(_other_than(_found_by_codex(worktree) if native else [], team, worktree))
+    found_by_agent = _found_by_codex(worktree) if native == "codex" else []
+    return catalog(_missing_skills(found_by_agent, team, worktree))
 
 
 def claude_plugin(team: Team, worktree: Path, folder: Path) -> Path | None:
-    """Lay out, for `claude --plugin-dir`, the skills that Claude Code would not find by itself."""
-    skills = _other_than(_found_by_claude(worktree), team, worktree)
+    """Build a plugin for `claude --plugin-dir` with the skills that Claude Code would not find by itself."""
+    skills = _missing_skills(_found_by_claude(worktree), team, worktree)
     shutil.rmtree(folder / "skills", ignore_errors=True)
     if not skills:
         return None
     write_record(folder / ".claude-plugin/plugin.json", {"name": PLUGIN}, durable=False)
     (folder / "skills").mkdir()
     for skill in skills:
-        _lay_out(skill, folder / "skills" / skill.key)
+        _add_to_plugin(skill, folder / "skills" / skill.key)
     return folder
 
 
 def skill_folders(team: Team) -> list[Path]:
-    """The folders that an agent must be allowed to read. Claude Code also needs that of its plugin."""
+    """The folders that an agent must be allowed to read. Claude Code also needs its plugin's folder."""
     places = [place for place in (*skill_places(team), *role_places(team)) if os.path.isdir(place)]
     linked = [skill.location.resolve().parent for skill in find_skills(skill_places(team)).skills]
     places += [place.resolve() for place in places]
@@ -49,8 +50,8 @@ def skill_folders(team: Team) -> list[Path]:
     return list(dict.fromkeys(places + outside))
 
 
-def _other_than(native: list[Skill], team: Team, worktree: Path) -> list[Skill]:
-    """The agent's skills, less those that it has already, in the same place or as a copy."""
+def _missing_skills(native: list[Skill], team: Team, worktree: Path) -> list[Skill]:
+    """The skills that the agent does not find by itself. A copy of a skill counts as the same skill."""
     known = {(skill.key, skill.description, skill.body) for skill in native}
     skills = find_skills(skill_places(team, worktree)).skills
     return [skill for skill in skills if (skill.key, skill.description, skill.body) not in known]
@@ -68,11 +69,11 @@ def _found_by_claude(worktree: Path) -> list[Skill]:
 
 def _found_by_codex(worktree: Path) -> list[Skill]:
     places = [worktree / ".agents/skills", Path.home() / ".agents/skills"]
-    return [skill for place in places for skill in find_skills([place]).skills if _suits_codex(skill)]
+    return [skill for place in places for skill in find_skills([place]).skills if _codex_can_load(skill)]
 
 
-def _suits_codex(skill: Skill) -> bool:
-    """Codex passes over the others in silence."""
+def _codex_can_load(skill: Skill) -> bool:
+    """Codex skips any other skill without a warning."""
     return (
         skill.location.name == FILE_NAME
         and not skill.location.is_symlink()
@@ -81,8 +82,8 @@ def _suits_codex(skill: Skill) -> bool:
     )
 
 
-def _lay_out(skill: Skill, target: Path) -> None:
-    """A link to a sound skill. Any other gets a mended SKILL.md, beside links to the rest of its files."""
+def _add_to_plugin(skill: Skill, target: Path) -> None:
+    """Link to a valid skill. For any other, write a corrected SKILL.md and link to the other files."""
     description = re.sub("-{3,}", "—", skill.description)  # Claude Code ends the front matter there
     if not skill.warnings and description == skill.description:
         target.symlink_to(skill.folder)

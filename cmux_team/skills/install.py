@@ -1,4 +1,7 @@
-"""Adds, updates and removes the skills in `.team/skills/`. All is fetched and checked before any change."""
+"""Adds, updates and removes the skills in `.team/skills/`.
+
+Every skill is first fetched, copied to a scratch folder and checked. Only then is anything changed.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,31 +14,35 @@ import msgspec
 
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
-from cmux_team.skills import marketplace, sources, tree
+from cmux_team.skills import marketplace, sources
+from cmux_team.skills.files import copy_skill, digest
 from cmux_team.skills.lock import Origin, Pin, read_pins, write_pins
 from cmux_team.skills.skill import Skill, load, name_key
 from cmux_team.store.team import Team
 
 
-class Change(NamedTuple):
+class SkillChange(NamedTuple):
     name: str
     outcome: Literal["added", "updated", "unchanged"]
     commit: str | None
 
 
 class Report(NamedTuple):
-    changes: list[Change]
+    changes: list[SkillChange]
     notes: list[str]
 
 
 class _Staged(NamedTuple):
+    """A skill in the scratch folder, ready to be moved into place."""
+
     folder: Path
     pin: Pin
 
 
 def add(team: Team, origin: Origin, only: Sequence[str] = (), *, force: bool = False) -> Report:
-    """Install what `origin` offers, or `only` some of it."""
-    if not sources.is_url(origin.source) and (folder := Path(origin.source).expanduser()).exists():
+    """Install the skills of `origin`: all of them, or `only` those named."""
+    folder = Path(origin.source).expanduser()
+    if not sources.is_url(origin.source) and folder.exists():
         folder = folder.resolve()
         is_shared = folder.is_relative_to(team.repository)  # so a colleague's clone has it too
         source = os.path.relpath(folder, team.root) if is_shared else str(folder)
@@ -47,10 +54,10 @@ def add(team: Team, origin: Origin, only: Sequence[str] = (), *, force: bool = F
 
 
 def update(team: Team, names: Sequence[str] = (), *, force: bool = False) -> Report:
-    """Move skills, or all that were added, to what their sources have now."""
+    """Update the named skills, or all installed ones, from their sources."""
     pins = read_pins(team)
     by_origin: dict[Origin, list[str]] = {}
-    for name in [_pinned(name, pins) for name in names] or pins:
+    for name in [_installed_name(name, pins) for name in names] or pins:
         by_origin.setdefault(pins[name].origin, []).append(name)
     notes: list[str] = []
     staged: dict[str, _Staged] = {}
@@ -63,9 +70,10 @@ def update(team: Team, names: Sequence[str] = (), *, force: bool = False) -> Rep
 def remove(team: Team, names: Sequence[str], *, force: bool = False) -> list[str]:
     with _scratch(team) as scratch, team.lock():
         pins = read_pins(team)
-        removed = list(dict.fromkeys(_pinned(name, pins) for name in names))
-        for name in [] if force else removed:
-            _refuse_to_lose_edits(team.skills / name, pins[name])
+        removed = list(dict.fromkeys(_installed_name(name, pins) for name in names))
+        for name in removed:
+            if not force:
+                _check_not_edited(team.skills / name, pins[name])
         for name in removed:
             _move_away(team.skills / name, scratch)
             del pins[name]
@@ -73,7 +81,7 @@ def remove(team: Team, names: Sequence[str], *, force: bool = False) -> list[str
     return removed
 
 
-def _pinned(name: str, pins: dict[str, Pin]) -> str:
+def _installed_name(name: str, pins: dict[str, Pin]) -> str:
     if name_key(name) not in pins:
         raise TeamError(f"`skills add` has installed no skill {name!r}.{did_you_mean(name, pins)}")
     return name_key(name)
@@ -81,7 +89,7 @@ def _pinned(name: str, pins: dict[str, Pin]) -> str:
 
 @contextmanager
 def _scratch(team: Team) -> Iterator[Path]:
-    """On the skills' own file system, so that a skill moves in by one rename."""
+    """A scratch folder on the same file system as the skills, so that one rename installs a skill."""
     team.run.mkdir(exist_ok=True)
     with TemporaryDirectory(prefix="skills-", dir=team.run) as folder:
         (Path(folder) / "new").mkdir()
@@ -92,54 +100,59 @@ def _scratch(team: Team) -> Iterator[Path]:
 def _stage(
     team: Team, origin: Origin, only: list[str], scratch: Path, notes: list[str]
 ) -> dict[str, _Staged]:
-    source = sources.obtain(origin.source, origin.ref, team.root, scratch)
-    offer = marketplace.offer(source, origin.plugin, scratch)
-    origin = Origin(sources.without_password(origin.source), origin.ref, offer.plugin)
-    skills = _readable(offer)
-    said = [note.replace(f"{offer.tree.root}/", "") for note in offer.notes]
+    source = sources.resolve_source(origin.source, origin.ref, team.root, scratch)
+    found = marketplace.skills_in(source, origin.plugin, scratch)
+    origin = Origin(sources.without_password(origin.source), origin.ref, found.plugin)
+    skills = _load_all(found)
+    source_notes = [note.replace(f"{found.source.root}/", "") for note in found.notes]
     if not skills:
-        raise TeamError("\n".join([f"{origin.source} has no skill: a folder with a SKILL.md.", *said]))
-    notes += said
-    if (unknown := next((name for name in only if name not in skills), None)) is not None:
-        raise TeamError(f"{origin.source} has no skill {unknown!r}.{did_you_mean(unknown, skills)}")
+        raise TeamError(
+            "\n".join([f"{origin.source} has no skill: a folder with a SKILL.md.", *source_notes])
+        )
+    notes += source_notes
+    for name in only:
+        if name not in skills:
+            raise TeamError(f"{origin.source} has no skill {name!r}.{did_you_mean(name, skills)}")
     chosen = [skill for name, skill in skills.items() if name in only or not only]
-    copies = [_copy(skill, offer.tree.root, scratch, notes) for skill in chosen]
-    commits = sources.commits_of(offer.tree, [skill.folder for skill in chosen], scratch)
+    copies = [_copy(skill, found.source.root, scratch, notes) for skill in chosen]
+    commits = sources.commits_of(found.source, [skill.folder for skill in chosen], scratch)
     staged = {}
     for skill, copy, commit in zip(chosen, copies, commits, strict=True):
-        path = str(skill.folder.relative_to(offer.tree.root))
-        staged[skill.key] = _Staged(copy, Pin(origin, commit, path, tree.digest(copy)))
+        path = str(skill.folder.relative_to(found.source.root))
+        staged[skill.key] = _Staged(copy, Pin(origin, commit, path, digest(copy)))
     return staged
 
 
 def _copy(skill: Skill, boundary: Path, scratch: Path, notes: list[str]) -> Path:
     if scratch.is_relative_to(skill.folder):
         raise TeamError(f"{skill.folder} holds this team, so it cannot be copied into it.")
-    tree.copy(skill.folder, copy := scratch / "new" / skill.key, boundary)
+    copy = scratch / "new" / skill.key
+    copy_skill(skill.folder, copy, boundary)
     notes += [f"{skill.key}: {warning}" for warning in load(copy / skill.location.name).warnings]
     return copy
 
 
-def _readable(offer: marketplace.Offer) -> dict[str, Skill]:
+def _load_all(found: marketplace.SourceSkills) -> dict[str, Skill]:
     skills: dict[str, Skill] = {}
-    for location in offer.locations:
+    for location in found.locations:
         try:
             skill = load(location)
         except TeamError as error:
-            offer.notes.append(f"Skipped: {error}")
+            found.notes.append(f"Skipped: {error}")
             continue
-        if (first := skills.setdefault(skill.key, skill)) is not skill:
-            offer.notes.append(f"Skipped: {location} has the same name as {first.location}.")
+        first = skills.setdefault(skill.key, skill)
+        if first is not skill:
+            found.notes.append(f"Skipped: {location} has the same name as {first.location}.")
     return skills
 
 
-def _install(team: Team, staged: dict[str, _Staged], scratch: Path, force: bool) -> list[Change]:
+def _install(team: Team, staged: dict[str, _Staged], scratch: Path, force: bool) -> list[SkillChange]:
     with team.lock():
         pins = read_pins(team)
         for name, (_, pin) in staged.items():
             if not force:
-                _refuse_to_replace(team.skills / name, pins.get(name), pin)
-        changes = [_change(team, name, pins.get(name), pin) for name, (_, pin) in staged.items()]
+                _check_can_replace(team.skills / name, pins.get(name), pin)
+        changes = [_describe_change(team, name, pins.get(name), pin) for name, (_, pin) in staged.items()]
         for name, (folder, pin) in staged.items():
             team.skills.mkdir(exist_ok=True)
             _move_away(team.skills / name, scratch)
@@ -149,22 +162,24 @@ def _install(team: Team, staged: dict[str, _Staged], scratch: Path, force: bool)
     return changes
 
 
-def _change(team: Team, name: str, old: Pin | None, new: Pin) -> Change:
-    is_same = tree.digest(team.skills / name) == new.sha256
-    return Change(name, "added" if not old else "unchanged" if is_same else "updated", new.commit)
+def _describe_change(team: Team, name: str, old: Pin | None, new: Pin) -> SkillChange:
+    if not old:
+        return SkillChange(name, "added", new.commit)
+    is_same = digest(team.skills / name) == new.sha256
+    return SkillChange(name, "unchanged" if is_same else "updated", new.commit)
 
 
-def _refuse_to_replace(folder: Path, old: Pin | None, new: Pin) -> None:
-    if not os.path.lexists(folder) or tree.digest(folder) == new.sha256:
+def _check_can_replace(folder: Path, old: Pin | None, new: Pin) -> None:
+    if not os.path.lexists(folder) or digest(folder) == new.sha256:
         return
     if not old or old.origin.source != new.origin.source:
         whose = f"came from {old.origin.source}" if old else "is the project's own"
         raise TeamError(f"{folder} exists, and {whose}. Add --force to replace it.")
-    _refuse_to_lose_edits(folder, old)
+    _check_not_edited(folder, old)
 
 
-def _refuse_to_lose_edits(folder: Path, pin: Pin) -> None:
-    if folder.exists() and tree.digest(folder) != pin.sha256:
+def _check_not_edited(folder: Path, pin: Pin) -> None:
+    if folder.exists() and digest(folder) != pin.sha256:
         raise TeamError(f"{folder} was edited since it was added. Add --force to discard the edits.")
 
 

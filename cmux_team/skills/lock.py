@@ -1,4 +1,4 @@
-"""The tracked record of where each installed skill came from."""
+"""Reads and writes `.team/skills.lock`, which says where each installed skill came from."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from cmux_team.store.team import Team
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What was asked for, which `update` asks for again."""
+    """The arguments of `skills add`, which `skills update` uses again."""
 
     source: str
     ref: str | None = None
@@ -19,13 +19,15 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Pin(msgspec.Struct, frozen=True):
+    """The exact version of a skill that is installed."""
+
     origin: Origin
-    commit: str | None  # none for a folder that is not exactly a commit's
+    commit: str | None  # None for a folder with uncommitted changes, or outside git
     path: str
     sha256: str
 
 
-class _Lock(msgspec.Struct):
+class _LockFile(msgspec.Struct):
     skills: dict[str, Pin] = {}
 
 
@@ -35,8 +37,10 @@ def lock_file(team: Team) -> Path:
 
 def read_pins(team: Team) -> dict[str, Pin]:
     file = lock_file(team)
+    if not file.exists():
+        return {}
     try:
-        pins = msgspec.json.decode(read_text(file) if file.exists() else "{}", type=_Lock).skills
+        pins = msgspec.json.decode(read_text(file), type=_LockFile).skills
     except msgspec.DecodeError as error:
         raise TeamError(f"{file} is damaged ({error}). Restore it from git.") from None
     for name in pins:
@@ -46,5 +50,5 @@ def read_pins(team: Team) -> dict[str, Pin]:
 
 
 def write_pins(team: Team, pins: dict[str, Pin]) -> None:
-    encoded = msgspec.json.encode(_Lock(dict(sorted(pins.items()))))
+    encoded = msgspec.json.encode(_LockFile(dict(sorted(pins.items()))))
     atomic_write(lock_file(team), msgspec.json.format(encoded, indent=2) + b"\n")

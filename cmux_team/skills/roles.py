@@ -12,12 +12,15 @@ PROTOCOL = "cmux-agent-role"
 ALIASES = {"impl": "implementer"}
 
 _PACKAGE = Path(__file__).parent.parent
+# Inside the package when it is installed, and beside it in a git checkout.
 BUILT_IN = _PACKAGE / "roles" if (_PACKAGE / "roles").is_dir() else _PACKAGE.parent / "roles"
 
 
 def role_places(team: Team | None) -> list[Path]:
-    """The first that has a role wins."""
-    return list(dict.fromkeys([*([team.roles] if team else []), Team(Path.home()).roles, BUILT_IN]))
+    """The folders to search, highest priority first."""
+    places = [team.roles] if team else []
+    places += [Team(Path.home()).roles, BUILT_IN]
+    return list(dict.fromkeys(places))
 
 
 def role_folders(team: Team | None) -> dict[str, Path]:
@@ -40,7 +43,7 @@ def find_role(team: Team, name: str) -> Skill:
 
 
 def protocol(team: Team) -> Skill:
-    """What every agent is told, whatever its role."""
+    """The instructions that every agent gets, whatever its role."""
     return load_role(role_folders(team).get(PROTOCOL, BUILT_IN / PROTOCOL))
 
 
@@ -49,7 +52,7 @@ def list_roles(team: Team) -> list[Skill]:
 
 
 def role_name(folder: Path) -> str:
-    """It becomes part of file names and agent ids."""
+    """The name must be plain ASCII, because it becomes part of file names and agent ids."""
     name = name_key(folder.name)
     if not re.fullmatch(r"[a-z0-9-]+", name):
         raise TeamError(f"{folder} cannot be a role. Name the folder with a-z, digits and hyphens.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cmux_team.errors import TeamError
 from cmux_team.skills.skill import FILE_NAME, name_key
-from cmux_team.skills.specification import field_faults
+from cmux_team.skills.specification import field_errors
 from cmux_team.store import front_matter
 from cmux_team.store.files import atomic_write
 
@@ -21,8 +21,10 @@ procedures in `scripts/`, and say here when to run each: `cmux-team skills run {
 
 def scaffold(place: Path, name: str, description: str | None = None) -> Path:
     fields = {"name": name, "description": description or DESCRIPTION}
-    if fault := next(field_faults(fields, name), None):
-        raise TeamError(fault + (f" Try {name_key(name)!r}." if name_key(name) not in ("", name) else ""))
+    if error := next(field_errors(fields, name), None):
+        valid_name = name_key(name)
+        hint = f" Try {valid_name!r}." if valid_name and valid_name != name else ""
+        raise TeamError(error + hint)
     if os.path.lexists(place / name):
         raise TeamError(f"{place / name} exists. Edit it, or choose another name.")
     atomic_write(place / name / FILE_NAME, front_matter.render(fields, BODY.format(name=name)))

@@ -25,13 +25,14 @@ INTERPRETERS = {
 
 def find_script(skill: Skill, name: str) -> Path:
     """The script's path within the skill. `scripts/` and the extension may be left out."""
-    top = skill.folder.resolve()
-    without_extension = [path for path in sorted((top / "scripts").glob("*")) if path.stem == name]
-    for path in (top / name, top / "scripts" / name, *without_extension):
-        if not (real := Path(os.path.realpath(path))).is_relative_to(top):
+    root = skill.folder.resolve()
+    without_extension = [path for path in sorted((root / "scripts").glob("*")) if path.stem == name]
+    for path in (root / name, root / "scripts" / name, *without_extension):
+        real = Path(os.path.realpath(path))
+        if not real.is_relative_to(root):
             raise TeamError(f"{name} is outside the skill {skill.name}. Name one of its own scripts.")
         if real.is_file():
-            return real.relative_to(top)
+            return real.relative_to(root)
     scripts = [
         str(path) for path in skill.resources() if "scripts" in path.parts or path.suffix in INTERPRETERS
     ]
@@ -39,7 +40,7 @@ def find_script(skill: Skill, name: str) -> Path:
 
 
 def interpreter(script: Path) -> list[str]:
-    """What goes in front of the script. Copies often lose the executable bit, so we read `#!` ourselves."""
+    """The command that runs the script. We read `#!` ourselves, as copies often lose the executable bit."""
     with script.open("rb") as file:
         first_line = file.readline(512).decode("utf-8-sig", errors="replace")
     if first_line.startswith("#!") and (words := first_line[2:].strip().split(maxsplit=1)):
@@ -48,7 +49,7 @@ def interpreter(script: Path) -> list[str]:
         return [INTERPRETERS[script.suffix]]
     if os.access(script, os.X_OK):
         return []
-    raise TeamError(f"Nothing says how to run {script}. Start it with a `#!` line.")
+    raise TeamError(f"Cannot tell which program runs {script}. Start it with a `#!` line.")
 
 
 def on_this_machine(skill: Skill, script: Path, arguments: Sequence[str]) -> list[str]:

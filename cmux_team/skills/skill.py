@@ -1,4 +1,4 @@
-"""One skill, read leniently: what departs from the specification becomes a warning."""
+"""Loads one skill. What breaks the specification is a warning, as long as the skill can be read."""
 
 import codecs
 import os
@@ -15,7 +15,7 @@ from cmux_team.store.files import read_text
 
 FILE_NAME = "SKILL.md"
 MAX_FILE = 1024 * 1024
-NOT_CONTENT = (".git", "node_modules", "__pycache__", ".DS_Store")
+IGNORED_NAMES = (".git", "node_modules", "__pycache__", ".DS_Store")
 
 # All of the front matter on one line, as it is left by copying from a web page.
 _FLATTENED = re.compile(r"\A\s*--- +(name: .*?) +(description: .*?) +--- *$", re.MULTILINE)
@@ -40,7 +40,7 @@ class Skill(NamedTuple):
 
     @property
     def is_for_models(self) -> bool:
-        """Whether it belongs in a catalog. A role is given to its agent whole, and to no other."""
+        """Whether it belongs in a catalog. A role does not: only its own agent gets it, in full."""
         is_disabled = str(self.fields.get("disable-model-invocation")).lower() in ("true", "yes", "on")
         return self.kind == "skill" and not is_disabled
 
@@ -52,13 +52,13 @@ class Skill(NamedTuple):
 def files_under(top: Path) -> list[Path]:
     found = []
     for folder, folders, files in os.walk(top):
-        folders[:] = [name for name in folders if name not in NOT_CONTENT]
-        found += [Path(folder, name).relative_to(top) for name in files if name not in NOT_CONTENT]
+        folders[:] = [name for name in folders if name not in IGNORED_NAMES]
+        found += [Path(folder, name).relative_to(top) for name in files if name not in IGNORED_NAMES]
     return sorted(found)
 
 
 def name_key(name: str) -> str:
-    """A name as the specification would have it. Skills are told apart, and folders named, by this."""
+    """The name in the specification's form, such as `pdf-tools`. It identifies a skill and its folder."""
     words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower())
     return "-".join(words)[: specification.MAX_CHARACTERS["name"]].rstrip("-")
 
@@ -73,14 +73,14 @@ def load(location: Path) -> Skill:
     written = _read(location)
     text = _FLATTENED.sub(r"---\n\1\n\2\n---", written)
     fields, body = front_matter.parse(text, location)
-    warnings = [
-        *_saving_faults(location),
-        *(["The front matter is on one line. Give each field its own."] if text != written else []),
-        *specification.syntax_faults(front_matter.split(text, location), fields),
-        *specification.field_faults(fields, location.parent.name),
-    ]
+    warnings = _file_errors(location)
+    if text != written:
+        warnings.append("The front matter is on one line. Put each field on its own line.")
+    warnings += specification.syntax_errors(front_matter.split(text, location), fields)
+    warnings += specification.field_errors(fields, location.parent.name)
+
     name = _as_text(fields.get("name"))
-    description = _as_text(fields.get("description")) or _first_words(body)
+    description = _as_text(fields.get("description")) or _default_description(body)
     if not description:
         raise TeamError(f"{location} has neither a description nor instructions. Write them, or delete it.")
     name = one_line(name) if name_key(name) else location.parent.name
@@ -91,30 +91,34 @@ def load(location: Path) -> Skill:
 
 def _read(location: Path) -> str:
     if not location.is_file():
-        raise TeamError(f"{location} is not a file, or is a link that leads nowhere. Mend or delete it.")
+        raise TeamError(f"{location} is not a file, or is a broken link. Fix or delete it.")
     try:
         return read_text(location, MAX_FILE)
     except PermissionError:
-        raise TeamError(f"{location} may not be read. Change its permissions.") from None
+        raise TeamError(f"{location} cannot be read. Change its permissions.") from None
 
 
-def _saving_faults(location: Path) -> list[str]:
-    found = (
-        [] if location.name == FILE_NAME else [f"The file must be named {FILE_NAME}, in that letter case."]
-    )
+def _file_errors(location: Path) -> list[str]:
+    errors = []
+    if location.name != FILE_NAME:
+        errors.append(f"The file must be named {FILE_NAME}, in that letter case.")
     with location.open("rb") as file:
         if file.read(3) == codecs.BOM_UTF8:
-            found.append("The file starts with a byte order mark (BOM). Save it as UTF-8 without one.")
-    return found
+            errors.append("The file starts with a byte order mark (BOM). Save it as UTF-8 without one.")
+    return errors
 
 
 def _as_text(value: object) -> str:
     if isinstance(value, dict):
         return " ".join(f"{key}: {_as_text(item)}" for key, item in value.items())
-    return " ".join(map(_as_text, value)) if isinstance(value, list) else str(value or "").strip()
+    if isinstance(value, list):
+        return " ".join(map(_as_text, value))
+    return str(value or "").strip()
 
 
-def _first_words(body: str) -> str:
-    """Stands in for a missing description: the first line of prose, or else the heading."""
+def _default_description(body: str) -> str:
+    """The first line that is not a heading or, if there is none, the first heading."""
     lines = [line for line in body.splitlines() if line.strip()]
-    return one_line(min(lines, key=lambda line: line.startswith("#"), default="").lstrip("# "), 200)
+    prose = [line for line in lines if not line.startswith("#")]
+    first = next(iter(prose or lines), "")
+    return one_line(first.lstrip("# "), 200)

@@ -1,4 +1,4 @@
-"""Where a SKILL.md departs from the Agent Skills specification."""
+"""Checks a SKILL.md against the Agent Skills specification."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ FIELDS = ("name", "description", "license", "compatibility", "metadata", "allowe
 MAX_CHARACTERS = {"name": 64, "description": 1024, "compatibility": 500}
 
 
-def name_faults(name: str) -> Iterator[str]:
+def name_errors(name: str) -> Iterator[str]:
     name = unicodedata.normalize("NFKC", name)
     if name != name.lower() or not all(letter.isalnum() or letter == "-" for letter in name):
         yield f"The name {name!r} may hold only lower-case letters, digits and hyphens."
@@ -20,23 +20,23 @@ def name_faults(name: str) -> Iterator[str]:
         yield f"The name {name!r} may not start or end with a hyphen, or have two in a row."
 
 
-def field_faults(fields: dict[str, Any], folder_name: str) -> Iterator[str]:
+def field_errors(fields: dict[str, Any], folder_name: str) -> Iterator[str]:
     for key in FIELDS:
-        yield from _value_faults(key, fields.get(key))
+        yield from _value_errors(key, fields.get(key))
     name = fields.get("name")
     if isinstance(name, str) and (name := name.strip()):
-        yield from name_faults(name)
+        yield from name_errors(name)
         if unicodedata.normalize("NFKC", name) != unicodedata.normalize("NFKC", folder_name):
             yield f"The name {name!r} differs from the folder's, {folder_name!r}. Make them the same."
 
 
-def unknown_field_faults(fields: dict[str, Any]) -> Iterator[str]:
+def unknown_field_errors(fields: dict[str, Any]) -> Iterator[str]:
     if unknown := [key for key in fields if key not in FIELDS]:
         yield f"The specification has no field {', '.join(unknown)}. Put your own fields under `metadata`."
 
 
-def syntax_faults(parts: Parts, fields: dict[str, Any]) -> Iterator[str]:
-    """What a plain YAML reader would refuse or read otherwise, given the `fields` that we read."""
+def syntax_errors(parts: Parts, fields: dict[str, Any]) -> Iterator[str]:
+    """What a strict YAML parser would reject, or would read differently from our `fields`."""
     if parts.header is None:
         yield "There is no front matter. Start the file with `name` and `description` between `---` lines."
         return
@@ -55,7 +55,7 @@ def syntax_faults(parts: Parts, fields: dict[str, Any]) -> Iterator[str]:
             yield f"YAML takes part of `{key}` for a comment or a list. Put the value in quotes."
 
 
-def _value_faults(key: str, value: object) -> Iterator[str]:
+def _value_errors(key: str, value: object) -> Iterator[str]:
     if key in ("name", "description") and not str(value or "").strip():
         yield f"`{key}` is missing. Add it to the front matter."
     elif value is None:

@@ -1,4 +1,4 @@
-"""Holds skills to the letter of the specification, where loading only warns."""
+"""`skills validate`: everything that is only a warning when a skill is loaded is an error here."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,28 +8,29 @@ from cmux_team.errors import TeamError
 from cmux_team.skills.discovery import find_everything, skill_files, skill_places
 from cmux_team.skills.roles import role_places
 from cmux_team.skills.skill import FILE_NAME, load
-from cmux_team.skills.specification import unknown_field_faults
+from cmux_team.skills.specification import unknown_field_errors
 from cmux_team.store.team import Team
 
 
-class Verdict(NamedTuple):
+class ValidationResult(NamedTuple):
     path: Path
     faults: list[str]
 
 
-def validate(team: Team | None, targets: Sequence[str] = ()) -> list[Verdict]:
-    """A target is a skill's name, its folder, its file or a folder of skills. None means every skill."""
+def validate(team: Team | None, targets: Sequence[str] = ()) -> list[ValidationResult]:
+    """A target is a skill's name, its folder, its file or a folder of skills. No targets means all skills."""
+    results = []
     if not targets:
-        return [verdict for place in (*skill_places(team), *role_places(team)) for verdict in _under(place)]
-    folders = [_folder(team, target) for target in targets]
-    return [
-        verdict
-        for folder in folders
-        for verdict in _under(folder) or [Verdict(folder, [f"There is no {FILE_NAME} here. Add one."])]
-    ]
+        for place in (*skill_places(team), *role_places(team)):
+            results += _validate_folder(place)
+    for target in targets:
+        folder = _target_folder(team, target)
+        no_skill = ValidationResult(folder, [f"There is no {FILE_NAME} here. Add one."])
+        results += _validate_folder(folder) or [no_skill]
+    return results
 
 
-def _folder(team: Team | None, target: str) -> Path:
+def _target_folder(team: Team | None, target: str) -> Path:
     path = Path(target).absolute()
     if path.is_dir():
         return path.resolve() if path.name == ".." else path
@@ -40,15 +41,17 @@ def _folder(team: Team | None, target: str) -> Path:
     return find_everything(team).named(target).folder
 
 
-def _under(place: Path) -> list[Verdict]:
+def _validate_folder(place: Path) -> list[ValidationResult]:
     skipped: list[str] = []
-    verdicts = [Verdict(location.parent, _faults(location)) for location in skill_files(place, skipped)]
-    return [*verdicts, Verdict(place, skipped)] if skipped else verdicts
+    results = [
+        ValidationResult(location.parent, _errors_in(location)) for location in skill_files(place, skipped)
+    ]
+    return [*results, ValidationResult(place, skipped)] if skipped else results
 
 
-def _faults(location: Path) -> list[str]:
+def _errors_in(location: Path) -> list[str]:
     try:
         skill = load(location)
     except TeamError as error:
         return [str(error)]
-    return [*skill.warnings, *unknown_field_faults(skill.fields)]
+    return [*skill.warnings, *unknown_field_errors(skill.fields)]

@@ -1,4 +1,4 @@
-"""What the team remembers of its dealings with GitHub, and the lock that writers to it take."""
+"""Stores the state of the sync with GitHub, and the lock for writing to GitHub."""
 
 import fcntl
 import os
@@ -16,18 +16,18 @@ from cmux_team.store.runs import run_folder
 from cmux_team.store.task_files import read_task_file
 from cmux_team.store.team import Team
 
-LONGEST_WRITER = 300.0
+WRITE_LOCK_TIMEOUT = 300.0
 
 
 class SyncState(Struct):
-    """It saves calls. What keeps a write from being repeated is the mark that it left on GitHub."""
+    """Mostly a cache that saves calls. Duplicate writes are prevented by markers on GitHub, not by this."""
 
-    limited_until: float = 0
-    tasks: dict[str, str] = {}  # by the issue's node id, which outlasts a renamed repository
+    limited_until: float = 0  # when the rate limit ends
+    tasks: dict[str, str] = {}  # task id by the issue's node id, which survives renaming the repository
     chosen: set[str] = set()  # the tasks whose issues the last sync listed
-    settled: set[str] = set()  # the closed tasks of which GitHub has been told all
+    settled: set[str] = set()  # the closed tasks that need no more reporting
     unpushed: dict[str, str] = {}  # by task, the remote commit that did not have its work
-    pushed: dict[str, list[str]] = {}  # by branch, the commits that are ours to replace
+    pushed: dict[str, list[str]] = {}  # by branch, the commits that we may replace with a force push
 
 
 def read_sync_state(team: Team) -> SyncState:
@@ -37,19 +37,20 @@ def read_sync_state(team: Team) -> SyncState:
 @contextmanager
 def edit_sync_state(team: Team) -> Iterator[SyncState]:
     with locked(team.run / "github.lock"):
-        ledger = read_sync_state(team)
-        before = msgspec.json.encode(ledger)
-        yield ledger
-        if (after := msgspec.json.encode(ledger)) != before:
+        state = read_sync_state(team)
+        before = msgspec.json.encode(state)
+        yield state
+        if (after := msgspec.json.encode(state)) != before:
             atomic_write(team.run / "github.json", after)
 
 
 @contextmanager
 def github_write_lock(team: Team) -> Iterator[int]:
-    """Held from looking whether a write is needed until it is done, by a `gh` that outlives us too."""
-    path, deadline = team.run / "github-writer.lock", time.monotonic() + LONGEST_WRITER
+    """Hold this while looking for a marker and writing. Yields a descriptor for `gh` to inherit."""
+    path = team.run / "github-writer.lock"
+    deadline = time.monotonic() + WRITE_LOCK_TIMEOUT
     while not (lock := _try_lock(path)):
-        if time.monotonic() > deadline:  # a hung gh, which has nobody left to end it
+        if time.monotonic() > deadline:  # the holder is a hung `gh` whose parent was killed
             path.unlink(missing_ok=True)
         time.sleep(0.05)
     try:
@@ -60,30 +61,31 @@ def github_write_lock(team: Team) -> Iterator[int]:
 
 
 def nudge(team: Team) -> None:
-    """Have whatever waits on GitHub look now."""
+    """Make everything that polls GitHub do so now."""
     atomic_write(team.run / "github-nudge", "", durable=False)
 
 
-def last_nudge(team: Team) -> str:
+def last_poll_request(team: Team) -> str:
     return file_signature(team.run / "github-nudge")
 
 
 def read_seen_feedback(team: Team, task_id: str) -> dict[str, int]:
-    """The ids of comments and failed checks, each with the number of the setback that passes it on."""
+    """The ids of comments and failed checks, each with the number of the rework that gave it to the lead."""
     return read_or_none(run_folder(team, task_id) / "heard.json", dict[str, int]) or {}
 
 
-def save_seen_feedback(team: Team, task_id: str, heard: dict[str, int]) -> None:
-    write_record(run_folder(team, task_id) / "heard.json", heard)
+def save_seen_feedback(team: Team, task_id: str, seen: dict[str, int]) -> None:
+    write_record(run_folder(team, task_id) / "heard.json", seen)
 
 
 def archived_issues(team: Team) -> set[str]:
-    """The issues of deleted tasks, of which a fresh clone has only the files."""
-    found = set()
+    """The issue URLs of deleted tasks. They are read from the files, because a fresh clone has no state."""
+    urls = set()
     for path in (team.tasks / "archived").glob("*.md"):
         with suppress(TeamError):
-            found.add(read_task_file(team, f"archived/{path.name}").task.issue.lower())
-    return found
+            task = read_task_file(team, f"archived/{path.name}").task
+            urls.add(task.issue.lower())
+    return urls
 
 
 def _try_lock(path: Path) -> int | None:

@@ -43,7 +43,7 @@ def test_loops_end_and_broken_links_and_misnamed_files_are_named(team):
     (team.skills / "gone").symlink_to("nowhere")
     write(team.skills / "typo/SKILLS.md", SOUND)
     gone, typo = find_skills([team.skills]).skipped
-    assert "leads nowhere" in gone
+    assert "broken link" in gone
     assert "typo has no SKILL.md" in typo
 
 

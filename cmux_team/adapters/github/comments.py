@@ -1,8 +1,8 @@
-"""Comments on issues and pull requests: whose to take, and adding ours."""
+"""Reads and adds comments on issues and pull requests, and decides whose comments to trust."""
 
 from collections.abc import Iterable
 
-from cmux_team.adapters.github.idempotency import OURS, with_marker
+from cmux_team.adapters.github.idempotency import MARKER_PREFIX, with_marker
 from cmux_team.adapters.github.session import (
     PAGE_INFO,
     Actor,
@@ -13,9 +13,9 @@ from cmux_team.adapters.github.session import (
     node_query,
 )
 
-_PAGE = f"{{ {PAGE_INFO} nodes {{ id body author {{ login }} viewerDidAuthor isMinimized }} }}"
-COMMENTS = f"comments(first: 100) {_PAGE}"
-_ADD = mutation("addComment", "subject { id }")
+_COMMENT_PAGE = f"{{ {PAGE_INFO} nodes {{ id body author {{ login }} viewerDidAuthor isMinimized }} }}"
+COMMENTS = f"comments(first: 100) {_COMMENT_PAGE}"
+_ADD_COMMENT = mutation("addComment", "subject { id }")
 
 
 class Comment(GraphQLModel):
@@ -25,28 +25,34 @@ class Comment(GraphQLModel):
     viewer_did_author: bool
     is_minimized: bool
 
-    def bears(self, mark: str) -> bool:
-        """Anyone can copy a mark, so it counts only under our own login."""
-        return self.viewer_did_author and self.body.startswith(mark)
+    def has_marker(self, marker: str) -> bool:
+        """Anyone can copy a marker, so it counts only in a comment from our own login."""
+        return self.viewer_did_author and self.body.startswith(marker)
 
     def __str__(self) -> str:
-        return f"{self.author.login if self.author else 'Someone'} wrote:\n{self.body.strip()}"
+        author = self.author.login if self.author else "Someone"
+        return f"{author} wrote:\n{self.body.strip()}"
 
 
-def all_comments(session: Session, kind: str, subject_id: str, first: Connection[Comment]) -> list[Comment]:
-    query = node_query("MoreComments", kind, f"comments(first: 100, after: $after) {_PAGE}")
-    return session.paginate(query, "node.comments", Comment, first, id=subject_id)
+def all_comments(session: Session, node_type: str, node_id: str, first: Connection[Comment]) -> list[Comment]:
+    query = node_query("MoreComments", node_type, f"comments(first: 100, after: $after) {_COMMENT_PAGE}")
+    return session.paginate(query, "node.comments", Comment, first, id=node_id)
 
 
 def from_writers(session: Session, comments: Iterable[Comment]) -> list[Comment]:
-    """What people with write access said. The user is one of them, under the same login as we are."""
+    """The comments of people with write access.
+
+    We post under the user's login, so only the marker tells our comments from theirs.
+    """
     return [
         comment
         for comment in comments
-        if not (comment.is_minimized or comment.body.startswith(OURS))
+        if not comment.is_minimized
+        and not comment.body.startswith(MARKER_PREFIX)
         and session.has_write_access(comment.author)
     ]
 
 
-def add_comment(session: Session, subject_id: str, mark: str, text: str) -> None:
-    session.mutate(_ADD, "addComment.subject.id", str, subjectId=subject_id, body=with_marker(mark, text))
+def add_comment(session: Session, subject_id: str, marker: str, text: str) -> None:
+    body = with_marker(marker, text)
+    session.mutate(_ADD_COMMENT, "addComment.subject.id", str, subjectId=subject_id, body=body)

@@ -1,19 +1,19 @@
-"""The gaps that a Project's Reviewer found: reading them from its output, and filing each once."""
+"""Reads gaps (missing work) from the output of a Project's Reviewer, and files one issue for each."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cmux_team.adapters.github.idempotency import mark, with_marker
-from cmux_team.adapters.github.issues import Issue, add_to_project, authored, create_issue, on_project
+from cmux_team.adapters.github.issues import Issue, add_to_project, create_issue, on_project, opened_by_us
 from cmux_team.adapters.github.session import Session
 from cmux_team.model.text import one_line
 
 MAX_ISSUE_TITLE = 256
 
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
-_HEADING = re.compile(r" {0,3}(#{1,6})\s+(.*)")
-_GAP = re.compile(r"[*_]*gap(?:\s*#?\d+)?[*_]*\s*[:：][*\s]*(.+?)\**", re.IGNORECASE)
+_HEADING = re.compile(r" {0,3}(?P<level>#{1,6})\s+(?P<text>.*)")
+_GAP_HEADING = re.compile(r"[*_]*gap(?:\s*#?\d+)?[*_]*\s*[:：][*\s]*(?P<title>.+?)\**", re.IGNORECASE)
 
 
 class Gap(NamedTuple):
@@ -27,44 +27,56 @@ class Filed(NamedTuple):
 
 
 def read_gaps(output: str) -> list[Gap]:
-    """Each `### Gap: title`, with what follows it up to the next heading that is not deeper."""
-    gaps: list[tuple[str, list[str]]] = []
-    depth = 0
-    for line, heading in _lines(output):
-        if heading and (gap := _GAP.fullmatch(heading[2].strip())):
-            gaps.append((one_line(gap[1], MAX_ISSUE_TITLE), []))
-            depth = len(heading[1])
-        elif heading and len(heading[1]) <= depth:
-            depth = 0
-        elif depth:
-            gaps[-1][1].append(line)
-    return list({_gist(title): Gap(title, "\n".join(lines).strip()) for title, lines in gaps}.values())
+    """Each `### Gap: title`, with its text up to the next heading of the same or a higher level."""
+    sections: list[tuple[str, list[str]]] = []
+    gap_level = 0  # 0 outside a gap
+    for line, heading in _lines_and_headings(output):
+        if heading and (gap := _GAP_HEADING.fullmatch(heading["text"].strip())):
+            sections.append((one_line(gap["title"], MAX_ISSUE_TITLE), []))
+            gap_level = len(heading["level"])
+        elif heading and len(heading["level"]) <= gap_level:
+            gap_level = 0
+        elif gap_level:
+            sections[-1][1].append(line)
+    by_title = {_title_key(title): Gap(title, "\n".join(lines).strip()) for title, lines in sections}
+    return list(by_title.values())
 
 
 def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[Filed]:
-    """A gap is known by its title. One that has an issue already, even a closed one, gets no other."""
+    """A gap is identified by its title. One that already has an issue, even a closed one, gets no second."""
     filed = []
     with session.writing():
-        listed, ours = on_project(session, project), authored(session)
+        project_issues = on_project(session, project)
+        project_ids = {issue.id for issue in project_issues}
+        our_issues = opened_by_us(session)
         for gap in gaps:
-            line = mark("gap", project, _gist(gap.title))
-            earlier = [issue for issue in ours if issue.body.startswith(line)]
-            earlier += [issue for issue in listed if _gist(issue.title) == _gist(gap.title)]
-            issue = earlier[0] if earlier else create_issue(session, gap.title, with_marker(line, gap.text))
-            if issue.is_open and issue.id not in {each.id for each in listed}:
+            key = _title_key(gap.title)
+            marker = mark("gap", project, key)
+            existing = [issue for issue in our_issues if issue.body.startswith(marker)]
+            existing += [issue for issue in project_issues if _title_key(issue.title) == key]
+            if existing:
+                issue = existing[0]
+            else:
+                issue = create_issue(session, gap.title, with_marker(marker, gap.text))
+            if issue.is_open and issue.id not in project_ids:
                 add_to_project(session, project, issue)
-            filed.append(Filed(issue, is_new=not earlier))
+            filed.append(Filed(issue, is_new=not existing))
     return filed
 
 
-def _lines(output: str) -> Iterator[tuple[str, re.Match[str] | None]]:
-    """Each with its match as a heading, which nothing in a code block is."""
-    fence = ""
-    for line in output.splitlines():
-        if found := _FENCE.match(line):
-            fence = found[1] if not fence else "" if found[1].startswith(fence) else fence
-        yield line, None if fence else _HEADING.match(line)
+def _lines_and_headings(markdown: str) -> Iterator[tuple[str, re.Match[str] | None]]:
+    """Each line, with its match if it is a heading. A line in a code block is never a heading."""
+    open_fence = ""
+    for line in markdown.splitlines():
+        fence = _FENCE.match(line)
+        if fence and not open_fence:
+            open_fence = fence[1]
+        elif fence and fence[1].startswith(open_fence):
+            open_fence = ""
+        yield line, None if open_fence else _HEADING.match(line)
 
 
-def _gist(title: str) -> str:
-    return " ".join(re.sub(r"[`*\"']", "", title).casefold().split()).rstrip(".。")
+def _title_key(title: str) -> str:
+    """The same for titles that differ only in case, spacing, quotes, emphasis or a final full stop."""
+    words = re.sub(r"[`*\"']", "", title).casefold().split()
+    return " ".join(words).rstrip(".。")

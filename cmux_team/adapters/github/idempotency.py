@@ -1,29 +1,40 @@
-"""The hidden first line by which we know what we wrote to GitHub, and how text crosses either way."""
+"""Prepares text that goes to GitHub or comes from it.
+
+Everything that we write starts with a marker: a hidden line that identifies it. We look for the marker
+before we write, so a retry never writes the same thing twice.
+"""
 
 import hashlib
 import re
 
-OURS = "<!-- cmux-team "
-MAX_BODY = 60_000  # GitHub takes 65,536 characters
-_CLOSING = re.compile(r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+(?=[\w./-]*#\d|GH-\d|https?://)", re.I)
+MARKER_PREFIX = "<!-- cmux-team "
+MAX_BODY = 60_000  # GitHub accepts 65,536 characters
+_CLOSING_KEYWORD = re.compile(
+    r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+(?=[\w./-]*#\d|GH-\d|https?://)", re.IGNORECASE
+)
 
 
 def mark(kind: str, *identity: object) -> str:
-    return f"{OURS}{kind} {hashlib.sha256(repr(identity).encode()).hexdigest()[:16]} -->"
+    """The marker for one comment, issue or pull request. The same arguments give the same marker."""
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()
+    return f"{MARKER_PREFIX}{kind} {digest[:16]} -->"
 
 
-def with_marker(line: str, text: str) -> str:
-    """First, so that neither a cut nor a quoting reply changes who has it."""
-    return f"{line}\n\n{text if len(text) <= MAX_BODY else text[:MAX_BODY] + ' [cut]'}"
+def with_marker(marker: str, text: str) -> str:
+    """The marker goes first: cutting the text keeps it, and a reply that quotes it does not start with it."""
+    if len(text) > MAX_BODY:
+        text = text[:MAX_BODY] + " [cut]"
+    return f"{marker}\n\n{text}"
 
 
 def without_closing_words(text: str) -> str:
     """In a pull request, an agent's "fixes #7" would close that issue."""
-    return _CLOSING.sub(r"\1 issue ", text)
+    return _CLOSING_KEYWORD.sub(r"\1 issue ", text)
 
 
 def fenced(text: str) -> str:
-    """Someone's text, in a block that nothing in it can end."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    lines = text.replace("\r\n", "\n").replace("\0", "").strip("\n")
-    return f"{fence}\n{lines}\n{fence}"
+    """The text in a Markdown code block, with a fence longer than any backticks inside it."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    cleaned = text.replace("\r\n", "\n").replace("\0", "").strip("\n")
+    return f"{fence}\n{cleaned}\n{fence}"

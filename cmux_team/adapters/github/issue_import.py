@@ -1,4 +1,4 @@
-"""Gives each issue its one task, and holds back a task whose issue is no longer wanted."""
+"""Creates one task for each issue, and withdraws a task whose issue is no longer wanted."""
 
 from collections.abc import Sequence
 
@@ -14,74 +14,87 @@ from cmux_team.store.log import log
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 
-QUOTED_COMMENTS = 100_000
+MAX_QUOTED_COMMENTS = 100_000  # characters
 
 
 def tasks_of(store: TaskStore, issues: Sequence[Issue]) -> dict[str, TaskEntry]:
-    """By the issue's id, for those that have a task, whatever has become of it."""
+    """The task of each issue that has one, in any status, by the issue's id."""
     by_url = {entry.task.issue.lower().rstrip("/"): entry for entry in store.entries.values()}
-    known, found = read_sync_state(store.team).tasks, {}
+    task_ids = read_sync_state(store.team).tasks
+    tasks = {}
     for issue in issues:
-        renamed = store.entries.get(known.get(issue.id, ""))
+        # After the repository is renamed, the issue has a new URL but the same id and number.
+        remembered = store.entries.get(task_ids.get(issue.id, ""))
         if entry := by_url.get(issue.url.lower()):
-            found[issue.id] = entry
-        elif renamed and renamed.task.issue.endswith(f"/{issue.number}"):
-            found[issue.id] = renamed
-    return found
+            tasks[issue.id] = entry
+        elif remembered and remembered.task.issue.endswith(f"/{issue.number}"):
+            tasks[issue.id] = remembered
+    return tasks
 
 
 def adopt(session: Session, issues: Sequence[Issue]) -> list[TaskEntry]:
-    """Make a ready task of each open issue that has never had one. Returns the new tasks."""
-    team, added = session.team, []
-    had = tasks_of(read_tasks(team), issues)
-    new = {issue.id: issue for issue in issues if issue.is_open and issue.id not in had}
-    deleted = archived_issues(team) if new else set()
-    whole = read_whole(session, [issue for issue in new.values() if issue.url.lower() not in deleted])
-    bodies = {issue.id: _task_body(session, issue) for issue in whole}
-    if whole:
+    """Create a ready task for each open issue that has never had one. Returns the new tasks."""
+    team = session.team
+    tasks = tasks_of(read_tasks(team), issues)
+    without_task = {issue.id: issue for issue in issues if issue.is_open and issue.id not in tasks}
+    deleted = archived_issues(team) if without_task else set()
+    new_issues = read_whole(session, [i for i in without_task.values() if i.url.lower() not in deleted])
+    bodies = {issue.id: _task_body(session, issue) for issue in new_issues}  # no network under the lock
+
+    created = []
+    if new_issues:
         with edit_tasks(team) as store:
-            had = tasks_of(store, issues)  # another sync may have got there first
-            for issue in (issue for issue in whole if issue.id not in had):
-                had[issue.id] = store.add(_task(issue), bodies[issue.id], Status.READY)
-                added.append(had[issue.id])
-                log(team, "task_created", task=added[-1].id, title=issue.title, issue=issue.url)
-    with edit_sync_state(team) as ledger:
-        ledger.tasks |= {issue_id: entry.id for issue_id, entry in had.items()}
-    return added
+            tasks = tasks_of(store, issues)  # another sync may have created some by now
+            for issue in new_issues:
+                if issue.id in tasks:
+                    continue
+                entry = store.add(_task_for(issue), bodies[issue.id], Status.READY)
+                tasks[issue.id] = entry
+                created.append(entry)
+                log(team, "task_created", task=entry.id, title=issue.title, issue=issue.url)
+    with edit_sync_state(team) as state:
+        state.tasks |= {issue_id: entry.id for issue_id, entry in tasks.items()}
+    return created
 
 
-def let_go(session: Session, chosen: Sequence[Issue]) -> list[str]:
-    """Deal with the unstarted tasks whose issues have left the list since the last sync."""
-    team, store, news = session.team, read_tasks(session.team), []
-    listed = {entry.id for entry in tasks_of(store, chosen).values()}
-    for task_id in sorted((read_sync_state(team).chosen - listed) & store.entries.keys()):
+def withdraw_tasks(session: Session, chosen: Sequence[Issue]) -> list[str]:
+    """Keep a ready task from starting if its issue is no longer in `chosen`. Returns a message for each."""
+    team = session.team
+    store = read_tasks(team)
+    chosen_tasks = {entry.id for entry in tasks_of(store, chosen).values()}
+    no_longer_chosen = read_sync_state(team).chosen - chosen_tasks
+    messages = []
+    for task_id in sorted(no_longer_chosen & store.entries.keys()):
         if store[task_id].status is not Status.READY:
             continue
         issue = issue_at(session, store[task_id].task.issue)
-        status, why = (
-            (Status.DRAFT, "no longer chosen") if issue and issue.is_open else (Status.ABORTED, "closed")
-        )
-        with edit_tasks(team) as fresh:
-            if fresh[task_id].status is Status.READY:
-                fresh[task_id].move(status, f"Its issue is {why} on GitHub.")
-                log(team, f"task_{status}", task=task_id, journal=fresh[task_id].journal)
-                news.append(f"Task {task_id} will not start: its issue is {why}.")
-    with edit_sync_state(team) as ledger:
-        ledger.chosen = listed
-    return news
+        if issue and issue.is_open:
+            status, reason = Status.DRAFT, "no longer chosen"
+        else:
+            status, reason = Status.ABORTED, "closed"
+        with edit_tasks(team) as current:
+            entry = current[task_id]
+            if entry.status is Status.READY:  # it may have started during the call
+                entry.move(status, f"Its issue is {reason} on GitHub.")
+                log(team, f"task_{status}", task=task_id, journal=entry.journal)
+                messages.append(f"Task {task_id} will not start: its issue is {reason}.")
+    with edit_sync_state(team) as state:
+        state.chosen = chosen_tasks
+    return messages
 
 
 def describe(session: Session, issue: Issue) -> str:
-    """A whole issue's text and its writers' comments, as quoted material."""
-    said = "\n\n".join(map(str, from_writers(session, comments_on(session, issue))))
-    comments = (
-        f"\n\nComments by people with write access:\n\n{fenced(said[-QUOTED_COMMENTS:])}" if said else ""
-    )
-    return fenced(f"{issue.title}\n\n{issue.body}") + comments
+    """The issue's text, and the comments of people with write access, quoted for a prompt."""
+    text = fenced(f"{issue.title}\n\n{issue.body}")
+    comments = from_writers(session, comments_on(session, issue))
+    if not comments:
+        return text
+    latest = "\n\n".join(map(str, comments))[-MAX_QUOTED_COMMENTS:]
+    return f"{text}\n\nComments by people with write access:\n\n{fenced(latest)}"
 
 
-def _task(issue: Issue) -> Task:
-    """The file says `ready` too, so that it starts even if a kill comes before the board is saved."""
+def _task_for(issue: Issue) -> Task:
+    """The task file says `ready` too, so the task starts even if we are killed before its state is saved."""
     title = one_line(issue.title, MAX_TITLE) or f"Issue {issue.number}"
     return Task(title=title, created_by="github", status=Status.READY, issue=issue.url)
 

@@ -18,50 +18,50 @@ from cmux_team.system.gh import NotFound
 
 BATCH_SIZE = 50
 
-_LISTED = "id number url title state repository { id }"
-_WHOLE = f"{_LISTED} body stateReason {COMMENTS}"
-_ISSUE = repository_query("Issue", "$number: Int!", f"issue(number: $number) {{ {_WHOLE} }}")
-_ISSUES = f"query Issues($ids: [ID!]!) {{ nodes(ids: $ids) {{ ... on Issue {{ {_WHOLE} }} }} }}"
+_BASIC_FIELDS = "id number url title state repository { id }"
+_ALL_FIELDS = f"{_BASIC_FIELDS} body stateReason {COMMENTS}"
+_ISSUE = repository_query("Issue", "$number: Int!", f"issue(number: $number) {{ {_ALL_FIELDS} }}")
+_ISSUES = f"query Issues($ids: [ID!]!) {{ nodes(ids: $ids) {{ ... on Issue {{ {_ALL_FIELDS} }} }} }}"
 _LABELLED = repository_query(
     "Labelled",
     "$label: String!, $after: String",
     f"issues(labels: [$label], states: OPEN, first: 100, after: $after) "
-    f"{{ {PAGE_INFO} nodes {{ {_LISTED} }} }}",
+    f"{{ {PAGE_INFO} nodes {{ {_BASIC_FIELDS} }} }}",
 )
 _AUTHORED = repository_query(
     "Authored",
     "$login: String!, $after: String",
     "issues(filterBy: {createdBy: $login}, first: 100, after: $after) "
-    f"{{ {PAGE_INFO} nodes {{ {_LISTED} body }} }}",
+    f"{{ {PAGE_INFO} nodes {{ {_BASIC_FIELDS} body }} }}",
 )
 _PROJECT = "owner {{ ... on ProjectV2Owner {{ projectV2(number: $number) {{ {} }} }} }}"
 _PROJECT_ID = repository_query("ProjectId", "$number: Int!", _PROJECT.format("id"))
-_ITEMS = repository_query(
+_PROJECT_ITEMS = repository_query(
     "ProjectItems",
     "$number: Int!, $after: String",
     _PROJECT.format(
         f"items(first: 100, after: $after) "
-        f"{{ {PAGE_INFO} nodes {{ content {{ ... on Issue {{ {_LISTED} }} }} }} }}"
+        f"{{ {PAGE_INFO} nodes {{ content {{ ... on Issue {{ {_BASIC_FIELDS} }} }} }} }}"
     ),
 )
-_CLOSE = mutation("closeIssue", "issue { id }")
-_CREATE = mutation("createIssue", f"issue {{ {_LISTED} }}")
+_CLOSE_ISSUE = mutation("closeIssue", "issue { id }")
+_CREATE_ISSUE = mutation("createIssue", f"issue {{ {_BASIC_FIELDS} }}")
 _ADD_ITEM = mutation("addProjectV2ItemById", "item { id }")
 
 
-class _Node(GraphQLModel):
+class _Repository(GraphQLModel):
     id: str
 
 
 class Issue(GraphQLModel):
-    """A list leaves out its body and comments. On a Project, whatever is no issue comes with no field."""
+    """In a list it has no body or comments. A Project item that is not an issue has no fields at all."""
 
     id: str = ""
     number: int = 0
     url: str = ""
     title: str = ""
     state: str = ""
-    repository: _Node | None = None
+    repository: _Repository | None = None
     body: str = ""
     state_reason: str | None = None
     comments: Connection[Comment] | None = None
@@ -71,7 +71,7 @@ class Issue(GraphQLModel):
         return self.state == "OPEN"
 
 
-class _Item(GraphQLModel):
+class _ProjectItem(GraphQLModel):
     content: Issue | None
 
 
@@ -80,17 +80,17 @@ def read_issue(session: Session, number: int) -> Issue:
 
 
 def issue_at(session: Session, url: str) -> Issue | None:
-    """None if it is gone, or another repository's: a task file must not send our writes elsewhere."""
+    """None if it is deleted or in another repository: a task file must not redirect our writes."""
     match = re.fullmatch(r"(.+)/issues/([0-9]{1,9})/?", url)
-    if not (match and (repo := parse_repo(match[1])) and repo.host == session.repo.host):
+    repo = parse_repo(match[1]) if match else None
+    if not match or not repo or repo.host != session.repo.host:
         return None
-    ours = session.repo_id  # outside the `try`: a login that cannot see the repository proves nothing
+    # Outside the `try`: if the login cannot see our repository, that does not mean the issue is deleted.
+    our_id = session.repo_id
     try:
-        return (
-            read_issue(session, int(match[2]))
-            if repo == session.repo or session.id_of(repo) == ours
-            else None
-        )
+        if repo != session.repo and session.id_of(repo) != our_id:  # a renamed repository keeps its id
+            return None
+        return read_issue(session, int(match[2]))
     except NotFound:
         return None
 
@@ -106,25 +106,27 @@ def read_whole(session: Session, issues: Sequence[Issue]) -> list[Issue]:
 
 
 def comments_on(session: Session, issue: Issue) -> list[Comment]:
-    assert issue.comments, "a whole issue has them"
+    assert issue.comments, "use read_issue or read_whole"
     return all_comments(session, "Issue", issue.id, issue.comments)
 
 
 def labelled(session: Session, label: str) -> list[Issue]:
-    """The open ones."""
+    """The open issues with this label."""
     return session.paginate(_LABELLED, "repository.issues", Issue, label=label)
 
 
-def authored(session: Session) -> list[Issue]:
-    """Those opened under our login, with bodies. Not by search, whose index lags behind."""
+def opened_by_us(session: Session) -> list[Issue]:
+    """The issues that our login opened, with bodies. GitHub's search would miss the newest ones."""
     login = session.query("query Viewer { viewer { login } }", "viewer.login", str)
     return session.paginate(_AUTHORED, "repository.issues", Issue, login=login)
 
 
 def on_project(session: Session, number: int) -> list[Issue]:
-    """This repository's issues on a Project of its owner's, open or not, in the Project's order."""
+    """This repository's issues on its owner's Project, open or closed, in the Project's order."""
     try:
-        items = session.paginate(_ITEMS, "repository.owner.projectV2.items", _Item, number=number)
+        items = session.paginate(
+            _PROJECT_ITEMS, "repository.owner.projectV2.items", _ProjectItem, number=number
+        )
     except NotFound as error:
         raise TeamError(
             f"{error}\nGive the number in the URL of a Project of {session.repo.owner}'s."
@@ -134,12 +136,12 @@ def on_project(session: Session, number: int) -> list[Issue]:
 
 
 def close_issue(session: Session, issue: Issue) -> None:
-    session.mutate(_CLOSE, "closeIssue.issue.id", str, issueId=issue.id, stateReason="COMPLETED")
+    session.mutate(_CLOSE_ISSUE, "closeIssue.issue.id", str, issueId=issue.id, stateReason="COMPLETED")
 
 
 def create_issue(session: Session, title: str, body: str) -> Issue:
     return session.mutate(
-        _CREATE, "createIssue.issue", Issue, repositoryId=session.repo_id, title=title, body=body
+        _CREATE_ISSUE, "createIssue.issue", Issue, repositoryId=session.repo_id, title=title, body=body
     )
 
 

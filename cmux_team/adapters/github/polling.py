@@ -1,36 +1,41 @@
-"""How often to look at GitHub: soon after something has happened, and seldom while nothing does."""
+"""Decides when to poll GitHub: soon after a change, and less often while nothing changes."""
 
 from time import monotonic
 
 from cmux_team.store.files import file_signature
-from cmux_team.store.github import last_nudge
+from cmux_team.store.github import last_poll_request
 from cmux_team.store.team import Team, git_folder
 
-SHORTEST = 2.0
-LONGEST = 60.0
-SECONDS_A_CALL = 10  # so that no number of issues or pull requests uses up the hourly limit
+MIN_INTERVAL = 2.0
+MAX_INTERVAL = 60.0
+SECONDS_PER_CALL = 10  # a poll of many calls gets a longer interval, to stay under the hourly rate limit
 
 
 class PollBackoff:
     def __init__(self, team: Team) -> None:
         self.team = team
-        self.calls = 0  # how many a look takes
-        self._gap, self._last = 0.0, 0.0
-        self._cue: object = None
+        self.calls = 0  # how many calls one poll takes
+        self._interval = 0.0
+        self._last_poll = 0.0
+        self._change_token: object = None
 
-    def is_due(self, cue: object = None) -> bool:
-        """True once for each look. A changed `cue` asks for one now, as does `github sync`."""
-        cue, now = (cue, last_nudge(self.team)), monotonic()
-        if cue == self._cue and now < self._last + self._gap:
+    def is_due(self, change_token: object = None) -> bool:
+        """True once for each poll. A new `change_token`, or `github sync`, makes a poll due at once."""
+        token = (change_token, last_poll_request(self.team))
+        now = monotonic()
+        if token != self._change_token:
+            self._interval = MIN_INTERVAL
+        elif now >= self._last_poll + self._interval:
+            longest = max(MAX_INTERVAL, self.calls * SECONDS_PER_CALL)
+            self._interval = min(self._interval * 2, longest)
+        else:
             return False
-        longest = max(LONGEST, self.calls * SECONDS_A_CALL)
-        self._gap = min(self._gap * 2, longest) if cue == self._cue else SHORTEST
-        self._cue, self._last = cue, now
+        self._change_token = token
+        self._last_poll = now
         return True
 
 
 def last_push(team: Team) -> list[str]:
-    """Changes when a push or a fetch here moves a remote's branch. It costs no process."""
-    return [
-        file_signature(folder) for folder in sorted((git_folder(team.repository) / "refs/remotes").glob("*"))
-    ]
+    """A change token for the remote-tracking branches, which a push or a fetch moves. It does not run git."""
+    remotes = git_folder(team.repository) / "refs/remotes"
+    return [file_signature(folder) for folder in sorted(remotes.glob("*"))]

@@ -1,4 +1,4 @@
-"""Which repository on GitHub this is, and the git remote that leads there."""
+"""Finds the project's repository on GitHub, and fetches from and pushes to its git remote."""
 
 import re
 from pathlib import Path
@@ -11,11 +11,12 @@ from cmux_team.store.team import Team
 from cmux_team.system.gh import PUBLIC_HOST
 from cmux_team.system.git import Git
 
+FETCH_TIMEOUT = 120.0
 PUSH_TIMEOUT = 600.0  # a pre-push hook may run the tests
 _ADDRESS = re.compile(
     r"(?:(?:\w+://)?(?:[^@/]+@)?(\w[\w.-]*)(?::\d+(?=/))?[:/])?([\w-]+)/([\w.-]+?)(?:\.git)?/?", re.ASCII
 )
-_PUBLIC_ALIAS = re.compile(r"(?:ssh\.|www\.)?github(?:\.com)?(?:[-_]\w+)?")  # as people name it for ssh
+_PUBLIC_ALIAS = re.compile(r"(?:ssh\.|www\.)?github(?:\.com)?(?:[-_]\w+)?")  # common SSH aliases
 
 
 class Repo(NamedTuple):
@@ -29,61 +30,78 @@ class Repo(NamedTuple):
 
 def parse_repo(text: str) -> Repo | None:
     """From `owner/name`, `host/owner/name`, or a URL that git or a browser would take."""
-    if not (match := _ADDRESS.fullmatch(text.strip().lower())):
+    match = _ADDRESS.fullmatch(text.strip().lower())
+    if not match:
         return None
-    return Repo(
-        PUBLIC_HOST if not match[1] or _PUBLIC_ALIAS.fullmatch(match[1]) else match[1], match[2], match[3]
-    )
+    host, owner, name = match.groups()
+    if not host or _PUBLIC_ALIAS.fullmatch(host):
+        host = PUBLIC_HOST
+    return Repo(host, owner, name)
 
 
 class Remote:
     """Every method blocks on git, and most on the network."""
 
     def __init__(self, team: Team, settings: Settings) -> None:
-        self.team, self.git = team, Git(team.repository)
-        lines = (self.git.query("config", "--get-regexp", r"^remote\..*\.url$") or "").splitlines()
-        urls = {key[len("remote.") : -len(".url")]: url for key, url in (x.split(" ", 1) for x in lines)}
-        repos = {name: parse_repo(url) if ":" in url else None for name, url in urls.items()}
+        self.team = team
+        self.git = Git(team.repository)
+        repos = _repos_by_remote(self.git)
         self.repo = _choose_repo(settings, repos.get("origin"))
         self.name = next((name for name, repo in repos.items() if repo == self.repo), "origin")
 
     def fetch(self, branch: str) -> str | None:
-        """The commit that a branch is at there. No ref moves, which could fail a person's own `git pull`."""
+        """Fetch a remote branch and return its commit. No ref is updated: that could break a `git pull`."""
         ref = f"refs/heads/{branch}"
-        listed = self._reach(self.git, "ls-remote", "--", self.name, ref)
-        tip = next((line.split()[0] for line in listed.splitlines() if line.split()[1] == ref), None)
-        if tip and not self.git.run("rev-list", "--quiet", "--objects", tip, "--not", "--all").ok:
+        listing = self._run_network_command(self.git, "ls-remote", "--", self.name, ref)
+        tips = {name: commit for commit, name in map(str.split, listing.splitlines())}
+        tip = tips.get(ref)
+        if not tip:
+            return None
+        has_all_objects = self.git.run("rev-list", "--quiet", "--objects", tip, "--not", "--all").ok
+        if not has_all_objects:
             options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-            self._reach(self.git, "fetch", *options, "--refmap=", "--", self.name, ref)
+            self._run_network_command(self.git, "fetch", *options, "--refmap=", "--", self.name, ref)
         return tip
 
     def track(self, branch: str, tip: str) -> None:
-        """So that `git status` does not call a branch ahead that has only followed the remote."""
+        """Update the remote-tracking branch. Otherwise `git status` says that the local branch is ahead."""
         self.git.run("update-ref", f"refs/remotes/{self.name}/{branch}", tip)
 
     def push(self, worktree: Path, commit: str, branch: str, *, replacing: str | None) -> None:
-        """Only if the branch is still where we saw it. From the worktree, so that hooks see the work."""
+        """Push if the remote branch is still at `replacing`. It runs in the worktree, for pre-push hooks."""
         ref = f"refs/heads/{branch}"
         options = ("--quiet", "--no-follow-tags", f"--force-with-lease={ref}:{replacing or ''}")
-        self._reach(Git(worktree), "push", *options, "--", self.name, f"{commit}:{ref}")
+        self._run_network_command(Git(worktree), "push", *options, "--", self.name, f"{commit}:{ref}")
 
     def has(self, tip: str | None, commit: str, *, since: str = "") -> bool:
-        """Whether `tip` holds a commit's work, as it is or as `git pull --rebase` has rewritten it."""
+        """Whether `tip` contains the commit, or the copy of it that `git pull --rebase` makes."""
         if not (tip and self.git.resolve(f"{commit}^{{commit}}")):
             return False
         if self.git.contains(tip, commit):
             return True
-        return "+" not in self.git("cherry", tip, commit, *([since] if since else []))
+        limit = [since] if since else []
+        return "+" not in self.git("cherry", tip, commit, *limit)  # `+` marks a commit with no copy in `tip`
 
-    def _reach(self, git: Git, *args: str) -> str:
-        result = git.run(*args, timeout=PUSH_TIMEOUT if args[0] == "push" else 120)
+    def _run_network_command(self, git: Git, *args: str) -> str:
+        timeout = PUSH_TIMEOUT if args[0] == "push" else FETCH_TIMEOUT
+        result = git.run(*args, timeout=timeout)
         if not result.ok:
             raise ToolError(f"`git {args[0]}` failed for {self.name}:\n{last_lines(result.output, 8, 800)}")
         return result.out
 
 
+def _repos_by_remote(git: Git) -> dict[str, Repo | None]:
+    config = git.query("config", "--get-regexp", r"^remote\..*\.url$") or ""
+    repos = {}
+    for line in config.splitlines():
+        key, _, url = line.partition(" ")
+        name = key.removeprefix("remote.").removesuffix(".url")
+        repos[name] = parse_repo(url) if ":" in url else None  # without a colon it is a local path
+    return repos
+
+
 def _choose_repo(settings: Settings, origin: Repo | None) -> Repo:
-    """Any host but github.com has to be named, since `gh` would send it a token."""
+    """A host other than github.com must be named in the settings, because `gh` would send it a token."""
     remedy = 'Set "github": {"repo": "owner/name"} in .team/team.json.'
     if named := settings.github and settings.github.repo:
         if repo := parse_repo(named):

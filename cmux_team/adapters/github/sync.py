@@ -1,13 +1,18 @@
-"""One sync: issues become tasks, blockers are asked and answered, and finished work is reported."""
+"""One sync: issues become tasks, blockers are posted and answered, and finished work is reported."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from msgspec import Struct
 
-from cmux_team.adapters.github.issue_import import adopt, let_go
+from cmux_team.adapters.github.issue_import import adopt, withdraw_tasks
 from cmux_team.adapters.github.issues import labelled, on_project
-from cmux_team.adapters.github.reporting import ask, finished, open_questions, settle
+from cmux_team.adapters.github.reporting import (
+    closed_issue_tasks,
+    open_blockers,
+    report_completion,
+    sync_blocker,
+)
 from cmux_team.adapters.github.session import Session
 from cmux_team.errors import TeamError
 from cmux_team.store.github import read_sync_state
@@ -16,14 +21,16 @@ from cmux_team.system.gh import Unavailable
 
 
 class Synced(Struct):
-    created: list[str] = []  # tasks
-    news: list[str] = []
+    """The result of a sync. `github sync --json` prints these fields."""
+
+    created: list[str] = []  # task ids
+    news: list[str] = []  # a message for each thing that was done
     unpushed: list[str] = []  # the closed tasks whose issues wait for the work to reach the remote
     problems: list[str] = []
 
     @contextmanager
-    def noting(self, subject: str = "") -> Iterator[None]:
-        """One locked issue or missing Project holds up nothing else."""
+    def collect_errors(self, subject: str = "") -> Iterator[None]:
+        """Record an error and go on, so that one locked issue or missing Project does not stop the rest."""
         try:
             yield
         except Unavailable:
@@ -40,7 +47,7 @@ def sync(session: Session, *parts: Part) -> Synced:
     synced = Synced()
     try:
         for part in parts:
-            with synced.noting():
+            with synced.collect_errors():
                 part(session, synced)
     except Unavailable as error:
         synced.problems.insert(0, str(error))
@@ -50,26 +57,28 @@ def sync(session: Session, *parts: Part) -> Synced:
 
 
 def take_issues(session: Session, synced: Synced) -> None:
-    wanted = session.settings.github
-    if not wanted or not (wanted.label or wanted.project):
+    settings = session.settings.github
+    if not settings or not (settings.label or settings.project):
         return
-    issues = on_project(session, wanted.project) if wanted.project else []
-    issues += labelled(session, wanted.label) if wanted.label else []
+    issues = on_project(session, settings.project) if settings.project else []
+    issues += labelled(session, settings.label) if settings.label else []
     chosen = [issue for issue in issues if issue.is_open]
     for entry in adopt(session, chosen):
         synced.created.append(entry.id)
         synced.news.append(f"Task {entry.id}: {entry.task.title} ({entry.task.issue})")
-    synced.news += let_go(session, chosen)
+    synced.news += withdraw_tasks(session, chosen)
 
 
 def report(session: Session, synced: Synced) -> None:
-    store, settled = read_tasks(session.team), read_sync_state(session.team).settled
-    for blocker, url in open_questions(store):
-        with synced.noting(f"{url}: "):
-            synced.news.append(ask(session, blocker, url))
-    tips: dict[str, str | None] = {}
-    for entry in finished(store):
-        if entry.id not in settled:
-            with synced.noting(f"{entry.task.issue}: "):
-                synced.news.append(settle(session, entry, tips))
-    synced.unpushed = sorted(read_sync_state(session.team).unpushed.keys() & {e.id for e in finished(store)})
+    store = read_tasks(session.team)
+    reported = read_sync_state(session.team).settled
+    for blocker, url in open_blockers(store):
+        with synced.collect_errors(f"{url}: "):
+            synced.news.append(sync_blocker(session, blocker, url))
+    remote_tips: dict[str, str | None] = {}
+    for entry in closed_issue_tasks(store):
+        if entry.id not in reported:
+            with synced.collect_errors(f"{entry.task.issue}: "):
+                synced.news.append(report_completion(session, entry, remote_tips))
+    unpushed = read_sync_state(session.team).unpushed
+    synced.unpushed = sorted(entry.id for entry in closed_issue_tasks(store) if entry.id in unpushed)

@@ -1,4 +1,4 @@
-"""Repository names, gaps and the pace, which need no server."""
+"""Repository names, gaps and the polling interval, which need no server."""
 
 import pytest
 
@@ -39,11 +39,11 @@ def test_gaps_are_read_with_their_text_and_not_from_code_blocks():
     assert second.title.startswith("認証がない")
 
 
-def test_an_idle_team_looks_about_once_a_minute_and_at_once_on_a_cue(tmp_path, monkeypatch):
-    looks, now = polling.PollBackoff(Team(tmp_path)), [0]
+def test_an_idle_team_polls_about_once_a_minute_and_at_once_after_a_change(tmp_path, monkeypatch):
+    backoff, now = polling.PollBackoff(Team(tmp_path)), [0]
     monkeypatch.setattr(polling, "monotonic", lambda: now[0])
     moments = []
     for now[0] in range(200):
-        moments += now if looks.is_due() else []
+        moments += now if backoff.is_due() else []
     assert moments == [0, 2, 6, 14, 30, 62, 122, 182]
-    assert looks.is_due("a task has closed")
+    assert backoff.is_due("a task has closed")
