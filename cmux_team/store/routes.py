@@ -33,6 +33,7 @@ class Route(msgspec.Struct, frozen=True):
     upstream: str
     account: str = ""
     model: str = ""
+    headers: dict[str, str] = {}  # added to each request
 
 
 class _Address(msgspec.Struct):
@@ -59,6 +60,15 @@ def open_route(team: Team, route: Route) -> str:
             with _listen(0) as listener:
                 write_record(_address_file(team), _Address(listener.getsockname()[1]))
         return f"http://{HOST}:{_address(team).port}/t/{secret}"
+
+
+def reroute(team: Team, agent_id: str, upstreams: dict[str, str], headers: dict[str, str]) -> None:
+    """Give an agent's open route these headers. `upstreams` maps an upstream to its replacement."""
+    with _editing(team) as routes:
+        for secret, route in routes.items():
+            if route.agent_id == agent_id:
+                upstream = upstreams.get(route.upstream, route.upstream)
+                routes[secret] = msgspec.structs.replace(route, upstream=upstream, headers=headers)
 
 
 def close_routes(team: Team, task_id: str | None) -> None:

@@ -1,4 +1,8 @@
-"""Keeps bodies small: each distinct block once, and for each request an outline that names its blocks."""
+"""Stores request and reply bodies compactly.
+
+Each request repeats most of the one before. So each distinct segment is stored once, and a request is
+stored as an outline that refers to its segments.
+"""
 
 import sqlite3
 from hashlib import blake2b
@@ -9,9 +13,9 @@ import zstandard
 
 from cmux_team.trace.wire.request import Segment
 
-# The body in order: the id of a block, or the bytes that lie between two blocks.
+# The body in order: the id of a segment, or the bytes between two segments.
 Outline = list[int | bytes]
-_BATCH = 500
+_BATCH = 500  # how many values one query is given
 
 
 class Bodies(NamedTuple):
@@ -23,33 +27,37 @@ def digest(content: bytes) -> bytes:
     return blake2b(content, digest_size=16).digest()
 
 
-def store_bodies(db: sqlite3.Connection, request_id: int, bodies: Bodies, blocks: list[Segment]) -> list[int]:
-    """Returns the id of each block."""
+def store_bodies(
+    db: sqlite3.Connection, request_id: int, bodies: Bodies, segments: list[Segment]
+) -> list[int]:
+    """Returns the id of each segment."""
     body = bodies.request
-    ids = _keep_blocks(db, [body[start:end] for _, start, end in blocks])
+    ids = _store_segments(db, [body[start:end] for _, start, end in segments])
+    in_body_order = sorted(zip(segments, ids, strict=True), key=lambda pair: pair[0].start)
     outline: Outline = []
     position = 0
-    for (_, start, end), block_id in sorted(zip(blocks, ids, strict=True), key=lambda pair: pair[0].start):
-        if start >= position:  # a short value may have been found inside another block
-            outline += [body[position:start], block_id]
-            position = end
+    for segment, segment_id in in_body_order:
+        if segment.start >= position:  # a short value may have been found inside another segment
+            outline += [body[position : segment.start], segment_id]
+            position = segment.end
     outline.append(body[position:])
+    packed = zstandard.compress(msgspec.msgpack.encode(outline))
     db.execute(
-        "INSERT INTO bodies VALUES (?, ?, ?)",
-        (
-            request_id,
-            zstandard.compress(msgspec.msgpack.encode(outline)),
-            zstandard.compress(bodies.response),
-        ),
+        "INSERT INTO bodies VALUES (?, ?, ?)", (request_id, packed, zstandard.compress(bodies.response))
     )
     return ids
+
+
+def read_response(db: sqlite3.Connection, request_id: int) -> bytes:
+    row = db.execute("SELECT response FROM bodies WHERE request = ?", (request_id,)).fetchone()
+    return zstandard.decompress(row[0]) if row else b""
 
 
 def read_bodies(db: sqlite3.Connection, request_id: int) -> Bodies | None:
     row = db.execute("SELECT outline, response FROM bodies WHERE request = ?", (request_id,)).fetchone()
     if not row:
         return None
-    pieces = (piece if isinstance(piece, bytes) else _read_block(db, piece) for piece in _outline(row[0]))
+    pieces = (piece if isinstance(piece, bytes) else _read_segment(db, piece) for piece in _outline(row[0]))
     return Bodies(b"".join(pieces), zstandard.decompress(row[1]))
 
 
@@ -59,13 +67,13 @@ def segments_used_by(db: sqlite3.Connection, request_id: int | None) -> set[int]
 
 
 def delete_unused_segments(db: sqlite3.Connection) -> None:
-    unused = {block_id for (block_id,) in db.execute("SELECT id FROM blocks")}
+    unused = {segment_id for (segment_id,) in db.execute("SELECT id FROM blocks")}
     for (packed,) in db.execute("SELECT outline FROM bodies"):
         unused.difference_update(_outline(packed))
-    db.executemany("DELETE FROM blocks WHERE id = ?", ((block_id,) for block_id in sorted(unused)))
+    db.executemany("DELETE FROM blocks WHERE id = ?", ((segment_id,) for segment_id in sorted(unused)))
 
 
-def _keep_blocks(db: sqlite3.Connection, contents: list[bytes]) -> list[int]:
+def _store_segments(db: sqlite3.Connection, contents: list[bytes]) -> list[int]:
     digests = [digest(content) for content in contents]
     ids: dict[bytes, int] = {}
     for first in range(0, len(digests), _BATCH):
@@ -79,8 +87,8 @@ def _keep_blocks(db: sqlite3.Connection, contents: list[bytes]) -> list[int]:
     return [ids[key] for key in digests]
 
 
-def _read_block(db: sqlite3.Connection, block_id: int) -> bytes:
-    (content,) = db.execute("SELECT content FROM blocks WHERE id = ?", (block_id,)).fetchone()
+def _read_segment(db: sqlite3.Connection, segment_id: int) -> bytes:
+    (content,) = db.execute("SELECT content FROM blocks WHERE id = ?", (segment_id,)).fetchone()
     return zstandard.decompress(content)
 
 

@@ -9,7 +9,10 @@ from pathlib import Path
 from cmux_team.errors import TeamError
 from cmux_team.store.team import Team
 
-# Append only: a store at version N has had the first N.
+MIN_SQLITE = (3, 34, 0)  # the first with the trigram tokenizer
+
+# Only ever add to the end: a store at version N has had the first N applied.
+# The table `blocks` holds segments (bodies.py), and `passages` holds content blocks (search_index.py).
 MIGRATIONS = (
     """
     CREATE TABLE conversations (
@@ -44,8 +47,23 @@ MIGRATIONS = (
         PRIMARY KEY (task_id, day, role, model)
     ) WITHOUT ROWID
     """,
+    """
+    ALTER TABLE requests ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE requests ADD COLUMN summary TEXT;
+    ALTER TABLE ledger ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0
+    """,
 )
 WAL_LIMIT = 8 * 1024 * 1024
+
+
+def sqlite_problem() -> str | None:
+    """Why Python's SQLite cannot hold traces, and the remedy. None if it can."""
+    if sqlite3.sqlite_version_info >= MIN_SQLITE:
+        return None
+    return (
+        f"Traces need SQLite {'.'.join(map(str, MIN_SQLITE))} or later, but this Python has "
+        f"{sqlite3.sqlite_version}. Install cmux-team with another Python, such as one from uv."
+    )
 
 
 def database_file(team: Team) -> Path:
@@ -53,13 +71,13 @@ def database_file(team: Team) -> Path:
 
 
 def connect(team: Team, lock_timeout: float = 5) -> sqlite3.Connection:
-    """Open the store, making it if need be. `lock_timeout` is how many seconds to wait for a lock."""
+    """Open the store, and create or migrate it if needed. `lock_timeout` is in seconds."""
     path = database_file(team)
     if not path.exists():
         team.traces.mkdir(exist_ok=True)
         team.traces.chmod(0o700)
         os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode
-    db = sqlite3.connect(path, timeout=lock_timeout, isolation_level=None)
+    db = _open(path, lock_timeout)
     try:
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}")
@@ -72,13 +90,14 @@ def connect(team: Team, lock_timeout: float = 5) -> sqlite3.Connection:
 
 @contextmanager
 def opened(team: Team, lock_timeout: float = 5) -> Iterator[sqlite3.Connection]:
-    """The store for one operation, with errors that a person can act on. No store reads as an empty one."""
+    """The store for one operation, with errors that a person can act on. A missing store is empty."""
     path = database_file(team)
     try:
-        with closing(connect(team, lock_timeout) if path.exists() else _empty()) as db:
+        db = connect(team, lock_timeout) if path.exists() else _empty()
+        with closing(db):
             yield db
     except sqlite3.OperationalError as error:
-        raise TeamError(f"{path} cannot be used now ({error}). Mend that, and try again.") from None
+        raise TeamError(f"{path} cannot be used now ({error}). Fix that, and try again.") from None
     except sqlite3.DatabaseError as error:
         raise TeamError(f"{path} is damaged ({error}). Stop the team, then restore or delete it.") from None
 
@@ -94,8 +113,14 @@ def truncate_wal(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
+def _open(path: Path | str, lock_timeout: float) -> sqlite3.Connection:
+    if problem := sqlite_problem():
+        raise TeamError(problem)
+    return sqlite3.connect(path, timeout=lock_timeout, isolation_level=None)
+
+
 def _empty() -> sqlite3.Connection:
-    db = sqlite3.connect(":memory:", isolation_level=None)
+    db = _open(":memory:", 0)
     db.executescript(";".join(MIGRATIONS))
     return db
 

@@ -1,4 +1,4 @@
-"""One request and its reply: read as they pass through the proxy, then priced."""
+"""One request and its reply: read as they pass through the proxy, then counted and priced."""
 
 import time
 import zlib
@@ -8,20 +8,30 @@ from dataclasses import dataclass, field
 
 import zstandard
 
+from cmux_team.model.settings import Price
 from cmux_team.model.spend import Spend, UsageLimit, local_day
 from cmux_team.store.routes import Route
 from cmux_team.trace.limits import read_limit
-from cmux_team.trace.prices import price
-from cmux_team.trace.wire.content import Usage
+from cmux_team.trace.prices import Cost, cost_of
+from cmux_team.trace.wire.api import api_of, may_cost, model_in_path
+from cmux_team.trace.wire.content import Usage, estimate_tokens
 from cmux_team.trace.wire.reply import ParsedReply
-from cmux_team.trace.wire.request import has_tools, requested_model
+from cmux_team.trace.wire.request import estimate_input_tokens, has_tools, requested_model
+
+MAX_RECORDED_REPLY = 64 * 1024 * 1024
+MAX_FIELD = 1000
+_SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "session-id")
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie")
+_SHORTEST_KEY = 8
+_READABLE_ENCODINGS = ("gzip", "deflate", "zstd", "identity")
+_DECODING_ERRORS = (zlib.error, zstandard.ZstdError)
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """Of the headers only the session's id is here, so no key can be recorded.
+    """Of the headers it has only the session's id, so no key can be recorded.
 
-    `status` is 0 if no reply began, and `cost_usd` is None if it is unknown.
+    `status` is 0 if no reply began. With `is_estimate`, the price or the token counts are estimated.
     """
 
     route: Route
@@ -37,7 +47,8 @@ class Exchange:
     first_byte_ms: int | None = None
     duration_ms: int = 0
     usage: Usage = field(default_factory=Usage)
-    cost_usd: float | None = 0.0
+    cost_usd: float = 0.0
+    is_estimate: bool = False
 
     @property
     def has_tools(self) -> bool:
@@ -50,107 +61,135 @@ class Exchange:
 
     @property
     def spend(self) -> Spend:
-        unpriced = (self.model,) if self.cost_usd is None else ()
-        return Spend(self.cost_usd or 0.0, self.usage.tokens, 1, unpriced)
-
-
-MAX_RECORDED_REPLY = 64 * 1024 * 1024
-_SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "session-id")
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "cookie")
-_SHORTEST_KEY = 8
-
-
-def may_cost(method: str, path: str) -> bool:
-    return method == "POST" and not path.endswith(("/count_tokens", "/input_tokens"))
+        estimated = (self.model,) if self.is_estimate else ()
+        return Spend(self.cost_usd, self.usage.tokens, requests=1, estimated=estimated)
 
 
 class ExchangeObserver:
-    def __init__(self, route: Route, method: str, path: str, headers: Mapping[str, str], body: bytes) -> None:
-        self._route, self._method, self._path, self._headers, self._body = route, method, path, headers, body
-        self._time, self._clock = time.time(), time.monotonic()
+    """Reads a copy of one request and its reply. What the proxy forwards stays as it came."""
+
+    def __init__(
+        self, route: Route, method: str, path: str, headers: Mapping[str, str], body: bytes, url_key: str
+    ) -> None:
+        """`url_key` is the API key in the URL's query, where Gemini's clients may put it."""
+        self.route = route
+        self.reply = ParsedReply()
+        self._method = method
+        self._path = path
+        self._headers = headers
+        self._body = body
+        self._url_key = url_key
+        self._time = time.time()
+        self._started = time.monotonic()
         self._first_byte_ms: int | None = None
         self._status = 0
         self._reply_headers: Mapping[str, str] = {}
         self._decode: Callable[[bytes], bytes] = bytes
-        self.reply = ParsedReply()
 
-    def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self._status, self._reply_headers, self._first_byte_ms = status, headers, self._elapsed_ms()
-        self._decode = decoder(headers.get("content-encoding", ""))
+    def begin_reply(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status = status
+        self._reply_headers = headers
+        self._first_byte_ms = self._elapsed_ms()
+        self._decode = _decoder(headers)
 
     def feed(self, data: bytes) -> None:
         if len(self.reply.body) < MAX_RECORDED_REPLY:
-            with suppress(*DECODING_ERRORS):
+            with suppress(*_DECODING_ERRORS):
                 self.reply.feed(self._decode(data))
 
-    def finish(self, failure: str = "") -> Exchange:
-        """`failure` is why the reply did not run to its end."""
+    def finish(self, prices: Mapping[str, Price], failure: str = "") -> Exchange:
+        """`failure` is why the connection did not last to the end of the reply."""
         if self._status >= 400:
             self.reply = ParsedReply.of(self._without_keys(bytes(self.reply.body)))
         else:
             self.reply.end()
-        request, usage = self._decoded_request(), self.reply.usage()
-        model = _storable(requested_model(request) or self.reply.model)
-        error = self.reply.error or failure or ("the reply ended early" if self.reply.is_unfinished else "")
+        request = self._decoded_request()
+        model = _storable(model_in_path(self._path) or requested_model(request) or self.reply.model)
+        error = self._error(failure)
+        reported = self.reply.usage()
+        unreported = self._unreported_usage(reported, request, model)
+        calls = [*reported, unreported] if unreported.tokens else reported
+        costs = [self._cost(usage, model, prices) for usage in calls]
+        session = next(filter(None, map(self._headers.get, _SESSION_HEADERS)), "")
         return Exchange(
-            route=self._route,
+            route=self.route,
             time=self._time,
             request=request,
             response=bytes(self.reply.body),
             method=self._method,
             path=_storable(self._path),
-            session=_storable(next(filter(None, map(self._headers.get, _SESSION_HEADERS)), "")),
+            session=_storable(session),
             model=model,
             status=self._status,
             error=_storable(error),
             first_byte_ms=self._first_byte_ms,
             duration_ms=self._elapsed_ms(),
-            usage=usage or Usage(),
-            cost_usd=self._cost(model, usage, error),
+            usage=sum(calls, Usage()),
+            cost_usd=sum((cost.usd for cost in costs), 0.0),
+            is_estimate=unreported.tokens > 0 or any(cost.is_estimate for cost in costs),
         )
 
     def usage_limit(self, model: str) -> UsageLimit | None:
-        if self._status < 400 or not (model and may_cost(self._method, self._path)):
+        """The limit that refused this request. A limit on free requests, such as token counts, is ignored."""
+        if self._status < 400 or not self._calls_model(model):
             return None
         headers = {name.lower(): value for name, value in self._reply_headers.items()}
         return read_limit(self._status, headers, bytes(self.reply.body), model, time.time())
 
-    def _cost(self, model: str, usage: Usage | None, error: str) -> float | None:
-        if usage:
-            # A gateway may answer an alias with a model that has a price, or the other way round.
-            prices = (price(name, usage, self._route.upstream) for name in (self.reply.model, model) if name)
-            return next((usd for usd in prices if usd is not None), None)
-        was_served = self._status == 200 and model and not error and may_cost(self._method, self._path)
-        return None if was_served else 0.0
+    def _calls_model(self, model: str) -> bool:
+        return bool(model) and may_cost(self._method, self._path)
+
+    def _error(self, failure: str) -> str:
+        if self.reply.error or self.reply.is_complete:
+            return self.reply.error
+        return failure or ("the reply ended early" if self.reply.is_unfinished else "")
+
+    def _unreported_usage(self, reported: list[Usage], request: bytes, model: str) -> Usage:
+        """An estimate of what the model used beyond what the reply reports.
+
+        A stream that is cut off lacks its last counts. A Chat Completions stream has none unless asked.
+        """
+        was_served = self._status == 200 and self._calls_model(model)
+        has_only_an_error = bool(self.reply.error) and not self.reply.is_unfinished
+        has_final_counts = bool(reported) and not self.reply.is_unfinished
+        if not was_served or has_only_an_error or has_final_counts:
+            return Usage()
+        output = estimate_tokens(self.reply.content()) - sum(usage.output for usage in reported)
+        return Usage(input=0 if reported else estimate_input_tokens(request), output=max(0, output))
+
+    def _cost(self, usage: Usage, model: str, prices: Mapping[str, Price]) -> Cost:
+        is_another_model = usage.model not in ("", self.reply.model)
+        names = [usage.model] if is_another_model else [name for name in (self.reply.model, model) if name]
+        return cost_of(usage, names, api_of(self._path), self.route.upstream, prices)
 
     def _decoded_request(self) -> bytes:
         try:
-            return decoder(self._headers.get("content-encoding", ""))(self._body)
-        except DECODING_ERRORS:
+            return _decoder(self._headers)(self._body)
+        except _DECODING_ERRORS:
             return self._body
 
     def _without_keys(self, refusal: bytes) -> bytes:
-        """Some gateways quote the key that they refuse."""
-        for word in " ".join(self._headers.get(name, "") for name in _KEY_HEADERS).split():
+        """Some servers quote the key that they refuse."""
+        values = [self._url_key, *(self._headers.get(name, "") for name in _KEY_HEADERS)]
+        for word in " ".join(values).split():
             if len(word) >= _SHORTEST_KEY:
                 refusal = refusal.replace(word.encode(errors="replace"), b"[redacted]")
         return refusal
 
     def _elapsed_ms(self) -> int:
-        return round((time.monotonic() - self._clock) * 1000)
+        return round((time.monotonic() - self._started) * 1000)
 
 
-def _storable(text: str) -> str:
-    return text[:1000].encode(errors="replace").decode()
+def readable_encodings(accepted: str) -> str:
+    """An `Accept-Encoding` without those that we cannot decode, and so could not read the usage from."""
+    offers = [offer.strip() for offer in accepted.split(",")]
+    readable = [offer for offer in offers if offer.lower().startswith(_READABLE_ENCODINGS)]
+    return ", ".join(readable) or "identity"
 
 
-DECODING_ERRORS = (zlib.error, zstandard.ZstdError)
-_READABLE = ("gzip", "deflate", "zstd", "identity")
-
-
-def decoder(encoding: str) -> Callable[[bytes], bytes]:
-    """A function to call with each piece of the body in turn."""
-    match encoding.strip().lower():
+def _decoder(headers: Mapping[str, str]) -> Callable[[bytes], bytes]:
+    """A function that undoes the `Content-Encoding`. Call it with each piece of the body in turn."""
+    match headers.get("content-encoding", "").strip().lower():
         case "gzip" | "x-gzip" | "deflate":
             return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress
         case "zstd":
@@ -158,7 +197,6 @@ def decoder(encoding: str) -> Callable[[bytes], bytes]:
     return bytes
 
 
-def readable_encodings(accepted: str) -> str:
-    """An `Accept-Encoding` without those that we could not read a reply's usage from."""
-    offers = (offer.strip() for offer in accepted.split(","))
-    return ", ".join(offer for offer in offers if offer.lower().startswith(_READABLE)) or "identity"
+def _storable(text: str) -> str:
+    """Short, and without the lone surrogates that SQLite refuses."""
+    return text[:MAX_FIELD].encode(errors="replace").decode()

@@ -1,30 +1,28 @@
-"""Totals of spend by task, day, role and model. They outlive the requests that `keep_days` removes."""
+"""The ledger: totals of spend by task, day, role and model. They stay when old requests are removed."""
 
 import sqlite3
-from typing import Literal
+from collections import defaultdict
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from cmux_team.model.spend import Spend
 from cmux_team.store.team import Team
 from cmux_team.trace.database import opened
-from cmux_team.trace.exchange import Exchange
+
+if TYPE_CHECKING:
+    from cmux_team.trace.exchange import Exchange
 
 Grouping = Literal["task", "role", "model", "day"]
 _COLUMNS = {"task": "task_id", "role": "role", "model": "model", "day": "day"}
-_SUMS = (
-    "requests",
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "usd",
-    "unpriced",
-)
+_SUMS = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "usd")
 
 
 class Total(msgspec.Struct, frozen=True):
-    """What one task, role, model or day used. The Master's task is the empty string."""
+    """What one task, role, model or day used. The Master's task is the empty string.
+
+    `unpriced` and `estimated` name models, as in `Spend`.
+    """
 
     key: str
     requests: int
@@ -34,43 +32,65 @@ class Total(msgspec.Struct, frozen=True):
     cache_write_tokens: int
     usd: float
     unpriced: tuple[str, ...]
+    estimated: tuple[str, ...]
 
     @property
     def spend(self) -> Spend:
         tokens = self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
-        return Spend(self.usd, tokens, self.requests, self.unpriced)
+        return Spend(self.usd, tokens, self.requests, self.unpriced, self.estimated)
 
 
-def add_to_ledger(db: sqlite3.Connection, exchange: Exchange) -> None:
-    route, usage = exchange.route, exchange.usage
-    db.execute(
-        f"INSERT INTO ledger (task_id, day, role, model, {', '.join(_SUMS)})"
-        " VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
-        f" SET {', '.join(f'{name} = {name} + excluded.{name}' for name in _SUMS)}",
-        (
-            *(route.task_id or "", exchange.day, route.role, exchange.model),
-            *(usage.input, usage.output, usage.cache_read, usage.cache_write),
-            *(exchange.cost_usd or 0.0, exchange.cost_usd is None),
-        ),
-    )
+def add_to_ledger(db: sqlite3.Connection, exchange: "Exchange") -> None:
+    key = {
+        "task_id": exchange.route.task_id or "",
+        "day": exchange.day,
+        "role": exchange.route.role,
+        "model": exchange.model,
+    }
+    amounts = {
+        "requests": 1,
+        "input_tokens": exchange.usage.input,
+        "output_tokens": exchange.usage.output,
+        "cache_read_tokens": exchange.usage.cache_read,
+        "cache_write_tokens": exchange.usage.cache_write,
+        "usd": exchange.cost_usd,
+        "estimated": exchange.is_estimate,
+        "unpriced": 0,
+    }
+    row = key | amounts
+    additions = ", ".join(f"{name} = {name} + :{name}" for name in amounts)
+    query = f"""
+        INSERT INTO ledger ({", ".join(row)}) VALUES ({", ".join(f":{name}" for name in row)})
+        ON CONFLICT ({", ".join(key)}) DO UPDATE SET {additions}
+    """
+    db.execute(query, row)
 
 
 def totals(team: Team, by: Grouping, task_id: str | None = None, lock_timeout: float = 5) -> list[Total]:
-    """In order of their keys, for one task or for all."""
-    sums = ", ".join(f"sum({name})" for name in _SUMS[:-1])
-    query = f"""
-        SELECT {_COLUMNS[by]}, {sums}, json_group_array(DISTINCT model) FILTER (WHERE unpriced)
-        FROM ledger {"WHERE task_id = :task" if task_id else ""} GROUP BY 1 ORDER BY 1
-    """
+    """In the order of their keys, for one task or for all."""
+    column = _COLUMNS[by]
+    rows = "FROM ledger WHERE " + ("task_id = :task" if task_id else "true")
+    sums = ", ".join(f"sum({name})" for name in _SUMS)
+    values = {"task": task_id}
     with opened(team, lock_timeout) as db:
-        rows = db.execute(query, {"task": task_id}).fetchall()
-    return [msgspec.convert(_named(row), Total) for row in rows]
+        db.execute("BEGIN")
+        unpriced = _models_by_key(db, f"SELECT DISTINCT {column}, model {rows} AND unpriced", values)
+        estimated = _models_by_key(db, f"SELECT DISTINCT {column}, model {rows} AND estimated", values)
+        found = db.execute(f"SELECT {column}, {sums} {rows} GROUP BY 1 ORDER BY 1", values).fetchall()
+    return [
+        Total(key, **dict(zip(_SUMS, amounts, strict=True)), unpriced=unpriced[key], estimated=estimated[key])
+        for key, *amounts in found
+    ]
 
 
 def task_spend(team: Team, task_id: str) -> Spend:
     return sum((total.spend for total in totals(team, "task", task_id)), Spend())
 
 
-def _named(row: tuple[str, ...]) -> dict[str, object]:
-    values = (*row[:-1], sorted(msgspec.json.decode(row[-1])))
-    return dict(zip(Total.__struct_fields__, values, strict=True))
+def _models_by_key(
+    db: sqlite3.Connection, query: str, values: dict[str, str | None]
+) -> dict[str, tuple[str, ...]]:
+    models: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    for key, model in sorted(db.execute(query, values)):
+        models[key] += (model,)
+    return models

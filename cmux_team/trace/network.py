@@ -1,10 +1,13 @@
-"""The proxy's way out: the HTTP proxy and the certificates that the agent would have used."""
+"""How the proxy connects to an upstream: with the HTTP proxy and certificates that the agent would use."""
 
+import ipaddress
 import os
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 
+import truststore
 from yarl import URL
 
 from cmux_team.store.log import log
@@ -20,34 +23,34 @@ class Network:
         self._env: Mapping[str, str] = network_environment(team, os.environ)
 
     def proxy_for(self, url: URL) -> str | None:
-        schemes = ("https", "http", "all") if url.scheme == "https" else ("http", "all")
-        addresses = (self._variable(f"{scheme}_proxy") for scheme in schemes)
-        address = next(filter(None, addresses), None)
-        if not address or any(
-            _covers(entry, url) for entry in self._variable("no_proxy").replace(",", " ").split()
-        ):
+        exemptions = self._variable("no_proxy").replace(",", " ").split()
+        if any(_exempts(entry, url) for entry in exemptions):
             return None
-        return address if "://" in address else f"http://{address}"
+        schemes = ("https", "http", "all") if url.scheme == "https" else ("http", "all")
+        for scheme in schemes:
+            if address := self._variable(f"{scheme}_proxy"):
+                return address if "://" in address else f"http://{address}"
+        return None
 
     def tls_for(self, url: URL) -> ssl.SSLContext | bool:
+        """aiohttp's `ssl` argument. Certificates are slow to load, so plain HTTP does without them."""
         is_needed = url.scheme == "https" or (self.proxy_for(url) or "").startswith("https:")
         return self._tls if is_needed else True
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        env = self._env
-        context = ssl.create_default_context()
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # agents accept the CAs of corporate proxies
-        if env.get("NODE_TLS_REJECT_UNAUTHORIZED") == "0":
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        for name in env.keys() & {*CA_BUNDLES, "SSL_CERT_DIR", "CLAUDE_CODE_CLIENT_CERT"}:
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # the system's roots: on macOS, the keychain
+        if self._env.get("NODE_TLS_REJECT_UNAUTHORIZED") == "0":
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        for name in self._env.keys() & {*CA_BUNDLES, "SSL_CERT_DIR", "CLAUDE_CODE_CLIENT_CERT"}:
             try:
-                self._load(context, name)
+                self._load_certificates(context, name)
             except OSError as error:
                 log(self._team, "certificate_unreadable", variable=name, reason=error)
         return context
 
-    def _load(self, context: ssl.SSLContext, name: str) -> None:
+    def _load_certificates(self, context: ssl.SSLContext, name: str) -> None:
         env = self._env
         if name == "CLAUDE_CODE_CLIENT_CERT":
             passphrase = env.get("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE", "")
@@ -61,8 +64,12 @@ class Network:
         return self._env.get(name) or self._env.get(name.upper(), "")
 
 
-def _covers(entry: str, url: URL) -> bool:
-    """Whether one entry of `NO_PROXY` names this host, or a domain above it."""
+def _exempts(entry: str, url: URL) -> bool:
+    """Whether one entry of `NO_PROXY` names this host, a domain above it, or a network that it is in."""
+    if entry == "*":
+        return True
+    with suppress(ValueError):
+        return ipaddress.ip_address(url.host or "") in ipaddress.ip_network(entry.strip("[]"), strict=False)
     name = entry.lower().lstrip("*.")
     hosts = (url.host or "", f"{url.host}:{url.port}")
-    return entry == "*" or any(host == name or host.endswith(f".{name}") for host in hosts)
+    return any(host == name or host.endswith(f".{name}") for host in hosts)

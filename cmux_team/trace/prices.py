@@ -1,15 +1,119 @@
-"""List prices, from the table that genai-prices ships."""
+"""What a model call costs: by the `prices` setting, else by genai-prices' table, else as an estimate.
 
+genai-prices takes a fifth of a second to import, so the proxy imports it after it has begun to serve.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
+from cmux_team.model.settings import Price
+from cmux_team.trace.wire.api import Api
 from cmux_team.trace.wire.content import Usage
 
-_PRICED_APART = ("fast", "ultrafast", "priority", "flex")
+if TYPE_CHECKING:
+    import genai_prices
+    from genai_prices.types import ModelInfo, Provider
+
+_TIERS_WITH_OWN_PRICE = ("fast", "ultrafast", "priority", "flex")
 
 
-def price(model: str, usage: Usage, upstream: str = "") -> float | None:
-    """Dollars, or None for a model that the table lacks."""
-    import genai_prices  # a fifth of a second, which the proxy spends after it starts to serve
+class Cost(NamedTuple):
+    usd: float
+    is_estimate: bool = False
+
+
+def cost_of(usage: Usage, names: Sequence[str], api: Api, upstream: str, prices: Mapping[str, Price]) -> Cost:
+    """`names` are the model's names, best first: a gateway may answer an alias with another name."""
+    own_prices = {name.lower(): price for name, price in prices.items()}
+    for name in names:
+        if price := own_prices.get(name.lower()) or own_prices.get(_without_vendor(name)):
+            return Cost(_own_cost(usage, price))
+    for name in names:
+        if (usd := _listed_cost(usage, name, upstream)) is not None:
+            return Cost(usd)
+    return Cost(_highest_cost(usage, names, api), is_estimate=True)
+
+
+def load_price_table() -> None:
+    _similar_models(Api.ANTHROPIC.value)
+
+
+def _own_cost(usage: Usage, price: Price) -> float:
+    """A cached token with no price of its own costs as much as any other input."""
+    cache_read = price.input if price.cache_read is None else price.cache_read
+    cache_write = price.input if price.cache_write is None else price.cache_write
+    per_million = (
+        usage.input * price.input
+        + usage.output * price.output
+        + usage.cache_read * cache_read
+        + usage.cache_write * cache_write
+    )
+    return per_million / 1e6
+
+
+def _listed_cost(usage: Usage, name: str, upstream: str) -> float | None:
+    """The upstream's own price if it is a known provider, else the price of the model's vendor."""
+    import genai_prices
+
+    for model, url in ((name, upstream or None), (_without_vendor(name), None)):
+        with suppress(LookupError, ValueError):
+            found = genai_prices.calc_price(
+                _counts(usage), model, provider_api_url=url, price_context=_tiers(usage)
+            )
+            return float(found.total_price)
+    return None
+
+
+def _highest_cost(usage: Usage, names: Sequence[str], api: Api) -> float:
+    """The most that a similar model would cost. With none, the most that the API's vendor charges."""
+    counts, tiers = _counts(usage), _tiers(usage)
+    for name in (*names, api.value):
+        costs = [0.0]
+        for provider, model in _similar_models(_without_vendor(name)):
+            with suppress(ValueError):
+                costs.append(float(model.calc_price(counts, provider, price_context=tiers).total_price))
+        if max(costs) > 0:
+            return max(costs)
+    return 0.0
+
+
+@lru_cache(maxsize=256)
+def _similar_models(name: str) -> list[tuple["Provider", "ModelInfo"]]:
+    """The family of `claude-opus-9` is every Claude Opus. With no family listed, it is every Claude."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    words = _words(name)
+    providers = get_snapshot().providers
+    vendors = [it for it in providers if it.model_match and it.model_match.is_match(f"{name}-")]
+    same_line = [
+        (provider, model)
+        for provider in vendors or providers  # an open model has hosts, but no vendor that sells it
+        for model in provider.models
+        if words and _words(_without_vendor(model.id))[:1] == words[:1]
+    ]
+    family = [(provider, model) for provider, model in same_line if _is_family(model.id, words)]
+    return family or same_line
+
+
+def _is_family(listed: str, words: list[str]) -> bool:
+    """Whether the names share their second word, such as "opus" or "flash"."""
+    return len(words) > 1 and _words(_without_vendor(listed))[:2] == words[:2]
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]{2,}", name)
+
+
+def _without_vendor(name: str) -> str:
+    """Gateways write `vendor/model`."""
+    return name.lower().rpartition("/")[2]
+
+
+def _counts(usage: Usage) -> "genai_prices.Usage":
+    import genai_prices
 
     counts = {
         "input_tokens": usage.input + usage.cache_read + usage.cache_write,  # here the cache is part of it
@@ -19,12 +123,9 @@ def price(model: str, usage: Usage, upstream: str = "") -> float | None:
         "cache_write_1h_tokens": min(usage.cache_write_1h, usage.cache_write),
         "web_searches": usage.web_searches,
     }
-    used = genai_prices.Usage(**{name: number for name, number in counts.items() if number})
-    options = {"speed": usage.speed, "service_tier": usage.service_tier}
-    context = {name: option for name, option in options.items() if option in _PRICED_APART}
-    # The upstream's own price if it is a known provider, else the maker's: gateways say `maker/model`.
-    for name, url in ((model, upstream or None), (model.rpartition("/")[2], None)):
-        with suppress(LookupError, ValueError):
-            found = genai_prices.calc_price(used, name, provider_api_url=url, price_context=context)
-            return float(found.total_price)
-    return None
+    return genai_prices.Usage(**{name: number for name, number in counts.items() if number})
+
+
+def _tiers(usage: Usage) -> dict[str, str]:
+    tiers = {"speed": usage.speed, "service_tier": usage.service_tier}
+    return {name: tier for name, tier in tiers.items() if tier in _TIERS_WITH_OWN_PRICE}

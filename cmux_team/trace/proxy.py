@@ -13,7 +13,7 @@ SWITCH_SECONDS = 0.0002
 
 
 def main(team: Team) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the server can stop in good order
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the server has its handlers for them
     with proxy_socket(team) as listener:
         if listener:
             # Connections queue on the socket while these load.

@@ -18,7 +18,7 @@ def has_expired(team: Team, keep_days: float) -> bool:
 
 
 def prune(team: Team, keep_days: float) -> int:
-    """Returns how many requests went. It is safe beside a running proxy."""
+    """Returns how many requests were removed. It is safe to call while the proxy runs."""
     cutoff = (time.time() - keep_days * 86400,)
     if not has_expired(team, keep_days):
         return 0
@@ -40,10 +40,10 @@ def prune(team: Team, keep_days: float) -> int:
 
 
 def _index_history(db: sqlite3.Connection, conversation: int) -> None:
-    """What a conversation's remaining requests repeat from the removed ones now first appears in them."""
+    """Index what a conversation's remaining requests repeat from the removed ones."""
     remaining = db.execute("SELECT id FROM requests WHERE conversation = ? ORDER BY id", (conversation,))
     # The first few may be side requests, such as the one that names a session, which carry no history.
     for (request_id,) in remaining.fetchall()[:5]:
         if bodies := read_bodies(db, request_id):
-            passages = content_of(bodies.request, segments_of(bodies.request))
-            index_content(db, conversation, request_id, passages, in_reply=False)
+            blocks = content_of(bodies.request, segments_of(bodies.request))
+            index_content(db, conversation, request_id, blocks, in_reply=False)

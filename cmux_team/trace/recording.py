@@ -17,36 +17,44 @@ from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.ledger import add_to_ledger
 from cmux_team.trace.pruning import prune
 from cmux_team.trace.search_index import index_content
-from cmux_team.trace.wire.reply import ParsedReply
+from cmux_team.trace.wire.reply import ParsedReply, summarise
 from cmux_team.trace.wire.request import content_of, segments_of
+
+# While the store cannot be written, exchanges wait in memory. Past the first limit they lose their bodies.
+MAX_WAITING_BYTES = 48 * 1024 * 1024
+MAX_WAITING = 50_000
+RETRY_SECONDS = 1
+PRUNE_SECONDS = 6 * 3600
+_STORE_ERRORS = (sqlite3.Error, OSError, TeamError)
 
 
 def record(db: sqlite3.Connection, exchange: Exchange) -> int:
     """Returns the request's id. Call it inside a transaction."""
     conversation = _conversation(db, exchange)
-    (last,) = db.execute("SELECT max(id) FROM requests WHERE conversation = ?", (conversation,)).fetchone()
-    request_id = _add_row(db, conversation, exchange)
+    query = "SELECT max(id) FROM requests WHERE conversation = ?"
+    (previous_request,) = db.execute(query, (conversation,)).fetchone()
+    reply = ParsedReply.of(exchange.response).content()
+    request_id = _add_row(db, conversation, exchange, summarise(reply))
     add_to_ledger(db, exchange)
 
     body = exchange.request
-    blocks = segments_of(body)
-    ids = store_bodies(db, request_id, Bodies(body, exchange.response), blocks)
-    repeated = segments_used_by(db, last)
-    new = (block for block, block_id in zip(blocks, ids, strict=True) if block_id not in repeated)
+    segments = segments_of(body)
+    ids = store_bodies(db, request_id, Bodies(body, exchange.response), segments)
+    repeated = segments_used_by(db, previous_request)
+    new = [segment for segment, segment_id in zip(segments, ids, strict=True) if segment_id not in repeated]
     index_content(db, conversation, request_id, content_of(body, new), in_reply=False)
-    index_content(db, conversation, request_id, ParsedReply.of(exchange.response).content(), in_reply=True)
+    index_content(db, conversation, request_id, reply, in_reply=True)
     return request_id
 
 
 def _conversation(db: sqlite3.Connection, exchange: Exchange) -> int:
     key = (exchange.route.agent_id, exchange.session)
     db.execute("INSERT OR IGNORE INTO conversations VALUES (NULL, ?, ?)", key)
-    return int(
-        db.execute("SELECT id FROM conversations WHERE agent_id = ? AND session = ?", key).fetchone()[0]
-    )
+    query = "SELECT id FROM conversations WHERE agent_id = ? AND session = ?"
+    return int(db.execute(query, key).fetchone()[0])
 
 
-def _add_row(db: sqlite3.Connection, conversation: int, exchange: Exchange) -> int:
+def _add_row(db: sqlite3.Connection, conversation: int, exchange: Exchange, summary: str) -> int:
     row = {
         "conversation": conversation,
         "time": exchange.time,
@@ -65,30 +73,25 @@ def _add_row(db: sqlite3.Connection, conversation: int, exchange: Exchange) -> i
         "cache_read_tokens": exchange.usage.cache_read,
         "cache_write_tokens": exchange.usage.cache_write,
         "cost_usd": exchange.cost_usd,
+        "estimated": exchange.is_estimate,
+        "summary": summary,
     }
     marks = ", ".join("?" * len(row))
-    return (
-        db.execute(f"INSERT INTO requests ({', '.join(row)}) VALUES ({marks})", [*row.values()]).lastrowid
-        or 0
-    )
-
-
-# While the store cannot be written, bodies wait in memory up to the first limit, and bare rows the second.
-MAX_WAITING_BYTES = 48 * 1024 * 1024
-MAX_WAITING = 50_000
-RETRY_SECONDS = 1
-PRUNE_SECONDS = 6 * 3600
-_STORE_ERRORS = (sqlite3.Error, OSError, TeamError)
+    cursor = db.execute(f"INSERT INTO requests ({', '.join(row)}) VALUES ({marks})", list(row.values()))
+    return cursor.lastrowid or 0
 
 
 class Recorder:
+    """The writing thread. No request waits for the store, or fails because of it."""
+
     def __init__(self, team: Team) -> None:
         self._team = team
         self._db: sqlite3.Connection | None = None
         self._waiting: deque[Exchange] = deque()
         self._bytes_added = self._bytes_written = 0  # each is changed by one thread only
         self._problem = ""
-        self._pruned = (-1.0, 0.0)  # for which keep_days, and when
+        self._pruned_at = 0.0
+        self._pruned_keep_days: float | None = None
         self._wake = threading.Event()
         self._is_closing = False
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
@@ -104,7 +107,7 @@ class Recorder:
             self._wake.set()
 
     def close(self) -> None:
-        """Write what waits, if the store lets us."""
+        """Write the waiting exchanges if possible, and end the thread."""
         self._is_closing = True
         self._wake.set()
         self._thread.join()
@@ -139,10 +142,10 @@ class Recorder:
         if not database_file(self._team).exists():
             self._disconnect()  # someone deleted it, to start afresh
         self._db = self._db or connect(self._team, RETRY_SECONDS)
-        for attempt in (exchange, _without_bodies(exchange)):
+        for version in (exchange, _without_bodies(exchange)):
             try:
                 with transaction(self._db):
-                    record(self._db, attempt)
+                    record(self._db, version)
                 return
             except (ValueError, RecursionError, MemoryError, sqlite3.DataError) as error:
                 # This exchange is at fault, not the store, so waiting would block all those behind it.
@@ -154,8 +157,8 @@ class Recorder:
         try:
             keep_days = live_settings(self._team).settings.trace.keep_days
             interval = min(PRUNE_SECONDS, max(60, keep_days * 86400 / 4))
-            if keep_days != self._pruned[0] or time.time() > self._pruned[1] + interval:
-                self._pruned = (keep_days, time.time())
+            if keep_days != self._pruned_keep_days or time.time() > self._pruned_at + interval:
+                self._pruned_keep_days, self._pruned_at = keep_days, time.time()
                 if removed := prune(self._team, keep_days):
                     log(self._team, "traces_pruned", requests=removed)
         except _STORE_ERRORS as error:

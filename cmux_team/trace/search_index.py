@@ -1,8 +1,8 @@
-"""The search index: each distinct passage once, and the request where it entered each conversation.
+"""The search index: each distinct content block once, and the request that first had it in a conversation.
 
-Trigrams find text in any language, but none shorter than three characters, such as 認証. So a passage is
-indexed a second time with a gap after each character, which makes every pair of them a trigram. The index
-holds no positions, which keeps it small; it offers candidates, and the text itself decides.
+Trigrams find text in any language, but nothing shorter than three characters, such as 認証. So a block is
+indexed a second time with a gap after each character, which turns every pair of characters into a trigram.
+The index stores no positions, to stay small. It can return too much, so each hit is checked in the text.
 """
 
 import sqlite3
@@ -23,40 +23,36 @@ def index_content(
     db: sqlite3.Connection,
     conversation: int,
     request_id: int,
-    passages: Iterable[ContentBlock],
+    blocks: Iterable[ContentBlock],
     *,
     in_reply: bool,
 ) -> None:
-    for passage in passages:
-        if passage.text.strip() and (in_reply or not _was_called(db, conversation, passage)):
-            db.execute(
-                "INSERT OR IGNORE INTO appearances VALUES (?, ?, ?, ?)",
-                (request_id, _keep(db, passage), conversation, passage.call_id),
-            )
+    for block in blocks:
+        if not block.text.strip():
+            continue
+        if in_reply or not _is_repeated_call(db, conversation, block):
+            row = (request_id, _store(db, block), conversation, block.call_id)
+            db.execute("INSERT OR IGNORE INTO appearances VALUES (?, ?, ?, ?)", row)
 
 
 def delete_unused_content(db: sqlite3.Connection) -> None:
     unused = "FROM passages WHERE id NOT IN (SELECT passage FROM appearances)"
-    db.executemany(
-        "INSERT INTO trigrams (trigrams, rowid, text) VALUES ('delete', ?, ?)",
-        (
-            (passage_id, _indexed(text_of(content)))
-            for passage_id, content in db.execute(f"SELECT id, content {unused}")
-        ),
-    )
+    rows = db.execute(f"SELECT id, content {unused}")
+    entries = ((block_id, _indexed(text_of(content))) for block_id, content in rows)
+    db.executemany("INSERT INTO trigrams (trigrams, rowid, text) VALUES ('delete', ?, ?)", entries)
     db.execute(f"DELETE {unused}")
-    db.execute("INSERT INTO trigrams (trigrams) VALUES ('optimize')")  # until then, a deletion only adds
+    db.execute("INSERT INTO trigrams (trigrams) VALUES ('optimize')")  # only this frees the space
 
 
 def match_expression(query: str) -> str:
-    """What the index is asked, so as to offer every passage that holds `query`."""
+    """The FTS5 query that matches at least every block that contains `query`."""
     text = _fold(query)
     if len(text) < 3:
         terms = [_GAP.join(text) if len(text) == 2 else _GAP + text + _GAP]
     else:
         terms = list(dict.fromkeys(text[at : at + 3] for at in range(len(text) - 2)))
-    spread = terms[:: len(terms) // _MAX_TERMS + 1]
-    return " ".join('"' + term.replace('"', '""') + '"' for term in spread)
+    sample = terms[:: len(terms) // _MAX_TERMS + 1]
+    return " ".join('"' + term.replace('"', '""') + '"' for term in sample)
 
 
 def excerpt(text: str, query: str) -> str | None:
@@ -66,7 +62,7 @@ def excerpt(text: str, query: str) -> str | None:
     if at < 0:
         return None
     if len(folded) != len(text):
-        text = folded  # ß became ss, so `at` fits only this
+        text = folded  # ß became ss, so `at` is a position in the folded text only
     start, end = max(0, at - _BEFORE), at + len(query) + _AFTER
     return "…" * (start > 0) + one_line(text[start:end]) + "…" * (end < len(text))
 
@@ -75,21 +71,21 @@ def text_of(content: bytes) -> str:
     return zstandard.decompress(content).decode()
 
 
-def _was_called(db: sqlite3.Connection, conversation: int, passage: ContentBlock) -> bool:
-    """Claude Code tidies a tool's input before it repeats the call, so the text alone cannot tell."""
+def _is_repeated_call(db: sqlite3.Connection, conversation: int, block: ContentBlock) -> bool:
+    """Goes by the call's id, since Claude Code changes a tool's input before it repeats the call."""
     query = "SELECT 1 FROM appearances WHERE conversation = ? AND call_id = ?"
-    return bool(passage.call_id and db.execute(query, (conversation, passage.call_id)).fetchone())
+    return bool(block.call_id and db.execute(query, (conversation, block.call_id)).fetchone())
 
 
-def _keep(db: sqlite3.Connection, passage: ContentBlock) -> int:
-    content = passage.text.strip().encode(errors="replace")
-    key = digest(passage.kind.encode() + content)
+def _store(db: sqlite3.Connection, block: ContentBlock) -> int:
+    content = block.text.strip().encode(errors="replace")
+    key = digest(block.kind.encode() + content)
     if row := db.execute("SELECT id FROM passages WHERE digest = ?", (key,)).fetchone():
         return int(row[0])
-    values = (key, passage.kind.value, zstandard.compress(content))
-    passage_id = db.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?)", values).lastrowid or 0
-    db.execute("INSERT INTO trigrams (rowid, text) VALUES (?, ?)", (passage_id, _indexed(content.decode())))
-    return passage_id
+    values = (key, block.kind.value, zstandard.compress(content))
+    block_id = db.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?)", values).lastrowid or 0
+    db.execute("INSERT INTO trigrams (rowid, text) VALUES (?, ?)", (block_id, _indexed(content.decode())))
+    return block_id
 
 
 def _indexed(text: str) -> str:

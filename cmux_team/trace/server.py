@@ -15,19 +15,24 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from cmux_team.store.routes import Route
+from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team
 from cmux_team.trace.budget import BudgetEnforcer
-from cmux_team.trace.exchange import ExchangeObserver, may_cost, readable_encodings
+from cmux_team.trace.exchange import ExchangeObserver, readable_encodings
 from cmux_team.trace.network import Network
-from cmux_team.trace.prices import price
+from cmux_team.trace.prices import load_price_table
 from cmux_team.trace.recording import Recorder
-from cmux_team.trace.wire.content import Usage
+from cmux_team.trace.wire.api import Api, api_of, error_body, may_cost
 
 GRACE_SECONDS = 0.1
 MAX_REQUEST = 128 * 1024 * 1024
 MAX_HEADER = 64 * 1024
 CONNECT_SECONDS = 30
-_TARGET = re.compile(r"/t/([\w-]+)(/[^?]*|)(?:\?(.*))?")
+# Node's `fetch` gives up on a reply after five minutes, and says only "fetch failed". So a held request
+# to Chat Completions or Gemini is answered before then, with the reason.
+MAX_HOLD_SECONDS = 240
+HOLD_RETRY_SECONDS = 5
+_TARGET = re.compile(r"/t/(?P<secret>[\w-]+)(?P<path>/[^?]*|)(?:\?(?P<query>.*))?")
 _HOP_BY_HOP = {
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"),
     *("te", "trailer", "transfer-encoding", "upgrade", "host", "expect"),
@@ -35,7 +40,7 @@ _HOP_BY_HOP = {
 _UPSTREAM_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 
 
-def upstream_session() -> aiohttp.ClientSession:
+def _upstream_session() -> aiohttp.ClientSession:
     """A client that adds nothing of its own, and leaves it to the agent how long a reply may take."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
@@ -49,31 +54,39 @@ def upstream_session() -> aiohttp.ClientSession:
 
 class ProxyHandler:
     def __init__(
-        self, session: aiohttp.ClientSession, network: Network, budget: BudgetEnforcer, recorder: Recorder
+        self, team: Team, session: aiohttp.ClientSession, budget: BudgetEnforcer, recorder: Recorder
     ) -> None:
-        self._session, self._network, self._budget, self._recorder = session, network, budget, recorder
-        self._unfinished: dict[ExchangeObserver, Route] = {}
+        self._team = team
+        self._session = session
+        self._network = Network(team)
+        self._budget = budget
+        self._recorder = recorder
+        self._unfinished: set[ExchangeObserver] = set()
         self._is_stopping = False
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         target = _TARGET.fullmatch(request.raw_path)
-        route = self._budget.routes().get(target[1]) if target else None
+        route = self._budget.routes().get(target["secret"]) if target else None
         if not (target and route):
-            return _refusal(403, "this is not the base URL of a running agent.")
+            return _refusal(request, 403, "this is not the base URL of a running agent.")
         if request.headers.get("Upgrade", "").lower() == "websocket":
-            return _refusal(426, "use HTTP; WebSockets are not traced.")  # Codex falls back at once on 426
+            # On this status, Codex switches to HTTP at once.
+            return _refusal(request, 426, "use HTTP; WebSockets are not traced.")
         try:
             body = await request.read()
         except web.HTTPRequestEntityTooLarge:
-            return _refusal(413, f"the request is larger than the limit of {MAX_REQUEST:,} bytes.")
-        if may_cost(request.method, target[2]):
-            await self._budget.wait_for_budget(route)
+            return _refusal(request, 413, f"the request is larger than the limit of {MAX_REQUEST:,} bytes.")
+        path = target["path"]
+        if may_cost(request.method, path) and (cap := await self._hold(route, path)):
+            reason = f'the budget is spent. Raise "budget.{cap}" in team.json to go on.'
+            return _refusal(request, 429, reason, HOLD_RETRY_SECONDS)
 
-        observer = ExchangeObserver(route, request.method, target[2], request.headers, body)
-        self._unfinished[observer] = route
+        url_key = request.query.get("key", "")
+        observer = ExchangeObserver(route, request.method, path, request.headers, body, url_key)
+        self._unfinished.add(observer)
         with self._budget.in_flight(route):
             try:
-                return await self._forward(request, route, target, body, observer)
+                return await self._forward(request, target, body, observer)
             except asyncio.CancelledError:
                 self._finish(observer, "the proxy stopped" if self._is_stopping else "the agent hung up")
                 raise
@@ -83,20 +96,27 @@ class ProxyHandler:
     def stop(self) -> None:
         self._is_stopping = True
 
-    async def _forward(
-        self,
-        request: web.Request,
-        route: Route,
-        target: re.Match[str],
-        body: bytes,
-        observer: ExchangeObserver,
-    ) -> web.StreamResponse:
+    async def _hold(self, route: Route, path: str) -> str | None:
+        """Wait while a cap is reached. Returns the cap if the client cannot wait any longer."""
+        has_time_limit = path.endswith("/chat/completions") or api_of(path) is Api.GOOGLE
+        seconds = MAX_HOLD_SECONDS if has_time_limit else None
         try:
-            url = _upstream_url(route.upstream, target[2], target[3])
+            async with asyncio.timeout(seconds):
+                await self._budget.wait_for_budget(route)
+        except TimeoutError:
+            return self._budget.reached_cap(route)
+        return None
+
+    async def _forward(
+        self, request: web.Request, target: re.Match[str], body: bytes, observer: ExchangeObserver
+    ) -> web.StreamResponse:
+        route = observer.route
+        try:
+            url = _upstream_url(route.upstream, target["path"], target["query"])
             upstream = await self._session.request(
                 request.method,
                 url,
-                headers=_request_headers(request),
+                headers=_request_headers(request, route),
                 data=body or None,
                 allow_redirects=False,
                 proxy=self._network.proxy_for(url),
@@ -104,26 +124,26 @@ class ProxyHandler:
             )
         except _UPSTREAM_ERRORS as error:
             failure = f"the upstream did not answer: {_explain(error)}"
-            observer.begin(502, {})
+            observer.begin_reply(502, {})
             self._finish(observer, failure)
-            return _refusal(502, failure)
+            return _refusal(request, 502, failure)
         async with upstream:  # leaving early closes the connection, which stops the model
-            return await self._stream(request, route, upstream, observer)
+            return await self._stream(request, upstream, observer)
 
     async def _stream(
-        self, request: web.Request, route: Route, upstream: aiohttp.ClientResponse, observer: ExchangeObserver
+        self, request: web.Request, upstream: aiohttp.ClientResponse, observer: ExchangeObserver
     ) -> web.StreamResponse:
-        observer.begin(upstream.status, upstream.headers)
-        headers = _end_to_end(upstream.headers)
+        observer.begin_reply(upstream.status, upstream.headers)
+        headers = _without_hop_by_hop(upstream.headers)
         response = web.StreamResponse(status=upstream.status, reason=upstream.reason, headers=headers)
         try:
             await response.prepare(request)
             async for data in upstream.content.iter_any():
-                with _never_failing_the_request():
+                with _logging_errors():
                     observer.feed(data)
-                self._budget.note_activity(route)
-                if observer.reply.is_complete or upstream.content.at_eof():
-                    self._finish(observer)  # before the agent can send its next request
+                self._budget.note_activity(observer.route)
+                if observer.reply.has_ended or upstream.content.at_eof():
+                    self._finish(observer)  # charged before the agent can send its next request
                 await response.write(data)
         except _UPSTREAM_ERRORS as error:
             transport = request.transport
@@ -134,18 +154,21 @@ class ProxyHandler:
         return response
 
     def _finish(self, observer: ExchangeObserver, failure: str = "") -> None:
-        """Charge and record a request, the first time that its outcome is known."""
-        if route := self._unfinished.pop(observer, None):
-            with _never_failing_the_request():
-                exchange = observer.finish(failure)
-                self._budget.charge(exchange)
-                self._recorder.add(exchange)
-                if limit := observer.usage_limit(exchange.model):
-                    self._budget.add_limit(route, limit)
+        """Charge and record a request. Only the first call for a request has any effect."""
+        if observer not in self._unfinished:
+            return
+        self._unfinished.remove(observer)
+        with _logging_errors():
+            exchange = observer.finish(live_settings(self._team).settings.prices, failure)
+            self._budget.charge(exchange)
+            self._recorder.add(exchange)
+            if limit := observer.usage_limit(exchange.model):
+                self._budget.add_limit(observer.route, limit)
 
 
 @contextmanager
-def _never_failing_the_request() -> Iterator[None]:
+def _logging_errors() -> Iterator[None]:
+    """A bug in reading a reply must not keep the reply from the agent."""
     try:
         yield
     except Exception:
@@ -158,14 +181,16 @@ def _upstream_url(upstream: str, path: str, query: str | None) -> URL:
     return URL(base.rstrip("/") + path + (f"?{queries}" if queries else ""), encoded=True)
 
 
-def _request_headers(request: web.Request) -> list[tuple[str, str]]:
-    return [
+def _request_headers(request: web.Request, route: Route) -> list[tuple[str, str]]:
+    forwarded = [
         (name, readable_encodings(value) if name.lower() == "accept-encoding" else value)
-        for name, value in _end_to_end(request.headers)
+        for name, value in _without_hop_by_hop(request.headers)
     ]
+    added = [(name, value) for name, value in route.headers.items() if name not in request.headers]
+    return forwarded + added
 
 
-def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+def _without_hop_by_hop(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     return [(name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP]
 
 
@@ -178,10 +203,12 @@ def _explain(error: Exception) -> str:
     return type(error).__name__
 
 
-def _refusal(status: int, reason: str) -> web.Response:
-    """In the shape that the clients of both APIs show to their user."""
-    error = {"type": "api_error", "message": f"cmux-team proxy: {reason}"}
-    return web.json_response({"type": "error", "error": error}, status=status)
+def _refusal(
+    request: web.Request, status: int, reason: str, retry_seconds: int | None = None
+) -> web.Response:
+    body = error_body(api_of(request.path), status, f"cmux-team proxy: {reason}", retry_seconds)
+    headers = {"Retry-After": str(retry_seconds)} if retry_seconds else {}
+    return web.json_response(body, status=status, headers=headers)
 
 
 async def serve(team: Team, listener: socket, stop_signals: Collection[int]) -> None:
@@ -189,22 +216,24 @@ async def serve(team: Team, listener: socket, stop_signals: Collection[int]) -> 
     for number in stop_signals:
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     with closing(BudgetEnforcer(team)) as budget, closing(Recorder(team)) as recorder:
-        async with upstream_session() as session, asyncio.TaskGroup() as tasks:
-            handler = ProxyHandler(session, Network(team), budget, recorder)
+        async with _upstream_session() as session, asyncio.TaskGroup() as tasks:
+            handler = ProxyHandler(team, session, budget, recorder)
             runner = await _start(handler, listener)
             publishing = tasks.create_task(budget.publish())
-            threading.Thread(target=price, args=("", Usage()), name="load prices", daemon=True).start()
+            threading.Thread(target=load_price_table, name="load prices", daemon=True).start()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals)
             await stopped.wait()
             signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
             handler.stop()
             await runner.cleanup()
             publishing.cancel()
-        await asyncio.get_running_loop().shutdown_default_executor()  # no older snapshot may land last
+        await (
+            asyncio.get_running_loop().shutdown_default_executor()
+        )  # so that the last snapshot is written last
 
 
 async def _start(handler: ProxyHandler, listener: socket) -> web.AppRunner:
-    logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
+    logging.getLogger("aiohttp.server").addFilter(_is_safe_to_log)
     app = web.Application(client_max_size=MAX_REQUEST)
     app.router.add_route("*", "/{path:.*}", handler.handle)
     runner = web.AppRunner(
@@ -220,6 +249,6 @@ async def _start(handler: ProxyHandler, listener: socket) -> web.AppRunner:
     return runner
 
 
-def _quotes_no_request(entry: logging.LogRecord) -> bool:
+def _is_safe_to_log(entry: logging.LogRecord) -> bool:
     """aiohttp reports a malformed request with the offending line, which may hold a key."""
     return not (entry.exc_info and isinstance(entry.exc_info[1], HttpProcessingError))

@@ -1,4 +1,6 @@
-"""One recorded request as a conversation to read."""
+"""Shows one recorded request as a conversation."""
+
+from collections.abc import Iterable
 
 import msgspec
 
@@ -10,8 +12,8 @@ from cmux_team.trace.wire.content import ContentBlock, ContentKind
 from cmux_team.trace.wire.reply import ParsedReply
 from cmux_team.trace.wire.request import content_of, segments_of
 
-SHOWN = 2000
-SHOWN_OF_SYSTEM = 200
+MAX_CHARACTERS = 2000
+MAX_SYSTEM_CHARACTERS = 200
 _BY_MODEL = (ContentKind.ASSISTANT, ContentKind.THINKING, ContentKind.TOOL_CALL)
 
 
@@ -31,31 +33,32 @@ class Transcript(msgspec.Struct, frozen=True):
 
 def read_transcript(team: Team, request_id: int) -> Transcript:
     request, bodies = fetch_request(team, request_id)
-    sent = _turns(list(content_of(bodies.request, segments_of(bodies.request))))
-    spoken = [at + 1 for at, turn in enumerate(sent) if turn.kind in _BY_MODEL]
-    opening = next((at for at, turn in enumerate(sent) if turn.kind is not ContentKind.SYSTEM), 0)
-    cut = max(spoken, default=opening)
-    return Transcript(request, sent[:cut], sent[cut:], _turns(ParsedReply.of(bodies.response).content()))
+    sent = _readable(content_of(bodies.request, segments_of(bodies.request)))
+    reply = _readable(ParsedReply.of(bodies.response).content())
+    first_new = _first_new(sent)
+    return Transcript(request, sent[:first_new], sent[first_new:], reply)
 
 
 def render_request(team: Team, request_id: int, *, full: bool = False) -> str:
     """The new turns and the reply, shortened. With `full`, all of them whole, and then the earlier ones."""
     transcript = read_transcript(team, request_id)
     parts = [_header(transcript.request)]
-    for title, turns in (("New in this request", transcript.new), ("Reply", transcript.reply)):
-        if turns:
-            parts += [f"== {title} ==", *(_show(turn, full) for turn in turns)]
+    for title, blocks in (("New in this request", transcript.new), ("Reply", transcript.reply)):
+        if blocks:
+            parts += [f"== {title} ==", *(_show(block, full) for block in blocks)]
     if not (transcript.new or transcript.reply):
         parts.append("No conversation in it. --request and --response print the bodies.")
     if transcript.earlier and full:
-        parts += ["== Earlier ==", *(_show(turn, full) for turn in transcript.earlier)]
+        parts += ["== Earlier ==", *(_show(block, full) for block in transcript.earlier)]
     elif transcript.earlier:
         parts.append(f"Earlier turns and instructions: {len(transcript.earlier)}. --full shows them.")
     return "\n\n".join(parts)
 
 
 def describe_cost(request: Request) -> str:
-    return "unpriced" if request.cost_usd is None else format_usd(request.cost_usd)
+    if request.cost_usd is None:
+        return "unpriced"
+    return format_usd(request.cost_usd, is_estimate=request.estimated)
 
 
 def _header(request: Request) -> str:
@@ -69,14 +72,27 @@ def _header(request: Request) -> str:
     return "\n".join([*lines, f"Failed: {request.error}"] if request.error else lines)
 
 
-def _show(turn: TranscriptBlock, full: bool) -> str:
-    text = turn.text
-    half = (SHOWN_OF_SYSTEM if turn.kind is ContentKind.SYSTEM else SHOWN) // 2
-    if not full and len(text) > 2 * half + 100:
-        text = f"{text[:half]}\n[… {len(text) - 2 * half:,} characters; --full shows them …]\n{text[-half:]}"
-    return f"[{turn.kind}]\n{text}"
+def _first_new(sent: list[TranscriptBlock]) -> int:
+    """The position after the model's last block. In a first request, the one after the system prompt."""
+    after_model = [at + 1 for at, block in enumerate(sent) if block.kind in _BY_MODEL]
+    if after_model:
+        return after_model[-1]
+    return next((at for at, block in enumerate(sent) if block.kind is not ContentKind.SYSTEM), 0)
 
 
-def _turns(passages: list[ContentBlock]) -> list[TranscriptBlock]:
-    texts = ((kind, text.strip().encode(errors="replace").decode()) for kind, text, _ in passages)
-    return [TranscriptBlock(kind, text) for kind, text in texts if text]
+def _show(block: TranscriptBlock, full: bool) -> str:
+    text = block.text
+    limit = MAX_SYSTEM_CHARACTERS if block.kind is ContentKind.SYSTEM else MAX_CHARACTERS
+    if not full and len(text) > limit + 100:
+        start, end = text[: limit // 2], text[-limit // 2 :]
+        text = f"{start}\n[… {len(text) - limit:,} characters; --full shows them …]\n{end}"
+    return f"[{block.kind}]\n{text}"
+
+
+def _readable(blocks: Iterable[ContentBlock]) -> list[TranscriptBlock]:
+    """Without empty blocks, and without the lone surrogates that cannot be printed."""
+    return [
+        TranscriptBlock(block.kind, block.text.strip().encode(errors="replace").decode())
+        for block in blocks
+        if block.text.strip()
+    ]

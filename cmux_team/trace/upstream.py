@@ -62,7 +62,7 @@ def claude_upstream(team: Team, env: Mapping[str, str], worktree: Path) -> str |
 
 
 def real_upstream(team: Team, env: Mapping[str, str], url: str) -> str | Untraceable:
-    """`url`, unless it was inherited from an agent and so names a proxy of ours."""
+    """`url`, unless it was inherited from an agent and so names a proxy of ours: then its upstream."""
     if not is_route(url):
         return url
     outer = [Team(Path(env["CMUX_TEAM_ROOT"]))] if env.get("CMUX_TEAM_ROOT") else []

@@ -1,4 +1,4 @@
-"""The trace proxy as a real process, an upstream to script, and the two APIs' replies."""
+"""The trace proxy as a real process, an upstream to script, and replies for it to give."""
 
 import http.client
 import json
@@ -8,12 +8,21 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
+
+import psutil
+import pytest
 
 from cmux_team.store.routes import proxy_pid
 
 MODEL = "claude-sonnet-4-5"
 USAGE = {"input_tokens": 1000, "cache_read_input_tokens": 2000, "cache_creation_input_tokens": 400}
+CODEX = Path(__file__).parents[2] / ".tools/node_modules/.bin/codex"
+IS_OFFLINE = not any(stats.isup for name, stats in psutil.net_if_stats().items() if name != "lo")
+needs_codex = pytest.mark.skipif(
+    not (CODEX.exists() and IS_OFFLINE), reason="needs Codex, under tests/isolated"
+)
 
 
 def until(condition, seconds=30):
@@ -112,8 +121,8 @@ def proxy_command(team):
 
 
 @contextmanager
-def running_proxy(team):
-    with subprocess.Popen(proxy_command(team)) as process:
+def running_proxy(team, command=None):
+    with subprocess.Popen(command or proxy_command(team)) as process:
         try:
             until(lambda: proxy_pid(team) == process.pid)
             yield process

@@ -7,6 +7,7 @@ from cmux_team.model.spend import Spend, UsageSnapshot, reached_cap
 from cmux_team.store.files import write_record
 from cmux_team.store.routes import Route, open_route
 from cmux_team.store.usage import read_usage
+from cmux_team.trace.ledger import task_spend
 from tests.support.tracing import conversation, message_events, send, sending, until
 
 
@@ -37,11 +38,18 @@ def test_yesterdays_spend_reaches_no_cap():
     assert reached_cap(Budget(day_usd=1), UsageSnapshot("2020-01-01", Spend(usd=5)), None) is None
 
 
-def test_an_unknown_model_is_unpriced_and_its_tokens_count(team, url, upstream, recorded, printed):
-    upstream.script = lambda handler: handler.reply(message_events("Hi", model="mystery"))
-    send(url, conversation("Hello", model="mystery"))
-    assert recorded()[0].cost_usd is None
-    until(lambda: read_usage(team).task("001").describe() == "unpriced, 3500 tokens")
+def test_a_dollar_cap_binds_an_unknown_model_whose_cost_shows_as_an_estimate(
+    team, url, upstream, recorded, printed
+):
+    write_record(team.settings_file, {"budget": {"task_usd": 0.01}})
+    upstream.script = lambda handler: handler.reply(message_events("Hi", model="claude-opus-99"))
+    send(url, conversation("Hello", model="claude-opus-99"))
+    with sending(url, conversation("More")):
+        until(lambda: read_usage(team).held == {"001-implementer": "task_usd"})
+    assert recorded()[0].estimated
+    assert read_usage(team).task("001").describe() == "~$0.03, 3500 tokens"
+    assert task_spend(team, "001").estimated == ("claude-opus-99",)
     (row,) = json.loads(printed("cost", "--by", "role", "--json"))
-    assert (row["role"], row["cost_usd"], row["unpriced"]) == ("implementer", None, ["mystery"])
-    assert printed("cost").split()[-1] == b"unpriced"
+    assert (row["role"], row["cost_usd"], row["unpriced"]) == ("implementer", 0.033, [])
+    assert b"~$0.03" in printed("cost")
+    assert b"~$0.03" in printed("trace")

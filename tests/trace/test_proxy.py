@@ -14,17 +14,22 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
+import truststore
 import zstandard
+from yarl import URL
 
 from cmux_team.store.log import log_tail
-from cmux_team.store.routes import Route, close_routes, open_route, proxy_is_up
+from cmux_team.store.routes import Route, close_routes, open_route, proxy_is_up, reroute
 from cmux_team.store.usage import read_usage
 from cmux_team.trace.database import database_file
 from cmux_team.trace.lookup import fetch_request, find_requests
+from cmux_team.trace.network import Network
 from tests.support.tracing import (
+    CODEX,
     Upstream,
     conversation,
     message_events,
+    needs_codex,
     proxy_command,
     running_proxy,
     send,
@@ -32,8 +37,6 @@ from tests.support.tracing import (
     sse,
     until,
 )
-
-CODEX = Path(__file__).parents[2] / ".tools/node_modules/.bin/codex"
 
 
 def route_to(team, upstream):
@@ -222,11 +225,48 @@ def test_https_proxy_and_a_ca_bundle_are_honoured(team, upstream, home, monkeypa
             assert [seen[0] for seen in upstream.seen] == ["CONNECT"]
 
 
-def is_offline():
-    return not any(stats.isup for name, stats in psutil.net_if_stats().items() if name != "lo")
+def test_the_companys_proxy_gets_its_login_but_not_the_routes_secret(team, upstream, monkeypatch):
+    monkeypatch.setenv("http_proxy", upstream.url.replace("//", "//me:dummy@"))
+    monkeypatch.setenv("no_proxy", "")
+    with Upstream() as api, running_proxy(team):
+        assert send(route_to(team, api.url)).status == 200
+    ((_, path, headers, _),) = upstream.seen
+    assert (path, headers["Proxy-Authorization"]) == (
+        f"{api.url}/v1/messages?beta=true",
+        "Basic bWU6ZHVtbXk=",
+    )
 
 
-@pytest.mark.skipif(not (CODEX.exists() and is_offline()), reason="needs Codex, under tests/isolated")
+@pytest.mark.parametrize(
+    ("entry", "host", "is_exempt"),
+    [
+        (".corp.example", "llm.corp.example", True),
+        ("corp.example", "notcorp.example", False),
+        ("192.0.2.0/24", "192.0.2.7", True),
+        ("192.0.2.0/24", "api.example", False),
+        ("::1", "[::1]", True),
+    ],
+)
+def test_no_proxy_takes_domains_and_networks(team, monkeypatch, entry, host, is_exempt):
+    monkeypatch.setenv("https_proxy", "proxy.example:3128")
+    monkeypatch.setenv("no_proxy", f"localhost,{entry}")
+    chosen = Network(team).proxy_for(URL(f"https://{host}/v1"))
+    assert chosen == (None if is_exempt else "http://proxy.example:3128")
+
+
+def test_the_systems_trust_store_is_used(team):
+    context = Network(team).tls_for(URL("https://api.example"))
+    assert type(context) is truststore.SSLContext
+    assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)
+
+
+def test_a_routes_own_headers_are_added(team, url, upstream):
+    reroute(team, "001-implementer", {}, {"X-Region": "us"})
+    send(url)
+    assert upstream.seen[0][2]["X-Region"] == "us"
+
+
+@needs_codex
 def test_the_real_codex_gives_up_its_websocket_and_is_traced(team, url, upstream, recorded):
     item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "All well"}]}
     usage = {"input_tokens": 50, "input_tokens_details": {"cached_tokens": 20}, "output_tokens": 5}

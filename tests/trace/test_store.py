@@ -1,6 +1,9 @@
 import os
+import shutil
+import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -9,8 +12,8 @@ from cmux_team.store.files import write_record
 from cmux_team.store.routes import Route
 from cmux_team.trace.database import connect, database_file, transaction
 from cmux_team.trace.exchange import Exchange
-from cmux_team.trace.ledger import task_spend
-from cmux_team.trace.lookup import fetch_request, find_requests
+from cmux_team.trace.ledger import task_spend, totals
+from cmux_team.trace.lookup import fetch_request, find_requests, unknown_filter
 from cmux_team.trace.pruning import prune
 from cmux_team.trace.recording import record
 from cmux_team.trace.transcript import render_request
@@ -120,3 +123,45 @@ def test_no_store_reads_as_empty_and_a_damaged_one_is_named(team):
     database_file(team).write_text("not a database" * 100)
     with pytest.raises(TeamError, match=r"requests\.db is damaged"):
         find_requests(team)
+
+
+def test_a_store_of_version_1_opens_whole_and_takes_new_requests(team):
+    shutil.copytree(Path(__file__).parents[1] / "store/format-1/traces", team.traces)
+    with closing(sqlite3.connect(database_file(team))) as db, db:
+        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        rows = db.execute(
+            "SELECT id, model, output_tokens, cost_usd FROM requests ORDER BY id DESC"
+        ).fetchall()
+        db.execute(
+            "INSERT INTO ledger VALUES ('009', '2026-01-01', 'tester', 'mystery', 1, 1, 0, 5, 5, 0, 0)"
+        )
+        (usd,) = db.execute("SELECT sum(usd) FROM ledger").fetchone()
+    found = find_requests(team, limit=1000)
+    assert [(it.id, it.model, it.output_tokens, it.cost_usd) for it in found] == rows
+    assert sum(total.usd for total in totals(team, "day")) == pytest.approx(usd)
+    assert task_spend(team, "009").describe() == "unpriced, 10 tokens"
+    assert found[0].summary
+    assert found[0].summary in render_request(team, found[0].id)
+    assert hits(team, found[0].summary)
+    assert keep(team, conversation("New")) == found[0].id + 1
+
+
+def test_an_old_sqlite_is_named_with_the_version_that_is_needed(team, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    with pytest.raises(TeamError, match=r"need SQLite 3\.34\.0 or later"):
+        find_requests(team)
+
+
+def test_a_request_is_summarised_by_the_first_words_of_its_reply(team):
+    keep(team, conversation("Go"), message_events("All\n\x1b[31mdone. ", "More " * 100))
+    (request,) = find_requests(team)
+    assert request.summary.startswith("All ")
+    assert request.summary.isprintable()
+    assert len(request.summary) <= 100
+
+
+def test_an_unknown_task_or_role_is_named(team):
+    keep(team, conversation("Go"))
+    assert unknown_filter(team, "001", "tester-2") is unknown_filter(team, role="reviewer") is None
+    assert unknown_filter(team, "002").startswith("There is no task 002.")
+    assert unknown_filter(team, "001", "reviwer").startswith("There is no role 'reviwer'. Did you mean")

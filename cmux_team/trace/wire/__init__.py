@@ -1,1 +1,1 @@
-"""The model APIs as they look on the wire: Anthropic Messages and OpenAI Responses."""
+"""The formats of the model APIs: one module for each API, and the shapes that they are all read into."""

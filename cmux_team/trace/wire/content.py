@@ -1,13 +1,17 @@
-"""What both APIs carry, in one shape: passages of text, and token counts."""
+"""The shapes that every model API is read into: blocks of content, and token counts."""
 
 import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
 
-# The fields of a tool's input or output that hold bytes, not words.
-_OPAQUE = {"data", "encrypted_content", "signature", "image_url", "file_data", "cache_control"}
+# Fields that hold encoded bytes or settings, which nobody would search for.
+_NOT_TEXT = {"data", "encrypted_content", "signature", "image_url", "file_data", "cache_control"}
+# English prose has about four bytes in a token, code and Japanese about three. A cap is safer with three.
+BYTES_PER_TOKEN = 3
 
 
 class ContentKind(StrEnum):
@@ -29,7 +33,11 @@ class ContentBlock(NamedTuple):
 
 
 class Usage(msgspec.Struct, frozen=True):
-    """`input` leaves out cached tokens, as Anthropic counts. `cache_write_1h` is part of `cache_write`."""
+    """The tokens of one model call.
+
+    `input` leaves out cached tokens, as Anthropic counts. `cache_write_1h` is part of `cache_write`.
+    `model` is empty unless the API names a model for this call alone.
+    """
 
     input: int = 0
     output: int = 0
@@ -39,24 +47,62 @@ class Usage(msgspec.Struct, frozen=True):
     web_searches: int = 0
     speed: str = ""
     service_tier: str = ""
+    model: str = ""
 
     @property
     def tokens(self) -> int:
         return self.input + self.output + self.cache_read + self.cache_write
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+        )
 
-def speaker(role: object) -> ContentKind:
-    if role in ("system", "developer"):
-        return ContentKind.SYSTEM
-    return ContentKind.ASSISTANT if role == "assistant" else ContentKind.USER
+
+class ReplyReader(ABC):
+    """Puts a reply of one API together from its events."""
+
+    model = ""
+    error = ""
+    is_complete = False  # the model has finished, though its usage may still follow
+    has_ended = False  # the API has marked the end of the reply
+
+    @staticmethod
+    @abstractmethod
+    def recognises(event: object) -> bool: ...
+
+    @abstractmethod
+    def read(self, event: object) -> None:
+        """Take one event of a stream, or the whole of a reply that was not streamed."""
+
+    @abstractmethod
+    def usage(self) -> list[Usage]:
+        """One for each model call that the reply has reported so far."""
+
+    @abstractmethod
+    def content(self) -> Iterator[ContentBlock]: ...
+
+
+def kind_of_role(role: object) -> ContentKind:
+    match role:
+        case "system" | "developer":
+            return ContentKind.SYSTEM
+        case "assistant" | "model":
+            return ContentKind.ASSISTANT
+        case "tool" | "function":
+            return ContentKind.TOOL_RESULT
+    return ContentKind.USER
 
 
 def tool_call(name: object, arguments: object, call_id: object) -> ContentBlock:
+    """Its text is the tool's name on one line, then the arguments."""
     if isinstance(arguments, str):
-        arguments = parse_json(arguments) or arguments  # a call that was cut off is no JSON
-    return ContentBlock(
-        ContentKind.TOOL_CALL, f"{name}\n{plain_text(arguments)}", str(call_id) if call_id else None
-    )
+        arguments = parse_json(arguments) or arguments  # a call that was cut off is not JSON
+    text = f"{name}\n{plain_text(arguments)}"
+    return ContentBlock(ContentKind.TOOL_CALL, text, str(call_id) if call_id else None)
 
 
 def plain_text(value: object) -> str:
@@ -68,26 +114,35 @@ def plain_text(value: object) -> str:
             return value
         case list():
             return "\n".join(map(plain_text, value))
-        case {"type": "image" | "input_image"}:
+        case {"type": "image" | "input_image" | "image_url"}:
             return "[image]"
         case {"type": str(), "text": str(text)}:
             return text
         case dict():
-            return "\n".join(
-                f"{key}: {plain_text(item)}" for key, item in value.items() if key not in _OPAQUE
-            )
+            lines = (f"{key}: {plain_text(item)}" for key, item in value.items() if key not in _NOT_TEXT)
+            return "\n".join(lines)
     return json.dumps(value)
 
 
 def token_count(usage: object, *path: str) -> int:
-    """A token token_count, which gateways leave out or give as null."""
+    """The count at `path`, or 0: gateways leave counts out, or give null."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return usage if isinstance(usage, int) and 0 < usage < 2**40 else 0
 
 
+def estimate_tokens(blocks: Iterable[ContentBlock]) -> int:
+    size = sum(len(block.text.encode(errors="replace")) for block in blocks)
+    return size // BYTES_PER_TOKEN
+
+
+def objects_in(value: object) -> list[dict[str, object]]:
+    """The JSON objects in a list. Any other value has none."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def parse_json(text: bytes | str) -> object:
-    """The JSON value, or None. Unlike msgspec, `json` takes the half emoji that truncation leaves."""
+    """The value, or None. Unlike msgspec, `json` accepts the lone surrogate that a cut-off emoji leaves."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

@@ -4,26 +4,32 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from cmux_team.trace.wire.content import (
     ContentBlock,
     ContentKind,
+    ReplyReader,
     Usage,
+    kind_of_role,
+    objects_in,
     plain_text,
-    speaker,
     token_count,
     tool_call,
 )
+
+_OWN_ITERATIONS = ("message", "fallback_message")
 
 
 def message_content(message: object) -> Iterator[ContentBlock]:
     match message:
         case {"role": role, "content": list(blocks)}:
-            yield from (_passage(block, speaker(role)) for block in blocks)
+            yield from (_block_content(block, kind_of_role(role)) for block in blocks)
         case {"role": role, "content": str(text)}:
-            yield ContentBlock(speaker(role), text)
+            yield ContentBlock(kind_of_role(role), text)
 
 
-def _passage(block: object, kind: ContentKind) -> ContentBlock:
+def _block_content(block: object, kind: ContentKind) -> ContentBlock:
     match block:
         case {"type": "thinking", "thinking": str(text)}:
             return ContentBlock(ContentKind.THINKING, text)
@@ -34,11 +40,8 @@ def _passage(block: object, kind: ContentKind) -> ContentBlock:
     return ContentBlock(kind, plain_text(block))
 
 
-class MessageReader:
+class MessageReader(ReplyReader):
     def __init__(self) -> None:
-        self.model = ""
-        self.error = ""
-        self.is_complete = False
         self._usage: dict[str, object] = {}
         self._blocks: dict[int, Any] = {}
         self._fragments: dict[tuple[int, str], list[str]] = defaultdict(list)
@@ -48,7 +51,6 @@ class MessageReader:
         return isinstance(event, dict) and event.get("type") in ("message", "message_start")
 
     def read(self, event: object) -> None:
-        """Take one event of a stream, or the whole of a reply that was not streamed."""
         match event:
             case {"type": "content_block_delta", "index": int(index), "delta": dict(delta)}:
                 for key, field in (("text", "text"), ("thinking", "thinking"), ("partial_json", "input")):
@@ -59,31 +61,40 @@ class MessageReader:
             case {"type": "message_start", "message": dict(message)}:
                 self._start(message)
             case {"type": "message_delta", "usage": dict(usage)}:
-                self._usage |= {key: total for key, total in usage.items() if total}  # totals, not steps
+                self._usage |= {key: total for key, total in usage.items() if total}  # running totals
             case {"type": "message_stop"}:
-                self.is_complete = True
+                self.is_complete = self.has_ended = True
             case {"type": "message", **whole}:
                 self._start(whole)
-                self.is_complete = True
+                self.is_complete = self.has_ended = True
 
-    def usage(self) -> Usage | None:
-        if not self._usage:
-            return None
-        return Usage(
-            input=token_count(self._usage, "input_tokens"),
-            output=token_count(self._usage, "output_tokens"),
-            cache_read=token_count(self._usage, "cache_read_input_tokens"),
-            cache_write=token_count(self._usage, "cache_creation_input_tokens"),
-            cache_write_1h=token_count(self._usage, "cache_creation", "ephemeral_1h_input_tokens"),
-            web_searches=token_count(self._usage, "server_tool_use", "web_search_requests"),
-            speed=plain_text(self._usage.get("speed")),
-        )
+    def usage(self) -> list[Usage]:
+        """The top-level counts add up the model's own iterations, but leave out compaction and advisors."""
+        iterations = objects_in(self._usage.get("iterations"))
+        if not any(iteration.get("type") in _OWN_ITERATIONS for iteration in iterations):
+            iterations.append(self._usage)
+        calls = [self._call_usage(iteration) for iteration in iterations]
+        searches = token_count(self._usage, "server_tool_use", "web_search_requests")
+        calls[-1] = replace(calls[-1], web_searches=searches)
+        return calls
 
     def content(self) -> Iterator[ContentBlock]:
         blocks = dict(self._blocks)
         for (index, field), fragments in self._fragments.items():
             blocks[index] = blocks.get(index, {"type": field}) | {field: "".join(fragments)}
         return message_content({"role": "assistant", "content": list(blocks.values())})
+
+    def _call_usage(self, counts: dict[str, object]) -> Usage:
+        is_advisor = counts.get("type") == "advisor_message"
+        return Usage(
+            input=token_count(counts, "input_tokens"),
+            output=token_count(counts, "output_tokens"),
+            cache_read=token_count(counts, "cache_read_input_tokens"),
+            cache_write=token_count(counts, "cache_creation_input_tokens"),
+            cache_write_1h=token_count(counts, "cache_creation", "ephemeral_1h_input_tokens"),
+            speed="" if is_advisor else plain_text(self._usage.get("speed")),
+            model=plain_text(counts.get("model")),
+        )
 
     def _start(self, message: dict[Any, Any]) -> None:
         self.model = str(message.get("model") or "")

@@ -7,9 +7,11 @@ from typing import Any
 from cmux_team.trace.wire.content import (
     ContentBlock,
     ContentKind,
+    ReplyReader,
     Usage,
+    kind_of_role,
+    objects_in,
     plain_text,
-    speaker,
     token_count,
     tool_call,
 )
@@ -35,18 +37,15 @@ def item_content(item: object) -> Iterator[ContentBlock]:
         case {"type": str(name), "output": output} if name.endswith("_output"):
             yield ContentBlock(ContentKind.TOOL_RESULT, plain_text(output))
         case {"role": role, "content": list(parts)}:
-            yield from (ContentBlock(speaker(role), plain_text(part)) for part in parts)
+            yield from (ContentBlock(kind_of_role(role), plain_text(part)) for part in parts)
         case {"role": role, "content": str(text)}:
-            yield ContentBlock(speaker(role), text)
+            yield ContentBlock(kind_of_role(role), text)
         case str():
             yield ContentBlock(ContentKind.USER, item)
 
 
-class ResponseReader:
+class ResponseReader(ReplyReader):
     def __init__(self) -> None:
-        self.model = ""
-        self.error = ""
-        self.is_complete = False
         self._usage: object = None
         self._tier = ""
         self._items: list[object] = []
@@ -62,7 +61,6 @@ class ResponseReader:
         return False
 
     def read(self, event: object) -> None:
-        """Take one event of a stream, or the whole of a reply that was not streamed."""
         match event:
             case {"type": str(name), "delta": str(fragment)} if name in _STREAMED:
                 self._unfinished[_STREAMED[name]].append(fragment)
@@ -74,17 +72,15 @@ class ResponseReader:
             case {"object": str(), **whole}:
                 self._update(whole, is_last=True)
 
-    def usage(self) -> Usage | None:
-        if not self._usage:
-            return None
-        read = token_count(self._usage, "input_tokens_details", "cached_tokens")
-        written = token_count(self._usage, "input_tokens_details", "cache_write_tokens")
-        fresh = max(0, token_count(self._usage, "input_tokens") - read - written)
-        searches = sum(
-            isinstance(item, dict) and item.get("type") == "web_search_call" for item in self._items
-        )
+    def usage(self) -> list[Usage]:
+        cache_read = token_count(self._usage, "input_tokens_details", "cached_tokens")
+        cache_write = token_count(self._usage, "input_tokens_details", "cache_write_tokens")
+        uncached = max(0, token_count(self._usage, "input_tokens") - cache_read - cache_write)
         output = token_count(self._usage, "output_tokens")
-        return Usage(fresh, output, read, written, web_searches=searches, service_tier=self._tier)
+        searches = sum(item.get("type") == "web_search_call" for item in objects_in(self._items))
+        return [
+            Usage(uncached, output, cache_read, cache_write, web_searches=searches, service_tier=self._tier)
+        ]
 
     def content(self) -> Iterator[ContentBlock]:
         for item in self._items:
@@ -95,7 +91,7 @@ class ResponseReader:
     def _update(self, response: dict[Any, Any], *, is_last: bool) -> None:
         self.model = str(response.get("model") or self.model)
         self.error = plain_text(response.get("error"))
-        self.is_complete = is_last
+        self.is_complete = self.has_ended = is_last
         self._tier = plain_text(response.get("service_tier"))
         self._usage = response.get("usage") or self._usage
         if isinstance(items := response.get("output"), list) and items:

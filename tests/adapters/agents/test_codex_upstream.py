@@ -1,12 +1,22 @@
 """Where Codex's requests are passed on to."""
 
+import base64
+import sys
+
 import pytest
 
 from cmux_team.adapters.agents import codex
 from cmux_team.adapters.agents.adapter import Untraced
+from cmux_team.errors import ToolError
 from cmux_team.model.settings import Settings, TraceSettings
+from cmux_team.model.times import timestamp
+from cmux_team.store.files import write_record
+from cmux_team.store.routes import Route, open_route, read_routes
 from cmux_team.store.team import Team
-from cmux_team.trace.codex_upstream import codex_provider
+from cmux_team.trace import codex_upstream
+from cmux_team.trace.codex_upstream import codex_provider, follow_workspace
+from cmux_team.trace.upstream import Untraceable
+from tests.support.tracing import CODEX, Upstream, compact, needs_codex
 
 MINE = 'model_provider = "mine"\r\n[model_providers.mine]\r\n'
 
@@ -51,3 +61,65 @@ def test_requests_go_where_codex_would_have_sent_them(ask, given, expected):
 def test_a_provider_that_cannot_be_followed_is_untraced_with_the_reason(ask, config, reason):
     with pytest.raises(Untraced, match=reason):
         ask(config)
+
+
+@pytest.fixture
+def chatgpt(home):
+    """A ChatGPT server, and a dummy login to one of its workspaces."""
+    claims = {"https://api.openai.com/auth": {"chatgpt_plan_type": "business", "chatgpt_account_id": "ours"}}
+    token = f"e30.{base64.urlsafe_b64encode(compact(claims)).decode().rstrip('=')}.dummy"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "dummy", "account_id": "ours"}
+    write_record(home / "auth.json", {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": timestamp()})
+    with Upstream() as server:
+        (home / "config.toml").write_text(f'chatgpt_base_url = "{server.url}/backend-api"')
+        yield server
+
+
+def answer_with(server, status, **account):
+    def script(handler):
+        if "accounts/check" in handler.path:
+            handler.reply([compact({"accounts": [{"id": "ours", **account}]})], status)
+        else:
+            handler.reply([b"{}"])
+
+    server.script = script
+
+
+def follow(home, program=(str(CODEX),), upstream="https://chatgpt.com"):
+    """The agent's route afterwards, or why it cannot be traced. No request is sent along the route."""
+    team = Team(home)
+    team.run.mkdir(parents=True, exist_ok=True)
+    open_route(team, Route("master", None, "master", upstream))
+    problem = follow_workspace(team, "master", program, {"HOME": str(home), "CODEX_HOME": str(home)})
+    (route,) = read_routes(team).values()
+    return problem or (route.upstream, route.headers)
+
+
+@needs_codex
+def test_a_workspaces_server_and_region_are_kept(home, chatgpt):
+    origin, region = chatgpt.url.replace("http:", "https:"), {"X-OpenAI-Account-Routing-Override": "us"}
+    answer_with(chatgpt, 200, workspace_backend_origin=origin, account_routing_override="us")
+    assert follow(home) == (origin, region)
+    assert follow(home, upstream=chatgpt.url) == (chatgpt.url, region)  # as "trace.upstream" sets it
+    answer_with(chatgpt, 200, workspace_backend_origin=origin, account_routing_override="NO_CONSTRAINT")
+    assert follow(home) == (origin, {})
+
+
+@needs_codex
+def test_a_503_from_chatgpt_is_an_outage(home, chatgpt):
+    answer_with(chatgpt, 503)
+    with pytest.raises(ToolError, match="Codex cannot reach ChatGPT"):
+        follow(home)
+
+
+def test_a_codex_that_cannot_be_asked_is_untraced_and_one_that_hangs_is_an_outage(home, chatgpt, monkeypatch):
+    for program in (["false"], ["echo"], [str(home / "missing")]):
+        assert isinstance(follow(home, program), Untraceable)
+    monkeypatch.setattr(codex_upstream, "ASK_SECONDS", 0.1)
+    with pytest.raises(ToolError, match="no answer"):
+        follow(home, [sys.executable, "-c", "import time; time.sleep(100)"])
+
+
+def test_with_an_api_key_codex_is_not_asked(home):
+    write_record(home / "auth.json", {"auth_mode": "apikey"})
+    assert follow(home, ["false"], "https://api.openai.com") == ("https://api.openai.com", {})
