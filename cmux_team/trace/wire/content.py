@@ -128,7 +128,7 @@ def token_count(usage: object, *path: str) -> int:
     """The count at `path`, or 0: gateways leave counts out, or give null."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
-    return usage if isinstance(usage, int) and 0 < usage < 2**40 else 0
+    return usage if type(usage) is int and 0 < usage < 2**40 else 0
 
 
 def estimate_tokens(blocks: Iterable[ContentBlock]) -> int:
