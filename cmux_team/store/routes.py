@@ -20,6 +20,13 @@ HOST = "127.0.0.1"
 _ROUTE_URL = re.compile(r"http://127\.0\.0\.1:\d+/t/(team-[0-9a-f]{32})(/.*)?")
 
 
+class WorkspaceRouting(msgspec.Struct, frozen=True):
+    """A ChatGPT workspace's own server for the Responses API, and the headers that name its region."""
+
+    upstream: str  # empty to keep the route's
+    headers: dict[str, str] = {}
+
+
 class Route(msgspec.Struct, frozen=True):
     """Whose requests arrive at one secret path, and where they are forwarded. The Master has no task.
 
@@ -33,7 +40,7 @@ class Route(msgspec.Struct, frozen=True):
     upstream: str
     account: str = ""
     model: str = ""
-    headers: dict[str, str] = {}  # added to each request
+    workspace: WorkspaceRouting | None = None
 
 
 class _Address(msgspec.Struct):
@@ -62,13 +69,11 @@ def open_route(team: Team, route: Route) -> str:
         return f"http://{HOST}:{_address(team).port}/t/{secret}"
 
 
-def reroute(team: Team, agent_id: str, upstreams: dict[str, str], headers: dict[str, str]) -> None:
-    """Give an agent's open route these headers. `upstreams` maps an upstream to its replacement."""
+def set_workspace_routing(team: Team, agent_id: str, workspace: WorkspaceRouting) -> None:
     with _editing(team) as routes:
         for secret, route in routes.items():
             if route.agent_id == agent_id:
-                upstream = upstreams.get(route.upstream, route.upstream)
-                routes[secret] = msgspec.structs.replace(route, upstream=upstream, headers=headers)
+                routes[secret] = msgspec.structs.replace(route, workspace=workspace)
 
 
 def close_routes(team: Team, task_id: str | None) -> None:

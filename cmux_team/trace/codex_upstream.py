@@ -16,7 +16,8 @@ import msgspec
 from cmux_team import __version__
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.store.files import read_or_none, read_text
-from cmux_team.store.routes import reroute
+from cmux_team.store.routes import WorkspaceRouting, set_workspace_routing
+from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team
 from cmux_team.trace.upstream import Untraceable
 
@@ -127,12 +128,13 @@ def follow_workspace(
         raise TeamError("ChatGPT does not accept Codex's login. Run `codex login`.")
     if reply.error:
         raise ToolError(f"Codex cannot reach ChatGPT: {reply.error.message}.")
-    default = Provider("openai", _CHATGPT)
     routing = reply.result and reply.result.workspace_routing
-    if routing and provider == default:
+    if routing and provider == Provider("openai", _CHATGPT):
         region = routing.account_routing_override
         headers = {} if region == "NO_CONSTRAINT" else {_ROUTING_HEADER: region}
-        reroute(team, agent_id, {default.server: routing.backend_origin}, headers)
+        has_own_gateway = bool(live_settings(team).settings.trace.upstream)
+        upstream = "" if has_own_gateway else routing.backend_origin
+        set_workspace_routing(team, agent_id, WorkspaceRouting(upstream, headers))
     return None
 
 

@@ -111,12 +111,16 @@ class ProxyHandler:
         self, request: web.Request, target: re.Match[str], body: bytes, observer: ExchangeObserver
     ) -> web.StreamResponse:
         route = observer.route
+        base_url, headers = route.upstream, _request_headers(request)
+        if route.workspace and "/responses" in target["path"]:  # Codex routes nothing else there
+            base_url = route.workspace.upstream or base_url
+            headers += route.workspace.headers.items()
         try:
-            url = _upstream_url(route.upstream, target["path"], target["query"])
+            url = _upstream_url(base_url, target["path"], target["query"])
             upstream = await self._session.request(
                 request.method,
                 url,
-                headers=_request_headers(request, route),
+                headers=headers,
                 data=body or None,
                 allow_redirects=False,
                 proxy=self._network.proxy_for(url),
@@ -181,13 +185,11 @@ def _upstream_url(upstream: str, path: str, query: str | None) -> URL:
     return URL(base.rstrip("/") + path + (f"?{queries}" if queries else ""), encoded=True)
 
 
-def _request_headers(request: web.Request, route: Route) -> list[tuple[str, str]]:
-    forwarded = [
+def _request_headers(request: web.Request) -> list[tuple[str, str]]:
+    return [
         (name, readable_encodings(value) if name.lower() == "accept-encoding" else value)
         for name, value in _without_hop_by_hop(request.headers)
     ]
-    added = [(name, value) for name, value in route.headers.items() if name not in request.headers]
-    return forwarded + added
 
 
 def _without_hop_by_hop(headers: Mapping[str, str]) -> list[tuple[str, str]]:

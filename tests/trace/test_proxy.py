@@ -19,7 +19,14 @@ import zstandard
 from yarl import URL
 
 from cmux_team.store.log import log_tail
-from cmux_team.store.routes import Route, close_routes, open_route, proxy_is_up, reroute
+from cmux_team.store.routes import (
+    Route,
+    WorkspaceRouting,
+    close_routes,
+    open_route,
+    proxy_is_up,
+    set_workspace_routing,
+)
 from cmux_team.store.usage import read_usage
 from cmux_team.trace.database import database_file
 from cmux_team.trace.lookup import fetch_request, find_requests
@@ -260,10 +267,13 @@ def test_the_systems_trust_store_is_used(team):
     assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)
 
 
-def test_a_routes_own_headers_are_added(team, url, upstream):
-    reroute(team, "001-implementer", {}, {"X-Region": "us"})
-    send(url)
-    assert upstream.seen[0][2]["X-Region"] == "us"
+def test_only_model_requests_go_to_a_workspaces_own_server(team, url, upstream):
+    with Upstream() as own:
+        set_workspace_routing(team, "001-implementer", WorkspaceRouting(own.url, {"X-Region": "us"}))
+        send(url, path="/codex/responses")
+        send(url, b"", method="GET", path="/codex/models")
+    seen = [[(path, headers["X-Region"]) for _, path, headers, _ in it.seen] for it in (own, upstream)]
+    assert seen == [[("/codex/responses", "us")], [("/codex/models", None)]]
 
 
 @needs_codex

@@ -11,7 +11,7 @@ from cmux_team.errors import ToolError
 from cmux_team.model.settings import Settings, TraceSettings
 from cmux_team.model.times import timestamp
 from cmux_team.store.files import write_record
-from cmux_team.store.routes import Route, open_route, read_routes
+from cmux_team.store.routes import Route, WorkspaceRouting, open_route, read_routes
 from cmux_team.store.team import Team
 from cmux_team.trace import codex_upstream
 from cmux_team.trace.codex_upstream import codex_provider, follow_workspace
@@ -85,24 +85,25 @@ def answer_with(server, status, **account):
     server.script = script
 
 
-def follow(home, program=(str(CODEX),), upstream="https://chatgpt.com"):
-    """The agent's route afterwards, or why it cannot be traced. No request is sent along the route."""
+def follow(home, program=(str(CODEX),)):
+    """The workspace routing that the agent's route gets, or why it cannot be traced. No request is sent along the route."""
     team = Team(home)
     team.run.mkdir(parents=True, exist_ok=True)
-    open_route(team, Route("master", None, "master", upstream))
+    open_route(team, Route("master", None, "master", "http://127.0.0.1"))
     problem = follow_workspace(team, "master", program, {"HOME": str(home), "CODEX_HOME": str(home)})
     (route,) = read_routes(team).values()
-    return problem or (route.upstream, route.headers)
+    return problem or route.workspace
 
 
 @needs_codex
 def test_a_workspaces_server_and_region_are_kept(home, chatgpt):
     origin, region = chatgpt.url.replace("http:", "https:"), {"X-OpenAI-Account-Routing-Override": "us"}
     answer_with(chatgpt, 200, workspace_backend_origin=origin, account_routing_override="us")
-    assert follow(home) == (origin, region)
-    assert follow(home, upstream=chatgpt.url) == (chatgpt.url, region)  # as "trace.upstream" sets it
+    assert follow(home) == WorkspaceRouting(origin, region)
     answer_with(chatgpt, 200, workspace_backend_origin=origin, account_routing_override="NO_CONSTRAINT")
-    assert follow(home) == (origin, {})
+    assert follow(home) == WorkspaceRouting(origin)
+    write_record(Team(home).settings_file, {"trace": {"upstream": chatgpt.url}})
+    assert follow(home) == WorkspaceRouting("")
 
 
 @needs_codex
@@ -122,4 +123,4 @@ def test_a_codex_that_cannot_be_asked_is_untraced_and_one_that_hangs_is_an_outag
 
 def test_with_an_api_key_codex_is_not_asked(home):
     write_record(home / "auth.json", {"auth_mode": "apikey"})
-    assert follow(home, ["false"], "https://api.openai.com") == ("https://api.openai.com", {})
+    assert follow(home, ["false"]) is None
