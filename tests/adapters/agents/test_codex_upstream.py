@@ -86,7 +86,7 @@ def answer_with(server, status, **account):
 
 
 def follow(home, program=(str(CODEX),)):
-    """The workspace routing that the agent's route gets, or why it cannot be traced. No request is sent along the route."""
+    """The workspace routing that the agent's route gets, or why it cannot be traced."""
     team = Team(home)
     team.run.mkdir(parents=True, exist_ok=True)
     open_route(team, Route("master", None, "master", "http://127.0.0.1"))
@@ -109,7 +109,7 @@ def test_a_workspaces_server_and_region_are_kept(home, chatgpt):
 @needs_codex
 def test_a_503_from_chatgpt_is_an_outage(home, chatgpt):
     answer_with(chatgpt, 503)
-    with pytest.raises(ToolError, match="Codex cannot reach ChatGPT"):
+    with pytest.raises(ToolError, match=r"Codex cannot reach ChatGPT: .*discovery failed"):
         follow(home)
 
 
