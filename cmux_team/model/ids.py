@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from cmux_team.errors import TeamError
 
@@ -10,6 +11,17 @@ MAX_RANGE = 10_000
 
 def format_id(number: int) -> str:
     return f"{number:03d}"
+
+
+def format_ids(ids: Iterable[str]) -> str:
+    """The short form that `parse_ids` reads, such as `3,5-9`."""
+    ranges: list[list[int]] = []
+    for number in sorted(set(map(int, ids))):
+        if ranges and ranges[-1][1] == number - 1:
+            ranges[-1][1] = number
+        else:
+            ranges.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
 
 
 def parse_id(text: str) -> str:

@@ -13,6 +13,7 @@ from cmux_team.model.times import timestamp
 MAX_TASK_BYTES = 1024 * 1024
 MAX_TITLE = 500
 MAX_OPEN_TASKS = 5000
+MAX_BACKLOG_BYTES = 20 * 1024 * 1024
 MAX_RAISED_BY_ONE_TASK = 50
 
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")

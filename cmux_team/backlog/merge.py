@@ -1,0 +1,275 @@
+"""Merges backlogs into the task store: adds what is new, updates drafts, and leaves the rest alone."""
+
+import zlib
+from collections.abc import Sequence
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cmux_team.backlog.dependencies import ItemGraph
+from cmux_team.backlog.item import Backlog, Item, State, sections
+from cmux_team.backlog.sources import SOURCE_HEADING, Matcher, path_in, sources_of
+from cmux_team.errors import TeamError
+from cmux_team.model.ids import format_id
+from cmux_team.model.permissions import Caller, CallerKind
+from cmux_team.model.schedule import find_cycle
+from cmux_team.model.task import MAX_OPEN_TASKS, Status, TaskEntry
+from cmux_team.model.times import timestamp
+from cmux_team.store.task_files import TaskFile, read_task_file, render_task_file
+from cmux_team.store.task_store import TaskStore, file_name
+from cmux_team.system.git import Git
+
+MAX_CONTEXT = 8000  # characters of a parent's text that each of its children repeats
+# What a source decides, besides the body. Other keys of a draft, such as `role`, are a person's.
+_FIELDS = ("title", "priority", "depends_on", "files", "accept", "read_only", "exclusive", "run_after_all")
+_SPEC_NAMES = (
+    "spec.md",
+    "plan.md",
+    "research.md",
+    "data-model.md",
+    "contracts",
+    "requirements.md",
+    "design.md",
+    "proposal.md",
+    "specs",
+)
+
+
+class Action(StrEnum):
+    CREATED = "created"
+    UPDATED = "updated"
+    UNCHANGED = "unchanged"
+    CLOSED = "closed"
+
+
+class ImportedTask(NamedTuple):
+    entry: TaskEntry
+    action: Action
+
+
+class LeftOut(Struct):
+    title: str
+    source: str
+    reason: State
+
+
+class ImportResult(NamedTuple):
+    formats: list[str]
+    tasks: list[ImportedTask]
+    left_out: list[LeftOut]
+    warnings: list[str]
+
+
+class Merge:
+    """Changes the store's entries and stages their files. A dry run writes nothing."""
+
+    def __init__(self, store: TaskStore, backlogs: Sequence[Backlog], caller: Caller, dry_run: bool) -> None:
+        self._store, self._backlogs, self._caller, self._dry_run = store, backlogs, caller, dry_run
+        self._root = store.team.repository
+        self._graph = ItemGraph(backlogs)
+        self._warnings = [*(text for each in backlogs for text in each.warnings), *self._graph.warnings]
+        self._matcher = Matcher(store)
+        self._sources = {backlog: sources_of(backlog, self._root) for backlog in backlogs}
+        for backlog, sources in self._sources.items():
+            self._matcher.match(backlog, sources)
+        self._ids = self._assign_ids()
+        self._with_new_dependencies: list[TaskEntry] = []
+
+    def run(self, ready: bool) -> ImportResult:
+        tasks, left_out = [], []
+        for backlog, sources in self._sources.items():
+            origin = self._origin(backlog)
+            for item, source in sources.items():
+                if item.state is State.OPEN:
+                    task = replace(item.task, source=str(source), depends_on=self._depends_on(item))
+                    body = sections(("", item.body), ("", origin), ("", self._parent_text(item))) + "\n"
+                    tasks.append(self._import(item, TaskFile(task, body, {}), ready))
+                else:
+                    left_out.append(LeftOut(item.task.title, str(source), item.state))
+                    tasks += self._close(item)
+            self._note_vanished(backlog)
+        self._refuse_cycles()
+        formats = list(dict.fromkeys(backlog.format for backlog in self._backlogs))
+        return ImportResult(formats, tasks, left_out, list(dict.fromkeys(self._warnings)))
+
+    def _assign_ids(self) -> dict[Item, str]:
+        known = self._matcher.tasks
+        new = [item for item in self._graph.waits_for if item not in known]
+        if len(new) > max(self._store.room(), 0):
+            raise TeamError(
+                f"That is {len(new):,} new tasks, and a team may have {MAX_OPEN_TASKS:,} open ones. "
+                "Import a part of it, or close some tasks first."
+            )
+        ids = {item: entry.id for item, entry in known.items() if entry.status is not Status.DELETED}
+        return ids | {item: format_id(number) for number, item in enumerate(new, self._store.next_number())}
+
+    def _depends_on(self, item: Item) -> tuple[str, ...]:
+        """In place of a task that a person has deleted comes what that task waited for."""
+        needed = list(self._graph.waits_for[item])
+        for other in needed:
+            if other not in self._ids:
+                needed += [each for each in self._graph.waits_for[other] if each not in needed]
+        return tuple(dict.fromkeys(self._ids[other] for other in needed if other in self._ids))
+
+    def _import(self, item: Item, file: TaskFile, ready: bool) -> ImportedTask:
+        entry = self._matcher.tasks.get(item)
+        if entry is None or (_is_editable(entry) and entry.id in self._store.missing):
+            entry, action = self._create(self._ids[item], file), Action.CREATED
+        elif _is_editable(entry):
+            action = self._update(entry, file)
+        else:
+            action = Action.UNCHANGED
+            self._note_kept(entry, file)
+        if ready and _is_editable(entry) and item not in self._graph.behind_deferred:
+            self._make_ready(entry)
+        return ImportedTask(entry, action)
+
+    def _create(self, task_id: str, file: TaskFile) -> TaskEntry:
+        created_by = self._caller.agent_id or "person"
+        task = replace(file.task, id=task_id, created_at=timestamp(), created_by=created_by)
+        entry = TaskEntry(Status.DRAFT, file=file_name(task), imported=" ".join(_checksums(file)))
+        self._write(entry, file._replace(task=task))
+        return entry
+
+    def _update(self, entry: TaskEntry, new: TaskFile) -> Action:
+        """A three-way merge of each field: the last import, the draft as it is now, and the source."""
+        if entry.imported.split() == _checksums(new) and entry.task.source == new.task.source:
+            return Action.UNCHANGED
+        current = read_task_file(self._store.team, entry.file)._replace(task=entry.task)
+        before = entry.imported.split() or _checksums(current)  # a clone has the file, but not our state
+        changes: dict[str, Any] = {}
+        versions = zip(_values(new).items(), before, _checksums(current), _checksums(new), strict=False)
+        for (field, value), base, ours, theirs in versions:
+            if theirs in (base, ours):
+                continue
+            if ours == base:
+                changes[field] = value
+            else:
+                self._warnings.append(
+                    f"The {field} of task {entry.id} was changed both here and in its source. Yours was kept."
+                )
+        entry.imported = " ".join(_checksums(new))
+        if not changes and entry.task.source == new.task.source:
+            return Action.UNCHANGED
+        if "depends_on" in changes:
+            self._with_new_dependencies.append(entry)
+        kept = _values(current)
+        body = changes.pop("body", kept["body"]) + changes.pop("origin", kept["origin"])
+        task = replace(entry.task, source=new.task.source, **changes)
+        self._write(entry, current._replace(task=task, body=body))
+        return Action.UPDATED
+
+    def _write(self, entry: TaskEntry, file: TaskFile) -> None:
+        try:
+            if self._dry_run:
+                render_task_file(file)  # it checks the limits
+                entry.task = file.task
+                self._store.entries[entry.id] = entry
+            else:
+                self._store.stage(entry, file)
+        except TeamError as error:
+            raise TeamError(f"{file.task.source}: {error} Nothing was imported.") from None
+
+    def _make_ready(self, entry: TaskEntry) -> None:
+        if entry.task.accept and self._caller.kind is not CallerKind.PERSON:
+            self._warnings.append(f"Task {entry.id} has an `accept` command, so a person must make it ready.")
+        else:
+            entry.move(Status.READY)
+
+    def _close(self, item: Item) -> list[ImportedTask]:
+        """Closing, unlike deleting, lets the tasks that depend on the draft go on."""
+        entry = self._matcher.tasks.get(item)
+        if not (entry and entry.is_open):
+            return []
+        if _is_editable(entry) and item.state is not State.DEFERRED:
+            entry.move(Status.CLOSED, f"Closed by import. In its source, this item is now: {item.state}.")
+            return [ImportedTask(entry, Action.CLOSED)]
+        self._warnings.append(f"Task {entry.id} is {entry.status} here, but {item.state} in its source.")
+        return []
+
+    def _note_kept(self, entry: TaskEntry, new: TaskFile) -> None:
+        """A finished task is named only if its id now has another title, which may be other work."""
+        checksums = zip(_values(new), entry.imported.split(), _checksums(new), strict=False)
+        changed = {field for field, before, now in checksums if before != now}
+        if changed & ({"title", "body", "priority"} if entry.is_open else {"title"}):
+            self._warnings.append(
+                f"{new.task.title!r} differs from task {entry.id}, which is {entry.status}, so it stays."
+            )
+
+    def _note_vanished(self, backlog: Backlog) -> None:
+        """A tracker's export, standard input or one file of a folder may be only a part of the whole."""
+        if backlog.path and not (backlog.has_global_keys or backlog.is_folder):
+            self._warnings += [
+                f"Task {entry.id} is no longer in its source. `cmux-team delete-task {entry.id}` removes it."
+                for entry in self._matcher.vanished(self._sources[backlog])
+                if entry.status in (Status.DRAFT, Status.READY)
+            ]
+
+    def _refuse_cycles(self) -> None:
+        """The source has none, but tasks that were left alone still have their old dependencies."""
+        for entry in self._with_new_dependencies:
+            if cycle := find_cycle(entry.id, entry.task.depends_on, self._store.entries):
+                raise TeamError(
+                    f"That would make a cycle: {' -> '.join(cycle)}. Make these tasks drafts with "
+                    "`cmux-team update-task --status draft`, then import again. Nothing was imported."
+                )
+
+    def _origin(self, backlog: Backlog) -> str:
+        """Tells the lead where to read more. An untracked file is not in its worktree."""
+        lines = [backlog.context[:MAX_CONTEXT]]
+        if backlog.path:
+            place = f"It is one item of `{self._readable_path(backlog.path)}`."
+            lines.append(f"{place} The other items are other tasks, and ticked boxes are already done.")
+        if backlog.path and backlog.format in ("speckit", "kiro", "openspec"):
+            nearby = [backlog.path.with_name(name) for name in _SPEC_NAMES]
+            specs = [f"`{self._readable_path(path)}`" for path in nearby if path.exists()]
+            lines.append(f"Read its specification first: {', '.join(specs)}." if specs else "")
+        return sections(("", SOURCE_HEADING), *(("", line) for line in lines)) if any(lines) else ""
+
+    def _parent_text(self, item: Item) -> str:
+        parent = self._graph.parents.get(item)
+        if not parent:
+            return ""
+        quoted = "".join(f"\n> {line}".rstrip() for line in parent.body[:MAX_CONTEXT].splitlines())
+        return f"It is a part of {parent.key}, {parent.task.title}.\n{quoted}"
+
+    def _readable_path(self, path: Path) -> str:
+        relative = path_in(self._root, path)
+        return relative if relative in self._tracked else str(path)
+
+    @cached_property
+    def _tracked(self) -> set[str]:
+        """The files that git tracks beside the backlogs, and the folders that hold them."""
+        folders = {each.path.parent for each in self._backlogs if each.path}
+        inside = [str(folder) for folder in folders if folder.is_relative_to(self._root)]
+        listed = (
+            Git(self._root).run("--literal-pathspecs", "ls-files", "-z", "--", *inside).out if inside else ""
+        )
+        tracked: set[str] = set()
+        for name in listed.split("\0"):
+            while name and name not in tracked:
+                tracked.add(name)
+                name = name.rpartition("/")[0]
+        return tracked
+
+
+def _is_editable(entry: TaskEntry) -> bool:
+    """A draft that has never started."""
+    return entry.status is Status.DRAFT and not entry.assigned_at
+
+
+def _values(file: TaskFile) -> dict[str, Any]:
+    """The body's two parts change for different reasons, so each is a field of its own."""
+    body, heading, origin = file.body.partition(SOURCE_HEADING)
+    return {"body": body, "origin": heading + origin} | {
+        field: getattr(file.task, field) for field in _FIELDS
+    }
+
+
+def _checksums(file: TaskFile) -> list[str]:
+    texts = (str(value).strip().encode(errors="replace") for value in _values(file).values())
+    return [f"{zlib.crc32(text):x}" for text in texts]
