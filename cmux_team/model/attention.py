@@ -1,16 +1,40 @@
-"""What waits for a person. It is derived each time, so nothing has to be dismissed."""
+"""What waits for a person, and what they can do about it.
+
+It is derived from the team's state each time, so there is nothing to dismiss.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from enum import StrEnum
 
 from msgspec import Struct
 
 from cmux_team.model.agent import Agent
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Budget, Settings
 from cmux_team.model.spend import UsageSnapshot, reached_cap
 from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.model.wait import AttentionKind, Wait
 
-_RAISE = 'Raise "budget.{0}" in .team/team.json'
+_RAISE_CAP = 'Raise "budget.{0}" in .team/team.json'
+
+
+class ActionKind(StrEnum):
+    """Front ends offer them in this order."""
+
+    APPROVE = "approve"
+    REJECT = "reject"
+    ANSWER = "answer"
+    READY = "ready"
+    ATTACH = "attach"
+    MESSAGE = "message"
+    ABORT = "abort"
+    RESTART = "restart"
+    DELETE = "delete"
+
+
+class Action(Struct, frozen=True):
+    kind: ActionKind
+    target: str  # an agent's id for `attach` and `message`, the blocker's for `answer`, else the task's
 
 
 class Attention(Struct, frozen=True):
@@ -19,16 +43,39 @@ class Attention(Struct, frozen=True):
     reason: str
     agent_id: str = ""
     blocker_id: str = ""
+    actions: tuple[Action, ...] = ()
 
     @property
     def key(self) -> str:
-        """The same for as long as it is the same matter, however its wording changes."""
-        subject = self.reason.partition("\n")[0] if self.task_id is None and not self.agent_id else ""
+        """Identifies the item. It stays the same when details in the reason change."""
+        is_about_team = self.task_id is None and not self.agent_id
+        subject = self.reason.partition("\n")[0] if is_about_team else ""
         return " ".join((self.kind, self.task_id or "", self.agent_id, self.blocker_id, subject))
 
 
+def available_actions(
+    entry: TaskEntry | None, run: Run | None, agent_id: str, blocker_id: str
+) -> tuple[Action, ...]:
+    """What a person can do with a task, its agent and its open blocker. Any of them may be absent."""
+    task_id = entry.id if entry else ""
+    status = entry.status if entry else None
+    awaits_approval = run is not None and run.phase is Phase.APPROVING
+    rules = (
+        (ActionKind.APPROVE, task_id, awaits_approval),
+        (ActionKind.REJECT, task_id, awaits_approval),
+        (ActionKind.ANSWER, blocker_id, bool(blocker_id)),
+        (ActionKind.READY, task_id, status is Status.DRAFT and not blocker_id),
+        (ActionKind.ATTACH, agent_id, bool(agent_id)),
+        (ActionKind.MESSAGE, agent_id, bool(agent_id)),
+        (ActionKind.ABORT, task_id, status in (Status.READY, Status.ASSIGNED)),
+        (ActionKind.RESTART, task_id, status in (Status.ASSIGNED, Status.ABORTED)),
+        (ActionKind.DELETE, task_id, status in (Status.DRAFT, Status.ABORTED)),
+    )
+    return tuple(Action(kind, target) for kind, target, applies in rules if applies)
+
+
 def question_items(entries: Mapping[str, TaskEntry], missing: Collection[str]) -> Iterator[Attention]:
-    """Open blockers, and the tasks that the team gave up on."""
+    """Open blockers, and the tasks that failed."""
     for entry in entries.values():
         if entry.failed and entry.status is Status.ABORTED:
             remedy = f"Run `cmux-team restart-task {entry.id}`, or drop it with `delete-task`."
@@ -52,8 +99,8 @@ def wait_items(waits: Mapping[str, Wait]) -> Iterator[Attention]:
             shared.setdefault((wait.attention_kind, wait.reason), []).append(task_id)
         elif wait.attention_kind:
             yield Attention(task_id, wait.attention_kind, wait.reason)
-    for (need, reason), task_ids in shared.items():
-        yield Attention(None, need, f"{reason}\nWaiting: {', '.join(task_ids)}.")
+    for (kind, reason), task_ids in shared.items():
+        yield Attention(None, kind, f"{reason}\nWaiting: {', '.join(task_ids)}.")
 
 
 def budget_items(
@@ -67,16 +114,18 @@ def budget_items(
         yield Attention(
             None,
             AttentionKind.BUDGET,
-            f"Every request is held back.\n{spent} {_RAISE.format('day_usd')}, or wait a day.",
+            f"Every request is held back.\n{spent} {_RAISE_CAP.format('day_usd')}, or wait a day.",
         )
     for task_id in running:
         if (cap := reached_cap(budget, usage, task_id)) and cap != "day_usd":
             used = f"It has used {usage.task(task_id).describe()}, so its next request is held back."
-            yield Attention(task_id, AttentionKind.BUDGET, f"{used} {_RAISE.format(cap)} to let it go on.")
+            yield Attention(
+                task_id, AttentionKind.BUDGET, f"{used} {_RAISE_CAP.format(cap)} to let it go on."
+            )
     gaps = sorted({f"some agents run untraced: {agent.untraced}" for agent in agents if agent.untraced})
     if not settings.trace.enabled:
         gaps.append('"trace.enabled" is false')
     if usage.today().unpriced and (budget.task_usd is not None or budget.day_usd is not None):
         gaps.append(f'{", ".join(usage.today().unpriced)} is unpriced, so only "task_tokens" can cap it')
     for gap in gaps:
-        yield Attention(None, AttentionKind.BUDGET_GAP, f"The budget cannot bind, since {gap}.")
+        yield Attention(None, AttentionKind.BUDGET_GAP, f"The budget cannot be enforced, because {gap}.")

@@ -5,14 +5,22 @@ import time
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cmux_team.model.agent import MASTER, Agent, AgentState
-from cmux_team.model.attention import Attention, budget_items, question_items, wait_items
+from cmux_team.model.attention import (
+    Action,
+    Attention,
+    available_actions,
+    budget_items,
+    question_items,
+    wait_items,
+)
 from cmux_team.model.run import Run
 from cmux_team.model.schedule import plan, team_pause
 from cmux_team.model.settings import Settings
 from cmux_team.model.spend import UsageSnapshot
-from cmux_team.model.task import Status
+from cmux_team.model.task import Status, TaskType
 from cmux_team.model.text import last_lines
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.runs import read_agent, read_agents, read_run, running_ids
@@ -38,33 +46,49 @@ class Overview(Struct):
     usage: UsageSnapshot
     waits: dict[str, Wait]  # of ready and running tasks
     attention: list[Attention] = []
+    blockers: dict[str, str] = {}  # by task: the id of the first open blocker that it waits for
 
     @property
     def slots_in_use(self) -> int:
         return sum(run.waiting is None for run in self.runs.values())
 
     @property
-    def everyone(self) -> list[Agent]:
-        return [*filter(None, [self.master]), *(agent for crew in self.agents.values() for agent in crew)]
+    def all_agents(self) -> list[Agent]:
+        return [*filter(None, [self.master]), *(agent for group in self.agents.values() for agent in group)]
 
     @property
     def notices(self) -> list[str]:
-        """Worth knowing, though nothing waits for it."""
+        """Things that a person should know, but that block nothing."""
         unchecked = [] if self.settings.check else ['No "check" is set in team.json: work lands unchecked.']
         untraced = sorted(
-            {f"Running untraced: {agent.untraced}." for agent in self.everyone if agent.untraced}
+            {f"Running untraced: {agent.untraced}." for agent in self.all_agents if agent.untraced}
         )
         return unchecked + untraced
 
+    def actions(self, task_id: str, agent_id: str = "", blocker_id: str = "") -> tuple[Action, ...]:
+        """What a person can do with a task or an agent. By default, the agent is the task's lead."""
+        entry = self.store.entries.get(task_id)
+        agent = self.agent_for(task_id, agent_id)
+        if not blocker_id and entry:
+            is_open_blocker = entry.task.type is TaskType.BLOCKER and entry.status is Status.DRAFT
+            blocker_id = entry.id if is_open_blocker else self.blockers.get(task_id, "")
+        return available_actions(entry, self.runs.get(task_id), agent.id if agent else "", blocker_id)
+
+    def agent_for(self, task_id: str, agent_id: str = "") -> Agent | None:
+        """The named agent, or else the task's lead. None if it is not part of the team now."""
+        run = self.runs.get(task_id)
+        wanted = agent_id or (run.lead_id if run else "")
+        candidates = (self.master, *self.agents.get(task_id, ()))
+        return next((agent for agent in candidates if agent and agent.id == wanted), None)
+
 
 def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
-    store, live, manager, usage = (
-        store or read_tasks(team),
-        live_settings(team),
-        read_manager(team),
-        read_usage(team),
-    )
-    settings, paused = live.settings, is_paused(team)
+    store = store or read_tasks(team)
+    live = live_settings(team)
+    settings = live.settings
+    manager = read_manager(team)
+    usage = read_usage(team)
+    paused = is_paused(team)
     found = filter(None, (read_run(team, task_id) for task_id in running_ids(team)))
     assigned = {entry.id for entry in store.entries.values() if entry.status is Status.ASSIGNED}
     runs = {run.id: run for run in found if run.id in assigned}
@@ -77,21 +101,30 @@ def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
     master = read_agent(team, MASTER) if manager and settings.master else None
     agents = {task_id: read_agents(team, task_id) for task_id in runs}
     overview = Overview(store, settings, manager, paused, master, runs, agents, usage, waits)
-    overview.attention = [*_team_items(overview, live.problem), *_task_items(overview)]
+    items = [*_team_items(overview, live.problem), *_task_items(overview)]
+    for item in items:
+        if item.task_id and item.blocker_id:
+            overview.blockers.setdefault(item.task_id, item.blocker_id)
+    overview.attention = [
+        replace(item, actions=overview.actions(item.task_id or "", item.agent_id, item.blocker_id))
+        for item in items
+    ]
     return overview
 
 
 def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention]:
     team = overview.store.team
     disk = os.statvfs(team.folder)
-    if disk.f_bavail * disk.f_frsize < LOW_DISK:  # found here, since the manager could not write it down
+    if (
+        disk.f_bavail * disk.f_frsize < LOW_DISK
+    ):  # checked here: with a full disk, the manager cannot record it
         yield Attention(
             None,
             AttentionKind.DISK,
             f"The disk that holds {team.folder} is full. Free some space; no work is lost.",
         )
     for service, output in crash_reports(team).items():
-        remedy = "Mend the cause, then run `cmux-team start`."
+        remedy = "Fix the cause, then run `cmux-team start`."
         yield Attention(
             None,
             AttentionKind.CRASH_LOOP,
@@ -99,18 +132,18 @@ def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention
         )
     if settings_problem:
         yield Attention(
-            None, AttentionKind.SETTINGS, f"{settings_problem} Until then the last good settings hold."
+            None, AttentionKind.SETTINGS, f"{settings_problem} Until then, the last valid settings apply."
         )
-    for trouble in overview.manager.alerts.values() if overview.manager else ():
-        yield Attention(None, trouble.attention_kind or AttentionKind.ERROR, trouble.reason)
+    for alert in overview.manager.alerts.values() if overview.manager else ():
+        yield Attention(None, alert.attention_kind or AttentionKind.ERROR, alert.reason)
     for problem in overview.store.problems:
         yield Attention(None, AttentionKind.FILE, problem)
 
 
 def _task_items(overview: Overview) -> Iterator[Attention]:
     store = overview.store
-    everyone = overview.everyone
-    for agent in everyone:
+    all_agents = overview.all_agents
+    for agent in all_agents:
         is_current = overview.manager or agent.state is AgentState.CRASHED
         if agent.problem and agent.problem.attention_kind and is_current:
             yield Attention(
@@ -121,4 +154,4 @@ def _task_items(overview: Overview) -> Iterator[Attention]:
         {task_id: wait for task_id, wait in store.held.items() if overview.waits.get(task_id) != wait}
     )
     yield from wait_items(overview.waits)
-    yield from budget_items(overview.settings, overview.usage, list(overview.runs), everyone)
+    yield from budget_items(overview.settings, overview.usage, list(overview.runs), all_agents)

@@ -1,40 +1,33 @@
 """Every key, once: the bindings, the footer, the help and the command palette are made from this."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from cmux_team.model.task import Status
+from cmux_team.model.attention import ActionKind
 from cmux_team.ui.dashboard.selection import Selection
 
 
 class Key(NamedTuple):
-    """With `fits`, it acts on the selection, and is offered only where that is true."""
-
     key: str
-    action: str
+    action: str  # in Textual's syntax
     label: str
     about: str
-    fits: Callable[[Selection], object] | None = None
+    requires: ActionKind | None = None  # the key works only on a row that offers this action
 
     def is_offered(self, selection: Selection | None) -> bool:
-        return not self.fits or bool(selection and self.fits(selection))
+        return not self.requires or bool(selection and selection.action(self.requires))
 
 
-def _in(*statuses: Status) -> Callable[[Selection], bool]:
-    return lambda selection: selection.is_(*statuses)
-
-
-# The footer drops from the end what does not fit.
+# When the footer is too narrow, it leaves out keys from the end of this list.
 KEYS = (
-    Key("a", "act('approve')", "approve", "Read and approve a diff", lambda it: it.awaits_approval),
-    Key("v", "act('reject')", "reject", "Read and reject a diff", lambda it: it.awaits_approval),
-    Key("b", "act('answer')", "answer", "Answer a blocker", lambda it: it.blocker),
-    Key("r", "ready", "ready", "Make a draft ready", lambda it: it.is_(Status.DRAFT) and not it.blocker),
-    Key("enter", "jump", "pane", "Go to the agent's pane", lambda it: it.agent),
-    Key("m", "act('message')", "message", "Message the agent", lambda it: it.agent),
-    Key("x", "act('abort')", "abort", "Abort the task", _in(Status.READY, Status.ASSIGNED)),
-    Key("R", "act('restart')", "restart", "Restart the task", _in(Status.ASSIGNED, Status.ABORTED)),
-    Key("D", "act('delete')", "delete", "Delete the task", _in(Status.DRAFT, Status.ABORTED)),
+    Key("a", "act('approve')", "approve", "Read and approve a diff", ActionKind.APPROVE),
+    Key("v", "act('reject')", "reject", "Read and reject a diff", ActionKind.REJECT),
+    Key("b", "act('answer')", "answer", "Answer a blocker", ActionKind.ANSWER),
+    Key("r", "ready", "ready", "Make a draft ready", ActionKind.READY),
+    Key("enter", "jump", "pane", "Go to the agent's pane", ActionKind.ATTACH),
+    Key("m", "act('message')", "message", "Message the agent", ActionKind.MESSAGE),
+    Key("x", "act('abort')", "abort", "Abort the task", ActionKind.ABORT),
+    Key("R", "act('restart')", "restart", "Restart the task", ActionKind.RESTART),
+    Key("D", "act('delete')", "delete", "Delete the task", ActionKind.DELETE),
     Key("n", "new", "new", "Write a new task"),
     Key("/", "filter", "filter", "Filter the list"),
     Key("p", "pause", "pause", "Pause or resume"),

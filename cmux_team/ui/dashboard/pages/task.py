@@ -9,7 +9,7 @@ from rich.text import Text
 
 from cmux_team.api import queries
 from cmux_team.api.team import Team
-from cmux_team.model.attention import Attention
+from cmux_team.model.attention import ActionKind, Attention
 from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Snapshot
 from cmux_team.model.task import Priority, TaskEntry
@@ -33,7 +33,7 @@ def draw(view: View) -> Sheet:
     for title, text in _texts(selection, entry):
         if text.strip():
             parts += ["", *([divider(title)] if title else []), prose(text, view.width)]
-    if selection.awaits_approval and (run := selection.run):
+    if selection.action(ActionKind.APPROVE) and (run := selection.run):
         parts += ["", *_judged(selection.team, selection.caller, run.id, run.snapshot)]
     return Sheet(parts)
 
@@ -65,7 +65,7 @@ def _facts(selection: Selection, entry: TaskEntry) -> Text:
 
 def _call(selection: Selection, item: Attention, width: int) -> Panel:
     """What waits for a person, and the keys that deal with it."""
-    keys = [key for key in KEYS if key.fits and key.is_offered(selection)][:2]
+    keys = [key for key in KEYS if key.requires and key.is_offered(selection)][:2]
     reason = plain(item.reason)
     reason.highlight_regex(r"`[^`\n]+`", "magenta")
     return Panel(

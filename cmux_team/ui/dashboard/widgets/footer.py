@@ -22,6 +22,6 @@ def draw_footer(selection: Selection | None, width: int, *, is_paused: bool) -> 
 
 
 def _hint(key: Key) -> Text:
-    name = (key.key.replace("ctrl+", "^"), "bold yellow" if key.fits else "bold blue")
-    label = (f" {key.label}", "" if key.fits else MUTED)
+    name = (key.key.replace("ctrl+", "^"), "bold yellow" if key.requires else "bold blue")
+    label = (f" {key.label}", "" if key.requires else MUTED)
     return Text.assemble(name, label, style=Style(meta={"action": key.action}))

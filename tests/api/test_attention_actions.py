@@ -1,0 +1,36 @@
+"""An attention item says what a person can do about it."""
+
+from cmux_team.api.queries import read_overview
+
+
+def actions(item):
+    return [(action["kind"], action["target"]) for action in item["actions"]]
+
+
+def test_a_blocker_can_be_answered_but_not_made_ready(project):
+    blocker = project.task("", "--type", "blocker", ready=False)
+    draft = project.task(ready=False)
+    [item] = project.json("status")["attention"]
+    assert actions(item) == [("answer", blocker), ("delete", blocker)]
+    assert [action.kind for action in read_overview(project.team).actions(draft)] == ["ready", "delete"]
+
+
+def test_work_that_waits_for_approval_can_be_approved_or_rejected(project):
+    project.start(protected=["secret.txt"])
+    task = project.task("echo x > secret.txt")
+    lead = f"{task}-implementer"
+    assert actions(project.attention("approval")) == [
+        ("approve", task),
+        ("reject", task),
+        ("attach", lead),
+        ("message", lead),
+        ("abort", task),
+        ("restart", task),
+    ]
+
+
+def test_an_item_about_the_whole_team_has_no_actions(project):
+    project.task(ready=False)
+    project.write({".team/tasks/broken.md": "---\npriority: [\n---\n"})
+    [item] = project.json("status")["attention"]
+    assert (item["task_id"], item["actions"]) == (None, [])
