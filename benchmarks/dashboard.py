@@ -18,8 +18,9 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from cmux_team.api import founding, lifecycle
+from cmux_team.api import lifecycle
 from cmux_team.api.editing import create_task
+from cmux_team.api.init import init_team
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import Status, Task
 from cmux_team.store.files import write_record
@@ -108,7 +109,7 @@ def _team(root: Path) -> Iterator[Team]:
     write_record(Team(root).settings_file, settings | {"worktrees_dir": str(root.parent / "worktrees")})
     for key, value in (("user.name", "Benchmark"), ("user.email", "benchmark@example.invalid")):
         git("config", key, value)
-    team = founding.init(root)[0]
+    team = init_team(root)[0]
     with edit_tasks(team) as store:
         for number in range(TASKS):
             status = (Status.READY, Status.DRAFT, Status.CLOSED)[number % 3]

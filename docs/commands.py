@@ -1,4 +1,4 @@
-"""Prints commands.md from the command line itself. `make docs` runs it, and a test holds the two together."""
+"""Prints commands.md from the help texts. `make docs` runs it, and a test checks that the page is current."""
 
 from collections.abc import Iterator
 

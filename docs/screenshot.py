@@ -6,11 +6,11 @@ from pathlib import Path
 
 from cmux_team.model.permissions import PERSON
 from cmux_team.ui.dashboard.app import Dashboard
-from cmux_team.ui.demo.stage import staged
+from cmux_team.ui.demo.project import demo_project
 
 SIZE = (160, 42)
 FONTS = '"DejaVu Sans Mono", Menlo, Consolas, monospace'
-PATIENCE = 120
+TIMEOUT = 120
 
 
 def picture(app: Dashboard) -> str:
@@ -22,7 +22,7 @@ def picture(app: Dashboard) -> str:
 
 async def at_the_busiest(app: Dashboard) -> str:
     """When a Conductor has two agents at work, with the cursor on the work that waits for approval."""
-    async with app.run_test(size=SIZE) as pilot, asyncio.timeout(PATIENCE):
+    async with app.run_test(size=SIZE) as pilot, asyncio.timeout(TIMEOUT):
         tasks = app.home.tasks
         while not any(row.agent_id.endswith("-tester") and row.state == "working" for row in tasks.rows):
             if tasks.selected and tasks.selected.state != "approval":
@@ -33,7 +33,7 @@ async def at_the_busiest(app: Dashboard) -> str:
 
 
 if __name__ == "__main__":
-    with staged(dashboard=False) as stage:
-        stage.file_tasks()
-        svg = asyncio.run(at_the_busiest(Dashboard(stage.team, PERSON)))
+    with demo_project(dashboard=False) as project:
+        project.create_tasks()
+        svg = asyncio.run(at_the_busiest(Dashboard(project.team, PERSON)))
     Path(__file__).with_name("dashboard.svg").write_text(svg, encoding="utf-8")

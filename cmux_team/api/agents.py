@@ -1,4 +1,4 @@
-"""Spawning, messaging, ending and finding agents."""
+"""Spawning, messaging, killing and finding agents."""
 
 import time
 
@@ -60,44 +60,43 @@ def spawn_agent(
     if profile:
         live_settings(team).settings.profile(profile)
     _check_text(prompt, "prompt")
-    brief = render_message(
+    first_prompt = render_message(
         team, "assign", "agent", text=prompt, task=task_id, title=run.task.title, lead=run.lead
     )
     role_id = claim_role_id(team, task_id, role, reserved=run.lead)
     title = one_line(title or prompt.strip().partition("\n")[0].lstrip("# "), MAX_TITLE)
     agent = Agent(task_id=task_id, role=role, role_id=role_id, title=title, model=model, profile=profile)
-    register_agent(team, agent, brief)
+    register_agent(team, agent, first_prompt)
     publish_event(team, agent.id, Event(EventType.WAKE))
     return agent
 
 
 @rpc
 def send_agent(team: Team, caller: Caller, name: str, message: str) -> Agent:
-    """It is delivered when the agent is idle, and wakes one that has ended."""
+    """The message is delivered when the agent is idle. An agent that has ended is started again."""
     _check_text(message, "message")
-    return _post(team, caller, name, Event(EventType.MESSAGE, message))
+    return _send_event(team, caller, name, Event(EventType.MESSAGE, message))
 
 
 @rpc
 def kill_agent(team: Team, caller: Caller, name: str) -> Agent:
-    return _post(team, caller, name, Event(EventType.KILL))
+    return _send_event(team, caller, name, Event(EventType.KILL))
 
 
 def list_agents(team: Team, caller: Caller, task_id: str | None = None) -> list[Agent]:
-    """An agent sees its own task's, unless it names another."""
+    """Without `task_id`, an agent gets the agents of its own task, and anyone else gets all."""
     if task_id := task_id or caller.task_id:
         return agents_of(team, read_tasks(team)[task_id].id)
-    master = (
-        read_agent(team, MASTER) if manager_is_running(team) and live_settings(team).settings.master else None
-    )
-    return [
-        *filter(None, [master]),
-        *(agent for each in running_ids(team) for agent in read_agents(team, each)),
-    ]
+    has_master = manager_is_running(team) and live_settings(team).settings.master
+    master = read_agent(team, MASTER) if has_master else None
+    agents = [master] if master else []
+    for running_id in running_ids(team):
+        agents += read_agents(team, running_id)
+    return agents
 
 
 def agents_of(team: Team, task_id: str) -> list[Agent]:
-    """Of a running task, or as they were when it ended."""
+    """The task's agents. For a task that has ended, their last recorded state."""
     agents = read_agents(team, task_id)
     history = None if read_run(team, task_id) else read_history(team, task_id)
     return history.agents if history else agents
@@ -109,7 +108,7 @@ def agent_output(team: Team, agent: Agent) -> str:
 
 
 def find_agent(team: Team, caller: Caller, name: str) -> Agent:
-    """`012-researcher`, in any spelling of the task's id; within a task, `researcher` will do."""
+    """`name` is like `012-researcher` or `12-researcher`. An agent of that task can say `researcher`."""
     first, _, rest = name.strip().lower().partition("-")
     if first == MASTER and not caller.task_id and (master := read_agent(team, MASTER)):
         return master
@@ -126,7 +125,7 @@ def find_agent(team: Team, caller: Caller, name: str) -> Agent:
     return agents[role_id]
 
 
-def _post(team: Team, caller: Caller, name: str, event: Event) -> Agent:
+def _send_event(team: Team, caller: Caller, name: str, event: Event) -> Agent:
     caller.require(Permission.MANAGE_AGENTS)
     agent = find_agent(team, caller, name)
     caller.require_own_task(agent.task_id)
@@ -134,8 +133,9 @@ def _post(team: Team, caller: Caller, name: str, event: Event) -> Agent:
         raise TeamError("That is you. To finish, write your output and stop.")
     if agent.task_id and not read_run(team, agent.task_id):
         raise TeamError(f"Task {agent.task_id} has ended, and its agents with it. Create a new task.")
-    letter, deadline = publish_event(team, agent.id, event), time.monotonic() + RECEIPT_TIMEOUT
-    while letter.exists() and manager_is_running(team) and time.monotonic() < deadline:
+    inbox_entry = publish_event(team, agent.id, event)
+    deadline = time.monotonic() + RECEIPT_TIMEOUT
+    while inbox_entry.exists() and manager_is_running(team) and time.monotonic() < deadline:
         time.sleep(0.01)
     return agent
 

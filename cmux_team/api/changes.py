@@ -15,21 +15,22 @@ from cmux_team.system.git import WHOLE_DIFF, Git
 class Change(NamedTuple):
     patch: str
     files: list[str]
-    revision: int | None = None  # of judged work; an approval can name it
+    revision: int | None = None  # set once the work is committed; an approval can name it
 
 
 def task_change(team: Team, caller: Caller, task_id: str, *, stat: bool = False) -> Change:
-    git, (sides, revision) = Git(team.repository), _sides(team, task_id)
-    if not sides:
+    git = Git(team.repository)
+    diff_range, revision = _diff_range(team, task_id)
+    if not diff_range:
         return Change("", [])
     if revision and not caller.agent_id:
         with suppress(OSError):
             write_record(shown_revision_path(team, task_id), revision, durable=False)
-    patch = git(*WHOLE_DIFF, *(["--stat"] if stat else []), *sides, "--")
-    return Change(patch, git.paths(*WHOLE_DIFF, "--name-only", *sides, "--"), revision)
+    patch = git(*WHOLE_DIFF, *(["--stat"] if stat else []), *diff_range, "--")
+    return Change(patch, git.paths(*WHOLE_DIFF, "--name-only", *diff_range, "--"), revision)
 
 
-def _sides(team: Team, task_id: str) -> tuple[tuple[str, ...], int | None]:
+def _diff_range(team: Team, task_id: str) -> tuple[tuple[str, ...], int | None]:
     entry, git = read_tasks(team)[task_id], Git(team.repository)
     if run := read_run(team, task_id):
         from cmux_team.engine.repository.salvage import working_tree

@@ -18,7 +18,7 @@ from cmux_team.store.task_files import archive_task_file
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 from cmux_team.store.team import Team
 
-ORDER_TIMEOUT = 60.0
+END_TIMEOUT = 60.0
 MAX_JOURNAL = 100_000
 
 
@@ -26,33 +26,33 @@ MAX_JOURNAL = 100_000
 def close_tasks(
     team: Team, caller: Caller, task_ids: Sequence[str], journal: str = "", *, force: bool = False
 ) -> list[TaskEntry]:
-    """Closing a blocker answers it. A running task closes only by `force`, and lands nothing."""
+    """Closing a blocker answers it. Closing a running task needs `force`, and lands nothing."""
     store = read_tasks(team)
     for entry in (store[task_id] for task_id in task_ids):
-        if force or not _is_leads_to_answer(caller, entry):
+        if force or not _is_blocker_for_lead(caller, entry):
             caller.require(Permission.ADMIN if force else Permission.MANAGE_TASKS)
         if entry.status is Status.ASSIGNED and not force:
             raise TeamError(
                 f"Task {entry.id} is running, and closes by itself when its work lands. "
                 "Use --force to close it now and land nothing, or `cmux-team abort-task`."
             )
-    return _end(team, task_ids, RunResult(Status.CLOSED, journal), caller)
+    return _request_result(team, task_ids, RunResult(Status.CLOSED, journal), caller)
 
 
 @rpc
 def abort_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: str = "") -> list[TaskEntry]:
     caller.require(Permission.MANAGE_TASKS)
     reason = journal or f"Aborted by {caller.kind.value}."
-    return _end(team, task_ids, RunResult(Status.ABORTED, reason), caller)
+    return _request_result(team, task_ids, RunResult(Status.ABORTED, reason), caller)
 
 
 @rpc
 def restart_tasks(
     team: Team, caller: Caller, task_ids: Sequence[str], *, fresh: bool = False
 ) -> list[TaskEntry]:
-    """Each carries on from its kept work. A `fresh` one does not, and that work is kept beside it."""
+    """Each task continues from its saved work. With `fresh` it starts over, and the old branch is kept."""
     caller.require(Permission.MANAGE_TASKS)
-    return _end(
+    return _request_result(
         team, task_ids, RunResult(Status.READY, f"Restarted by {caller.kind.value}."), caller, fresh=fresh
     )
 
@@ -62,14 +62,14 @@ def delete_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: s
     caller.require(Permission.MANAGE_TASKS)
     store = read_tasks(team)
     if running := [task_id for task_id in task_ids if store[task_id].status is Status.ASSIGNED]:
-        _end(team, running, RunResult(Status.ABORTED, "Aborted, to be deleted."), caller)
-    entries = _end(team, task_ids, RunResult(Status.DELETED, journal), caller)
+        _request_result(team, running, RunResult(Status.ABORTED, "Aborted, to be deleted."), caller)
+    entries = _request_result(team, task_ids, RunResult(Status.DELETED, journal), caller)
     for entry in entries:
         archive_task_file(team, entry.file)
     return entries
 
 
-def decide(
+def approve_or_reject(
     team: Team,
     caller: Caller,
     task_ids: Sequence[str],
@@ -91,7 +91,9 @@ def decide(
                 )
             shown = shown_revision_path(team, entry.id)
             if rejection:
-                shown.unlink(missing_ok=True)  # whoever asks for a change expects one
+                shown.unlink(
+                    missing_ok=True
+                )  # a rejection asks for a new revision, so the old one is not compared
             if (revision or read_or_none(shown, int)) not in (None, run.revision):
                 raise TeamError(
                     f"Task {entry.id} has changed since. Look again with `cmux-team diff {entry.id}`."
@@ -109,67 +111,67 @@ def pause(team: Team, caller: Caller, paused: bool) -> None:
         publish_event(team, MANAGER, Event(EventType.WAKE))
 
 
-def _is_leads_to_answer(caller: Caller, entry: TaskEntry) -> bool:
-    is_from_its_crew = entry.raised_in == caller.task_id and entry.raised_by != caller.agent_id
-    return caller.kind is CallerKind.LEAD and entry.task.type is TaskType.BLOCKER and is_from_its_crew
+def _is_blocker_for_lead(caller: Caller, entry: TaskEntry) -> bool:
+    is_from_sub_agent = entry.raised_in == caller.task_id and entry.raised_by != caller.agent_id
+    return caller.kind is CallerKind.LEAD and entry.task.type is TaskType.BLOCKER and is_from_sub_agent
 
 
-def _end(
-    team: Team, task_ids: Sequence[str], ending: RunResult, caller: Caller, *, fresh: bool = False
+def _request_result(
+    team: Team, task_ids: Sequence[str], result: RunResult, caller: Caller, *, fresh: bool = False
 ) -> list[TaskEntry]:
-    """A task at rest moves at once. A running one gets an order, which is then seen through."""
-    if len(ending.journal) > MAX_JOURNAL:
+    """Change the status now, or, for a running task, ask the manager and wait until it has done so."""
+    if len(result.journal) > MAX_JOURNAL:
         raise TeamError(f"A journal may hold {MAX_JOURNAL:,} characters. Put the rest in .team/specs/.")
     with edit_tasks(team) as store:
         entries = [store[task_id] for task_id in task_ids]
         for entry in entries:
-            if ending.status is not entry.status and ending.status not in TRANSITIONS[entry.status]:
-                raise TeamError(f"Task {entry.id} is {entry.status}, so it cannot become {ending.status}.")
+            if result.status is not entry.status and result.status not in TRANSITIONS[entry.status]:
+                raise TeamError(f"Task {entry.id} is {entry.status}, so it cannot become {result.status}.")
         for entry in entries:
             entry.fresh = fresh
             if entry.status is Status.ASSIGNED:
-                entry.requested_result = ending
-            elif entry.status is not ending.status:
-                _move(entry, ending, caller)
-                log(team, f"task_{ending.status}", task=entry.id, by=caller.agent_id)
-            elif ending.status is Status.CLOSED and ending.journal:
+                entry.requested_result = result
+            elif entry.status is not result.status:
+                _set_status(entry, result, caller)
+                log(team, f"task_{result.status}", task=entry.id, by=caller.agent_id)
+            elif result.status is Status.CLOSED and result.journal:
                 raise TeamError(f"Task {entry.id} is closed already, so nobody would get this journal.")
-    return [_see_through(team, entry.id, ending) if entry.requested_result else entry for entry in entries]
+    return [_wait_for_end(team, entry.id, result) if entry.requested_result else entry for entry in entries]
 
 
-def _move(entry: TaskEntry, ending: RunResult, caller: Caller) -> None:
-    is_retry = entry.status is Status.ABORTED and ending.status is Status.READY
-    entry.move(ending.status, entry.journal if is_retry else ending.journal)  # the next lead should know why
+def _set_status(entry: TaskEntry, result: RunResult, caller: Caller) -> None:
+    is_retry = entry.status is Status.ABORTED and result.status is Status.READY
+    entry.move(result.status, entry.journal if is_retry else result.journal)  # the next lead should know why
     entry.closed_by = caller.agent_id
-    if ending.status is Status.CLOSED:
+    if result.status is Status.CLOSED:
         entry.deliverable = NOTHING
 
 
-def _see_through(team: Team, task_id: str, order: RunResult) -> TaskEntry:
-    deadline = time.monotonic() + ORDER_TIMEOUT
+def _wait_for_end(team: Team, task_id: str, result: RunResult) -> TaskEntry:
+    deadline = time.monotonic() + END_TIMEOUT
     while (entry := read_tasks(team)[task_id]).requested_result:
         if not manager_is_running(team):
-            _end_without_manager(team, task_id, order)
+            _end_without_manager(team, task_id, result)
         elif time.monotonic() > deadline:
             raise TeamError(
-                f"Task {task_id} has its order, but has not ended yet. `cmux-team status` says why."
+                f"Task {task_id} was asked to end, but has not ended yet. `cmux-team status` says why."
             )
         time.sleep(0.03)
-    if entry.status is Status.CLOSED and order.status is not Status.CLOSED:
+    if entry.status is Status.CLOSED and result.status is not Status.CLOSED:
         raise TeamError(f"Too late: task {task_id} had already finished. {entry.journal}")
     return entry
 
 
-def _end_without_manager(team: Team, task_id: str, order: RunResult) -> None:
+def _end_without_manager(team: Team, task_id: str, result: RunResult) -> None:
     from cmux_team.engine.phases.cleaning import end_without_manager
 
-    with manager_lock(team) as is_ours:
-        if not is_ours:
+    with manager_lock(team) as is_acquired:
+        if not is_acquired:
             return
         wait_for_git(team)
         if run := read_run(team, task_id):
-            end_without_manager(team, run, order)
+            end_without_manager(team, run, result)
             return
         with edit_tasks(team) as store:
             if store[task_id].requested_result:
-                store[task_id].move(order.status, order.journal)
+                store[task_id].move(result.status, result.journal)

@@ -1,4 +1,4 @@
-"""From a wish to a fresh agent: find the prompt command, settle its options, render it and hand it over."""
+"""`delegate`: finds the prompt command for a request, renders it, and gives it to a new agent."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cmux_team.api.agents import spawn_agent
-from cmux_team.api.editing import Edited, create_task
+from cmux_team.api.editing import EditResult, create_task
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.permissions import Caller, CallerKind
@@ -35,39 +35,39 @@ class Delegation(NamedTuple):
 
 
 def prepare(
-    library: Library, wish: str, options: Invocation, read_input: Callable[[], str], name: str = ""
+    library: Library, request: str, options: Invocation, read_input: Callable[[], str], name: str = ""
 ) -> Delegation:
-    """Changes nothing. `name` settles the command; a profile in `options` narrows the search to its own."""
+    """Changes nothing. `name` chooses the command directly. A profile in `options` limits the search."""
     only = library.profile(options.profile) if options.profile else None
     agent = only.agent if only else CLIMPT
     commands, warnings = list_commands(library, agent)
     commands = [command for command in commands if not only or command.c1 == only.c1]
-    command = _choose(library, Listing(commands, warnings), wish, name)
+    command = _choose(library, Listing(commands, warnings), request, name)
     call = replace(
         options,
         profile=options.profile or profile_name(agent, command.c1),
         c2=command.c2,
         c3=command.c3,
-        edition=options.edition or _variant(wish, command.options.edition),
-        adaptation=options.adaptation or _variant(wish, command.options.adaptation),
+        edition=options.edition or _variant(request, command.options.edition),
+        adaptation=options.adaptation or _variant(request, command.options.adaptation),
     )
     rendered = render(library, call, read_input)
     if "input_text" in rendered.unfilled:
-        rendered = render(library, call, wish)
+        rendered = render(library, call, request)
     return Delegation(
         command,
         call,
         rendered.file,
-        title=one_line(wish, TITLE),
-        prompt=_with_request(library, command, rendered, wish),
+        title=one_line(request, TITLE),
+        prompt=_with_request(library, command, rendered, request),
         warnings=[*warnings, *map(unfilled_warning, rendered.unfilled)],
     )
 
 
-def hand_over(
+def submit(
     team: Team, caller: Caller, delegation: Delegation, *, role: str, profile: str, model: str
-) -> Agent | Edited:
-    """A lead gets a sub-agent, and anyone else a task."""
+) -> Agent | EditResult:
+    """Spawns a sub-agent if the caller is a lead. Otherwise it creates a task."""
     title, prompt = delegation.title, delegation.prompt
     if caller.kind is CallerKind.LEAD:
         return spawn_agent(team, caller, role, prompt, title=title, model=model, profile=profile)
@@ -76,18 +76,18 @@ def hand_over(
     )
 
 
-def _choose(library: Library, listing: Listing, wish: str, name: str) -> Command:
+def _choose(library: Library, listing: Listing, request: str, name: str) -> Command:
     commands = listing.commands
     by_name = {command.name.lower(): command for command in commands}
-    if command := by_name.get(one_line(name or wish).lower()):
+    if command := by_name.get(one_line(name or request).lower()):
         return command
     if not commands:
         problem = f"There are no prompts in {library.folder}. `cmux-team prompt init` makes some."
     elif name:
         problem = f"There is no prompt command {name!r}.{did_you_mean(name, by_name)}"
-    elif command := good_match(commands, wish):
+    elif command := good_match(commands, request):
         return command
-    elif hits := search(commands, [wish], CANDIDATES):
+    elif hits := search(commands, [request], CANDIDATES):
         rows = "".join(f"\n  {hit.command.name}: {one_line(hit.command.description, 100)}" for hit in hits)
         problem = (
             f'No prompt command clearly fits, so nothing was run. Choose with --command "C1 C2 C3":{rows}'
@@ -100,15 +100,15 @@ def _choose(library: Library, listing: Listing, wish: str, name: str) -> Command
     raise TeamError("\n".join([problem, *listing.warnings]))
 
 
-def _variant(wish: str, offered: list[str]) -> str:
-    """The edition or adaptation that the wish names, if it names just one."""
-    named = named_in(wish, [name for name in offered if name != DEFAULT])
+def _variant(request: str, offered: list[str]) -> str:
+    """The edition or adaptation that the request names, if it names exactly one."""
+    named = named_in(request, [name for name in offered if name != DEFAULT])
     return named[0] if len(named) == 1 else ""
 
 
-def _with_request(library: Library, command: Command, rendered: Rendered, wish: str) -> str:
-    """The agent always learns what was asked, and from that can fill what no option did."""
-    if wish in rendered.text and not rendered.unfilled:
+def _with_request(library: Library, command: Command, rendered: Rendered, request: str) -> str:
+    """Add the request to the prompt, so that the agent can work out any variable that is unfilled."""
+    if request in rendered.text and not rendered.unfilled:
         return rendered.text
     purposes = {name: command.variables.get(name.removeprefix("uv-"), "") for name in rendered.unfilled}
     unfilled = "\n".join(f"- `{{{name}}}` {purpose}".rstrip() for name, purpose in purposes.items())
@@ -118,6 +118,6 @@ def _with_request(library: Library, command: Command, rendered: Rendered, wish: 
         "prompt",
         edition="unfilled" if unfilled else DEFAULT,
         text=rendered.text,
-        request=wish,
+        request=request,
         unfilled=unfilled,
     )

@@ -1,4 +1,4 @@
-"""`doctor`: every prerequisite at once, and a real task to prove the agent."""
+"""`doctor`: checks every prerequisite, and can run one real task to test the agent."""
 
 import json
 import platform
@@ -12,8 +12,8 @@ import msgspec
 from cmux_team.adapters.github.session import Session
 from cmux_team.api import lifecycle
 from cmux_team.api.editing import create_task
-from cmux_team.api.founding import init
-from cmux_team.api.prerequisites import Finding, examine_program, examine_repository, examine_settings
+from cmux_team.api.init import init_team
+from cmux_team.api.prerequisites import Diagnostic, check_program, check_repository, check_settings
 from cmux_team.api.waiting import await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
@@ -31,35 +31,35 @@ LIVE_TASK = "Create the file hello.txt, holding the one line `hello`. Change not
 _SCRATCH_GIT = {"user.name": "cmux-team", "user.email": "cmux-team@localhost", "commit.gpgSign": "false"}
 
 
-def examine(folder: Path) -> Iterator[Finding]:
-    yield Finding(True, "python", platform.python_version())
-    yield from examine_program("git")
-    yield from examine_program("tmux")
+def diagnose(folder: Path) -> Iterator[Diagnostic]:
+    yield Diagnostic(True, "python", platform.python_version())
+    yield from check_program("git")
+    yield from check_program("tmux")
     if not shutil.which("git"):
         return
     team = nearest_team(folder)
-    yield from examine_repository(team.root if team else folder)
+    yield from check_repository(team.root if team else folder)
     if team:
-        yield from _examine_files(team)
-        yield from _examine_github(team)
+        yield from _check_files(team)
+        yield from _check_github(team)
     if repository := find_repository(team.root if team else folder):
-        yield from examine_settings(team or Team(repository), settings_here(folder))
+        yield from check_settings(team or Team(repository), settings_for(folder))
 
 
-def settings_here(folder: Path) -> Settings:
+def settings_for(folder: Path) -> Settings:
     return live_settings(team).settings if (team := nearest_team(folder)) else Settings()
 
 
-def prove_agent(settings: Settings, tell: Callable[[str], None]) -> Finding:
+def smoke_test_agent(settings: Settings, notify: Callable[[str], None]) -> Diagnostic:
     """One tiny task, with the user's own agent, in a scratch repository."""
     scratch = Path(mkdtemp(prefix="cmux-team-doctor-")).resolve()
-    told: set[str] = set()
+    reported: set[str] = set()
 
-    def pass_on(overview: Overview, pending: list[str]) -> None:
+    def report_attention(overview: Overview, pending: list[str]) -> None:
         for item in overview.attention:
-            if item.key not in told:
-                told.add(item.key)
-                tell(f"In another terminal, in {team.root}:\n{item.reason}")
+            if item.key not in reported:
+                reported.add(item.key)
+                notify(f"In another terminal, in {team.root}:\n{item.reason}")
 
     team = _scratch_team(scratch, settings)
     try:
@@ -67,19 +67,19 @@ def prove_agent(settings: Settings, tell: Callable[[str], None]) -> Finding:
         task_id = create_task(
             team, PERSON, title="Say hello", body=LIVE_TASK, role="implementer", ready=True
         ).entry.id
-        result = await_tasks(team, PERSON, [task_id], LIVE_TIMEOUT, pass_on)
+        result = await_tasks(team, PERSON, [task_id], LIVE_TIMEOUT, report_attention)
         if (team.root / "hello.txt").exists():
-            return Finding(True, "live task", f"landed ({read_usage(team).task(task_id).describe()})")
-        fate = "It timed out." if result.pending else "Its agent stopped without making the file."
-        return Finding(False, "live task", result.failed.get(task_id, fate))
+            return Diagnostic(True, "live task", f"landed ({read_usage(team).task(task_id).describe()})")
+        outcome = "It timed out." if result.pending else "Its agent stopped without making the file."
+        return Diagnostic(False, "live task", result.failed.get(task_id, outcome))
     finally:
         lifecycle.stop(team, PERSON)
         shutil.rmtree(scratch)
 
 
-def _examine_files(team: Team) -> Iterator[Finding]:
+def _check_files(team: Team) -> Iterator[Diagnostic]:
     live = live_settings(team)
-    yield Finding(
+    yield Diagnostic(
         not live.problem,
         "team.json",
         live.problem or f"check: {live.settings.check or 'none, so work lands unchecked'}",
@@ -89,19 +89,20 @@ def _examine_files(team: Team) -> Iterator[Finding]:
         problems = [*store.problems, *map(str, store.held.values())]
     except TeamError as error:
         problems = [str(error)]
-    yield from [Finding(False, "tasks", problem) for problem in problems] or [
-        Finding(True, "tasks", "all read")
-    ]
+    for problem in problems:
+        yield Diagnostic(False, "tasks", problem)
+    if not problems:
+        yield Diagnostic(True, "tasks", "all read")
 
 
-def _examine_github(team: Team) -> Iterator[Finding]:
+def _check_github(team: Team) -> Iterator[Diagnostic]:
     settings = live_settings(team).settings
     if settings.github or settings.delivery == "pr":
         try:
             session = Session(team, settings)
-            yield Finding(bool(session.repo_id), "github", f"{session.remote.repo} is within reach")
+            yield Diagnostic(bool(session.repo_id), "github", f"{session.remote.repo} is within reach")
         except TeamError as error:
-            yield Finding(False, "github", str(error))
+            yield Diagnostic(False, "github", str(error))
 
 
 def _scratch_team(scratch: Path, settings: Settings) -> Team:
@@ -120,4 +121,4 @@ def _scratch_team(scratch: Path, settings: Settings) -> Team:
         json.dumps(written | {"worktrees_dir": str(scratch / "worktrees")}),
         mode=0o600,
     )
-    return init(root)[0]
+    return init_team(root)[0]

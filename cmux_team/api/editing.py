@@ -22,7 +22,7 @@ from cmux_team.store.task_sync import edit_tasks
 from cmux_team.store.team import Team
 
 
-class Edited(NamedTuple):
+class EditResult(NamedTuple):
     entry: TaskEntry
     hints: list[str]
     needs_start: bool  # the task is ready, but the team is not running
@@ -31,7 +31,7 @@ class Edited(NamedTuple):
 @rpc
 def create_task(
     team: Team, caller: Caller, /, *, body: str = "", ready: bool = False, **fields: Any
-) -> Edited:
+) -> EditResult:
     """`fields` are those of `Task`, and `title` is required."""
     task = Task(**_checked(team, {"title": "", **fields}), created_by=caller.agent_id or "person")
     status = Status.READY if ready and _may_start(team, caller) else Status.DRAFT
@@ -56,16 +56,17 @@ def update_tasks(
     body: str | None = None,
     status: Status | None = None,
     **fields: Any,
-) -> list[Edited]:
-    """All or none: every task is looked at before any file is written."""
+) -> list[EditResult]:
+    """Updates all of the tasks or none: each is validated before any file is written."""
     changes = _checked(team, fields)
     with edit_tasks(team, thorough=True) as store:
         entries = [store[task_id] for task_id in task_ids]
         for entry in entries:
             _check_editable(team, caller, entry, status)
             entry.task = replace(entry.task, **changes)
-        for entry in entries if "depends_on" in changes else ():
-            _check_dependencies(store, entry.task)
+        if "depends_on" in changes:
+            for entry in entries:
+                _check_dependencies(store, entry.task)
         files = [read_task_file(team, entry.file) for entry in entries]
         for entry, file in zip(entries, files, strict=True):
             if changes or body is not None:
@@ -127,16 +128,16 @@ def _check_dependencies(store: TaskStore, task: Task) -> None:
 
 
 def _pin_id(store: TaskStore, entry: TaskEntry) -> None:
-    """A dropped-in file's id is in our state alone. Once it is referred to, other clones need it too."""
+    """Write the id into a hand-written task file, so that other clones can resolve a dependency on it."""
     if entry.is_open and not id_in_name(entry.file) and entry.id not in store.held.keys() | store.missing:
         file = read_task_file(store.team, entry.file)
         if not file.task.id:
             store.rewrite(entry, file._replace(task=entry.task))
 
 
-def _result(store: TaskStore, entry: TaskEntry, caller: Caller) -> Edited:
+def _result(store: TaskStore, entry: TaskEntry, caller: Caller) -> EditResult:
     needs_start = entry.status is Status.READY and not manager_is_running(store.team)
-    return Edited(entry, _hints(store, entry, caller), needs_start)
+    return EditResult(entry, _hints(store, entry, caller), needs_start)
 
 
 def _hints(store: TaskStore, entry: TaskEntry, caller: Caller) -> list[str]:

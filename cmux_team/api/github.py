@@ -9,7 +9,7 @@ from cmux_team.adapters.github.reporting import report_token
 from cmux_team.adapters.github.session import Session
 from cmux_team.adapters.github.sync import Synced, report, sync, take_issues
 from cmux_team.api import lifecycle
-from cmux_team.api.waiting import Awaited, await_tasks
+from cmux_team.api.waiting import WaitResult, await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.wait import SLOT
@@ -20,8 +20,8 @@ from cmux_team.store.settings import load_settings
 from cmux_team.store.team import Team
 
 
-class OutOfTime(TeamError):
-    """The time-out came first. The team works on."""
+class WaitTimeout(TeamError):
+    """The time-out was reached. The team keeps working."""
 
 
 def connect(team: Team, caller: Caller) -> Session:
@@ -31,7 +31,7 @@ def connect(team: Team, caller: Caller) -> Session:
 
 def sync_now(team: Team, caller: Caller) -> Synced:
     synced = sync(connect(team, caller), take_issues, report)
-    nudge(team)  # the tasks that wait for their pull requests
+    nudge(team)  # wakes the tasks that wait for their pull requests
     return synced
 
 
@@ -41,54 +41,64 @@ def selects_issues(team: Team) -> bool:
     return bool(github and (github.label or github.project))
 
 
-class Follower:
-    """Waits for tasks, under one deadline, and tells of their progress."""
+class ProgressWatcher:
+    """Waits for tasks, with one deadline for all waits, and reports their progress."""
 
     def __init__(
-        self, team: Team, caller: Caller, tell: Callable[[str], None], timeout: float | None
+        self, team: Team, caller: Caller, notify: Callable[[str], None], timeout: float | None
     ) -> None:
-        self.team, self.caller, self.tell = team, caller, tell
+        self.team, self.caller, self.notify = team, caller, notify
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        self._pace = PollBackoff(team)
-        self._said: dict[str, str] = {}
+        self._backoff = PollBackoff(team)
+        self._last_message: dict[str, str] = {}
 
-    def follow(self, task_ids: Sequence[str]) -> Awaited:
+    def follow(self, task_ids: Sequence[str]) -> WaitResult:
         if task_ids and not manager_is_running(self.team):
-            self.tell("Starting the team. It runs until `cmux-team stop`.")
+            self.notify("Starting the team. It runs until `cmux-team stop`.")
             lifecycle.start(self.team, self.caller)
 
         def watch(overview: Overview, pending: list[str]) -> None:
             if len(task_ids) > 1:
-                self._say("count", f"{len(task_ids) - len(pending)} of {len(task_ids)} tasks have ended.")
+                self._notify_if_changed(
+                    "count", f"{len(task_ids) - len(pending)} of {len(task_ids)} tasks have ended."
+                )
             for task_id in pending:
-                self._say(task_id, _progress(overview, task_id))
-            if not overview.settings.github and self._pace.is_due(report_token(overview.store)):
-                self.report(Session(self.team, overview.settings))  # as the manager would, were it set
+                self._notify_if_changed(task_id, _progress(overview, task_id))
+            if not overview.settings.github and self._backoff.is_due(report_token(overview.store)):
+                self.report(
+                    Session(self.team, overview.settings)
+                )  # without "github" in the settings, the manager does not
 
         result = await_tasks(self.team, self.caller, task_ids, self._deadline - time.monotonic(), watch)
         if result.pending:
-            raise OutOfTime(
+            raise WaitTimeout(
                 f"Timed out waiting for task {', '.join(result.pending)}. Run this again to resume."
             )
         return result
 
     def report(self, session: Session) -> Synced:
-        """Tell the issues what there is to tell."""
+        """Post the tasks' results to their issues."""
         synced = sync(session, report)
         for news in synced.news:
-            self.tell(news)
-        self._pace.calls = session.calls
-        self._say("problems", "\n".join(synced.problems))
+            self.notify(news)
+        self._backoff.calls = session.calls
+        self._notify_if_changed("problems", "\n".join(synced.problems))
         return synced
 
-    def _say(self, subject: str, news: str) -> None:
-        if news and news != self._said.get(subject):
-            self.tell(news)
-        self._said[subject] = news
+    def _notify_if_changed(self, subject: str, news: str) -> None:
+        if news and news != self._last_message.get(subject):
+            self.notify(news)
+        self._last_message[subject] = news
 
 
 def _progress(overview: Overview, task_id: str) -> str:
     reasons = "\n".join(item.reason for item in overview.attention if item.task_id == task_id)
-    wait, run = overview.waits.get(task_id), overview.runs.get(task_id)
-    news = reasons or (wait if wait and wait != SLOT else run and run.phase)
+    wait = overview.waits.get(task_id)
+    run = overview.runs.get(task_id)
+    if reasons:
+        news = reasons
+    elif wait and wait != SLOT:
+        news = str(wait)
+    else:
+        news = run.phase if run else ""
     return f"Task {task_id}: {news}" if news else ""

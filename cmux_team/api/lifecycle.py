@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cmux_team.adapters.environment import CLI, inherited, install_command, process_tag
 from cmux_team.adapters.services import MODULES, service_command
-from cmux_team.api.prerequisites import examine_program, examine_settings, insist
+from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.agent import Event, EventType
 from cmux_team.model.permissions import Caller, Permission
@@ -30,15 +30,17 @@ BOOT_AGAIN_AFTER = 2.0
 
 
 def start(team: Team, caller: Caller, *, dashboard: bool = True, with_manager: bool = True) -> None:
-    """Returns once the team takes work. Without the manager, the caller is about to be it."""
+    """Returns when the team accepts work. With `with_manager=False`, call `run_manager` next."""
     if not with_manager and services.manager_is_running(team):
         raise TeamError("A manager is running already. End it first, with `cmux-team stop`.")
     caller.require(Permission.ADMIN)
     settings = load_settings(team)
-    insist(examine_program("tmux"))
-    insist(examine_settings(team, settings))
+    raise_on_failure(check_program("tmux"))
+    raise_on_failure(check_settings(team, settings))
     tmux, env = Tmux(team.key), environment(team)
-    wanted = ["manager"] * with_manager + ["proxy"] * settings.trace.enabled
+    wanted = ["manager"] if with_manager else []
+    if settings.trace.enabled:
+        wanted.append("proxy")
     with locked(team.run / "start.lock"):
         if not settings.base_branch and not services.first_branch_path(team).exists():
             atomic_write(services.first_branch_path(team), Git(team.repository).current_branch() or "")
@@ -49,12 +51,12 @@ def start(team: Team, caller: Caller, *, dashboard: bool = True, with_manager: b
             tmux.publish_environment(env)
         elif not with_manager:
             tmux.boot(SERVICES_WINDOW, ["cat"], env)  # a server with no window would exit
-        greeting = publish_event(team, MANAGER, Event(EventType.START, "dashboard" if dashboard else ""))
-        _bring_up(team, wanted, env, lambda: not (with_manager and greeting.exists()))
+        start_event = publish_event(team, MANAGER, Event(EventType.START, "dashboard" if dashboard else ""))
+        _start_services(team, wanted, env, lambda: not (with_manager and start_event.exists()))
 
 
 def stop(team: Team, caller: Caller) -> dict[str, str]:
-    """End every process. Returns the branch on which each running task's work has been put."""
+    """Stop every process. Returns, for each running task, the branch where its work was saved."""
     from cmux_team.system import process_tree
 
     caller.require(Permission.ADMIN)
@@ -62,13 +64,13 @@ def stop(team: Team, caller: Caller) -> dict[str, str]:
         while True:
             if manager := services.read_manager(team):
                 process_tree.terminate_pid(manager.pid, services.STOP)
-            with services.manager_lock(team) as is_ours:  # so that no restarted manager acts meanwhile
-                if is_ours:
+            with services.manager_lock(team) as is_acquired:  # so that no restarted manager acts meanwhile
+                if is_acquired:
                     process_tree.kill_tagged(process_tag(team))
                     if pid := proxy_pid(team):
                         process_tree.terminate_pid(pid, grace=10)
                     Tmux(team.key).kill_server()
-                    _outwait_keepers(team)
+                    _wait_for_watchdogs(team)
                     services.wait_for_git(team)
                     if manager:
                         log(team, "manager_stopped")
@@ -76,10 +78,12 @@ def stop(team: Team, caller: Caller) -> dict[str, str]:
 
 
 def environment(team: Team) -> dict[str, str]:
-    """Ours, less what describes the place where `start` was typed, such as another team's agent."""
+    """This process's environment, without the variables set by an enclosing tmux or another team."""
     env = inherited(os.environ)
-    if BASE_URL in env and isinstance(upstream := real_upstream(team, os.environ, env.pop(BASE_URL)), str):
-        env[BASE_URL] = upstream
+    if BASE_URL in env:
+        upstream = real_upstream(team, os.environ, env.pop(BASE_URL))
+        if isinstance(upstream, str):
+            env[BASE_URL] = upstream
     return env
 
 
@@ -101,14 +105,17 @@ def _is_up(team: Team, service: str) -> bool:
     return bool((manager := services.read_manager(team)) and manager.ready)
 
 
-def _bring_up(team: Team, wanted: list[str], env: dict[str, str], is_greeted: Callable[[], bool]) -> None:
-    """A service that seems to be up may be on its way out, so each is looked at until all stand."""
-    deadline, next_boot = time.monotonic() + START_TIMEOUT, dict.fromkeys(wanted, 0.0)
-    while (down := [service for service in wanted if not _is_up(team, service)]) or not is_greeted():
+def _start_services(
+    team: Team, wanted: list[str], env: dict[str, str], is_start_handled: Callable[[], bool]
+) -> None:
+    """Check all services again on each pass, because one that looks up may be about to exit."""
+    deadline = time.monotonic() + START_TIMEOUT
+    next_boot = dict.fromkeys(wanted, 0.0)
+    while (down := [service for service in wanted if not _is_up(team, service)]) or not is_start_handled():
         for service, output in services.crash_reports(team).items():
             raise TeamError(f"The {service} keeps crashing:\n{last_lines(output, 12)}")
         if time.monotonic() > deadline:
-            raise TeamError("The team has not come up. Look at its services window, with `cmux-team attach`.")
+            raise TeamError("The team did not start. Look at its services window, with `cmux-team attach`.")
         for service in down:
             if time.monotonic() > next_boot[service] and not is_locked(services.watchdog_lock(team, service)):
                 next_boot[service] = time.monotonic() + BOOT_AGAIN_AFTER
@@ -116,8 +123,8 @@ def _bring_up(team: Team, wanted: list[str], env: dict[str, str], is_greeted: Ca
         time.sleep(0.01)
 
 
-def _outwait_keepers(team: Team) -> None:
-    """Their server is gone, so they and their services are on their way out."""
+def _wait_for_watchdogs(team: Team) -> None:
+    """The tmux server has been killed, so the watchdogs and their services are exiting."""
     locks: list[Path] = [services.watchdog_lock(team, service) for service in MODULES]
     deadline = time.monotonic() + 10
     while any(map(is_locked, locks)) and time.monotonic() < deadline:

@@ -23,83 +23,83 @@ _INSTALL = {
 }
 
 
-class Finding(NamedTuple):
+class Diagnostic(NamedTuple):
     ok: bool
     subject: str
     detail: str
 
 
-def insist(findings: Iterator[Finding]) -> None:
-    if fault := next((finding for finding in findings if not finding.ok), None):
-        raise TeamError(fault.detail)
+def raise_on_failure(diagnostics: Iterator[Diagnostic]) -> None:
+    if problem := next((diagnostic for diagnostic in diagnostics if not diagnostic.ok), None):
+        raise TeamError(problem.detail)
 
 
-def examine_program(name: str) -> Iterator[Finding]:
+def check_program(name: str) -> Iterator[Diagnostic]:
     oldest = ".".join(map(str, OLDEST[name]))
     remedy = f"Install {name} {oldest} or newer: `apt install {name}`, or `brew install {name}` on macOS."
     if not shutil.which(name):
-        yield Finding(False, name, f"{name} is not installed. {remedy}")
+        yield Diagnostic(False, name, f"{name} is not installed. {remedy}")
         return
     upgrade = f"Get {oldest} or newer, from your system's backports, Homebrew or conda-forge."
-    said = process.run([name, _VERSION_FLAGS[name]], timeout=20).output
-    version = re.search(r"(\d+)\.(\d+)", said)  # a build from source may name no version
+    output = process.run([name, _VERSION_FLAGS[name]], timeout=20).output
+    version = re.search(r"(\d+)\.(\d+)", output)  # a build from source may name no version
     is_recent = not version or (int(version[1]), int(version[2])) >= OLDEST[name]
-    yield Finding(is_recent, name, said if is_recent else f"{said} is too old. {upgrade}")
+    yield Diagnostic(is_recent, name, output if is_recent else f"{output} is too old. {upgrade}")
 
 
-def examine_repository(folder: Path) -> Iterator[Finding]:
+def check_repository(folder: Path) -> Iterator[Diagnostic]:
     if not (repository := find_repository(folder)):
-        yield Finding(
+        yield Diagnostic(
             False, "repository", f"{folder} is not in a git repository. Go to yours, or run `git init`."
         )
         return
     git = Git(repository)
     if git.resolve("HEAD"):
-        yield Finding(True, "repository", str(repository))
+        yield Diagnostic(True, "repository", str(repository))
     else:
         remedy = "Make one first: `git add -A && git commit -m 'First commit'`."
-        yield Finding(False, "repository", f"This repository has no commit yet. {remedy}")
+        yield Diagnostic(False, "repository", f"This repository has no commit yet. {remedy}")
     if (identity := git.run("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")).ok:
-        yield Finding(True, "committer", identity.out.rpartition(">")[0] + ">")
+        yield Diagnostic(True, "committer", identity.out.rpartition(">")[0] + ">")
     else:
         remedy = "Run `git config --global user.name 'Your Name'`, and the same for `user.email`."
-        yield Finding(
+        yield Diagnostic(
             False, "committer", f"git does not know who you are, so nothing could be committed. {remedy}"
         )
 
 
-def examine_settings(team: Team, settings: Settings) -> Iterator[Finding]:
+def check_settings(team: Team, settings: Settings) -> Iterator[Diagnostic]:
     git = Git(team.repository)
     is_known = settings.base_branch or first_branch_path(team).exists()
     base = base_branch(team, settings) if is_known else git.current_branch()
     if base and git.branch_sha(base):
-        yield Finding(True, "base branch", base)
+        yield Diagnostic(True, "base branch", base)
     else:
         cause = f"There is no branch {base!r}" if base else "No branch is checked out"
-        yield Finding(
+        yield Diagnostic(
             False, "base branch", f'{cause} for work to land on. Set "base_branch" in .team/team.json.'
         )
     if settings.sandbox:
-        fault = sandbox_problem(team)
+        problem = sandbox_problem(team)
         refusal = (
-            f'The sandbox cannot work here: {fault} Mend that, or turn "sandbox" off in .team/team.json.'
+            f'The sandbox cannot work here: {problem} Fix that, or turn "sandbox" off in .team/team.json.'
         )
-        yield Finding(not fault, "sandbox", refusal if fault else "bubblewrap works")
+        yield Diagnostic(not problem, "sandbox", refusal if problem else "bubblewrap works")
     for role in settings.roles:
         from cmux_team.skills.roles import find_role
 
         try:
             find_role(team, role)
         except TeamError as error:
-            yield Finding(False, "roles", f'"roles" in .team/team.json: {error}')
+            yield Diagnostic(False, "roles", f'"roles" in .team/team.json: {error}')
     names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
     for name in sorted(names):
-        yield _examine_agent(name, settings.profile(name).program[0])
+        yield _check_agent(name, settings.profile(name).program[0])
 
 
-def _examine_agent(name: str, program: str) -> Finding:
+def _check_agent(name: str, program: str) -> Diagnostic:
     is_in_worktree = os.sep in program and not os.path.isabs(program)
     if found := program if is_in_worktree else shutil.which(program):
-        return Finding(True, f"agent {name}", found)
+        return Diagnostic(True, f"agent {name}", found)
     remedy = f'{_INSTALL.get(program, "Install it")}, or choose another "agent" in .team/team.json.'
-    return Finding(False, f"agent {name}", f"The agent program `{program}` was not found. {remedy}")
+    return Diagnostic(False, f"agent {name}", f"The agent program `{program}` was not found. {remedy}")

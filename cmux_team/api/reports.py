@@ -80,8 +80,8 @@ def count_tasks(store: TaskStore) -> dict[str, int]:
     return {"open": counts[Status.DRAFT] + counts[Status.READY] + counts[Status.ASSIGNED], **counts}
 
 
-def happened_since(store: TaskStore, moment: float) -> dict[str, list[TaskEntry]]:
-    """The morning report."""
+def activity_since(store: TaskStore, moment: float) -> dict[str, list[TaskEntry]]:
+    """The tasks that ended or were raised since `moment`, grouped by what happened."""
     ended = sorted(
         (e for e in store.listed() if epoch(e.ended_at) >= moment), key=lambda entry: entry.ended_at
     )

@@ -1,4 +1,4 @@
-"""Waiting for tasks and agents. Both read files only, so they outlast a restart of the manager."""
+"""Waiting for tasks and agents. It only reads files, so a wait survives a restart of the manager."""
 
 import math
 import time
@@ -21,14 +21,14 @@ from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
 
 POLL = 0.03
-REVIEW_EVERY = 1.0
-GONE_FOR = 2.0  # an editor's save can take a file away for an instant
+REREAD_INTERVAL = 1.0
+MISSING_GRACE = 2.0  # seconds; a file can be missing for a moment while an editor saves it
 
 
-class Awaited(NamedTuple):
+class WaitResult(NamedTuple):
     closed: list[TaskEntry]
     failed: dict[str, str]  # why each will never close
-    pending: list[str]  # what the time-out cut off
+    pending: list[str]  # still open at the time-out
 
 
 def await_tasks(
@@ -37,23 +37,27 @@ def await_tasks(
     task_ids: Sequence[str] | None,
     timeout: float | None = None,
     watch: Callable[[Overview, list[str]], None] = lambda overview, pending: None,
-) -> Awaited:
-    """With no ids, every task that is or becomes ready. `watch` sees each look, with what is pending."""
+) -> WaitResult:
+    """With no ids, waits for every task that is or becomes ready. `watch` is called after each read."""
     for task_id in task_ids or ():
-        if caller.task_id and _needs(task_id, caller, read_tasks(team)):
+        if caller.task_id and _depends_on_caller(task_id, caller, read_tasks(team)):
             raise TeamError(f"Task {task_id} cannot close before your own does, so the wait would never end.")
-    began, wanted = time.monotonic(), dict.fromkeys(task_ids or ())
-    deadline, last_seen = began + (math.inf if timeout is None else timeout), dict[str, float]()
-    with _shown_as_waiting(team, caller, for_task=True):
+    began = time.monotonic()
+    wanted = dict.fromkeys(task_ids or ())
+    deadline = began + (math.inf if timeout is None else timeout)
+    last_seen: dict[str, float] = {}
+    with _marked_as_waiting(team, caller, for_task=True):
         while True:
             overview, now = read_overview(team), time.monotonic()
             store = overview.store
             if task_ids is None:
                 live = (e.id for e in store.entries.values() if e.status in (Status.READY, Status.ASSIGNED))
-                wanted |= dict.fromkeys(task_id for task_id in live if not _needs(task_id, caller, store))
+                wanted |= dict.fromkeys(
+                    task_id for task_id in live if not _depends_on_caller(task_id, caller, store)
+                )
             last_seen |= {task_id: now for task_id in wanted if task_id not in store.missing}
-            gone = {task_id for task_id in wanted if now - last_seen.get(task_id, began) > GONE_FOR}
-            result = _sort_out(overview, list(wanted), gone, keep_drafts=task_ids is not None)
+            gone = {task_id for task_id in wanted if now - last_seen.get(task_id, began) > MISSING_GRACE}
+            result = _classify(overview, list(wanted), gone, keep_drafts=task_ids is not None)
             watch(overview, result.pending)
             if caller.task_id in overview.runs:
                 with suppress(OSError):
@@ -62,51 +66,52 @@ def await_tasks(
                     )
             if not result.pending or now >= deadline:
                 return result
-            while file_signature(team.state_file) == store.signature and time.monotonic() < min(
-                deadline, now + REVIEW_EVERY
-            ):
+            reread_at = min(deadline, now + REREAD_INTERVAL)
+            while file_signature(team.state_file) == store.signature and time.monotonic() < reread_at:
                 time.sleep(POLL)
 
 
 def await_agents(
     team: Team, caller: Caller, names: Sequence[str], timeout: float | None = None
 ) -> list[Agent]:
-    """Each as it is once all are done, or at the time-out. Whatever ends a task ends its agents."""
+    """Returns the agents when all are done, or at the time-out. When a task ends, its agents end too."""
     ids = [find_agent(team, caller, name).id for name in names]
     for agent_id in ids:
         caller.require_own_task(agent_id.partition("-")[0])
     if caller.agent_id in ids:
         raise TeamError("That is you, so the wait would never end. Name the agents that you spawned.")
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    with _shown_as_waiting(team, caller, for_task=False):
+    with _marked_as_waiting(team, caller, for_task=False):
         while True:
-            # The inbox first: a message that is still there is about to reopen its agent.
-            has_mail = any(letter.agent_id in ids and not letter.launch for letter in list_inbox(team))
+            # Read the inbox first: an undelivered message is about to restart its agent.
+            has_message = any(
+                inbox_entry.agent_id in ids and not inbox_entry.launch for inbox_entry in list_inbox(team)
+            )
             agents = [find_agent(team, caller, agent_id) for agent_id in ids]
-            if (not has_mail and all(agent.is_done for agent in agents)) or time.monotonic() >= deadline:
+            if (not has_message and all(agent.is_done for agent in agents)) or time.monotonic() >= deadline:
                 return agents
             time.sleep(POLL * 2)
 
 
-def _needs(task_id: str, caller: Caller, store: TaskStore) -> bool:
+def _depends_on_caller(task_id: str, caller: Caller, store: TaskStore) -> bool:
     """Whether this task cannot close before the caller's own does."""
     return bool(caller.task_id and find_cycle(caller.task_id, [task_id], store.entries))
 
 
-def _sort_out(overview: Overview, task_ids: list[str], gone: set[str], *, keep_drafts: bool) -> Awaited:
-    entries, result = overview.store.entries, Awaited([], {}, [])
+def _classify(overview: Overview, task_ids: list[str], gone: set[str], *, keep_drafts: bool) -> WaitResult:
+    entries, result = overview.store.entries, WaitResult([], {}, [])
     for task_id in task_ids:
         entry = entries.get(task_id)
         if entry and entry.status is Status.CLOSED:
             result.closed.append(entry)
-        elif culprit := failed_dependency(task_id, entries):
-            fate = (
-                f"was {entries[culprit].status}. {entries[culprit].journal}"
-                if culprit in entries
+        elif failed_id := failed_dependency(task_id, entries):
+            outcome = (
+                f"was {entries[failed_id].status}. {entries[failed_id].journal}"
+                if failed_id in entries
                 else "does not exist."
             )
-            link = "" if culprit == task_id else f" depends on task {culprit}, which"
-            result.failed[task_id] = f"Task {task_id}{link} {fate}".strip()
+            link = "" if failed_id == task_id else f" depends on task {failed_id}, which"
+            result.failed[task_id] = f"Task {task_id}{link} {outcome}".strip()
         elif task_id in gone and task_id not in overview.runs:
             result.failed[task_id] = f"Task {task_id} was deleted: its file is gone."
         elif keep_drafts or entries[task_id].status is not Status.DRAFT:
@@ -115,8 +120,8 @@ def _sort_out(overview: Overview, task_ids: list[str], gone: set[str], *, keep_d
 
 
 @contextmanager
-def _shown_as_waiting(team: Team, caller: Caller, *, for_task: bool) -> Iterator[None]:
-    """The manager sees these locks: the agent is not quiet, and its task may give its slot back."""
+def _marked_as_waiting(team: Team, caller: Caller, *, for_task: bool) -> Iterator[None]:
+    """These locks tell the manager that the agent is waiting, not stuck, and that its slot can be freed."""
     with ExitStack() as stack:
         if caller.task_id and read_run(team, caller.task_id):
             files = AgentFiles(team, caller.agent_id)

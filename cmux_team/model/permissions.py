@@ -1,4 +1,4 @@
-"""Who may do what. Without the sandbox these are guard rails against mistakes, not isolation."""
+"""Who may do what. Without the sandbox, this prevents mistakes but does not isolate agents."""
 
 from enum import Enum
 from typing import NamedTuple

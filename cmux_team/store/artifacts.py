@@ -39,7 +39,7 @@ def artifact_id(text: str) -> str:
 
 
 def read_artifacts(team: Team) -> list[Artifact]:
-    """Every artifact, the faulty ones too."""
+    """Every artifact, including those with problems."""
     paths = sorted(path for path in team.artifacts.glob("*.[mM][dD]") if is_task_file(path.name))
     artifacts = [_read(path) for path in paths]
     first: dict[str, Artifact] = {}
@@ -82,7 +82,7 @@ def _read(path: Path) -> Artifact:
         artifact.type, artifact.author = fields.text("type").lower(), fields.text("author")
         artifact.created = fields.time("created") or fields.time("date")
         artifact.task, artifact.tags = _task(fields.text("task")), fields.words("tags")
-        artifact.problems = [f"{artifact.file}: {fault}" for fault in _faults(artifact)]
+        artifact.problems = [f"{artifact.file}: {problem}" for problem in _problems(artifact)]
     except (TeamError, OSError) as error:
         artifact.problems = [str(error)]
     artifact.id, artifact.title = artifact.id or _id_in_name(path), artifact.title or path.stem
@@ -96,13 +96,13 @@ def _task(text: str) -> str:
         return text
 
 
-def _faults(artifact: Artifact) -> list[str]:
+def _problems(artifact: Artifact) -> list[str]:
     required = ("id", "type", "title", "created", "author")
-    faults = [
+    problems = [
         f"`{key}` is missing. Add it to the front matter." for key in required if not getattr(artifact, key)
     ]
     if artifact.type and artifact.type not in TYPES:
-        faults.append(f"{artifact.type!r} is not a type.{did_you_mean(artifact.type, TYPES)}")
+        problems.append(f"{artifact.type!r} is not a type.{did_you_mean(artifact.type, TYPES)}")
     if artifact.created and not epoch(artifact.created):
-        faults.append(f"`created`: {artifact.created!r} is not one clear date. Write it as 2026-01-31.")
-    return faults
+        problems.append(f"`created`: {artifact.created!r} is not one clear date. Write it as 2026-01-31.")
+    return problems

@@ -80,7 +80,7 @@ class Project:
         return json.loads(self.run(*args, "--json").stdout)
 
     def arrange(self, *args):
-        """Run a command that only sets the scene in this process, which is much quicker."""
+        """Run a command that only prepares a test. It runs in this process, which is much quicker."""
         with chdir(self.root), redirect_stdout(io.StringIO()) as said, redirect_stderr(io.StringIO()):
             cli.main(list(map(str, args)), standalone_mode=False)
         return said.getvalue()

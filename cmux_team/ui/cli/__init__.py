@@ -1,8 +1,8 @@
-"""The command line: a thin front over the operations."""
+"""The command line: a thin layer over `cmux_team.api`."""
 
 import atexit
 import gc
 
-# Imports make many objects and no garbage. Looking for it anyway is a tenth of a short command's time.
+# Imports create many objects but no garbage. Collecting less often saves a tenth of a short command.
 gc.set_threshold(50_000)
 atexit.register(gc.freeze)

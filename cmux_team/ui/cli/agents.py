@@ -9,7 +9,7 @@ from cmux_team.api.waiting import await_agents
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.permissions import Caller
 from cmux_team.ui.cli.options import task_ids, text_from, timeout_option
-from cmux_team.ui.cli.output import TIMED_OUT, json_option, note, say, say_json, say_table
+from cmux_team.ui.cli.output import TIMED_OUT, echo, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller
 
 EXIT_CODES = {
@@ -58,8 +58,8 @@ def spawn_agent(
     spawned = operations.spawn_agent(
         team, caller, role, text, task_id=task_id, title=task_title, model=model, profile=agent
     )
-    say(f"AGENT_ID={spawned.id}")
-    return follow_agents(team, caller, [spawned.id], timeout) if wait else 0
+    echo(f"AGENT_ID={spawned.id}")
+    return wait_for_agents(team, caller, [spawned.id], timeout) if wait else 0
 
 
 @click.command("await-agent")
@@ -75,7 +75,7 @@ def await_agent(names: tuple[str, ...], timeout: float | None) -> int:
       cmux-team await-agent 012-researcher 012-researcher-2
     """
     team, caller = team_and_caller()
-    return follow_agents(team, caller, list(names), timeout)
+    return wait_for_agents(team, caller, list(names), timeout)
 
 
 @click.command("send-agent", context_settings={"ignore_unknown_options": True})
@@ -90,20 +90,20 @@ def send_agent(name: str, message: str) -> None:
     """
     team, caller = team_and_caller()
     agent = operations.send_agent(team, caller, name, text_from(message) or "")
-    say(f"{agent.id} gets the message as soon as it is idle.")
+    echo(f"{agent.id} gets the message as soon as it is idle.")
 
 
 @click.command("kill-agent")
 @click.argument("name", metavar="AGENT")
 def kill_agent(name: str) -> None:
-    """End an agent and all that it started. Its edits stay.
+    """Kill an agent and every process that it started. Its edits are kept.
 
     \b
     Example:
       cmux-team kill-agent 012-researcher-2
     """
     team, caller = team_and_caller()
-    say(f"{operations.kill_agent(team, caller, name).id} is ended.")
+    echo(f"{operations.kill_agent(team, caller, name).id} is ended.")
 
 
 @click.command()
@@ -119,20 +119,20 @@ def agents(ids: list[str], as_json: bool) -> None:
     team, caller = team_and_caller()
     found = operations.list_agents(team, caller, ids[0] if ids else None)
     if as_json:
-        say_json(list(map(agent_json, found)))
+        echo_json(list(map(agent_json, found)))
     elif found:
-        say_table([("ID", "STATE", "PANE", "TASK"), *((a.id, a.state, a.pane, a.title) for a in found)])
+        echo_table([("ID", "STATE", "PANE", "TASK"), *((a.id, a.state, a.pane, a.title) for a in found)])
     else:
-        note("There are no agents at work.")
+        echo_err("No agents are running.")
 
 
-def follow_agents(team: Team, caller: Caller, names: list[str], timeout: float | None) -> int:
+def wait_for_agents(team: Team, caller: Caller, names: list[str], timeout: float | None) -> int:
     found = await_agents(team, caller, names, timeout)
     for agent in found:
-        say(f"STATUS={_outcome(agent)}" + (f"\nAGENT_ID={agent.id}" if len(found) > 1 else ""))
+        echo(f"STATUS={_outcome(agent)}" + (f"\nAGENT_ID={agent.id}" if len(found) > 1 else ""))
         if agent.is_done:
             output = operations.agent_output(team, agent)
-            say("\n".join(filter(None, [output.rstrip(), str(agent.problem or "")])) or agent.last_output)
+            echo("\n".join(filter(None, [output.rstrip(), str(agent.problem or "")])) or agent.last_output)
     return max(EXIT_CODES[_outcome(agent)] for agent in found)
 
 

@@ -9,7 +9,7 @@ from cmux_team.api import artifacts as operations
 from cmux_team.api.team import find_team
 from cmux_team.model.ids import parse_id
 from cmux_team.ui.cli.options import text_from
-from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
+from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller
 
 
@@ -17,7 +17,7 @@ from cmux_team.ui.context import team_and_caller
 @json_option
 @click.pass_context
 def artifacts(ctx: click.Context, as_json: bool) -> None:
-    """Keep and find knowledge that outlives a task.
+    """Save and find notes that stay useful after a task ends.
 
     \b
     Example:
@@ -53,9 +53,9 @@ def show(name: str, as_json: bool) -> None:
     artifact = operations.find_artifact(team, name)
     _warn([artifact])
     if as_json:
-        say_json(artifact)
+        echo_json(artifact)
     else:
-        say(operations.artifact_text(team, artifact))
+        echo(operations.artifact_text(team, artifact))
 
 
 @artifacts.command()
@@ -95,13 +95,13 @@ def add(file: str, kind: str, title: str, task: str | None, tags: str) -> None:
         task_id=parse_id(task) if task else "",
         role=os.environ.get("CMUX_TEAM_ROLE", ""),
     )
-    say(f"ARTIFACT_ID={artifact.id} FILE={artifact.file}")
+    echo(f"ARTIFACT_ID={artifact.id} FILE={artifact.file}")
 
 
 @artifacts.command()
 @json_option
 def validate(as_json: bool) -> int:
-    """Name every fault in the artifacts' front matter. Exits 1 if there is one.
+    """List every problem in the artifacts' front matter. Exits 1 if there is one.
 
     \b
     Example:
@@ -110,28 +110,28 @@ def validate(as_json: bool) -> int:
     every = operations.list_artifacts(find_team())
     problems = [problem for artifact in every for problem in artifact.problems]
     if as_json:
-        say_json(problems)
+        echo_json(problems)
     else:
-        say("\n".join(problems) or f"All {len(every)} artifacts are sound.")
+        echo("\n".join(problems) or f"All {len(every)} artifacts are valid.")
     return int(bool(problems))
 
 
 def _print(found: list[operations.Artifact], as_json: bool) -> None:
     _warn(found)
     if as_json:
-        say_json(
+        echo_json(
             [
                 {key: value for key, value in msgspec.structs.asdict(each).items() if key != "body"}
                 for each in found
             ]
         )
     elif found:
-        say_table([("ID", "TYPE", "TASK", "TITLE"), *((a.id, a.type, a.task, a.title) for a in found)])
+        echo_table([("ID", "TYPE", "TASK", "TITLE"), *((a.id, a.type, a.task, a.title) for a in found)])
     else:
-        note("There are no such artifacts.")
+        echo_err("There are no such artifacts.")
 
 
 def _warn(found: list[operations.Artifact]) -> None:
     for artifact in found:
         for problem in artifact.problems:
-            note(f"Warning: {problem}")
+            echo_err(f"Warning: {problem}")

@@ -8,7 +8,7 @@ from cmux_team.api.team import find_team
 from cmux_team.model.ids import parse_id
 from cmux_team.model.spend import Spend, format_tokens
 from cmux_team.model.text import one_line
-from cmux_team.ui.cli.output import json_option, note, say_json, say_table
+from cmux_team.ui.cli.output import echo_err, echo_json, echo_table, json_option
 
 if TYPE_CHECKING:
     from cmux_team.trace.ledger import Grouping, Total
@@ -40,11 +40,11 @@ def cost(by: "Grouping", task: str | None, as_json: bool) -> None:
     if by == "task":
         rows.sort(key=lambda row: len(row.key))  # 999 before 1000
     if as_json:
-        say_json([_as_json(row, by) for row in rows])
+        echo_json([_as_json(row, by) for row in rows])
     elif rows:
         _print(rows, by)
     else:
-        note("No request has been recorded yet.")
+        echo_err("No request has been recorded yet.")
 
 
 def _print(rows: list["Total"], by: str) -> None:
@@ -55,10 +55,12 @@ def _print(rows: list["Total"], by: str) -> None:
 
     nameless = "master" if by == "task" else "-"
     titles = (by.upper(), "REQUESTS", "IN", "OUT", "CACHE READ", "CACHE WRITE", "COST")
-    say_table([titles, *(line(one_line(row.key) or nameless, [row]) for row in rows), line("total", rows)])
+    echo_table([titles, *(line(one_line(row.key) or nameless, [row]) for row in rows), line("total", rows)])
     if unpriced := sorted({model for row in rows for model in row.unpriced}):
-        note(f"Unpriced: {', '.join(unpriced)}. Their tokens count, but no dollar cap binds them.")
-    note("Dollars are list prices; on a subscription they are list-price equivalents, not charges.")
+        echo_err(
+            f"Unpriced: {', '.join(unpriced)}. Their tokens count, but dollar caps do not apply to them."
+        )
+    echo_err("Dollars are list prices; on a subscription they are list-price equivalents, not charges.")
 
 
 def _as_json(row: "Total", by: str) -> dict[str, object]:

@@ -10,17 +10,17 @@ from cmux_team.model.agent import Agent
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status
 from cmux_team.ui.cli.options import timeout_option
-from cmux_team.ui.cli.output import json_option, note, say, say_json
+from cmux_team.ui.cli.output import echo, echo_err, echo_json, json_option
 from cmux_team.ui.cli.prompt import piped_text
 from cmux_team.ui.context import team_and_caller
 
 if TYPE_CHECKING:
     from cmux_team.api.delegating import Delegation
-    from cmux_team.api.editing import Edited
+    from cmux_team.api.editing import EditResult
 
 
-class PassesOptionsOn(click.Command):
-    """Click would find its `-h` among the letters of `-o=path`."""
+class PassThroughCommand(click.Command):
+    """Without this, click reads the `h` in `-o=path` as `-h`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "-h" not in args:
@@ -28,7 +28,7 @@ class PassesOptionsOn(click.Command):
         return super().parse_args(ctx, args)
 
 
-@click.command(cls=PassesOptionsOn, context_settings={"ignore_unknown_options": True})
+@click.command(cls=PassThroughCommand, context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, metavar='"WHAT YOU WANT" [PROMPT OPTIONS]')
 @click.option("--command", "name", default="", metavar='"C1 C2 C3"', help="Use this one, with no search.")
 @click.option("--role", default="implementer", show_default=True, help="The role of the agent.")
@@ -49,7 +49,7 @@ def delegate(
     timeout: float | None,
     as_json: bool,
 ) -> int:
-    """Run the prompt command that fits in a fresh agent.
+    """Find the matching prompt command, and run it in a new agent.
 
     It runs as a task or, from a lead, as its sub-agent, and the summary is printed. With no good match
     the candidates are listed and nothing runs. It takes the options of `prompt` (-c, -e, -a, -f, -o and
@@ -60,7 +60,7 @@ def delegate(
       git diff main | cmux-team delegate "review this pull request" --role reviewer
       cmux-team delegate "run one test" --uv-target tests/test_dates.py --dry-run
     """
-    from cmux_team.api.delegating import hand_over
+    from cmux_team.api.delegating import submit
 
     if as_json and wait and not dry_run:
         raise click.UsageError("Give --json with --dry-run or --no-wait.")
@@ -69,8 +69,8 @@ def delegate(
         _show(delegation, as_json)
         return 0
     team, caller = team_and_caller()
-    started = hand_over(team, caller, delegation, role=role, profile=agent, model=model)
-    note(f"Using {delegation.command.name} ({os.path.relpath(delegation.file)}).")
+    started = submit(team, caller, delegation, role=role, profile=agent, model=model)
+    echo_err(f"Using {delegation.command.name} ({os.path.relpath(delegation.file)}).")
     if isinstance(started, Agent):
         return _report_agent(team, caller, started, wait, timeout, as_json)
     return _report_task(team, caller, started, wait, timeout, as_json)
@@ -85,11 +85,11 @@ def _prepare(arguments: tuple[str, ...], name: str) -> "Delegation":
         words, options = split_arguments(arguments)
     except BadArguments as error:
         raise click.UsageError(str(error)) from None
-    if not (wish := " ".join(words).strip()):
+    if not (request := " ".join(words).strip()):
         raise click.UsageError('Say what you want, as in `cmux-team delegate "review this pull request"`.')
-    delegation = prepare(find_library(), wish, options, piped_text, name)
+    delegation = prepare(find_library(), request, options, piped_text, name)
     for warning in delegation.warnings:
-        note(f"Warning: {warning}")
+        echo_err(f"Warning: {warning}")
     return delegation
 
 
@@ -101,38 +101,38 @@ def _show(delegation: "Delegation", as_json: bool) -> None:
         "file": os.path.relpath(delegation.file),
     }
     if as_json:
-        say_json(choice | {"prompt": delegation.prompt})
+        echo_json(choice | {"prompt": delegation.prompt})
     else:
-        say("".join(f"{key.capitalize()}: {value}\n" for key, value in choice.items()))
-        say(delegation.prompt.rstrip())
+        echo("".join(f"{key.capitalize()}: {value}\n" for key, value in choice.items()))
+        echo(delegation.prompt.rstrip())
 
 
 def _report_agent(
     team: Team, caller: Caller, agent: Agent, wait: bool, timeout: float | None, as_json: bool
 ) -> int:
-    from cmux_team.ui.cli.agents import follow_agents
+    from cmux_team.ui.cli.agents import wait_for_agents
 
     if as_json:
-        say_json({"agent_id": agent.id})
+        echo_json({"agent_id": agent.id})
     else:
-        say(f"AGENT_ID={agent.id}")
-    return follow_agents(team, caller, [agent.id], timeout) if wait else 0
+        echo(f"AGENT_ID={agent.id}")
+    return wait_for_agents(team, caller, [agent.id], timeout) if wait else 0
 
 
 def _report_task(
-    team: Team, caller: Caller, created: "Edited", wait: bool, timeout: float | None, as_json: bool
+    team: Team, caller: Caller, created: "EditResult", wait: bool, timeout: float | None, as_json: bool
 ) -> int:
-    from cmux_team.ui.cli.awaiting import follow_tasks
+    from cmux_team.ui.cli.await_task import wait_for_tasks
 
     entry = created.entry
     if as_json:
-        say_json({"id": entry.id, "status": entry.status, "file": entry.path})
+        echo_json({"id": entry.id, "status": entry.status, "file": entry.path})
     else:
-        say(f"TASK_ID={entry.id} FILE={entry.path}")
+        echo(f"TASK_ID={entry.id} FILE={entry.path}")
     for hint in created.hints:
-        note(hint)
-    if entry.status is Status.DRAFT:  # a sub-agent's, which would wait for a person
+        echo_err(hint)
+    if entry.status is Status.DRAFT:  # a sub-agent can only create drafts, so waiting would need a person
         return 0
     if not wait and created.needs_start:
-        note("The team is not running. Start it with `cmux-team start`.")
-    return follow_tasks(team, caller, [entry.id], timeout) if wait else 0
+        echo_err("The team is not running. Start it with `cmux-team start`.")
+    return wait_for_tasks(team, caller, [entry.id], timeout) if wait else 0

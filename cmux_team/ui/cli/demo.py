@@ -3,7 +3,7 @@
 import click
 
 from cmux_team.errors import TeamError
-from cmux_team.ui.cli.output import heading, note, say
+from cmux_team.ui.cli.output import echo, echo_err, heading
 from cmux_team.ui.context import is_terminal
 
 OPENING = """\
@@ -26,29 +26,29 @@ def demo(keep: bool) -> None:
     Example:
       cmux-team demo
     """
-    from cmux_team.ui.demo import show
-    from cmux_team.ui.demo.stage import staged
+    from cmux_team.ui.demo import runner
+    from cmux_team.ui.demo.project import demo_project
 
-    is_watched = is_terminal()
-    say(OPENING)
-    with staged(dashboard=is_watched, keep=keep) as stage:
+    is_interactive = is_terminal()
+    echo(OPENING)
+    with demo_project(dashboard=is_interactive, keep=keep) as project:
         if keep:
-            say(f"The project is in {stage.team.root}, and stays there.\n")
-        backlog = stage.file_tasks()
-        if is_watched:
-            show.watch(stage, backlog)
-        for news in show.progress(stage, backlog, from_now=is_watched):
-            note(news)
-        outcome = show.outcome(stage, backlog)
+            echo(f"The project is in {project.team.root}, and stays there.\n")
+        backlog = project.create_tasks()
+        if is_interactive:
+            runner.watch(project, backlog)
+        for message in runner.progress(project, backlog, from_now=is_interactive):
+            echo_err(message)
+        outcome = runner.outcome(project, backlog)
     for title, rows in (
         ("Landed on main, each one tested", outcome.commits),
         ("Left for you", outcome.waiting),
     ):
         if rows:
             heading(f"\n{title}")
-            say("\n".join(f"  {row}" for row in rows))
-    if outcome.unlanded:
+            echo("\n".join(f"  {row}" for row in rows))
+    if outcome.not_landed:
         remedy = "`cmux-team demo --keep` keeps its logs, and `cmux-team doctor` checks this machine."
-        raise TeamError(f"The demo's backlog did not land (task {', '.join(outcome.unlanded)}). {remedy}")
+        raise TeamError(f"The demo's backlog did not land (task {', '.join(outcome.not_landed)}). {remedy}")
     heading("\nOn your own repository, with real agents")
-    say(NEXT_STEPS)
+    echo(NEXT_STEPS)

@@ -3,7 +3,7 @@
 import click
 
 from cmux_team.ui.cli.options import timeout_option
-from cmux_team.ui.cli.output import TIMED_OUT, json_option, note, say, say_json
+from cmux_team.ui.cli.output import TIMED_OUT, echo, echo_err, echo_json, json_option
 from cmux_team.ui.context import team_and_caller
 
 ROUNDS = 3
@@ -23,7 +23,7 @@ def github() -> None:
 @github.command()
 @json_option
 def sync(as_json: bool) -> int:
-    """Make a task of each chosen issue, carry blockers and answers, and close what is done.
+    """Import the selected issues, sync blockers and answers, and close finished issues.
 
     A running team repeats this by itself while "github" is set in team.json.
 
@@ -36,15 +36,15 @@ def sync(as_json: bool) -> int:
     team, caller = team_and_caller()
     synced = sync_now(team, caller)
     if as_json:
-        say_json(synced)
+        echo_json(synced)
     elif synced.news or not synced.problems:
-        say("\n".join(synced.news) or "Nothing is new.")
+        echo("\n".join(synced.news) or "Nothing is new.")
     if not selects_issues(team):
-        note('No issues are chosen. Set "github": {"label": "..."} or {"project": N} in .team/team.json.')
+        echo_err('No issues are chosen. Set "github": {"label": "..."} or {"project": N} in .team/team.json.')
     if synced.unpushed:
-        note(f"Waiting for the work to reach the remote: task {', '.join(synced.unpushed)}.")
+        echo_err(f"Waiting for the work to reach the remote: task {', '.join(synced.unpushed)}.")
     for problem in synced.problems:
-        note(f"Error: {problem}")
+        echo_err(f"Error: {problem}")
     return 1 if synced.problems else 0
 
 
@@ -65,18 +65,18 @@ def iterate(issue: int | None, project: int | None, iterate_max: int, timeout: f
       cmux-team iterate --issue 42
       cmux-team iterate --project 5 --iterate-max 2
     """
-    from cmux_team.api.github import Follower, OutOfTime
-    from cmux_team.api.iterating import iterate_issue, iterate_project
+    from cmux_team.api.github import ProgressWatcher, WaitTimeout
+    from cmux_team.api.github_iterate import iterate_issue, iterate_project
 
     if (issue is None) == (project is None):
         raise click.UsageError("Give either --issue N or --project N.")
     work = iterate_issue if issue else iterate_project
     team, caller = team_and_caller()
-    follower = Follower(team, caller, note, timeout)
+    watcher = ProgressWatcher(team, caller, echo_err, timeout)
     try:
-        say(work(follower, issue or project or 0, iterate_max))
-    except OutOfTime as error:
-        note(str(error))
+        echo(work(watcher, issue or project or 0, iterate_max))
+    except WaitTimeout as error:
+        echo_err(str(error))
         return TIMED_OUT
     return 0
 
@@ -86,7 +86,7 @@ def iterate(issue: int | None, project: int | None, iterate_max: int, timeout: f
 @timeout_option
 @json_option
 def review(project: int, timeout: float | None, as_json: bool) -> int:
-    """Hold the code against a GitHub Project, and file each gap as an issue.
+    """Compare the code with a GitHub Project, and file each gap as an issue.
 
     Exits 0 with or without gaps, and 2 on a time-out. Run it again to resume.
 
@@ -94,18 +94,18 @@ def review(project: int, timeout: float | None, as_json: bool) -> int:
     Example:
       cmux-team review --project 5
     """
-    from cmux_team.api.github import Follower, OutOfTime
-    from cmux_team.api.project_review import review_project
+    from cmux_team.api.github import ProgressWatcher, WaitTimeout
+    from cmux_team.api.github_review import review_project
 
     team, caller = team_and_caller()
     try:
-        gaps = review_project(Follower(team, caller, note, timeout), project)
-    except OutOfTime as error:
-        note(str(error))
+        gaps = review_project(ProgressWatcher(team, caller, echo_err, timeout), project)
+    except WaitTimeout as error:
+        echo_err(str(error))
         return TIMED_OUT
     if as_json:
-        say_json([{"title": issue.title, "url": issue.url, "new": is_new} for issue, is_new in gaps])
+        echo_json([{"title": issue.title, "url": issue.url, "new": is_new} for issue, is_new in gaps])
     else:
         lines = [f"{'Filed' if is_new else 'Known'}: {issue.title} ({issue.url})" for issue, is_new in gaps]
-        say("\n".join(lines) or "The Reviewer found no gap.")
+        echo("\n".join(lines) or "The Reviewer found no gap.")
     return 0

@@ -11,25 +11,25 @@ import click
 from cmux_team import __version__
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
-from cmux_team.ui.cli.output import note
+from cmux_team.ui.cli.output import echo_err
 
 USAGE_ERROR = 64  # click's own 2 means time-out here
 INTERRUPTED = 130
 
-# Who uses a command, then its module under `cli`. The function has the command's name.
+# Help section -> command -> its module in this package. The function has the command's name.
 SECTIONS = {
     "Run the team": {
         "init": "lifecycle",
         "start": "lifecycle",
         "demo": "demo",
         "attach": "lifecycle",
-        "dashboard": "dashboard",
+        "dashboard": "frontends",
         "pause": "lifecycle",
         "resume": "lifecycle",
         "stop": "lifecycle",
-        "doctor": "upkeep",
-        "gc": "upkeep",
-        "completion": "upkeep",
+        "doctor": "maintenance",
+        "gc": "maintenance",
+        "completion": "maintenance",
     },
     "Hand over work (people and agents)": {
         "create-task": "task_editing",
@@ -45,7 +45,7 @@ SECTIONS = {
         "tasks": "task_reading",
         "show-task": "task_reading",
         "diff": "task_reading",
-        "await-task": "awaiting",
+        "await-task": "await_task",
         "artifacts": "artifacts",
         "trace": "trace",
         "cost": "cost",
@@ -61,7 +61,7 @@ SECTIONS = {
         "skills": "skills",
         "prompt": "prompt",
         "delegate": "delegate",
-        "mcp": "mcp",
+        "mcp": "frontends",
     },
     "Work from GitHub": {
         "github": "github",
@@ -73,7 +73,7 @@ MODULES = {name: module for section in SECTIONS.values() for name, module in sec
 
 
 class LazyCommands(click.Group):
-    """Agents call the CLI all day, so a command pays for its own imports only."""
+    """Imports only the command that runs, to keep the start fast: agents call the CLI very often."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(MODULES)
@@ -122,7 +122,7 @@ def main() -> NoReturn:
     except Exception as error:
         if debug:
             raise
-        note(f"Error: {_explain(error)}")
+        echo_err(f"Error: {_explain(error)}")
         sys.exit(1)
 
 

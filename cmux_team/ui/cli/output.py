@@ -1,4 +1,4 @@
-"""How commands print: results to stdout, the rest to stderr, and nobody's text as a terminal escape."""
+"""Printing: results go to stdout, the rest to stderr. Terminal escape codes in text are made harmless."""
 
 import os
 import unicodedata
@@ -14,7 +14,7 @@ TIMED_OUT = 2
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def say(text: str = "") -> None:
+def echo(text: str = "") -> None:
     click.echo(printable(text))
 
 
@@ -22,15 +22,15 @@ def heading(text: str) -> None:
     click.secho(printable(text), bold=True, color=False if os.environ.get("NO_COLOR") else None)
 
 
-def note(text: str) -> None:
+def echo_err(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def say_json(value: object) -> None:
+def echo_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
 
 
-def say_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+def echo_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Columns that line up, for Japanese text too. The last one is not padded."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]

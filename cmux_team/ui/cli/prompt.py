@@ -11,13 +11,13 @@ import msgspec
 
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean, one_line
-from cmux_team.ui.cli.output import heading, json_option, note, say, say_json, say_table
+from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, heading, json_option
 
 if TYPE_CHECKING:
     from cmux_team.prompts.library import Library
     from cmux_team.prompts.registry import Listing
 
-PATIENCE = 5.0  # seconds of silence on stdin before we say what we are waiting for
+STDIN_NOTICE_DELAY = 5.0  # seconds of silence on stdin before we say what we are waiting for
 
 agent_option = click.option(
     "--agent", default="climpt", metavar="NAME", help="Whose commands: those of the profiles NAME-<c1>."
@@ -79,13 +79,13 @@ def list_(profile: str | None, agent: str, as_json: bool) -> None:
     commands = _listing(library, only.agent if only else agent).commands
     commands = [command for command in commands if not only or command.c1 == only.c1]
     if as_json:
-        say_json(commands)
+        echo_json(commands)
         return
-    say_table((command.name, one_line(command.description, 100)) for command in commands)
+    echo_table((command.name, one_line(command.description, 100)) for command in commands)
     if not commands:
-        note(f"There are no prompts in {library.folder}. `cmux-team prompt init` makes some.")
+        echo_err(f"There are no prompts in {library.folder}. `cmux-team prompt init` makes some.")
     elif not only and (others := set(library.profile_names()) - {command.c1 for command in commands}):
-        note(f"Other profiles, for `prompt list PROFILE`: {', '.join(sorted(others))}.")
+        echo_err(f"Other profiles, for `prompt list PROFILE`: {', '.join(sorted(others))}.")
 
 
 @prompt.command()
@@ -96,7 +96,7 @@ def list_(profile: str | None, agent: str, as_json: bool) -> None:
 def search(queries: tuple[str, ...], limit: int, agent: str, as_json: bool) -> None:
     """Find prompt commands by what they do.
 
-    Loose words make one query. Several quoted queries are ranked apart, and their ranks fused.
+    Loose words make one query. Several quoted queries are ranked separately, then combined.
 
     \b
     Example:
@@ -110,15 +110,17 @@ def search(queries: tuple[str, ...], limit: int, agent: str, as_json: bool) -> N
     commands = _listing(find_library(), agent).commands
     hits = find(commands, [" ".join(queries)] if are_words else queries, limit)
     if as_json:
-        say_json(
+        echo_json(
             [msgspec.to_builtins(hit.command) | {"score": hit.score, "ranks": hit.ranks} for hit in hits]
         )
     else:
-        say_table(
+        echo_table(
             (hit.command.name, f"{hit.score:.3f}", one_line(hit.command.description, 100)) for hit in hits
         )
     if not hits:
-        note(f"Nothing matches among {len(commands):,} prompt commands. `cmux-team prompt list` shows them.")
+        echo_err(
+            f"Nothing matches among {len(commands):,} prompt commands. `cmux-team prompt list` shows them."
+        )
 
 
 @prompt.command()
@@ -139,12 +141,12 @@ def describe(c1: str, c2: str, c3: str, agent: str, as_json: bool) -> None:
 
     command, files = look_up(find_library(), c1, c2, c3, agent)
     if as_json:
-        say_json(msgspec.to_builtins(command) | {"files": [str(file) for file in files]})
+        echo_json(msgspec.to_builtins(command) | {"files": [str(file) for file in files]})
         return
     options = command.options
     takes = {"stdin": options.stdin, "-f FILE": options.file, "-o PATH": options.destination}
     heading(command.name)
-    say(command.description)
+    echo(command.description)
     rows = [
         ("Usage", command.usage),
         ("Editions", ", ".join(options.edition)),
@@ -153,7 +155,7 @@ def describe(c1: str, c2: str, c3: str, agent: str, as_json: bool) -> None:
         *((f"--uv-{name}", purpose) for name, purpose in command.variables.items()),
         *(("File", str(file)) for file in files),
     ]
-    say_table(rows, indent="  ")
+    echo_table(rows, indent="  ")
 
 
 @prompt.command()
@@ -171,8 +173,8 @@ def init() -> None:
     nearest, top = find_library(), project_root(Path.cwd())
     library = nearest if nearest.folder.is_dir() and nearest.root.is_relative_to(top) else Library(top)
     for file in (written := initialise(library)):
-        say(os.path.relpath(file))
-    note(
+        echo(os.path.relpath(file))
+    echo_err(
         "Next: `cmux-team prompt list`."
         if written
         else f"{library.folder} has prompts, and was left as it is."
@@ -194,7 +196,7 @@ def registry(agent: str) -> None:
     library = find_library()
     commands, warnings = write_registry(library, agent)
     _warn(warnings)
-    say(f"{os.path.relpath(registry_file(library, agent))} lists {len(commands):,} commands.")
+    echo(f"{os.path.relpath(registry_file(library, agent))} lists {len(commands):,} commands.")
 
 
 @prompt.command()
@@ -220,9 +222,9 @@ def link(folder: Path, force: bool) -> None:
 
     folder = folder.expanduser().absolute()
     for script in make_links(find_library(), folder, force=force):
-        say(str(script))
+        echo(str(script))
     if folder not in map(Path, os.get_exec_path()):
-        note(f"{folder} is not on your PATH. Add it to use these by name.")
+        echo_err(f"{folder} is not on your PATH. Add it to use these by name.")
 
 
 def _print_prompt(ctx: click.Context, arguments: list[str]) -> None:
@@ -237,7 +239,7 @@ def _print_prompt(ctx: click.Context, arguments: list[str]) -> None:
     rendered = invocation.render(find_library(), call, piped_text)
     _warn([invocation.unfilled_warning(name) for name in rendered.unfilled])
     if sys.stdout.isatty():
-        say(rendered.text.removesuffix("\n"))
+        echo(rendered.text.removesuffix("\n"))
     else:
         click.echo(rendered.text.encode(), nl=False)  # the next program gets the text exactly
 
@@ -247,8 +249,8 @@ def piped_text() -> str:
 
     if not sys.stdin or sys.stdin.isatty():
         return ""
-    if not select.select([sys.stdin], [], [], PATIENCE)[0]:
-        note("Waiting for {input_text} on stdin. Add `< /dev/null` to go without.")
+    if not select.select([sys.stdin], [], [], STDIN_NOTICE_DELAY)[0]:
+        echo_err("Waiting for {input_text} on stdin. Add `< /dev/null` to go without.")
     if len(piped := sys.stdin.buffer.read(MAX_INPUT + 1)) > MAX_INPUT:
         raise TeamError(f"The input is over {MAX_INPUT // 2**20} MB. Save it, and name the file with -f.")
     return piped.decode("utf-8-sig")
@@ -264,4 +266,4 @@ def _listing(library: "Library", agent: str) -> "Listing":
 
 def _warn(warnings: list[str]) -> None:
     for warning in warnings:
-        note(f"Warning: {warning}")
+        echo_err(f"Warning: {warning}")

@@ -1,4 +1,4 @@
-"""`skills`: list, read, check, scaffold and run Agent Skills."""
+"""`skills`: list, read, check, create, install and run Agent Skills."""
 
 import os
 import signal
@@ -7,23 +7,25 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cmux_team.api.team import find_team, nearest_team, project_root
+from cmux_team.api.team import Team, find_team, nearest_team, project_root
 from cmux_team.errors import TeamError
+from cmux_team.model.permissions import Permission
 from cmux_team.model.text import one_line
-from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
-from cmux_team.ui.cli.skills_installing import add, remove, update
+from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option
+from cmux_team.ui.context import team_and_caller
 
 if TYPE_CHECKING:
     from cmux_team.skills.discovery import Found
+    from cmux_team.skills.install import Report
     from cmux_team.skills.skill import Skill
 
 
-class InOrder(click.Group):
+class OrderedGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
-@click.group(cls=InOrder)
+@click.group(cls=OrderedGroup)
 def skills() -> None:
     """Manage the Agent Skills and roles that agents can use.
 
@@ -45,20 +47,20 @@ def list_(as_json: bool) -> None:
     """
     from cmux_team.skills.catalog import tokens
 
-    found = _everything()
+    found = _all_skills()
     if as_json:
-        say_json([_facts(skill) for skill in found.skills])
+        echo_json([_skill_json(skill) for skill in found.skills])
     else:
         rows = [
             (s.name, s.kind, *(f"{count:,}" for count in tokens(s)), one_line(s.description, 60))
             for s in found.skills
         ]
-        say_table([("NAME", "KIND", "AT START", "BODY", "FILES", "DESCRIPTION"), *rows])
+        echo_table([("NAME", "KIND", "AT START", "BODY", "FILES", "DESCRIPTION"), *rows])
         total = sum(tokens(skill).metadata for skill in found.skills)
-        say(f"\nFigures are estimated tokens. An agent starts with {total:,} for skills, and its own role.")
+        echo(f"\nFigures are estimated tokens. An agent starts with {total:,} for skills, and its own role.")
         for skill in found.skills:
             _warn(skill)
-    _name_skipped(found)
+    _warn_skipped(found)
 
 
 @skills.command()
@@ -73,11 +75,13 @@ def show(name: str, as_json: bool) -> None:
     """
     from cmux_team.skills.catalog import content
 
-    skill = _everything().named(name)
+    skill = _all_skills().named(name)
     if as_json:
-        say_json(_facts(skill) | {"body": skill.body, "resources": [str(path) for path in skill.resources()]})
+        echo_json(
+            _skill_json(skill) | {"body": skill.body, "resources": [str(path) for path in skill.resources()]}
+        )
     else:
-        say(content(skill))
+        echo(content(skill))
         _warn(skill)
 
 
@@ -96,14 +100,14 @@ def catalog(as_json: bool) -> None:
     found = find_skills(skill_places(nearest_team()))
     offered = [skill for skill in found.skills if skill.is_for_models]
     if as_json:
-        say_json(
+        echo_json(
             [{"name": s.name, "description": s.description, "location": str(s.location)} for s in offered]
         )
     elif offered:
-        say(as_text(offered))
+        echo(as_text(offered))
     else:
-        note("There are no skills to offer. `cmux-team skills new NAME` makes one.")
-    _name_skipped(found)
+        echo_err("There are no skills to offer. `cmux-team skills new NAME` makes one.")
+    _warn_skipped(found)
 
 
 @skills.command()
@@ -111,7 +115,7 @@ def catalog(as_json: bool) -> None:
 @json_option
 @click.pass_context
 def validate(ctx: click.Context, targets: tuple[str, ...], as_json: bool) -> None:
-    """Check skills against the specification: all, or those named. Exit 1 on a fault.
+    """Check skills against the specification: all, or those named. Exits 1 on a problem.
 
     \b
     Example:
@@ -121,10 +125,10 @@ def validate(ctx: click.Context, targets: tuple[str, ...], as_json: bool) -> Non
 
     verdicts = check(nearest_team(), targets)
     if as_json:
-        say_json([{"path": str(path), "valid": not faults, "faults": faults} for path, faults in verdicts])
+        echo_json([{"path": str(path), "valid": not faults, "faults": faults} for path, faults in verdicts])
     else:
         for path, faults in verdicts:
-            say("\n  ".join([f"{'invalid' if faults else 'valid'}: {path}", *faults]))
+            echo("\n  ".join([f"{'invalid' if faults else 'valid'}: {path}", *faults]))
     ctx.exit(1 if any(faults for _, faults in verdicts) else 0)
 
 
@@ -149,11 +153,63 @@ def new(name: str, description: str | None, role: bool) -> None:
         place = team.skills
     else:
         place = project_root(Path.cwd()) / ".agents/skills"
-    say(os.path.relpath(scaffold(place, name, description)))
+    echo(os.path.relpath(scaffold(place, name, description)))
 
 
-for command in (add, update, remove):
-    skills.add_command(command)
+force_option = click.option("--force", is_flag=True, help="Go ahead even if that discards files or edits.")
+
+
+@skills.command()
+@click.argument("source")
+@click.option("--plugin", metavar="NAME", help="Which plugin of a marketplace.")
+@click.option("--skill", "only", metavar="NAME", multiple=True, help="Only this skill. Can be repeated.")
+@click.option("--ref", metavar="REF", help="A branch, tag or commit, which `update` then follows.")
+@force_option
+def add(source: str, plugin: str | None, only: tuple[str, ...], ref: str | None, force: bool) -> None:
+    """Copy skills from a folder, a git URL or a marketplace into .team/skills/.
+
+    None of their code runs. Each is pinned in .team/skills.lock.
+
+    \b
+    Example:
+      cmux-team skills add ../our-skills --skill release-notes
+      cmux-team skills add github:anthropics/skills --plugin example-skills
+    """
+    from cmux_team.skills import install
+    from cmux_team.skills.lock import Origin
+
+    _print_report(install.add(_team_for_admin(), Origin(source, ref, plugin), only, force=force))
+
+
+@skills.command()
+@click.argument("names", nargs=-1)
+@force_option
+def update(names: tuple[str, ...], force: bool) -> None:
+    """Bring added skills up to date with their sources: all, or those named.
+
+    \b
+    Example:
+      cmux-team skills update
+    """
+    from cmux_team.skills import install
+
+    _print_report(install.update(_team_for_admin(), names, force=force))
+
+
+@skills.command()
+@click.argument("names", nargs=-1, required=True)
+@force_option
+def remove(names: tuple[str, ...], force: bool) -> None:
+    """Remove skills that were added.
+
+    \b
+    Example:
+      cmux-team skills remove release-notes
+    """
+    from cmux_team.skills import install
+
+    for name in install.remove(_team_for_admin(), names, force=force):
+        echo(f"removed  {name}")
 
 
 @skills.command(context_settings={"allow_interspersed_args": False})
@@ -176,7 +232,7 @@ def run(engine: str | None, name: str, script: str, arguments: tuple[str, ...]) 
     """
     from cmux_team.skills import container, scripts
 
-    skill = _everything().named(name)
+    skill = _all_skills().named(name)
     path = scripts.find_script(skill, script)
     arguments = arguments[1:] if arguments[:1] == ("--",) else arguments
     if engine != "none" and container.recipe(skill):
@@ -191,13 +247,31 @@ def run(engine: str | None, name: str, script: str, arguments: tuple[str, ...]) 
         raise TeamError(f"Cannot run {path}: {error.strerror}. Start it with a `#!` line.") from None
 
 
-def _everything() -> "Found":
+def _team_for_admin() -> Team:
+    team, caller = team_and_caller()
+    caller.require(Permission.ADMIN)
+    return team
+
+
+def _print_report(report: "Report") -> None:
+    echo_table((change.outcome, change.name, (change.commit or "")[:12]) for change in report.changes)
+    for text in report.notes:
+        echo_err(f"Warning: {text}")
+    if not report.changes:
+        echo_err("No skill has been added. `cmux-team skills add SOURCE` adds some.")
+    elif any(change.outcome != "unchanged" for change in report.changes):
+        echo_err(
+            "Agents will follow these skills. Read them, then commit .team/skills/ and .team/skills.lock."
+        )
+
+
+def _all_skills() -> "Found":
     from cmux_team.skills.discovery import find_everything
 
     return find_everything(nearest_team())
 
 
-def _facts(skill: "Skill") -> dict[str, object]:
+def _skill_json(skill: "Skill") -> dict[str, object]:
     from cmux_team.skills.catalog import tokens
 
     return {
@@ -212,9 +286,9 @@ def _facts(skill: "Skill") -> dict[str, object]:
 
 def _warn(skill: "Skill") -> None:
     for warning in skill.warnings:
-        note(f"Warning: {skill.name}: {warning}")
+        echo_err(f"Warning: {skill.name}: {warning}")
 
 
-def _name_skipped(found: "Found") -> None:
+def _warn_skipped(found: "Found") -> None:
     for reason in found.skipped:
-        note(f"Skipped: {reason}")
+        echo_err(f"Skipped: {reason}")

@@ -6,15 +6,15 @@ import click
 
 from cmux_team.api import queries
 from cmux_team.api.queries import Overview, read_overview
-from cmux_team.api.reports import count_tasks, happened_since, status_json, task_json
+from cmux_team.api.reports import activity_since, count_tasks, status_json, task_json
 from cmux_team.api.team import find_team
 from cmux_team.model.spend import format_usd
 from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time, format_duration, parse_duration
-from cmux_team.ui.cli.output import heading, json_option, say, say_json, say_table
+from cmux_team.ui.cli.output import echo, echo_json, echo_table, heading, json_option
 
-LISTED = 20  # agents read this into their context
+MAX_LISTED = 20  # kept short, because agents read this output into their context
 
 
 @click.command()
@@ -32,10 +32,10 @@ def status(log_lines: int, since: str | None, as_json: bool) -> None:
     """
     team = find_team()
     overview = read_overview(team)
-    recent = happened_since(overview.store, time.time() - parse_duration(since)) if since else {}
+    recent = activity_since(overview.store, time.time() - parse_duration(since)) if since else {}
     if as_json:
         report = {"since": {what: list(map(task_json, entries)) for what, entries in recent.items()}}
-        say_json(status_json(overview, log_lines) | (report if since else {}))
+        echo_json(status_json(overview, log_lines) | (report if since else {}))
         return
     _show_team(overview)
     _show_attention(overview)
@@ -44,7 +44,7 @@ def status(log_lines: int, since: str | None, as_json: bool) -> None:
         _show_recent(since, recent)
     if lines := queries.log_tail(team, log_lines):
         heading("\nLog")
-        say("\n".join(f"  {line}" for line in lines))
+        echo("\n".join(f"  {line}" for line in lines))
 
 
 def _show_team(overview: Overview) -> None:
@@ -70,17 +70,17 @@ def _show_team(overview: Overview) -> None:
         ("Rate limit", f"nothing new starts until {clock_time(usage.limited_until)}" if is_limited else ""),
         *(("Note", notice) for notice in overview.notices),
     ]
-    say_table(row for row in rows if row[1])
+    echo_table(row for row in rows if row[1])
 
 
 def _show_attention(overview: Overview) -> None:
     if overview.attention:
         heading(f"\nAttention: {len(overview.attention)} for you")
-    for item in overview.attention[: LISTED * 2]:
+    for item in overview.attention[: MAX_LISTED * 2]:
         entry = overview.store.entries.get(item.task_id or "")
-        say(f"  [{item.kind}] {f'{entry.id} {entry.task.title}' if entry else item.agent_id}".rstrip())
-        say("\n".join(f"      {line}" for line in item.reason.splitlines()))
-    _more(len(overview.attention) - LISTED * 2)
+        echo(f"  [{item.kind}] {f'{entry.id} {entry.task.title}' if entry else item.agent_id}".rstrip())
+        echo("\n".join(f"      {line}" for line in item.reason.splitlines()))
+    _more(len(overview.attention) - MAX_LISTED * 2)
 
 
 def _show_tasks(overview: Overview) -> None:
@@ -88,11 +88,11 @@ def _show_tasks(overview: Overview) -> None:
         heading("\nConductors")
     for run in overview.runs.values():
         spend = overview.usage.task(run.id)
-        facts = [str(run.phase), format_duration(time.time() - run.history[0][1])]
-        facts += [spend.dollars()] if spend.requests else []
-        facts += [one_line(str(run.waiting), 100)] if run.waiting else []
-        say(f"  {run.id} {run.task.title}  ({', '.join(facts)})")
-        say_table(((agent.id, agent.state, agent.pane) for agent in overview.agents[run.id]), " " * 6)
+        details = [str(run.phase), format_duration(time.time() - run.history[0][1])]
+        details += [spend.dollars()] if spend.requests else []
+        details += [one_line(str(run.waiting), 100)] if run.waiting else []
+        echo(f"  {run.id} {run.task.title}  ({', '.join(details)})")
+        echo_table(((agent.id, agent.state, agent.pane) for agent in overview.agents[run.id]), " " * 6)
     queued = [
         (task_id, wait)
         for task_id, wait in overview.waits.items()
@@ -100,9 +100,9 @@ def _show_tasks(overview: Overview) -> None:
     ]
     if queued:
         heading("\nQueued")
-    for task_id, wait in queued[:LISTED]:
-        say(f"  {task_id} {overview.store[task_id].task.title}  ({one_line(str(wait), 100)})")
-    _more(len(queued) - LISTED)
+    for task_id, wait in queued[:MAX_LISTED]:
+        echo(f"  {task_id} {overview.store[task_id].task.title}  ({one_line(str(wait), 100)})")
+    _more(len(queued) - MAX_LISTED)
 
 
 def _show_recent(since: str, recent: dict[str, list[TaskEntry]]) -> None:
@@ -117,9 +117,9 @@ def _show_recent(since: str, recent: dict[str, list[TaskEntry]]) -> None:
         for what, entries in recent.items()
         for entry in entries
     ]
-    say_table(rows or [("Nothing ended, and nothing was raised.",)], "  ")
+    echo_table(rows or [("Nothing ended, and nothing was raised.",)], "  ")
 
 
 def _more(count: int) -> None:
     if count > 0:
-        say(f"  and {count} more; --json has them all")
+        echo(f"  and {count} more; --json has them all")

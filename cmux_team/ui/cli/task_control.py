@@ -5,7 +5,7 @@ import click
 from cmux_team.api import control
 from cmux_team.model.task import TaskEntry
 from cmux_team.ui.cli.options import task_ids, text_from
-from cmux_team.ui.cli.output import say
+from cmux_team.ui.cli.output import echo
 from cmux_team.ui.context import team_and_caller
 
 _journal = click.option(
@@ -26,9 +26,9 @@ def approve_task(ids: list[str], reject: str | None, revision: int | None) -> No
       cmux-team approve-task 12 --reject "Keep the old flag working"
     """
     team, caller = team_and_caller()
-    control.decide(team, caller, ids, rejection=text_from(reject), revision=revision)
+    control.approve_or_reject(team, caller, ids, rejection=text_from(reject), revision=revision)
     for task_id in ids:
-        say(f"Task {task_id} is {'approved' if reject is None else 'sent back to its lead'}.")
+        echo(f"Task {task_id} is {'approved' if reject is None else 'sent back to its lead'}.")
 
 
 @click.command("close-task")
@@ -64,7 +64,7 @@ def abort_task(ids: list[str], journal: str) -> None:
 @task_ids()
 @click.option("--fresh", is_flag=True, help="Start from the base. The old work is kept on another branch.")
 def restart_task(ids: list[str], fresh: bool) -> None:
-    """Run a task again, with new agents, from its kept work.
+    """Run a task again with new agents, continuing from its saved work.
 
     \b
     Example:
@@ -73,7 +73,7 @@ def restart_task(ids: list[str], fresh: bool) -> None:
     team, caller = team_and_caller()
     for entry in control.restart_tasks(team, caller, ids, fresh=fresh):
         if fresh:
-            say(f"Task {entry.id} starts afresh. Earlier work stays on team/{entry.id}-*-earlier-N.")
+            echo(f"Task {entry.id} starts afresh. Earlier work stays on team/{entry.id}-*-earlier-N.")
         else:
             _report([entry], "restarted")
 
@@ -82,7 +82,7 @@ def restart_task(ids: list[str], fresh: bool) -> None:
 @task_ids()
 @_journal
 def delete_task(ids: list[str], journal: str) -> None:
-    """Take a task off the board. Its file moves to tasks/archived/.
+    """Delete a task. Its file moves to tasks/archived/.
 
     \b
     Example:
@@ -95,4 +95,4 @@ def delete_task(ids: list[str], journal: str) -> None:
 def _report(entries: list[TaskEntry], done: str) -> None:
     for entry in entries:
         kept = f" Its work is kept on branch {entry.branch}." if entry.branch else ""
-        say(f"Task {entry.id} is {done}.{kept}")
+        echo(f"Task {entry.id} is {done}.{kept}")

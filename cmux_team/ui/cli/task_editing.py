@@ -10,7 +10,7 @@ from cmux_team.model.ids import parse_ids
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Priority, Status, TaskType
 from cmux_team.ui.cli.options import Command, task_ids, text_from, timeout_option
-from cmux_team.ui.cli.output import json_option, note, say, say_json
+from cmux_team.ui.cli.output import echo, echo_err, echo_json, json_option
 from cmux_team.ui.context import team_and_caller
 
 
@@ -103,21 +103,26 @@ def _read(options: dict[str, Any], wait: bool) -> tuple[str | None, Status | Non
 
 
 def _report(
-    team: Team, caller: Caller, edited: list[editing.Edited], wait: bool, timeout: float | None, as_json: bool
+    team: Team,
+    caller: Caller,
+    edited: list[editing.EditResult],
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
 ) -> int:
     entries = [each.entry for each in edited]
     if as_json:
         rows = [{"id": entry.id, "status": entry.status, "file": entry.path} for entry in entries]
-        say_json(rows if click.get_current_context().command is update_task else rows[0])
+        echo_json(rows if click.get_current_context().command is update_task else rows[0])
     for entry, hints, _ in edited:
         if not as_json:
-            say(f"TASK_ID={entry.id} FILE={entry.path}")
+            echo(f"TASK_ID={entry.id} FILE={entry.path}")
         for hint in hints:
-            note(hint)
+            echo_err(hint)
     if wait:
-        from cmux_team.ui.cli.awaiting import follow_tasks
+        from cmux_team.ui.cli.await_task import wait_for_tasks
 
-        return follow_tasks(team, caller, [entry.id for entry in entries], timeout)
+        return wait_for_tasks(team, caller, [entry.id for entry in entries], timeout)
     if any(each.needs_start for each in edited):
-        note("The team is not running. Start it with `cmux-team start`.")
+        echo_err("The team is not running. Start it with `cmux-team start`.")
     return 0

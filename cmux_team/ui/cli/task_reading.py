@@ -7,7 +7,7 @@ from cmux_team.api.reports import task_json
 from cmux_team.api.team import find_team
 from cmux_team.model.task import Status
 from cmux_team.ui.cli.options import task_ids
-from cmux_team.ui.cli.output import heading, json_option, note, say, say_json, say_table
+from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, heading, json_option
 from cmux_team.ui.context import team_and_caller
 
 
@@ -25,17 +25,17 @@ def tasks(status: str | None, as_json: bool) -> None:
     """
     entries, problems = queries.list_tasks(find_team(), status, thorough=True)
     for problem in problems:
-        note(f"Warning: {problem}")
+        echo_err(f"Warning: {problem}")
     if as_json:
-        say_json(list(map(task_json, entries)))
+        echo_json(list(map(task_json, entries)))
     elif entries:
         rows = (
             (e.id, e.status, e.task.priority, e.task.type, ",".join(e.task.depends_on), e.task.title)
             for e in entries
         )
-        say_table([("ID", "STATUS", "PRIORITY", "TYPE", "AFTER", "TITLE"), *rows])
+        echo_table([("ID", "STATUS", "PRIORITY", "TYPE", "AFTER", "TITLE"), *rows])
     else:
-        note('There are no such tasks. File one with `cmux-team create-task --title "..."`.')
+        echo_err('There are no such tasks. File one with `cmux-team create-task --title "..."`.')
 
 
 @click.command("show-task")
@@ -49,18 +49,23 @@ def show_task(ids: list[str], as_json: bool) -> None:
       cmux-team show-task 12
     """
     entry, run, wait, body, summary = queries.task_details(find_team(), ids[0])
-    facts = task_json(entry) | {
+    details = task_json(entry) | {
         "phase": run and run.phase,
         "worktree": run and run.worktree,
         "waiting": str(wait) if wait else None,
     }
     if as_json:
-        say_json(facts | {"body": body, "summary": summary or None})
+        echo_json(details | {"body": body, "summary": summary or None})
         return
     heading(f"{entry.id} {entry.task.title}")
-    facts |= {"id": None, "title": None, "deliverable": None, "depends_on": ", ".join(entry.task.depends_on)}
-    say_table(((key, value) for key, value in facts.items() if value), "  ")
-    say("".join(f"\n{text.strip()}\n" for text in (body, summary) if text.strip()))
+    details |= {
+        "id": None,
+        "title": None,
+        "deliverable": None,
+        "depends_on": ", ".join(entry.task.depends_on),
+    }
+    echo_table(((key, value) for key, value in details.items() if value), "  ")
+    echo("".join(f"\n{text.strip()}\n" for text in (body, summary) if text.strip()))
 
 
 @click.command()
@@ -79,10 +84,10 @@ def diff(ids: list[str], stat: bool, as_json: bool) -> None:
     team, caller = team_and_caller()
     change = task_change(team, caller, ids[0], stat=stat)
     if as_json:
-        say_json(
+        echo_json(
             {"task_id": ids[0], "diff": change.patch, "files": change.files, "revision": change.revision}
         )
     elif change.patch:
-        say(change.patch)
+        echo(change.patch)
     else:
-        note(f"Task {ids[0]} has changed nothing.")
+        echo_err(f"Task {ids[0]} has changed nothing.")

@@ -10,7 +10,7 @@ from cmux_team.model.ids import parse_id
 from cmux_team.model.spend import format_tokens
 from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time, epoch
-from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
+from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option
 
 if TYPE_CHECKING:
     from cmux_team.trace.lookup import Request
@@ -50,7 +50,8 @@ def trace(
     from cmux_team.trace.lookup import find_requests
     from cmux_team.trace.transcript import read_transcript, render_request
 
-    if full + request + response > (show is not None):
+    modes = sum([full, request, response])
+    if modes > 1 or (modes and show is None):
         raise click.UsageError("Give at most one of --full, --request and --response, with --show ID.")
     team = find_team()
     if show is None:
@@ -59,27 +60,27 @@ def trace(
             team, task_id=task and parse_id(task), role=role, search=search, limit=limit + 1
         )
         if as_json:
-            say_json(found[:limit])
+            echo_json(found[:limit])
         else:
             _list(found, limit, is_filtered=bool(task or role or search))
     elif request or response:
         _print_body(team, show, request)
     elif as_json:
-        say_json(read_transcript(team, show))
+        echo_json(read_transcript(team, show))
     else:
-        say(render_request(team, show, full=full))
+        echo(render_request(team, show, full=full))
 
 
 def _list(found: list["Request"], limit: int, *, is_filtered: bool) -> None:
     if not found:
-        note("No request matches." if is_filtered else "No request has been recorded yet.")
+        echo_err("No request matches." if is_filtered else "No request has been recorded yet.")
     elif found[0].found_in:
-        say_table([("ID", "TIME", "AGENT", "IN", "EXCERPT"), *map(_hit_row, found[:limit])])
+        echo_table([("ID", "TIME", "AGENT", "IN", "EXCERPT"), *map(_hit_row, found[:limit])])
     else:
         titles = ("ID", "TIME", "AGENT", "MODEL", "TOOK", "IN", "OUT", "COST", "STATUS")
-        say_table([titles, *map(_request_row, found[:limit])])
+        echo_table([titles, *map(_request_row, found[:limit])])
     if len(found) > limit:
-        note(f"These are the newest {limit}; --limit lists more.")
+        echo_err(f"These are the newest {limit}; --limit lists more.")
 
 
 def _hit_row(hit: "Request") -> tuple[object, ...]:
@@ -103,14 +104,14 @@ def _request_row(request: "Request") -> tuple[object, ...]:
 
 
 def _print_body(team: Team, request_id: int, of_request: bool) -> None:
-    """Byte for byte, except on a terminal, which would obey the escapes in it."""
+    """Print the exact bytes, except to a terminal, which would run any escape codes in them."""
     from cmux_team.trace.lookup import fetch_request
 
     _, bodies = fetch_request(team, request_id)
     body = bodies.request if of_request else bodies.response
     if not body:
-        note(f"Request {request_id} has no such body.")
+        echo_err(f"Request {request_id} has no such body.")
     elif sys.stdout.isatty():
-        say(body.decode(errors="replace"))
+        echo(body.decode(errors="replace"))
     else:
         click.echo(body, nl=False)

@@ -11,10 +11,10 @@ from cmux_team.ui.context import current_caller
 
 
 def main(team: Team, caller: Caller, *, is_home: bool = False) -> int:
-    if "TMUX" in os.environ:  # tmux fits any colour to the terminal, whatever its own TERM admits to
+    if "TMUX" in os.environ:  # tmux converts colours for the real terminal, whatever TERM says
         os.environ.setdefault("TEXTUAL_COLOR_SYSTEM", "truecolor")
-    sys.setswitchinterval(0.001)  # a key press must not queue behind a thread that draws a long page
-    gc.set_threshold(20_000)  # starting makes many objects and no garbage
+    sys.setswitchinterval(0.001)  # so that a thread drawing a long tab does not delay key presses
+    gc.set_threshold(20_000)  # starting creates many objects but no garbage
     from cmux_team.ui.dashboard.app import Dashboard
 
     app = Dashboard(team, caller, is_home=is_home)

@@ -1,4 +1,4 @@
-"""The application: it binds the keys, and carries out what they ask off the UI's thread."""
+"""The application: binds the keys, and runs their operations outside the UI thread."""
 
 import asyncio
 import os
@@ -22,9 +22,9 @@ from cmux_team.model.task import Status
 from cmux_team.model.text import printable
 from cmux_team.ui.dashboard.home import Home
 from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS
-from cmux_team.ui.dashboard.lane import Lane
-from cmux_team.ui.dashboard.looks import DARK, LIGHT
-from cmux_team.ui.dashboard.selection import Selection
+from cmux_team.ui.dashboard.rows import Selection
+from cmux_team.ui.dashboard.theme import DARK, LIGHT
+from cmux_team.ui.dashboard.worker import LatestOnlyWorker
 
 T = TypeVar("T")
 _BY_ACTION = {key.action: key for key in KEYS}
@@ -52,9 +52,14 @@ class Dashboard(App[None]):
         self.theme = (LIGHT if os.environ.get("CMUX_TEAM_THEME", "").lower() == "light" else DARK).name
 
     def on_mount(self) -> None:
-        if not hasattr(sys.stdout, "encoding"):  # Textual's stand-in has none, and importing libtmux reads it
+        if not hasattr(sys.stdout, "encoding"):  # libtmux reads it on import; Textual's stdout lacks it
             vars(sys.stdout)["encoding"] = "utf-8"
-        self.set_timer(2, partial(Lane().submit, partial(import_module, "cmux_team.ui.dashboard.questions")))
+        self.set_timer(
+            2,
+            partial(
+                LatestOnlyWorker().submit, partial(import_module, "cmux_team.ui.dashboard.action_dialogs")
+            ),
+        )
 
     def get_default_screen(self) -> Screen[None]:
         return self.home
@@ -64,13 +69,13 @@ class Dashboard(App[None]):
             if screen is self.home and key.is_offered(self.home.selection) and key.key != "ctrl+p":
                 yield SystemCommand(key.about, f"Key: {key.key}", partial(self.run_action, key.action))
 
-    def tell(self, news: str | None) -> None:
-        if news:
-            self.notify(printable(news), markup=False)
+    def show_message(self, message: str | None) -> None:
+        if message:
+            self.notify(printable(message), markup=False)
 
-    async def _attempt(self, deed: Callable[[], T]) -> T | None:
+    async def _call_in_thread(self, on_submit: Callable[[], T]) -> T | None:
         try:
-            return await asyncio.to_thread(deed)
+            return await asyncio.to_thread(on_submit)
         except (TeamError, OSError) as error:
             self.notify(printable(str(error)), title="That did not work", severity="error", markup=False)
             return None
@@ -82,18 +87,18 @@ class Dashboard(App[None]):
         return None
 
     async def action_act(self, name: str) -> None:
-        from cmux_team.ui.dashboard import questions
+        from cmux_team.ui.dashboard import action_dialogs
 
         if selection := self._selected_for(f"act('{name}')"):
-            await self.push_screen(getattr(questions, name)(selection), self.tell)
+            await self.push_screen(getattr(action_dialogs, name)(selection), self.show_message)
 
     async def action_new(self) -> None:
-        from cmux_team.ui.dashboard.questions import new_task
+        from cmux_team.ui.dashboard.action_dialogs import new_task
 
-        await self.push_screen(new_task(self.team, self.caller), self.tell)
+        await self.push_screen(new_task(self.team, self.caller), self.show_message)
 
     async def action_help(self) -> None:
-        from cmux_team.ui.dashboard.questions import key_help
+        from cmux_team.ui.dashboard.action_dialogs import key_help
 
         await self.push_screen(key_help())
 
@@ -104,12 +109,12 @@ class Dashboard(App[None]):
             ready = partial(
                 update_tasks, self.team, self.caller, [selection.row.task_id], status=Status.READY
             )
-            self.run_worker(self._attempt(ready))
+            self.run_worker(self._call_in_thread(ready))
 
     def action_pause(self) -> None:
         from cmux_team.api.control import pause
 
-        self.run_worker(self._attempt(partial(pause, self.team, self.caller, not self.home.is_paused)))
+        self.run_worker(self._call_in_thread(partial(pause, self.team, self.caller, not self.home.is_paused)))
 
     def action_jump(self) -> None:
         selection = self._selected_for("jump")
@@ -122,7 +127,7 @@ class Dashboard(App[None]):
             terminal.focus(self.team, self.caller, agent_id)
             return True
 
-        is_focused = await self._attempt(focus_pane)
+        is_focused = await self._call_in_thread(focus_pane)
         if not is_focused or terminal.is_inside_session(self.team):
             return
         try:
@@ -130,7 +135,7 @@ class Dashboard(App[None]):
                 error = self._run_tmux_client()
         except SuspendNotSupported:
             error = "tmux cannot take over this terminal. Use `cmux-team attach`."
-        self.tell(error)
+        self.show_message(error)
 
     def _run_tmux_client(self) -> str:
         """Show the team's tmux session until the person detaches. Returns tmux's error output."""
@@ -139,9 +144,9 @@ class Dashboard(App[None]):
         return subprocess.run(command, env=env, stderr=subprocess.PIPE, text=True, check=False).stderr.strip()
 
     async def action_quit(self) -> None:
-        """The team's own pane stays, so that `attach` finds it again."""
+        """In the team's own pane this only detaches, so the dashboard is still there at the next `attach`."""
         if self.is_home and terminal.is_inside_session(self.team):
-            self.run_worker(self._attempt(partial(terminal.detach, self.team)))
+            self.run_worker(self._call_in_thread(partial(terminal.detach, self.team)))
         else:
             self.exit()
 

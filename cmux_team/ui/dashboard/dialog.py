@@ -1,4 +1,4 @@
-"""A question in front of the screen. It stays open, with all that was typed, until its deed has worked."""
+"""A modal dialog. It stays open, with everything that was typed, until its action succeeds."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -23,11 +23,11 @@ About = Callable[[], Sequence[RenderableType]]
 
 
 class Choice(NamedTuple):
-    """`deed` runs off the UI's thread, and returns what to tell the person."""
+    """A button. `on_submit` runs outside the UI thread, and returns the message to show."""
 
     key: str
     label: str
-    deed: Callable[[], str]
+    on_submit: Callable[[], str]
 
 
 class Reply(TextArea):
@@ -47,8 +47,8 @@ class Dialog(ModalScreen[str]):
     AUTO_FOCUS = "Input, TextArea, Page"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss('')"),
-        Binding("pagedown", "turn(1)", priority=True),
-        Binding("pageup", "turn(-1)", priority=True),
+        Binding("pagedown", "step(1)", priority=True),
+        Binding("pageup", "step(-1)", priority=True),
     ]
 
     def __init__(
@@ -58,7 +58,7 @@ class Dialog(ModalScreen[str]):
         *choices: Choice,
         fields: Sequence[Widget] = (),
     ) -> None:
-        """It opens at once, so that the next key is its own. `about` is read once, off the UI's thread."""
+        """Opens at once, so it gets the next key press. `about` is read once, outside the UI thread."""
         super().__init__()
         self._heading, self._choices, self._fields = title, choices, fields
         self._read_about = about
@@ -83,16 +83,16 @@ class Dialog(ModalScreen[str]):
         try:
             self._about = await asyncio.to_thread(self._read_about) if self._read_about else ()
         except (TeamError, OSError) as error:
-            self._say(f"✗ {error}", is_error=True)
+            self._show_outcome(f"✗ {error}", is_error=True)
         self._draw()
 
     @on(Page.Resized)
     @work(exclusive=True, group="drawing")
     async def _draw(self) -> None:
-        if self._about and self.page.room:
-            self.page.show(await asyncio.to_thread(lines, self._about, self.page.room))
+        if self._about and self.page.content_width:
+            self.page.show(await asyncio.to_thread(lines, self._about, self.page.content_width))
 
-    def action_turn(self, pages: int) -> None:
+    def action_step(self, pages: int) -> None:
         self.page.scroll_relative(y=pages * (self.page.size.height - 1), animate=False)
 
     def on_key(self, event: events.Key) -> None:
@@ -107,22 +107,22 @@ class Dialog(ModalScreen[str]):
 
     def _choose(self, key: str) -> None:
         choice = next((choice for choice in self._choices if choice.key == key), None)
-        is_unread = self._read_about and not self.page.lines  # nobody decides on what was not shown
+        is_unread = self._read_about and not self.page.lines  # no choice before the text is shown
         if choice and not (self._is_acting or is_unread):
             self._is_acting = True
-            self._say("Working…", is_error=False)
+            self._show_outcome("Working…", is_error=False)
             self.run_worker(self._act(choice))
 
     async def _act(self, choice: Choice) -> None:
         try:
-            said = await asyncio.to_thread(choice.deed)
+            message = await asyncio.to_thread(choice.on_submit)
         except (TeamError, OSError) as error:
             self._is_acting = False
-            self._say(f"✗ {error}", is_error=True)
+            self._show_outcome(f"✗ {error}", is_error=True)
         else:
             if self.is_active:
-                self.dismiss(said)
+                self.dismiss(message)
 
-    def _say(self, text: str, *, is_error: bool) -> None:
+    def _show_outcome(self, text: str, *, is_error: bool) -> None:
         self.outcome.update(printable(text))
         self.outcome.set_class(is_error, "error").display = True

@@ -1,4 +1,4 @@
-"""Turns text into lines of cells. Whatever users and agents wrote stays text."""
+"""Turns text into lines of cells. Text from users and agents is never read as markup."""
 
 from collections.abc import Iterable
 from io import StringIO
@@ -10,7 +10,7 @@ from rich.theme import Theme
 from textual.strip import Strip
 
 from cmux_team.model.text import one_line, printable
-from cmux_team.ui.dashboard.looks import MUTED
+from cmux_team.ui.dashboard.theme import MUTED
 
 _MARKDOWN = {
     "h1": "bold",
@@ -36,7 +36,7 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def phrase(text: str, style: str = "") -> Text:
+def single_line(text: str, style: str = "") -> Text:
     """On one line, cut where there is no room."""
     return Text(printable(one_line(text, 600)), style, no_wrap=True, overflow="ellipsis")
 
@@ -46,8 +46,8 @@ def fitted(text: Text, width: int) -> Text:
     return text
 
 
-def spread(left: Text, right: Text, width: int) -> Text:
-    """One at each end of a line. The left one gives way."""
+def left_and_right(left: Text, right: Text, width: int) -> Text:
+    """One text at each end of a line. If they do not fit, the left one is cut."""
     return Text.assemble(fitted(left, width - right.cell_len - 1), " ", right)
 
 

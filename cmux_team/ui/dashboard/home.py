@@ -20,17 +20,15 @@ from cmux_team.api.queries import Overview
 from cmux_team.api.team import Team
 from cmux_team.model.permissions import Caller
 from cmux_team.ui.dashboard.drawing import lines
-from cmux_team.ui.dashboard.facts import Facts, follow
-from cmux_team.ui.dashboard.lane import Lane
-from cmux_team.ui.dashboard.pages.catalog import PAGES
-from cmux_team.ui.dashboard.pages.timeline import timeline
-from cmux_team.ui.dashboard.rows import listed
-from cmux_team.ui.dashboard.selection import Selection
+from cmux_team.ui.dashboard.rows import Selection, listed
+from cmux_team.ui.dashboard.state import DashboardState, follow
+from cmux_team.ui.dashboard.tabs.content import TABS
+from cmux_team.ui.dashboard.tabs.timeline import timeline
+from cmux_team.ui.dashboard.widgets.bars import draw_footer, draw_header
 from cmux_team.ui.dashboard.widgets.detail import Detail
-from cmux_team.ui.dashboard.widgets.footer import draw_footer
-from cmux_team.ui.dashboard.widgets.header import draw_header
 from cmux_team.ui.dashboard.widgets.page import Page, Panel
 from cmux_team.ui.dashboard.widgets.row_list import RowList
+from cmux_team.ui.dashboard.worker import LatestOnlyWorker
 
 WELCOME = """[b]No tasks yet.[/]
 
@@ -45,9 +43,9 @@ class Home(Screen[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (WIDE, "wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "short"), (TALL, "tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number), f"open('{name}')") for number, name in enumerate(PAGES, 1)),
-        Binding("right,l", "turn(1)"),
-        Binding("left,h", "turn(-1)"),
+        *(Binding(str(number), f"open('{name}')") for number, name in enumerate(TABS, 1)),
+        Binding("right,l", "step(1)"),
+        Binding("left,h", "step(-1)"),
         Binding("J", "scroll_page(5)"),
         Binding("K", "scroll_page(-5)"),
         Binding("]", "choose(1)"),
@@ -57,19 +55,19 @@ class Home(Screen[None]):
 
     @dataclass
     class Read(Message):
-        facts: Facts
+        state: DashboardState
 
     @dataclass
-    class Timed(Message):
+    class TimelineDrawn(Message):
         lines: list[Strip]
 
     def __init__(self, team: Team, caller: Caller) -> None:
         super().__init__()
-        self.team, self.caller, self.facts = team, caller, Facts()
+        self.team, self.caller, self.state = team, caller, DashboardState()
         self.header, self.footer, self.timeline = Panel("header"), Panel("footer"), Panel("recent")
         self.tasks, self.detail = RowList("tasks"), Detail()
         self.filter = Input(placeholder="Filter by id, title or state", id="filter", compact=True)
-        self._ended, self._timing = threading.Event(), Lane()
+        self._ended, self._timeline_worker = threading.Event(), LatestOnlyWorker()
 
     def compose(self) -> ComposeResult:
         self.filter.display = False
@@ -83,7 +81,7 @@ class Home(Screen[None]):
         yield from (Static(WELCOME, id="welcome"), self.timeline, self.footer)
 
     def on_mount(self) -> None:
-        following = (self.team, lambda facts: self.post_message(self.Read(facts)), self._ended)
+        following = (self.team, lambda state: self.post_message(self.Read(state)), self._ended)
         threading.Thread(target=follow, args=following, daemon=True).start()
         self.set_interval(1, self.tasks.tick)
 
@@ -92,45 +90,45 @@ class Home(Screen[None]):
 
     @property
     def selection(self) -> Selection | None:
-        overview, row = self.facts.overview, self.tasks.selected
+        overview, row = self.state.overview, self.tasks.selected
         return Selection(overview, row, self.caller) if overview and row else None
 
     @property
     def is_paused(self) -> bool:
-        return bool(self.facts.overview and self.facts.overview.paused)
+        return bool(self.state.overview and self.state.overview.paused)
 
     def on_home_read(self, read: Read) -> None:
-        self.facts = read.facts
+        self.state = read.state
         self._draw()
 
-    def on_home_timed(self, timed: Timed) -> None:
-        self.timeline.show(timed.lines)
-        self.timeline.set_class(bool(timed.lines), "filled")
+    def on_home_timeline_drawn(self, drawn: TimelineDrawn) -> None:
+        self.timeline.show(drawn.lines)
+        self.timeline.set_class(bool(drawn.lines), "filled")
 
     @on(Page.Resized)
     @on(Input.Changed)
     def _draw(self) -> None:
-        facts = self.facts
-        self.header.show(draw_header(self.team.root.name, facts, self.header.room))
-        self.tasks.show(listed(facts.sections, self.filter.value), airy=self.size.height >= TALL)
-        has_tasks = any(group[0].task_id or group[0].item for it in facts.sections for group in it.groups)
-        self.set_class(facts.overview is not None and not has_tasks, "empty")
+        state = self.state
+        self.header.show(draw_header(self.team.root.name, state, self.header.content_width))
+        self.tasks.show(listed(state.sections, self.filter.value), spaced=self.size.height >= TALL)
+        has_tasks = any(group[0].task_id or group[0].item for it in state.sections for group in it.groups)
+        self.set_class(state.overview is not None and not has_tasks, "empty")
         if has_tasks and not self.focused:
             self.set_focus(self.tasks)
         self.query_one("#none").display = bool(self.filter.value) and not self.tasks.rows
         self._follow_cursor()
-        if facts.overview and self.size.height >= TALL:
-            self._timing.submit(partial(self._time, facts.overview, self.size))
+        if state.overview and self.size.height >= TALL:
+            self._timeline_worker.submit(partial(self._draw_timeline, state.overview, self.size))
 
-    def _time(self, overview: Overview, size: Size) -> None:
+    def _draw_timeline(self, overview: Overview, size: Size) -> None:
         width = size.width - 4  # within its frame
         with suppress(OSError):  # the Timeline tab names the cause
-            self.post_message(self.Timed(lines(timeline(overview, width, size.height // 7), width)))
+            self.post_message(self.TimelineDrawn(lines(timeline(overview, width, size.height // 7), width)))
 
     @on(RowList.Moved)
     def _follow_cursor(self) -> None:
         self.detail.show(self.selection)
-        self.footer.show(draw_footer(self.selection, self.footer.room, is_paused=self.is_paused))
+        self.footer.show(draw_footer(self.selection, self.footer.content_width, is_paused=self.is_paused))
 
     @on(Input.Submitted, "#filter")
     def _leave_filter(self) -> None:
@@ -153,8 +151,8 @@ class Home(Screen[None]):
     def action_open(self, tab: str) -> None:
         self.detail.open(tab)
 
-    def action_turn(self, steps: int) -> None:
-        self.detail.turn(steps)
+    def action_step(self, steps: int) -> None:
+        self.detail.step(steps)
 
     def action_scroll_page(self, steps: int) -> None:
         self.detail.page.scroll_relative(y=steps, animate=False)

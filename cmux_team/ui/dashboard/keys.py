@@ -1,9 +1,9 @@
-"""Every key, once: the bindings, the footer, the help and the command palette are made from this."""
+"""The table of keys. The bindings, the footer, the help and the command palette are built from it."""
 
 from typing import NamedTuple
 
 from cmux_team.model.attention import ActionKind
-from cmux_team.ui.dashboard.selection import Selection
+from cmux_team.ui.dashboard.rows import Selection
 
 
 class Key(NamedTuple):
@@ -40,7 +40,7 @@ ALWAYS_SHOWN = (
     Key("?", "help", "help", "List the keys"),
     Key("q", "quit", "leave", "Leave; the team runs on"),
 )
-TRANSITIONS = (
+NAVIGATION_KEYS = (
     ("↑ ↓ j k", "Move in the list"),
     ("g G", "First row, last row"),
     ("← → h l", "Choose a tab; also 1-8"),

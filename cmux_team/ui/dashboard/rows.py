@@ -1,17 +1,19 @@
-"""The list's rows: what needs a person, then what runs, is queued, is drafted and has finished."""
+"""The rows of the list (needs you, running, queued, drafts, finished), and the selected row."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cmux_team.api.queries import Overview
+from cmux_team.api.team import Team
 from cmux_team.model.agent import Agent
-from cmux_team.model.attention import Attention
+from cmux_team.model.attention import Action, ActionKind, Attention
+from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Run
 from cmux_team.model.task import Priority, Status, TaskEntry, TaskType
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.model.wait import Wait
-from cmux_team.ui.dashboard import looks
-from cmux_team.ui.dashboard.looks import Mark
+from cmux_team.ui.dashboard import theme
+from cmux_team.ui.dashboard.theme import Icon
 
 
 class Row(NamedTuple):
@@ -19,13 +21,13 @@ class Row(NamedTuple):
 
     key: str
     title: str
-    mark: Mark = Mark()
+    icon: Icon = Icon()
     label: str = ""
     state: str = ""
     aside: str = ""
     since: float = 0  # shown as a running clock
     note: str = ""  # a second line
-    branch: str = ""  # what hangs an agent under its task
+    branch: str = ""  # the tree line that joins an agent to its task
     task_id: str = ""
     agent_id: str = ""
     item: Attention | None = None
@@ -33,7 +35,7 @@ class Row(NamedTuple):
 
 class Section(NamedTuple):
     title: str
-    mark: Mark
+    icon: Icon
     groups: list[list[Row]]  # a task and its agents are shown, and filtered, together
 
 
@@ -48,11 +50,13 @@ def sections_of(overview: Overview) -> tuple[Section, ...]:
     running = [list(_running(overview, e)) for e in entries if e.status is Status.ASSIGNED]
     master = [[_agent(overview.master, "")._replace(title="Master")]] if overview.master else []
     return (
-        Section("Needs you", looks.NEEDED, [[_needed(overview, item)] for item in overview.attention]),
-        Section("Running", looks.RUNNING, running + master),
-        Section("Queued", looks.QUEUED, [[_queued(overview, entry)] for entry in ready]),
-        Section("Drafts", looks.DRAFT, [[_draft(entry)] for entry in drafts]),
-        Section("Finished", looks.DONE, [[_finished(overview, entry)] for entry in ended]),
+        Section(
+            "Needs you", theme.ATTENTION, [[_attention_row(overview, item)] for item in overview.attention]
+        ),
+        Section("Running", theme.RUNNING, running + master),
+        Section("Queued", theme.QUEUED, [[_queued(overview, entry)] for entry in ready]),
+        Section("Drafts", theme.DRAFT, [[_draft(entry)] for entry in drafts]),
+        Section("Finished", theme.DONE, [[_finished(overview, entry)] for entry in ended]),
     )
 
 
@@ -63,7 +67,7 @@ def listed(sections: Sequence[Section], wanted: str) -> list[Row]:
         groups = [group for group in section.groups if not words or _matches(section, group, words)]
         if groups:
             count = sum(bool(group[0].task_id or group[0].item) for group in groups)
-            rows.append(Row("", section.title, section.mark, state=str(count or "")))
+            rows.append(Row("", section.title, section.icon, state=str(count or "")))
             rows += (row for group in groups for row in group)
     return rows
 
@@ -75,19 +79,19 @@ def _matches(section: Section, group: list[Row], words: list[str]) -> bool:
 
 
 def _task(entry: TaskEntry, state: str, aside: str = "") -> Row:
-    mark = looks.TASK_MARKS[entry.status]
-    return Row(f"task {entry.id}", entry.task.title, mark, entry.id, state, aside, task_id=entry.id)
+    icon = theme.TASK_ICONS[entry.status]
+    return Row(f"task {entry.id}", entry.task.title, icon, entry.id, state, aside, task_id=entry.id)
 
 
-def _needed(overview: Overview, item: Attention) -> Row:
+def _attention_row(overview: Overview, item: Attention) -> Row:
     entry, reason = overview.store.entries.get(item.task_id or ""), item.reason.partition("\n")[0]
     return Row(
         item.key,
         entry.task.title if entry else item.agent_id or "The team",
-        looks.NEEDED,
+        theme.ATTENTION,
         label=item.task_id or "",
         state=item.kind.replace("_", " "),
-        note=reason.partition(" See `")[0],  # here a key does what those commands do
+        note=reason.partition(" See `")[0],  # the dashboard has keys for those commands
         task_id=item.task_id or "",
         agent_id=item.agent_id,
         item=item,
@@ -102,7 +106,7 @@ def _running(overview: Overview, entry: TaskEntry) -> Iterator[Row]:
     row = row._replace(title=run.task.title, since=run.history[0][1] if run.history else 0)
     if wait := overview.waits.get(run.id):
         is_for_you = overview.manager and any(item.task_id == run.id for item in overview.attention)
-        row = row._replace(mark=looks.HELD, state="waits for you" if is_for_you else _waits(wait))
+        row = row._replace(icon=theme.WAITING, state="waits for you" if is_for_you else _waits(wait))
     yield row
     agents = [agent for agent in overview.agents[run.id] if not (wait and agent.is_done)]
     for agent in agents:
@@ -117,7 +121,7 @@ def _agent(agent: Agent, branch: str) -> Row:
     return Row(
         f"agent {agent.id}",
         agent.role_id,
-        looks.AGENT_MARKS[agent.state],
+        theme.AGENT_ICONS[agent.state],
         state=agent.state,
         since=agent.since if agent.task_id and not agent.is_done else 0,
         branch=branch,
@@ -157,3 +161,37 @@ def _spent(overview: Overview, entry: TaskEntry) -> str:
 
 def _priority(entry: TaskEntry) -> str:
     return "" if entry.task.priority is Priority.MEDIUM else entry.task.priority
+
+
+class Selection(NamedTuple):
+    overview: Overview
+    row: Row
+    caller: Caller
+
+    @property
+    def team(self) -> Team:
+        return self.overview.store.team
+
+    @property
+    def entry(self) -> TaskEntry | None:
+        return self.overview.store.entries.get(self.row.task_id)
+
+    @property
+    def run(self) -> Run | None:
+        return self.overview.runs.get(self.row.task_id)
+
+    @property
+    def agent(self) -> Agent | None:
+        """The row's own agent, or else its task's lead."""
+        return self.overview.agent_for(self.row.task_id, self.row.agent_id)
+
+    @property
+    def blocker(self) -> TaskEntry | None:
+        answer = self.action(ActionKind.ANSWER)
+        return self.overview.store.entries.get(answer.target) if answer else None
+
+    def action(self, kind: ActionKind) -> Action | None:
+        """The action of this kind, if the row offers it."""
+        row = self.row
+        offered = row.item.actions if row.item else self.overview.actions(row.task_id, row.agent_id)
+        return next((action for action in offered if action.kind is kind), None)

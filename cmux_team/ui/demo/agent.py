@@ -39,7 +39,7 @@ def run(command: str) -> str:
     done = subprocess.run(["sh", "-ec", command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(*(f"    {DIM}{line}{RESET}" for line in done.stdout.splitlines()[-8:]), sep="\n")
     if done.returncode:
-        sys.exit(done.returncode)  # a script cannot think its way out
+        sys.exit(done.returncode)  # a scripted agent cannot recover from an error
     return done.stdout
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from cmux_team.ui.demo.script import Script, Step
 
-THINKING = 1.7  # seconds for each reply, while somebody watches
-UNSCRIPTED = "I am scripted, and have no lines for this. A real agent would do it."
+REPLY_DELAY = 1.7  # seconds for each reply, while somebody watches
+UNSCRIPTED = "I am scripted, and my script does not cover this. A real agent would do it."
 
 
 class Model(ThreadingTCPServer):
@@ -21,11 +21,11 @@ class Model(ThreadingTCPServer):
     def __init__(self, script: Script) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.url = script, f"http://127.0.0.1:{self.server_address[1]}"
-        self.hurry = threading.Event()
+        self.skip_delay = threading.Event()
 
     def reply(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The prompt's header says who asks, and the conversation's length how far it has got."""
-        self.hurry.wait(THINKING)
+        self.skip_delay.wait(REPLY_DELAY)
         steps, turn = self._steps(messages[0]["content"]), len(messages) // 2
         if turn >= len(steps):
             return [{"type": "text", "text": "Done." if steps else UNSCRIPTED}]
@@ -42,13 +42,13 @@ class Model(ThreadingTCPServer):
         _, role, title = (line.partition(": ")[2] for line in prompt.split("\n")[:3])
         again = bool(re.search(r"^\[cmux-team message \d+\]$", prompt, re.MULTILINE))
         # A sub-agent's header has the title under which its Conductor spawned it.
-        scenes = [it for it in self.script.tasks if it.title == title] or [
+        tasks = [it for it in self.script.tasks if it.title == title] or [
             it for it in self.script.tasks if not it.role and any(title in step.run for step in it.steps)
         ]
-        return [step for scene in scenes for step in scene.steps if (step.role, step.again) == (role, again)]
+        return [step for task in tasks for step in task.steps if (step.role, step.again) == (role, again)]
 
     def handle_error(self, *_: object) -> None:
-        """An agent that is ended hangs up, which is no news."""
+        """An agent that is killed closes its connection, which is expected."""
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -16,7 +16,7 @@ class Step(Struct, forbid_unknown_fields=True):
     again: bool = False
 
 
-class Scene(Struct, forbid_unknown_fields=True):
+class DemoTask(Struct, forbid_unknown_fields=True):
     """One task. One that `asks` waits for the user, so the demo ends without it."""
 
     title: str
@@ -29,7 +29,7 @@ class Scene(Struct, forbid_unknown_fields=True):
 
 class Script(Struct, forbid_unknown_fields=True):
     project: dict[str, str]
-    tasks: list[Scene]
+    tasks: list[DemoTask]
 
 
 def read_script() -> Script:

@@ -1,1 +1,1 @@
-"""The MCP server: a thin front over the prompt commands and the team's operations."""
+"""The MCP server: a thin layer over the prompt commands and the team's operations."""

@@ -1,4 +1,4 @@
-"""The tools that file and follow a team's tasks. Each finds the team anew, so one made later is seen."""
+"""The tools that file and follow a team's tasks. Each call looks for the team, so a new one is found."""
 
 import time
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from cmux_team.api import editing, queries
 from cmux_team.api.queries import Overview, read_overview
 from cmux_team.api.reports import Json, status_json, task_json
 from cmux_team.api.team import Team, find_team
-from cmux_team.api.waiting import Awaited, await_tasks
+from cmux_team.api.waiting import WaitResult, await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id, parse_ids
 from cmux_team.model.task import Priority, TaskType
@@ -109,7 +109,7 @@ def _wait(context: Context[None, Any], ids: list[str], timeout: float) -> Json:
     return _outcome(team, await_tasks(team, caller, ids, timeout, watch))
 
 
-def _outcome(team: Team, awaited: Awaited) -> Json:
+def _outcome(team: Team, awaited: WaitResult) -> Json:
     overview = read_overview(team)
     entries = overview.store.entries
 

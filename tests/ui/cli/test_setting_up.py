@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cmux_team.api.proposals import propose
+from cmux_team.api.detect_project import detect_commands
 from cmux_team.store.team import OWNER_FILE
 
 EXAMPLE = Path(__file__).parents[3] / ".team.example"
@@ -38,7 +38,7 @@ def test_init_writes_the_branch_language_and_check_and_is_safe_to_repeat(project
 )
 def test_setup_and_check_are_proposed_from_the_projects_files(project, files, setup, check):
     project.write(files)
-    assert propose(project.root) == (setup, check)
+    assert detect_commands(project.root) == (setup, check)
 
 
 def test_no_repository_commit_or_name_gets_one_instruction_and_nothing_half_made(project, tmp_path, home):

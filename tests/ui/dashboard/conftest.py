@@ -51,7 +51,7 @@ def dashboard(project):
     async def opened(size=(100, 36)):
         async with Dashboard(project.team, PERSON).run_test(size=size, notifications=True) as pilot:
             person = Person(pilot)
-            await person.until(lambda: person.home.facts.overview or person.home.facts.problem)
+            await person.until(lambda: person.home.state.overview or person.home.state.problem)
             yield person
 
     return opened

@@ -59,7 +59,7 @@ async def test_an_approval_is_refused_if_the_work_changed_after_it_was_shown(pro
         await person.select("approval")
         await person.press("a")
         await person.reads("+try 1")
-        control.decide(project.team, PERSON, [task], rejection="From elsewhere")
+        control.approve_or_reject(project.team, PERSON, [task], rejection="From elsewhere")
         await person.until(
             lambda: (run := read_run(project.team, task)).setbacks and run.phase == "approving"
         )
@@ -110,7 +110,7 @@ async def test_abort_restart_and_delete_ask_first(project, dashboard):
         await person.reads("It")
         await person.press("y")
         await person.is_back_home()
-        await person.until(lambda: person.home.facts.overview.store[task].status == status)
+        await person.until(lambda: person.home.state.overview.store[task].status == status)
 
     async with dashboard() as person:
         await person.sees("implementer")

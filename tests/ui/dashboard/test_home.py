@@ -19,7 +19,7 @@ from cmux_team.trace.database import connect, database_file, transaction
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.recording import record
 from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS
-from cmux_team.ui.dashboard.pages.catalog import PAGES
+from cmux_team.ui.dashboard.tabs.content import TABS
 from tests.support.tracing import conversation
 
 pytestmark = pytest.mark.anyio
@@ -93,7 +93,7 @@ async def test_damage_is_named_and_outlived(project, dashboard, draft):
         project.team.state_file.write_text(state)
         project.team.settings_file.write_text("{")
         await person.sees("NEEDS YOU", "settings")
-        assert not person.home.facts.problem
+        assert not person.home.state.problem
         project.team.traces.mkdir(exist_ok=True)
         database_file(project.team).write_text("no database" * 100)
         await person.press("4")
@@ -163,7 +163,7 @@ async def test_git_tmux_and_sqlite_are_never_called_on_the_ui_thread(project, da
     for target in ((process, "run"), (Tmux, "__call__"), (lookup, "opened")):
         spy(*target)
     async with dashboard() as person:
-        for number in range(1, len(PAGES) + 1):
+        for number in range(1, len(TABS) + 1):
             await person.press(str(number))
             await person.until(lambda: person.home.detail.page.lines)
             assert "✗" not in person.home.detail.page.text

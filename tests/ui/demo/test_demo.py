@@ -13,7 +13,7 @@ from cmux_team.ui.demo.script import read_script
 from tests.support.project import eventually
 from tests.support.terminal import Terminal
 
-BACKLOG = [scene.title for scene in read_script().tasks if not scene.asks]
+BACKLOG = [task.title for task in read_script().tasks if not task.asks]
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +43,8 @@ def test_it_lands_its_backlog_without_a_key_a_git_identity_or_an_answer(scratch,
     assert sorted(re.findall(r"^  [0-9a-f]{7,} (.*)", done.stdout, re.MULTILINE)) == sorted(BACKLOG)
     assert "(approval)" in done.stdout
     assert "cmux-team start" in done.stdout
-    for news in ("002  Sent back to the lead", "005  The conductor spawned its tester", "Needs you"):
-        assert news in done.stderr
+    for message in ("002  Sent back to the lead", "005  The conductor spawned its tester", "Needs you"):
+        assert message in done.stderr
     assert "b pays a $3.00" in next(scratch.glob("*/tally/README.md")).read_text()
     assert os.listdir(home) == []
 
@@ -66,7 +66,7 @@ def test_a_backlog_that_does_not_land_is_an_error(monkeypatch):
     script = read_script()
     script.tasks = script.tasks[:1]
     script.tasks[0].steps = []  # its agent has no lines, so it changes nothing
-    monkeypatch.setattr("cmux_team.ui.demo.stage.read_script", lambda: script)
+    monkeypatch.setattr("cmux_team.ui.demo.project.read_script", lambda: script)
     monkeypatch.setenv("no_proxy", "")  # so that the demo's own is undone
     with pytest.raises(TeamError, match=r"did not land \(task 001\)"):
         demo.main([], standalone_mode=False)

@@ -1,1 +1,1 @@
-"""The parts of the screen. They draw what they are given, and read nothing."""
+"""The widgets. They draw what they are given, and read nothing."""

@@ -10,12 +10,11 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widgets import Input, Tab, Tabs
 
-from cmux_team.ui.dashboard.lane import Lane
-from cmux_team.ui.dashboard.pages.catalog import LIVE, PAGES, draw_page
-from cmux_team.ui.dashboard.pages.sheet import Sheet, View
-from cmux_team.ui.dashboard.selection import Selection
+from cmux_team.ui.dashboard.rows import Selection
+from cmux_team.ui.dashboard.tabs.content import REFRESH_SECONDS, TABS, TabContent, TabRequest, draw_tab
 from cmux_team.ui.dashboard.widgets.page import Page
 from cmux_team.ui.dashboard.widgets.row_list import RowList
+from cmux_team.ui.dashboard.worker import LatestOnlyWorker
 
 
 class TabBar(Tabs, can_focus=False):
@@ -25,20 +24,20 @@ class TabBar(Tabs, can_focus=False):
 class Detail(Vertical):
     @dataclass
     class Drawn(Message):
-        topic: tuple[str, str]
-        sheet: Sheet
+        subject: tuple[str, str]
+        content: TabContent
         lines: list[Strip]
 
     def __init__(self) -> None:
         super().__init__()
         self.tab = "task"
         self.selection: Selection | None = None
-        self.tabs = TabBar(
-            *(Tab(f"[dim]{at}[/] {name.title()}", id=name) for at, name in enumerate(PAGES, 1))
-        )
+        self.tabs = TabBar(*(Tab(f"[dim]{at}[/] {name.title()}", id=name) for at, name in enumerate(TABS, 1)))
         self.search = Input(placeholder="s searches every request of this task", id="search", compact=True)
         self.choices, self.page = RowList("choices"), Page("page")
-        self._lanes: dict[str, Lane] = defaultdict(Lane)  # so that a hung tmux holds up its own tab only
+        self._tab_workers: dict[str, LatestOnlyWorker] = defaultdict(
+            LatestOnlyWorker
+        )  # so that a hung tmux holds up its own tab only
         self._shown: tuple[object, ...] = ()
 
     def compose(self) -> ComposeResult:
@@ -46,12 +45,13 @@ class Detail(Vertical):
         yield from (self.tabs, self.search, self.choices, self.page)
 
     def on_mount(self) -> None:
-        self._pulses = {
-            tab: self.set_interval(every, self._keep_live, pause=True) for tab, every in LIVE.items()
+        self._refresh_timers = {
+            tab: self.set_interval(every, self._refresh_if_active, pause=True)
+            for tab, every in REFRESH_SECONDS.items()
         }
 
     @property
-    def _topic(self) -> tuple[str, str]:
+    def _subject(self) -> tuple[str, str]:
         return self.tab, self.selection.row.key if self.selection else ""
 
     def show(self, selection: Selection | None) -> None:
@@ -60,15 +60,15 @@ class Detail(Vertical):
 
     def open(self, tab: str) -> None:
         self.tabs.active = self.tab = tab
-        for name, timer in self._pulses.items():
+        for name, timer in self._refresh_timers.items():
             (timer.resume if name == tab else timer.pause)()
         self.search.display = tab == "traces"
         self.choices.display = False
         self.page.show([])
         self.redraw()
 
-    def turn(self, steps: int) -> None:
-        self.open(PAGES[(PAGES.index(self.tab) + steps) % len(PAGES)])
+    def step(self, steps: int) -> None:
+        self.open(TABS[(TABS.index(self.tab) + steps) % len(TABS)])
 
     @on(Tabs.TabActivated)
     def _follow_click(self) -> None:
@@ -86,31 +86,35 @@ class Detail(Vertical):
         message.stop()
         self.redraw()
 
-    def _keep_live(self) -> None:
+    def _refresh_if_active(self) -> None:
         if self.selection and (self.selection.run or self.selection.agent):
             self.redraw()
 
     def redraw(self) -> None:
-        if not (self.selection and self.page.room):
+        if not (self.selection and self.page.content_width):
             self.page.show([])
             return
-        topic, chosen = self._topic, self.choices.selected
-        choice = chosen.key if chosen and self._shown[:2] == topic else ""
-        view = View(self.selection, self.page.room, self.search.value, choice)
-        self._lanes[self.tab].submit(lambda: self.post_message(self.Drawn(topic, *draw_page(topic[0], view))))
+        subject, chosen = self._subject, self.choices.selected
+        choice = chosen.key if chosen and self._shown[:2] == subject else ""
+        request = TabRequest(self.selection, self.page.content_width, self.search.value, choice)
+        self._tab_workers[self.tab].submit(
+            lambda: self.post_message(self.Drawn(subject, *draw_tab(subject[0], request)))
+        )
 
     def on_detail_drawn(self, drawn: Drawn) -> None:
-        if drawn.topic != self._topic:
+        if drawn.subject != self._subject:
             return
-        sheet, page = drawn.sheet, self.page
-        if self._shown[:2] != drawn.topic:
+        content, page = drawn.content, self.page
+        if self._shown[:2] != drawn.subject:
             self.choices.show([])
-        self.choices.show(list(sheet.choices))
-        self.choices.display = bool(sheet.choices)
-        is_new, self._shown = self._shown != (*drawn.topic, sheet.chosen), (*drawn.topic, sheet.chosen)
+        self.choices.show(list(content.choices))
+        self.choices.display = bool(content.choices)
+        shown = (*drawn.subject, content.chosen)
+        is_new = shown != self._shown
+        self._shown = shown
         was_at_end = page.is_vertical_scroll_end
         page.show(drawn.lines)
-        if sheet.follows and (is_new or was_at_end):
+        if content.scroll_to_end and (is_new or was_at_end):
             page.scroll_end(animate=False)
         elif is_new:
             page.scroll_home(animate=False, immediate=True)

@@ -21,10 +21,10 @@ class Page(ScrollView, can_focus=True):
     def __init__(self, id: str) -> None:  # noqa: A002
         super().__init__(id=id)
         self.lines: list[Strip] = []
-        self._fitted, self._ground = Size(), Style()
+        self._fitted, self._background = Size(), Style()
 
     @property
-    def room(self) -> int:
+    def content_width(self) -> int:
         return self.scrollable_content_region.width
 
     @property
@@ -38,13 +38,13 @@ class Page(ScrollView, can_focus=True):
             self.refresh()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._ground = self.rich_style  # too slow to work out for each line
+        self._background = self.rich_style  # too slow to work out for each line
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
         at = y + self.scroll_offset.y
         line = self.lines[at] if at < len(self.lines) else Strip([])
-        return line.apply_style(self._ground).adjust_cell_length(self.size.width, self._ground)
+        return line.apply_style(self._background).adjust_cell_length(self.size.width, self._background)
 
     def on_resize(self) -> None:
         if self.size != self._fitted:
@@ -57,4 +57,4 @@ class Page(ScrollView, can_focus=True):
 
 
 class Panel(Page, can_focus=False):
-    """A page that is only looked at, and is as tall as its lines."""
+    """A page that takes no focus, and is as tall as its lines."""

@@ -14,12 +14,12 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from cmux_team.model.times import format_duration
-from cmux_team.ui.dashboard.drawing import fitted, line, phrase, spread
-from cmux_team.ui.dashboard.looks import MUTED
+from cmux_team.ui.dashboard.drawing import fitted, left_and_right, line, single_line
 from cmux_team.ui.dashboard.rows import Row
+from cmux_team.ui.dashboard.theme import MUTED
 
 FAR = 10**9
-ASIDE = 15  # the columns of cost and time
+ASIDE_WIDTH = 15  # the columns of cost and time
 NARROW = 58
 
 
@@ -42,23 +42,29 @@ class RowList(ScrollView, can_focus=True):
         super().__init__(id=id)
         self.rows: list[Row] = []
         self.selected: Row | None = None
-        self._is_airy, self._ground = False, Style()
+        self._is_spaced, self._background = False, Style()
         self._lines: list[tuple[Row | None, bool]] = []  # each with whether it is its row's note
-        self._stops: list[int] = []  # the lines on which the cursor can be
+        self._cursor_lines: list[int] = []  # the lines on which the cursor can be
         self._cursor = 0  # an index into those
 
-    def show(self, rows: list[Row], *, airy: bool = False) -> None:
-        """`airy` leaves a line free above each heading."""
-        if (rows, airy) == (self.rows, self._is_airy):
+    def show(self, rows: list[Row], *, spaced: bool = False) -> None:
+        """`spaced` leaves an empty line above each heading."""
+        if (rows, spaced) == (self.rows, self._is_spaced):
             return
         # A list at its top stays there, since that is where what needs a person appears.
-        is_followed = self.scroll_y and self._stops and self.window_region.overlaps(self._cursor_region())
+        is_followed = (
+            self.scroll_y and self._cursor_lines and self.window_region.overlaps(self._cursor_region())
+        )
         before = self.selected and self.selected.key
-        self.rows, self._is_airy, self._lines = rows, airy, []
+        self.rows, self._is_spaced, self._lines = rows, spaced, []
         for row in rows:
-            self._lines += [(None, False)] * (airy and not row.key and bool(self._lines))
+            is_heading = not row.key
+            if spaced and is_heading and self._lines:
+                self._lines.append((None, False))
             self._lines += [(row, False), (row, True)] if row.note else [(row, False)]
-        self._stops = [at for at, (row, is_note) in enumerate(self._lines) if row and row.key and not is_note]
+        self._cursor_lines = [
+            at for at, (row, is_note) in enumerate(self._lines) if row and row.key and not is_note
+        ]
         self._put_cursor(self._find_again([row for row in rows if row.key]))
         self.virtual_size = Size(0, len(self._lines))
         self.refresh()
@@ -66,29 +72,29 @@ class RowList(ScrollView, can_focus=True):
             self.call_after_refresh(self._reveal)
 
     def _find_again(self, rows: list[Row]) -> int:
-        """The same row; once that is gone, its task's; else whichever took its place."""
+        """The index of the same row. If it is gone, of its task's row, or else the same position."""
         keys = [row.key for row in rows]
         wanted = (self.selected.key, f"task {self.selected.task_id}") if self.selected else ()
         return next((keys.index(key) for key in wanted if key in keys), self._cursor)
 
     def _put_cursor(self, position: int) -> None:
-        self._cursor = max(0, min(position, len(self._stops) - 1))
-        self.selected = self._lines[self._stops[self._cursor]][0] if self._stops else None
+        self._cursor = max(0, min(position, len(self._cursor_lines) - 1))
+        self.selected = self._lines[self._cursor_lines[self._cursor]][0] if self._cursor_lines else None
 
     def _cursor_region(self) -> Region:
         """With the lines above and below, which may be its heading and its note."""
-        return Region(0, max(0, self._stops[self._cursor] - 1), self.size.width, 3)
+        return Region(0, max(0, self._cursor_lines[self._cursor] - 1), self.size.width, 3)
 
     def _reveal(self) -> None:
-        if self._stops:
+        if self._cursor_lines:
             self.scroll_to_region(self._cursor_region(), animate=False, immediate=True, x_axis=False)
 
     def action_move(self, steps: int) -> None:
-        if self._stops:
-            self.refresh_lines(self._stops[self._cursor], 2)
+        if self._cursor_lines:
+            self.refresh_lines(self._cursor_lines[self._cursor], 2)
             self._put_cursor(self._cursor + steps)
             self._reveal()
-            self.refresh_lines(self._stops[self._cursor], 2)
+            self.refresh_lines(self._cursor_lines[self._cursor], 2)
             self.post_message(self.Moved())
 
     async def on_click(self, event: events.Click) -> None:
@@ -96,7 +102,7 @@ class RowList(ScrollView, can_focus=True):
         if offset is not None and (at := offset.y + self.scroll_offset.y) < len(self._lines):
             row, is_note = self._lines[at]
             if row and row.key:
-                self.action_move(self._stops.index(at - is_note) - self._cursor)
+                self.action_move(self._cursor_lines.index(at - is_note) - self._cursor)
 
     def on_resize(self) -> None:
         if self.scroll_y:
@@ -110,17 +116,17 @@ class RowList(ScrollView, can_focus=True):
                 self.refresh_line(at)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._ground = self.rich_style  # too slow to work out for each line
+        self._background = self.rich_style  # too slow to work out for each line
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
         at, width = y + self.scroll_offset.y, self.scrollable_content_region.width
         row, is_note = self._lines[at] if at < len(self._lines) else (None, False)
         if not row:
-            return Strip.blank(width, self._ground)
+            return Strip.blank(width, self._background)
         is_selected = row is self.selected
         clock = format_duration(time.time() - row.since) if row.since else ""
-        style = self.get_component_rich_style("row-list--cursor") if is_selected else self._ground
+        style = self.get_component_rich_style("row-list--cursor") if is_selected else self._background
         return (
             _draw(row, is_note, is_selected, clock, width).apply_style(style).adjust_cell_length(width, style)
         )
@@ -129,29 +135,29 @@ class RowList(ScrollView, can_focus=True):
 @lru_cache(512)
 def _draw(row: Row, is_note: bool, is_selected: bool, clock: str, width: int) -> Strip:
     if not row.key:
-        title = Text.assemble(" ", (row.title.upper(), f"bold {row.mark.colour}"), (f"  {row.state}", MUTED))
+        title = Text.assemble(" ", (row.title.upper(), f"bold {row.icon.colour}"), (f"  {row.state}", MUTED))
         return line(title)
     if is_note:
-        body = fitted(Text(" " * (3 + len(row.label))) + phrase(row.note, MUTED), width - 2)
+        body = fitted(Text(" " * (3 + len(row.label))) + single_line(row.note, MUTED), width - 2)
     else:
-        body = spread(_subject(row, is_selected), _standing(row, clock, width), width - 2)
+        body = left_and_right(_subject(row, is_selected), _status_columns(row, clock, width), width - 2)
     return line(Text.assemble(("▌" if is_selected else " ", "blue"), body))
 
 
 def _subject(row: Row, is_selected: bool) -> Text:
     return Text.assemble(
         (f"      {row.branch} " if row.branch else "", MUTED),
-        (f"{row.mark.shape} ", row.mark.colour),
+        (f"{row.icon.shape} ", row.icon.colour),
         (f"{row.label} " if row.label else "", MUTED),
-        phrase(row.title, "bold" if is_selected or row.item else ""),
+        single_line(row.title, "bold" if is_selected or row.item else ""),
     )
 
 
-def _standing(row: Row, clock: str, width: int) -> Text:
+def _status_columns(row: Row, clock: str, width: int) -> Text:
     """States line up on their right, so that a long one takes room from its own title only."""
-    state = phrase(row.state, row.mark.colour)
+    state = single_line(row.state, row.icon.colour)
     state.truncate(width * 2 // 5, overflow="ellipsis")
     if width < NARROW:
         return Text.assemble(state, (f" {clock}" if clock else "", MUTED))
     aside = f"{row.aside} {clock:>7}" if clock else row.aside
-    return Text.assemble(state, (aside.rjust(ASIDE), MUTED))
+    return Text.assemble(state, (aside.rjust(ASIDE_WIDTH), MUTED))

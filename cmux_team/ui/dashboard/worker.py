@@ -1,14 +1,14 @@
-"""Runs slow reads off the UI's thread, skipping those that a newer one has overtaken."""
+"""Runs slow reads outside the UI thread. A waiting job is dropped when a newer one arrives."""
 
 import threading
 import time
 from collections.abc import Callable
 
-SETTLE = 0.03  # lets the key press that asked be painted first, and a held key move on
+DEBOUNCE = 0.03  # seconds; lets the key press be drawn first, and skips rows while a key is held
 
 
-class Lane:
-    """One job at a time. Unlike Textual's workers, a hung one neither piles up nor holds up the exit."""
+class LatestOnlyWorker:
+    """Runs one job at a time. Unlike with Textual's workers, a hung job cannot pile up or block the exit."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -24,7 +24,7 @@ class Lane:
 
     def _drain(self) -> None:
         while True:
-            time.sleep(SETTLE)
+            time.sleep(DEBOUNCE)
             with self._lock:
                 job, self._next = self._next, None
                 self._is_busy = job is not None

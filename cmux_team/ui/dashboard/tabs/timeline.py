@@ -11,21 +11,21 @@ from cmux_team.api import queries
 from cmux_team.api.queries import Overview
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.times import clock_time, format_duration
-from cmux_team.ui.dashboard import looks
-from cmux_team.ui.dashboard.drawing import fitted, phrase, spread
-from cmux_team.ui.dashboard.looks import MUTED, Mark
-from cmux_team.ui.dashboard.pages.sheet import Sheet, View, remark
+from cmux_team.ui.dashboard import theme
+from cmux_team.ui.dashboard.drawing import fitted, left_and_right, single_line
+from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
+from cmux_team.ui.dashboard.theme import MUTED, Icon
 
-LISTED = 40
-TOOK = 8  # columns
-_EMPTY = Mark()
+MAX_LISTED = 40
+DURATION_WIDTH = 8  # columns
+_EMPTY = Icon()
 BARS = {
-    "prepare": Mark("▂", MUTED),
-    "work": Mark("▆", "blue"),
-    "wait": Mark("╌", "yellow"),
-    "review": Mark("▃", "cyan"),
-    "check": Mark("▒", "magenta"),
-    "land": Mark("◆", "green"),
+    "prepare": Icon("▂", MUTED),
+    "work": Icon("▆", "blue"),
+    "wait": Icon("╌", "yellow"),
+    "review": Icon("▃", "cyan"),
+    "check": Icon("▒", "magenta"),
+    "land": Icon("◆", "green"),
 }
 _BAR_OF = {
     Phase.PREPARING: "prepare",
@@ -41,18 +41,18 @@ _BAR_OF = {
 
 class Span(NamedTuple):
     run: Run
-    mark: Mark
+    icon: Icon
     end: float
-    idle_since: float = 0  # if it waits now: its agents' last move
+    idle_since: float = 0  # if it is waiting: when one of its agents last changed state
 
     @property
     def start(self) -> float:
         return self.run.history[0][1]
 
 
-def draw(view: View) -> Sheet:
-    rows = timeline(view.selection.overview, view.width, LISTED)
-    return Sheet(rows) if rows else remark("No task has run yet.")
+def draw(request: TabRequest) -> TabContent:
+    rows = timeline(request.selection.overview, request.width, MAX_LISTED)
+    return TabContent(rows) if rows else placeholder("No task has run yet.")
 
 
 def timeline(overview: Overview, width: int, count: int) -> list[Text]:
@@ -60,36 +60,36 @@ def timeline(overview: Overview, width: int, count: int) -> list[Text]:
         return []
     first, last = spans[0].start, max(span.end for span in spans)
     named = min(44, width * 3 // 10)
-    cells = max(1, width - named - TOOK - 1)
+    cells = max(1, width - named - DURATION_WIDTH - 1)
     rows = [
         Text.assemble(
             fitted(
-                Text.assemble(span.mark, (f" {span.run.id} ", MUTED), phrase(span.run.task.title)),
+                Text.assemble(span.icon, (f" {span.run.id} ", MUTED), single_line(span.run.task.title)),
                 named,
             ),
             " ",
             _bar(span, first, max(last - first, 1) / cells, cells),
-            (format_duration(span.end - span.start).rjust(TOOK), MUTED),
+            (format_duration(span.end - span.start).rjust(DURATION_WIDTH), MUTED),
         )
         for span in spans
     ]
-    legend = Text("  ").join(Text.assemble(mark, (f" {name}", MUTED)) for name, mark in BARS.items())
+    legend = Text("  ").join(Text.assemble(icon, (f" {name}", MUTED)) for name, icon in BARS.items())
     period = Text(f"{format_duration(last - first)} from {clock_time(first)}", MUTED)
-    return [*rows, spread(legend, period, width)]
+    return [*rows, left_and_right(legend, period, width)]
 
 
 def _latest(overview: Overview, count: int) -> list[Span]:
     store, now = overview.store, time.time()
     spans = [
-        Span(run, looks.HELD, now, max((agent.since for agent in overview.agents[run.id]), default=0))
+        Span(run, theme.WAITING, now, max((agent.since for agent in overview.agents[run.id]), default=0))
         if run.waiting
-        else Span(run, looks.RUNNING, now)
+        else Span(run, theme.RUNNING, now)
         for run in list(overview.runs.values())[:count]
     ]
     ran = (entry for entry in store.entries.values() if entry.ended_at and entry.assigned_at)
     for entry in nlargest(count - len(spans), ran, key=lambda entry: entry.ended_at):
         if history := queries.last_run(store.team, entry.id):
-            spans.append(Span(history.run, looks.TASK_MARKS[entry.status], history.ended))
+            spans.append(Span(history.run, theme.TASK_ICONS[entry.status], history.ended))
     return sorted((span for span in spans if span.run.history), key=lambda span: span.start)
 
 
@@ -105,4 +105,4 @@ def _bar(span: Span, origin: float, seconds_a_cell: float, cells: int) -> Text:
             left = min(max(cell(start), reached), cells - 1)
             reached = max(cell(end), left + 1)  # a short phase keeps a cell, even beside a long one
             painted[left:reached] = [BARS[name]] * (reached - left)
-    return Text.assemble(*((mark.shape * len(list(same)), mark.colour) for mark, same in groupby(painted)))
+    return Text.assemble(*((icon.shape * len(list(same)), icon.colour) for icon, same in groupby(painted)))

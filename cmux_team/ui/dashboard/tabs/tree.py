@@ -7,16 +7,16 @@ from itertools import islice
 from rich.text import Text
 
 from cmux_team.model.task import TaskEntry
-from cmux_team.ui.dashboard.drawing import phrase, spread
-from cmux_team.ui.dashboard.looks import MUTED, TASK_MARKS
-from cmux_team.ui.dashboard.pages.sheet import Sheet, View, remark
+from cmux_team.ui.dashboard.drawing import left_and_right, single_line
+from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
+from cmux_team.ui.dashboard.theme import MUTED, TASK_ICONS
 
-MOST_LINES = 300
-WIDEST = 90
+MAX_LINES = 300
+MAX_WIDTH = 90
 
 
-def draw(view: View) -> Sheet:
-    entries, selected = view.selection.overview.store.entries, view.selection.row.task_id
+def draw(request: TabRequest) -> TabContent:
+    entries, selected = request.selection.overview.store.entries, request.selection.row.task_id
     needs = {key: [other for other in it.task.depends_on if other in entries] for key, it in entries.items()}
     dependants = defaultdict(list)
     for task_id, others in needs.items():
@@ -26,17 +26,17 @@ def draw(view: View) -> Sheet:
     starts.sort(key=lambda key: key != selected)
     roots = _roots([key for key in starts if needs[key] or key in dependants], needs)
     if not roots:
-        return remark("No open task depends on another. `--depends-on` makes one wait for others.")
-    branches = list(islice(_walk(roots, dependants), MOST_LINES + 1))
-    width = min(view.width, WIDEST)
+        return placeholder("No open task depends on another. `--depends-on` makes one wait for others.")
+    branches = list(islice(_walk(roots, dependants), MAX_LINES + 1))
+    width = min(request.width, MAX_WIDTH)
     rows = [_line(stem, entries[key], again, key == selected, width) for stem, key, again in branches]
-    if len(rows) > MOST_LINES:
-        rows[-1] = phrase(f"The tree goes on beyond these {MOST_LINES} lines.", MUTED)
-    return Sheet(rows)
+    if len(rows) > MAX_LINES:
+        rows[-1] = single_line(f"The tree goes on beyond these {MAX_LINES} lines.", MUTED)
+    return TabContent(rows)
 
 
 def _roots(starts: Sequence[str], needs: Mapping[str, Sequence[str]]) -> list[str]:
-    """What these tasks rest on in the end, and then the tasks themselves, since a cycle rests on nothing."""
+    """The deepest dependencies of these tasks, then the tasks themselves, because a cycle has no root."""
     seen: dict[str, None] = {}
     stack = list(reversed(starts))
     while stack:
@@ -62,12 +62,14 @@ def _walk(roots: Sequence[str], dependants: Mapping[str, Sequence[str]]) -> Iter
 
 
 def _line(stem: str, entry: TaskEntry, is_repeat: bool, is_selected: bool, width: int) -> Text:
-    mark = TASK_MARKS[entry.status]
+    icon = TASK_ICONS[entry.status]
     left = Text.assemble(
         ("▌" if is_selected else " ", "blue"),
         (stem if len(stem) <= width // 2 else f"…{stem[-width // 2 :]}", MUTED),
-        (f"{mark.shape} ", mark.colour),
+        (f"{icon.shape} ", icon.colour),
         (f"{entry.id} ", MUTED),
-        phrase(entry.task.title, MUTED if is_repeat else "bold" if is_selected else ""),
+        single_line(entry.task.title, MUTED if is_repeat else "bold" if is_selected else ""),
     )
-    return spread(left, Text("see above", MUTED) if is_repeat else Text(entry.status, mark.colour), width)
+    return left_and_right(
+        left, Text("see above", MUTED) if is_repeat else Text(entry.status, icon.colour), width
+    )

@@ -13,8 +13,8 @@ from rich.syntax import Syntax
 from cmux_team.model.text import printable
 from cmux_team.ui.dashboard.drawing import CONSOLE
 
-LONGEST = 50_000  # characters
-WIDEST = 110  # longer lines are hard to read
+MAX_CHARACTERS = 50_000  # characters
+MAX_WIDTH = 110  # longer lines are hard to read
 
 
 class _Heading(Heading):
@@ -45,8 +45,9 @@ class _Markdown(Markdown):
 
 
 @lru_cache(32)
-def prose(text: str, width: int) -> Segments:
-    if len(text) > LONGEST:
-        text = f"{text[:LONGEST]}\n\n*Cut here: the file has {len(text) - LONGEST:,} more characters.*"
-    options = CONSOLE.options.update(width=min(max(width, 8), WIDEST))
+def markdown(text: str, width: int) -> Segments:
+    if len(text) > MAX_CHARACTERS:
+        rest = len(text) - MAX_CHARACTERS
+        text = f"{text[:MAX_CHARACTERS]}\n\n*Cut here: the file has {rest:,} more characters.*"
+    options = CONSOLE.options.update(width=min(max(width, 8), MAX_WIDTH))
     return Segments(list(CONSOLE.render(_Markdown(printable(text)), options)))

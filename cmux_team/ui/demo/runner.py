@@ -1,4 +1,4 @@
-"""Sees the demo's backlog through: in tmux on a terminal, and otherwise as lines of progress."""
+"""Runs the demo's backlog to its end: in tmux on a terminal, otherwise as lines of progress."""
 
 import os
 import subprocess
@@ -16,75 +16,78 @@ from cmux_team.store.overview import Overview, read_overview
 from cmux_team.store.services import is_paused
 from cmux_team.system.git import Git
 from cmux_team.system.tmux import SESSION, Tmux
-from cmux_team.ui.demo.stage import Stage
+from cmux_team.ui.demo.project import DemoProject
 
-PATIENCE = 120.0  # seconds in which the backlog must land, once nobody watches
-LINGER = 8.0  # seconds without a key press after which a finished demo closes
-LINGER_FOR_A_PLAYER = 45.0
+TIMEOUT = 120.0  # seconds in which the backlog must land, once nobody watches
+CLOSE_DELAY = 8.0  # seconds without a key press after which a finished demo closes
+CLOSE_DELAY_AFTER_KEY = 45.0
 
 
 class Outcome(NamedTuple):
     commits: list[str]
     waiting: list[str]  # what still needs the user
-    unlanded: list[str]
+    not_landed: list[str]
 
 
-def watch(stage: Stage, backlog: Sequence[str]) -> None:
+def watch(project: DemoProject, backlog: Sequence[str]) -> None:
     """Until the person detaches, or the backlog has ended and they have stopped looking around."""
-    tmux = Tmux(stage.team.key)
-    _caption(tmux, "Demo: the agents are scripted.")
+    tmux = Tmux(project.team.key)
+    _set_status_line(tmux, "Demo: the agents are scripted.")
     env = {name: value for name, value in os.environ.items() if name != "TMUX"}
     with subprocess.Popen(tmux.attach_command(), env=env) as client:
         try:
             with suppress(ToolError):  # the person may detach, or end tmux, at any moment
-                _stay(stage, backlog, tmux, lambda: client.poll() is None)
+                _wait_until_done(project, backlog, tmux, lambda: client.poll() is None)
                 tmux("detach-client", "-s", f"={SESSION}")
                 client.wait()
         finally:
             client.terminate()
 
 
-def _stay(stage: Stage, backlog: Sequence[str], tmux: Tmux, is_attached: Callable[[], bool]) -> None:
+def _wait_until_done(
+    project: DemoProject, backlog: Sequence[str], tmux: Tmux, is_attached: Callable[[], bool]
+) -> None:
     began = time.time()
-    while is_attached() and not _has_ended(read_overview(stage.team), backlog):
+    while is_attached() and not _has_ended(read_overview(project.team), backlog):
         time.sleep(0.2)
     ended = time.time()
     while is_attached():
         pressed = max(map(float, tmux("list-clients", "-F", "#{client_activity}").split()), default=0)
-        closing = max(ended + LINGER, pressed + LINGER_FOR_A_PLAYER if pressed > began + 2 else 0)
+        closing = max(ended + CLOSE_DELAY, pressed + CLOSE_DELAY_AFTER_KEY if pressed > began + 2 else 0)
         if closing <= time.time():
             return
-        _caption(tmux, f"Demo over: closes in {closing - time.time():.0f} s, or on q.")
+        _set_status_line(tmux, f"Demo over: closes in {closing - time.time():.0f} s, or on q.")
         time.sleep(0.25)
 
 
-def _caption(tmux: Tmux, text: str) -> None:
+def _set_status_line(tmux: Tmux, text: str) -> None:
     options = {
         "status": "on",
         "status-style": "bg=colour24,fg=colour255",
         "status-left-length": "50",
         "status-left": f"#[bold] {text} #[default] ",
     }
-    tmux(*[word for option in options.items() for word in (";", "set-option", "-g", *option)][1:])
+    commands = [word for name, value in options.items() for word in (";", "set-option", "-g", name, value)]
+    tmux(*commands[1:])
 
 
-def progress(stage: Stage, backlog: Sequence[str], *, from_now: bool) -> Iterator[str]:
+def progress(project: DemoProject, backlog: Sequence[str], *, from_now: bool) -> Iterator[str]:
     """Each thing that happens, once, until the backlog has ended."""
-    stage.model.hurry.set()
-    if is_paused(stage.team):  # by a person who has since left
-        control.pause(stage.team, PERSON, False)
-    told = set(_news(read_overview(stage.team)) if from_now else ())
-    deadline = time.monotonic() + PATIENCE
+    project.model.skip_delay.set()
+    if is_paused(project.team):  # by a person who has since left
+        control.pause(project.team, PERSON, False)
+    reported = set(_messages(read_overview(project.team)) if from_now else ())
+    deadline = time.monotonic() + TIMEOUT
     while time.monotonic() < deadline:
-        overview = read_overview(stage.team)
-        yield from (news for news in _news(overview) if news not in told)
-        told.update(_news(overview))
+        overview = read_overview(project.team)
+        yield from (message for message in _messages(overview) if message not in reported)
+        reported.update(_messages(overview))
         if _has_ended(overview, backlog) or not overview.manager:
             return
         time.sleep(0.05)
 
 
-def _news(overview: Overview) -> Iterator[str]:
+def _messages(overview: Overview) -> Iterator[str]:
     for entry in overview.store.listed():
         if not entry.is_open:
             yield f"{entry.id}  {entry.journal.partition(chr(10))[0]}"
@@ -104,8 +107,8 @@ def _has_ended(overview: Overview, backlog: Sequence[str]) -> bool:
     return all(not entries[task_id].is_open or failed_dependency(task_id, entries) for task_id in backlog)
 
 
-def outcome(stage: Stage, backlog: Sequence[str]) -> Outcome:
-    overview, git = read_overview(stage.team), Git(stage.team.root)
+def outcome(project: DemoProject, backlog: Sequence[str]) -> Outcome:
+    overview, git = read_overview(project.team), Git(project.team.root)
     log = git("log", "--first-parent", "--reverse", "--format=%h %s", "main")
     entries = overview.store.entries
     landed = {

@@ -1,4 +1,4 @@
-"""The `setup` and `check` that a project most likely wants, judged from its files."""
+"""Guesses a project's `setup` and `check` commands from its files."""
 
 import json
 import re
@@ -30,28 +30,28 @@ _PYTHON_TEST = re.compile(r"(^|/)(test_[^/]+|[^/]+_test)\.py$")
 _REQUIREMENTS = re.compile(r"((dev|tests?)[-_])?requirements([-_/](dev|tests?|testing))?\.txt")
 
 
-class Proposal(NamedTuple):
+class Commands(NamedTuple):
     setup: str | None = None
     check: str | None = None
 
 
-def propose(root: Path) -> Proposal:
+def detect_commands(root: Path) -> Commands:
     # An ignored file, such as a library's lock file, will not be in a worktree.
     files = set(Git(root).paths("ls-files", "--cached", "--others", "--exclude-standard"))
-    # Projects in any language have a Python script or two among their tests.
+    # Python without a project file is tried last: projects in any language have a few Python tests.
     for guess in (_python_project, _node, _rust, _by_marker, _make, _python):
-        # A file that we cannot read, or of another shape, is no evidence.
+        # A file that is missing, unreadable or unexpected means that this guess does not apply.
         with suppress(OSError, ValueError, TypeError, AttributeError, TeamError):
-            if proposal := guess(root, files):
-                return proposal
-    return Proposal()
+            if detected := guess(root, files):
+                return detected
+    return Commands()
 
 
-def _python_project(root: Path, files: set[str]) -> Proposal | None:
+def _python_project(root: Path, files: set[str]) -> Commands | None:
     return _python(root, files) if files & _PYTHON_PROJECT else None
 
 
-def _python(root: Path, files: set[str]) -> Proposal | None:
+def _python(root: Path, files: set[str]) -> Commands | None:
     if not any(map(_PYTHON_TEST.search, files)):
         return None
     config = tomllib.loads(read_text(root / "pyproject.toml")) if "pyproject.toml" in files else {}
@@ -59,9 +59,9 @@ def _python(root: Path, files: set[str]) -> Proposal | None:
     group = _for_tests(config.get("dependency-groups", {}))
     if "uv.lock" in files:
         wanted = (f" --group {group}" if group else "") + (f" --extra {extra}" if extra else "")
-        return Proposal(f"uv sync --frozen{wanted}", f"uv run --frozen{wanted} pytest")
+        return Commands(f"uv sync --frozen{wanted}", f"uv run --frozen{wanted} pytest")
     if "poetry.lock" in files:
-        return Proposal("poetry install", "poetry run pytest")
+        return Commands("poetry install", "poetry run pytest")
     # A virtual environment in each worktree, so that the check tests that task's code.
     is_package = config.keys() & {"project", "build-system"} or "setup.py" in files
     wants = [
@@ -72,31 +72,31 @@ def _python(root: Path, files: set[str]) -> Proposal | None:
     ]
     upgrade = " && .venv/bin/pip install -q --upgrade pip" if group else ""  # --group needs pip 25.1
     setup = f"python3 -m venv .venv{upgrade} && .venv/bin/pip install -q {' '.join(wants)}"
-    return Proposal(setup, ".venv/bin/python -m pytest")
+    return Commands(setup, ".venv/bin/python -m pytest")
 
 
 def _for_tests(groups: dict[str, object]) -> str:
     return next((name for name in _TEST_GROUPS if name in groups), "")
 
 
-def _node(root: Path, files: set[str]) -> Proposal | None:
+def _node(root: Path, files: set[str]) -> Commands | None:
     test = json.loads(read_text(root / "package.json")).get("scripts", {}).get("test")
     if not test or "no test specified" in test:
         return None
     found = (commands for lock, commands in _NODE_INSTALLERS.items() if lock in files)
-    return Proposal(*next(found, ("npm install --no-package-lock", "npm test")))
+    return Commands(*next(found, ("npm install --no-package-lock", "npm test")))
 
 
-def _rust(root: Path, files: set[str]) -> Proposal:
+def _rust(root: Path, files: set[str]) -> Commands:
     # Where the root is a package too, a plain `cargo test` leaves the other members out.
     is_rooted = tomllib.loads(read_text(root / "Cargo.toml")).keys() >= {"package", "workspace"}
-    return Proposal("cargo fetch", "cargo test --workspace" if is_rooted else "cargo test")
+    return Commands("cargo fetch", "cargo test --workspace" if is_rooted else "cargo test")
 
 
-def _by_marker(root: Path, files: set[str]) -> Proposal | None:
-    return next((Proposal(*commands) for name, commands in _BY_MARKER.items() if name in files), None)
+def _by_marker(root: Path, files: set[str]) -> Commands | None:
+    return next((Commands(*commands) for name, commands in _BY_MARKER.items() if name in files), None)
 
 
-def _make(root: Path, files: set[str]) -> Proposal | None:
+def _make(root: Path, files: set[str]) -> Commands | None:
     target = re.search(r"^(test|check)\s*:(?!:?=)", read_text(root / "Makefile"), re.MULTILINE)
-    return Proposal(None, f"make {target[1]}") if target else None
+    return Commands(None, f"make {target[1]}") if target else None

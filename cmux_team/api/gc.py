@@ -1,4 +1,4 @@
-"""`gc`: finds what is no longer needed. The only copy of any work is never among it."""
+"""`gc`: removes what is no longer needed. It never removes the only copy of any work."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -26,11 +26,11 @@ class Leftover(NamedTuple):
     kept_because: str = ""
 
 
-def collect(team: Team, caller: Caller, *, dry_run: bool) -> list[Leftover]:
+def collect_garbage(team: Team, caller: Caller, *, dry_run: bool) -> list[Leftover]:
     caller.require(Permission.MANAGE_TASKS)
     store, found = read_tasks(team), []
-    # In this order: a worktree holds on to its branch.
-    for finder in (_worktrees, _branches, _records, _traces):
+    # Worktrees go first, because git does not delete a branch that is checked out.
+    for finder in (_worktrees, _branches, _old_logs, _traces):
         for leftover in list(finder(store)):
             found.append(leftover)
             if leftover.remove and not dry_run:
@@ -38,8 +38,8 @@ def collect(team: Team, caller: Caller, *, dry_run: bool) -> list[Leftover]:
     return found
 
 
-def _is_at_rest(store: TaskStore, name: str) -> bool:
-    """Whether the name belongs to a task of ours that no manager is about to touch."""
+def _has_ended_task(store: TaskStore, name: str) -> bool:
+    """Whether the name starts with the id of a task that has ended, which the manager no longer uses."""
     entry = store.entries.get(match[0]) if (match := re.match(r"\d+", name)) else None
     return entry is not None and not entry.is_open
 
@@ -47,7 +47,7 @@ def _is_at_rest(store: TaskStore, name: str) -> bool:
 def _worktrees(store: TaskStore) -> Iterator[Leftover]:
     team, git = store.team, Git(store.team.repository)
     for folder in sorted(worktrees_folder(team, load_settings(team)).glob("[0-9]*")):
-        if not _is_at_rest(store, folder.name):
+        if not _has_ended_task(store, folder.name):
             continue
         if _holds_no_work(folder):
             yield Leftover(f"worktree {folder}", partial(_remove_worktree, git, folder))
@@ -78,7 +78,7 @@ def _branches(store: TaskStore) -> Iterator[Leftover]:
     merged = set(git(*listing, f"--merged=refs/heads/{base}").split()) - {base}
     in_use = {checkout.branch for checkout in git.checkouts()}
     for branch in git(*listing).split():
-        if _is_at_rest(store, branch.removeprefix(BRANCH_PREFIX)):
+        if _has_ended_task(store, branch.removeprefix(BRANCH_PREFIX)):
             if branch in merged - in_use:
                 yield Leftover(f"branch {branch}", partial(git, "branch", "--delete", "--force", branch))
             else:
@@ -87,7 +87,7 @@ def _branches(store: TaskStore) -> Iterator[Leftover]:
                 )
 
 
-def _records(store: TaskStore) -> Iterator[Leftover]:
+def _old_logs(store: TaskStore) -> Iterator[Leftover]:
     for path in old_records(store.team, store.entries):
         yield Leftover(f"log {path}", path.unlink)
 

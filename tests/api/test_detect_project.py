@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.api.proposals import propose
+from cmux_team.api.detect_project import detect_commands
 
 NODE = {"package.json": '{"scripts": {"test": "node --test"}}'}
 PYTHON = {"pyproject.toml": "[project]", "tests/test_a.py": ""}
@@ -13,7 +13,7 @@ PYTEST = ".venv/bin/python -m pytest"
 def proposed(project):
     def proposed(files):
         project.write(files)
-        return propose(project.root)
+        return detect_commands(project.root)
 
     return proposed
 
@@ -52,8 +52,8 @@ def test_an_ignored_lock_file_is_not_relied_on(proposed, files, lock, setup):
 
 def test_uv_installs_both_the_group_and_the_extra(proposed):
     config = "[project.optional-dependencies]\ntest = ['pytest']\n[dependency-groups]\ndev = ['ruff']"
-    proposal = proposed(PYTHON | {"pyproject.toml": config, "uv.lock": ""})
-    assert proposal.check == "uv run --frozen --group dev --extra test pytest"
+    detected = proposed(PYTHON | {"pyproject.toml": config, "uv.lock": ""})
+    assert detected.check == "uv run --frozen --group dev --extra test pytest"
 
 
 @pytest.mark.parametrize("name", ["requirements_dev.txt", "dev-requirements.txt", "requirements/test.txt"])

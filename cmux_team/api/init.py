@@ -1,12 +1,12 @@
-"""`init`: makes `.team/`, and leaves alone whatever is there already."""
+"""`init`: creates `.team/`, without changing what already exists."""
 
 import json
 import os
 import re
 from pathlib import Path
 
-from cmux_team.api.prerequisites import examine_program, examine_repository, insist
-from cmux_team.api.proposals import propose
+from cmux_team.api.detect_project import detect_commands
+from cmux_team.api.prerequisites import check_program, check_repository, raise_on_failure
 from cmux_team.store.files import atomic_write, locked, read_text
 from cmux_team.store.settings import live_settings, load_settings
 from cmux_team.store.task_sync import edit_tasks
@@ -16,11 +16,11 @@ from cmux_team.system.git import Git
 IGNORED = ("/task-state.json", "/output/", "/logs/", "/traces/", "/run/", ".*.tmp")
 
 
-def init(folder: Path) -> tuple[Team, dict[str, str] | None]:
-    """The team, and the settings written for it unless it had its own."""
-    insist(examine_program("git"))
+def init_team(folder: Path) -> tuple[Team, dict[str, str] | None]:
+    """Returns the team, and the settings that were written. Those are None if team.json already existed."""
+    raise_on_failure(check_program("git"))
     team = nearest_team(folder)
-    insist(examine_repository(team.root if team else folder))
+    raise_on_failure(check_repository(team.root if team else folder))
     team = team or Team(find_repository(folder.resolve()) or folder)
     with locked(team.run / "init.lock"):
         for part in (team.tasks, team.specs, team.artifacts):
@@ -40,7 +40,7 @@ def _ignore_live_files(team: Team) -> None:
 
 def _write_settings(team: Team) -> dict[str, str]:
     base = live_settings(team).settings.base_branch or Git(team.repository).current_branch()
-    proposed = {"base_branch": base, "language": _language(), **propose(team.repository)._asdict()}
+    proposed = {"base_branch": base, "language": _language(), **detect_commands(team.repository)._asdict()}
     settings = {key: value for key, value in proposed.items() if value}
     atomic_write(team.settings_file, json.dumps(settings, indent=2, ensure_ascii=False) + "\n")
     return settings

@@ -4,31 +4,35 @@ from cmux_team.model.spend import format_tokens
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.trace.lookup import Request, find_requests
 from cmux_team.trace.transcript import describe_cost, render_request
-from cmux_team.ui.dashboard import looks
+from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.drawing import plain
-from cmux_team.ui.dashboard.pages.sheet import Sheet, View, remark
 from cmux_team.ui.dashboard.rows import Row
+from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
 
-LISTED = 100
+MAX_LISTED = 100
 
 
-def draw(view: View) -> Sheet:
-    team, row = view.selection.team, view.selection.row
+def draw(request: TabRequest) -> TabContent:
+    team, row = request.selection.team, request.selection.row
     role = "" if row.item else row.agent_id.removeprefix(f"{row.task_id}-")
-    found = find_requests(team, task_id=row.task_id, role=role, search=view.search or None, limit=LISTED)
+    found = find_requests(
+        team, task_id=row.task_id, role=role, search=request.search or None, limit=MAX_LISTED
+    )
     if not found:
-        return remark("No request matches." if view.search else "No request has been recorded for this.")
+        return placeholder(
+            "No request matches." if request.search else "No request has been recorded for this."
+        )
     choices = list(map(_row, found))
-    chosen = view.chosen_from(choices)
+    chosen = request.chosen_from(choices)
     text = plain(
         render_request(team, int(chosen)).replace("--full", f"`cmux-team trace --show {chosen} --full`")
     )
-    text.highlight_regex(r"\A(.+\n)+", looks.MUTED)
+    text.highlight_regex(r"\A(.+\n)+", theme.MUTED)
     text.highlight_regex(r"(?m)^== .+ ==$", "bold blue")
     text.highlight_regex(r"(?m)^\[[a-z_ ]+\]$", "magenta")
-    if view.search:
-        text.highlight_words([view.search], "reverse yellow", case_sensitive=False)
-    return Sheet([text], choices, chosen)
+    if request.search:
+        text.highlight_words([request.search], "reverse yellow", case_sensitive=False)
+    return TabContent([text], choices, chosen)
 
 
 def _row(request: Request) -> Row:
@@ -38,7 +42,7 @@ def _row(request: Request) -> Row:
     return Row(
         str(request.id),
         f"{request.role}: {request.excerpt or request.model}",
-        looks.DONE if is_good else looks.FAILED,
+        theme.DONE if is_good else theme.FAILED,
         label=clock_time(epoch(request.time)),
         state=sizes if is_good else request.error or f"status {request.status}",
         aside=describe_cost(request),

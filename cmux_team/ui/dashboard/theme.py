@@ -1,4 +1,4 @@
-"""Colours and marks. Text names only ANSI colours, which each theme maps to its own."""
+"""Colours and icons. Text names only ANSI colours, which each theme maps to its own."""
 
 from typing import NamedTuple
 
@@ -12,22 +12,22 @@ from cmux_team.model.task import Status
 MUTED = "bright_black"
 
 
-class Mark(NamedTuple):
-    """Each has a shape of its own, so that no state is told by colour alone."""
+class Icon(NamedTuple):
+    """Each icon has its own shape, so that no state is shown by colour alone."""
 
     shape: str = " "
     colour: str = MUTED
 
 
-NEEDED = Mark("▲", "yellow")
-RUNNING = Mark("●", "blue")
-HELD = Mark("◐", "yellow")
-QUEUED = Mark("○", "cyan")
-DRAFT = Mark("◇", MUTED)
-DONE = Mark("✓", "green")
-FAILED = Mark("✗", "red")
+ATTENTION = Icon("▲", "yellow")
+RUNNING = Icon("●", "blue")
+WAITING = Icon("◐", "yellow")
+QUEUED = Icon("○", "cyan")
+DRAFT = Icon("◇", MUTED)
+DONE = Icon("✓", "green")
+FAILED = Icon("✗", "red")
 
-TASK_MARKS = {
+TASK_ICONS = {
     Status.DRAFT: DRAFT,
     Status.READY: QUEUED,
     Status.ASSIGNED: RUNNING,
@@ -35,14 +35,14 @@ TASK_MARKS = {
     Status.ABORTED: FAILED,
     Status.DELETED: FAILED,
 }
-AGENT_MARKS = {
+AGENT_ICONS = {
     AgentState.QUEUED: QUEUED,
     AgentState.STARTING: RUNNING,
     AgentState.WORKING: RUNNING,
-    AgentState.WAITING: NEEDED,
-    AgentState.IDLE: Mark("○", MUTED),
-    AgentState.INTERRUPTED: HELD,
-    AgentState.STALLED: HELD,
+    AgentState.WAITING: ATTENTION,
+    AgentState.IDLE: Icon("○", MUTED),
+    AgentState.INTERRUPTED: WAITING,
+    AgentState.STALLED: WAITING,
     AgentState.COMPLETED: DONE,
     AgentState.CRASHED: FAILED,
     AgentState.KILLED: FAILED,

@@ -1,4 +1,4 @@
-"""Has a read-only Reviewer hold the code against a Project, and files the gaps that it finds."""
+"""Has a read-only Reviewer compare the code with a Project, and files an issue for each gap."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from cmux_team.adapters.github.gaps import Filed, file_gaps, read_gaps
 from cmux_team.adapters.github.issue_import import describe, tasks_of
 from cmux_team.adapters.github.issues import Issue, on_project, read_whole
 from cmux_team.adapters.github.session import Session
-from cmux_team.api.github import Follower, connect
+from cmux_team.api.github import ProgressWatcher, connect
 from cmux_team.errors import TeamError
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.verdict import Verdict, read_verdict
@@ -24,24 +24,26 @@ MAX_GAPS = 50
 REQUIREMENTS = "requirements.md"
 
 
-def review_project(follower: Follower, project: int) -> list[Filed]:
-    """The gaps, which are none if it approved. A review that was cut short is taken up, not repeated."""
-    team, caller = follower.team, follower.caller
+def review_project(watcher: ProgressWatcher, project: int) -> list[Filed]:
+    """Returns the gaps: none if the Reviewer approved. An interrupted review is resumed, not repeated."""
+    team, caller = watcher.team, watcher.caller
     session = connect(team, caller)
     issues = on_project(session, project)
     if not issues:
         raise TeamError(f"Project {project} has no issue of {session.repo}. Add the requirements to it.")
-    entry = _unfinished_review(read_tasks(team), project, issues) or _commission(session, project, issues)
-    follower.tell(f"Task {entry.id} reviews Project {project}.")
-    if failed := follower.follow([entry.id]).failed:
+    entry = _unfinished_review(read_tasks(team), project, issues) or _create_review_task(
+        session, project, issues
+    )
+    watcher.notify(f"Task {entry.id} reviews Project {project}.")
+    if failed := watcher.follow([entry.id]).failed:
         raise TeamError(f"The review did not finish. {failed[entry.id]}")
     path = AgentFiles(team, f"{entry.id}-reviewer").output
     gaps = read_gaps(output := read_output(path))
     if len(gaps) > MAX_GAPS:
-        follower.tell(f"Only the first {MAX_GAPS} of {len(gaps)} gaps are filed. The rest are in {path}.")
+        watcher.notify(f"Only the first {MAX_GAPS} of {len(gaps)} gaps are filed. The rest are in {path}.")
     filed = file_gaps(connect(team, caller), project, gaps[:MAX_GAPS]) if gaps else []
-    with edit_sync_state(team) as ledger:
-        ledger.settled.add(entry.id)
+    with edit_sync_state(team) as sync_state:
+        sync_state.settled.add(entry.id)
     if not gaps and read_verdict(output) is not Verdict.APPROVED:
         raise TeamError(f"The Reviewer neither approved nor named a gap. Read {path}, and run this again.")
     return filed
@@ -52,7 +54,7 @@ def _author(project: int) -> str:
 
 
 def _unfinished_review(store: TaskStore, project: int, issues: Sequence[Issue]) -> TaskEntry | None:
-    """The latest, unless its gaps are filed or work has been done since it was asked for."""
+    """The latest review, unless its gaps are already filed or more work was done after it was created."""
     reviews = [entry for entry in store.listed() if entry.task.created_by == _author(project)]
     if not reviews or reviews[-1].id in read_sync_state(store.team).settled:
         return None
@@ -61,7 +63,7 @@ def _unfinished_review(store: TaskStore, project: int, issues: Sequence[Issue]) 
     return None if is_stale or latest.status in (Status.DRAFT, Status.ABORTED) else latest
 
 
-def _commission(session: Session, project: int, issues: Sequence[Issue]) -> TaskEntry:
+def _create_review_task(session: Session, project: int, issues: Sequence[Issue]) -> TaskEntry:
     team = session.team
     wanted = [issue for issue in read_whole(session, issues) if issue.state_reason != "NOT_PLANNED"]
     sections = [f"## {issue.url} ({issue.state.lower()})\n\n{describe(session, issue)}\n" for issue in wanted]
@@ -81,7 +83,7 @@ def _commission(session: Session, project: int, issues: Sequence[Issue]) -> Task
 
 
 def _not_in_base(session: Session, issues: Sequence[Issue]) -> tuple[str, ...]:
-    """The tasks whose work is on a branch, or merged on GitHub only. A dependant's worktree holds it."""
+    """Tasks whose work is not in the local base yet. The review depends on them, so that it sees it."""
     team = session.team
     elsewhere = {
         entry.id: work.sha

@@ -15,42 +15,51 @@ from cmux_team.model.run import Snapshot
 from cmux_team.model.task import Priority, TaskEntry
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.keys import KEYS
-from cmux_team.ui.dashboard.looks import HELD, MUTED, NEEDED, TASK_MARKS
-from cmux_team.ui.dashboard.pages.prose import WIDEST, prose
-from cmux_team.ui.dashboard.pages.sheet import Sheet, View, divider, remark
-from cmux_team.ui.dashboard.selection import Selection
+from cmux_team.ui.dashboard.markdown import MAX_WIDTH, markdown
+from cmux_team.ui.dashboard.rows import Selection
+from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, divider, placeholder
+from cmux_team.ui.dashboard.theme import ATTENTION, MUTED, TASK_ICONS, WAITING
 
 
-def draw(view: View) -> Sheet:
-    selection, row = view.selection, view.selection.row
+def draw(request: TabRequest) -> TabContent:
+    selection, row = request.selection, request.selection.row
     if not (entry := selection.entry):
         if row.item:
-            return Sheet([_call(selection, row.item, view.width)])
-        return remark("The Master files tasks for you. Enter goes to its pane, and m sends it a message.")
+            return TabContent([_attention_panel(selection, row.item, request.width)])
+        return placeholder(
+            "The Master files tasks for you. Enter goes to its pane, and m sends it a message."
+        )
     items = [item for item in selection.overview.attention if item.task_id == entry.id]
-    parts: list[RenderableType] = [plain(f"{entry.id} {entry.task.title}", "bold"), _facts(selection, entry)]
-    parts += (_call(selection, item, view.width) for item in ([row.item] if row.item else items))
+    parts: list[RenderableType] = [
+        plain(f"{entry.id} {entry.task.title}", "bold"),
+        _status_line(selection, entry),
+    ]
+    parts += (
+        _attention_panel(selection, item, request.width) for item in ([row.item] if row.item else items)
+    )
     for title, text in _texts(selection, entry):
         if text.strip():
-            parts += ["", *([divider(title)] if title else []), prose(text, view.width)]
+            parts += ["", *([divider(title)] if title else []), markdown(text, request.width)]
     if selection.action(ActionKind.APPROVE) and (run := selection.run):
-        parts += ["", *_judged(selection.team, selection.caller, run.id, run.snapshot)]
-    return Sheet(parts)
+        parts += ["", *_approval_diff(selection.team, selection.caller, run.id, run.snapshot)]
+    return TabContent(parts)
 
 
 @lru_cache(8)
-def _judged(team: Team, caller: Caller, task_id: str, snapshot: Snapshot | None) -> list[RenderableType]:
-    """git is asked once for each `snapshot`, however long it waits."""
+def _approval_diff(
+    team: Team, caller: Caller, task_id: str, snapshot: Snapshot | None
+) -> list[RenderableType]:
+    """Cached by `snapshot`, so git runs once however long the task waits."""
     from cmux_team.api.changes import task_change
-    from cmux_team.ui.dashboard.pages.diff import patch_parts
+    from cmux_team.ui.dashboard.tabs.diff import patch_parts
 
     return patch_parts(task_change(team, caller, task_id), task_id)
 
 
-def _facts(selection: Selection, entry: TaskEntry) -> Text:
+def _status_line(selection: Selection, entry: TaskEntry) -> Text:
     task, run, overview = entry.task, selection.run, selection.overview
-    wait, spend, mark = overview.waits.get(entry.id), overview.usage.task(entry.id), TASK_MARKS[entry.status]
-    facts = (
+    wait, spend, icon = overview.waits.get(entry.id), overview.usage.task(entry.id), TASK_ICONS[entry.status]
+    details = (
         str(wait) if wait and not wait.attention_kind else "",
         "" if task.priority is Priority.MEDIUM else f"{task.priority} priority",
         f"after {', '.join(task.depends_on)}" if task.depends_on else "",
@@ -58,24 +67,24 @@ def _facts(selection: Selection, entry: TaskEntry) -> Text:
         spend.describe() if spend.requests else "",
         f"kept on {entry.branch}" if entry.branch and not run else "",
     )
-    mark = HELD if run and wait else mark
-    state = (f"{mark.shape} {run.phase if run else entry.status}", mark.colour)
-    return Text.assemble(state, plain("".join(f" · {fact}" for fact in facts if fact), MUTED))
+    icon = WAITING if run and wait else icon
+    state = (f"{icon.shape} {run.phase if run else entry.status}", icon.colour)
+    return Text.assemble(state, plain("".join(f" · {fact}" for fact in details if fact), MUTED))
 
 
-def _call(selection: Selection, item: Attention, width: int) -> Panel:
+def _attention_panel(selection: Selection, item: Attention, width: int) -> Panel:
     """What waits for a person, and the keys that deal with it."""
     keys = [key for key in KEYS if key.requires and key.is_offered(selection)][:2]
     reason = plain(item.reason)
     reason.highlight_regex(r"`[^`\n]+`", "magenta")
     return Panel(
         reason,
-        title=Text(f"{NEEDED.shape} Needs you: {item.kind.replace('_', ' ')}", "bold"),
+        title=Text(f"{ATTENTION.shape} Needs you: {item.kind.replace('_', ' ')}", "bold"),
         title_align="left",
         subtitle=Text("  ").join(Text.assemble((key.key, "bold"), f" {key.label}") for key in keys) or None,
         subtitle_align="right",
-        border_style=NEEDED.colour,
-        width=min(width, WIDEST),
+        border_style=ATTENTION.colour,
+        width=min(width, MAX_WIDTH),
     )
 
 

@@ -11,7 +11,7 @@ from cmux_team.api.waiting import await_tasks
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status
 from cmux_team.ui.cli.options import task_ids, timeout_option
-from cmux_team.ui.cli.output import TIMED_OUT, note, say
+from cmux_team.ui.cli.output import TIMED_OUT, echo, echo_err
 from cmux_team.ui.context import team_and_caller
 
 
@@ -31,36 +31,38 @@ def await_task(ids: list[str], everything: bool, timeout: float | None) -> int:
     if everything == bool(ids):
         raise click.UsageError("Name tasks, as in `12` or `--task-id 3,4`, or give --all.")
     team, caller = team_and_caller()
-    return follow_tasks(team, caller, ids or None, timeout)
+    return wait_for_tasks(team, caller, ids or None, timeout)
 
 
-def follow_tasks(team: Team, caller: Caller, ids: list[str] | None, timeout: float | None) -> int:
-    said: dict[str, str] = {}
+def wait_for_tasks(team: Team, caller: Caller, ids: list[str] | None, timeout: float | None) -> int:
+    last_message: dict[str, str] = {}
 
-    def tell_news(overview: Overview, pending: list[str]) -> None:
+    def report_progress(overview: Overview, pending: list[str]) -> None:
         for task_id in pending:
-            news = _why_not_moving(overview, task_id) or (
+            message = _waiting_reason(overview, task_id) or (
                 _progress(overview, task_id) if sys.stderr.isatty() else ""
             )
-            if news and news != said.get(task_id):
-                note(f"Task {task_id}: {news}")
-            said[task_id] = news
+            if message and message != last_message.get(task_id):
+                echo_err(f"Task {task_id}: {message}")
+            last_message[task_id] = message
 
-    result = await_tasks(team, caller, ids, timeout, tell_news)
+    result = await_tasks(team, caller, ids, timeout, report_progress)
     entries = queries.read_overview(team).store.entries
     aborted = [
         entries[each] for each in result.failed if each in entries and entries[each].status is Status.ABORTED
     ]
     for entry in result.closed + aborted:
-        say(queries.read_summary(team, entry) or f"Task {entry.id} is {entry.status}.")
+        echo(queries.read_summary(team, entry) or f"Task {entry.id} is {entry.status}.")
     for reason in result.failed.values():
-        note(reason)
+        echo_err(reason)
     if result.pending:
-        note(f"Timed out waiting for task {', '.join(result.pending)}.")
-    return 1 if result.failed else TIMED_OUT if result.pending else 0
+        echo_err(f"Timed out waiting for task {', '.join(result.pending)}.")
+    if result.failed:
+        return 1
+    return TIMED_OUT if result.pending else 0
 
 
-def _why_not_moving(overview: Overview, task_id: str) -> str:
+def _waiting_reason(overview: Overview, task_id: str) -> str:
     if reasons := [item.reason for item in overview.attention if item.task_id == task_id]:
         return "\n".join(reasons)
     if wait := overview.waits.get(task_id):

@@ -1,4 +1,4 @@
-"""Sets up the demo's repository and team in a scratch folder, and takes it all down again."""
+"""Sets up the demo's repository and team in a scratch folder, and removes them afterwards."""
 
 import json
 import os
@@ -12,9 +12,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from cmux_team.api import founding, lifecycle
+from cmux_team.api import lifecycle
 from cmux_team.api.editing import create_task
-from cmux_team.api.prerequisites import examine_program, insist
+from cmux_team.api.init import init_team
+from cmux_team.api.prerequisites import check_program, raise_on_failure
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
@@ -29,56 +30,56 @@ GIT_CONFIG = {
     "commit.gpgsign": "false",
     "core.hooksPath": os.devnull,
 }
-ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+EXIT_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Stage(NamedTuple):
+class DemoProject(NamedTuple):
     team: Team
     model: Model
 
-    def file_tasks(self) -> list[str]:
+    def create_tasks(self) -> list[str]:
         """Returns the backlog: the tasks that land with no help."""
         backlog = []
-        for scene in self.model.script.tasks:
-            fields = {"title": scene.title, "role": scene.role, "depends_on": scene.depends_on}
-            made = create_task(self.team, PERSON, body=scene.body, ready=True, **fields)
-            backlog += [] if scene.asks else [made.entry.id]
+        for task in self.model.script.tasks:
+            fields = {"title": task.title, "role": task.role, "depends_on": task.depends_on}
+            made = create_task(self.team, PERSON, body=task.body, ready=True, **fields)
+            backlog += [] if task.asks else [made.entry.id]
         return backlog
 
 
 @contextmanager
-def staged(*, dashboard: bool, keep: bool = False) -> Iterator[Stage]:
+def demo_project(*, dashboard: bool, keep: bool = False) -> Iterator[DemoProject]:
     """A running team with no tasks yet. However the block ends, none of its processes is left."""
     for program in ("git", "tmux"):
-        insist(examine_program(program))
+        raise_on_failure(check_program(program))
     os.environ["no_proxy"] = "127.0.0.1"  # the model is here, whatever HTTP proxy the user has
     script = read_script()
     with ExitStack() as undo:
-        for number in ENDINGS:
+        for number in EXIT_SIGNALS:
             undo.callback(signal.signal, number, signal.signal(number, _interrupt))
         folder = Path(tempfile.mkdtemp(prefix="cmux-team-demo-")).resolve()
         if not keep:
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
         model = undo.enter_context(serving(script))
-        team = _found(folder, script, model.url)
+        team = _create_project(folder, script, model.url)
         undo.callback(lifecycle.stop, team, PERSON)
-        undo.callback(_ignore_endings)
+        undo.callback(_ignore_exit_signals)
         lifecycle.start(team, PERSON, dashboard=dashboard)
-        yield Stage(team, model)
+        yield DemoProject(team, model)
 
 
 def _interrupt(*_: object) -> None:
-    _ignore_endings()
+    _ignore_exit_signals()
     raise KeyboardInterrupt
 
 
-def _ignore_endings() -> None:
-    """A second Ctrl-C must not cut the clearing up short."""
-    for number in ENDINGS:
+def _ignore_exit_signals() -> None:
+    """A second Ctrl-C must not interrupt the cleanup."""
+    for number in EXIT_SIGNALS:
         signal.signal(number, lambda *_: None)
 
 
-def _found(folder: Path, script: Script, model_url: str) -> Team:
+def _create_project(folder: Path, script: Script, model_url: str) -> Team:
     root = folder / "tally"
     for name, text in script.project.items():
         atomic_write(root / name, text, durable=False)
@@ -108,4 +109,4 @@ def _found(folder: Path, script: Script, model_url: str) -> Team:
         "budget": {"day_usd": 2},
     }
     atomic_write(Team(root).settings_file, json.dumps(settings, indent=2) + "\n", durable=False)
-    return founding.init(root)[0]
+    return init_team(root)[0]

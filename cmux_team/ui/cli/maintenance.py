@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from cmux_team.ui.cli.output import json_option, note, say, say_json, say_table
+from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller
 
 
@@ -20,17 +20,17 @@ def doctor(live: bool, as_json: bool) -> int:
     Example:
       cmux-team doctor --live
     """
-    from cmux_team.api.doctor import examine, prove_agent, settings_here
+    from cmux_team.api.doctor import diagnose, settings_for, smoke_test_agent
 
-    findings = list(examine(Path.cwd()))
-    if live and all(finding.ok for finding in findings):
-        note("Running one task in a scratch repository...")
-        findings.append(prove_agent(settings_here(Path.cwd()), note))
+    diagnostics = list(diagnose(Path.cwd()))
+    if live and all(diagnostic.ok for diagnostic in diagnostics):
+        echo_err("Running one task in a scratch repository...")
+        diagnostics.append(smoke_test_agent(settings_for(Path.cwd()), echo_err))
     if as_json:
-        say_json([finding._asdict() for finding in findings])
+        echo_json([diagnostic._asdict() for diagnostic in diagnostics])
     else:
-        say_table(("ok" if ok else "FAIL", subject, detail) for ok, subject, detail in findings)
-    return int(not all(finding.ok for finding in findings))
+        echo_table(("ok" if ok else "FAIL", subject, detail) for ok, subject, detail in diagnostics)
+    return int(not all(diagnostic.ok for diagnostic in diagnostics))
 
 
 @click.command()
@@ -43,12 +43,12 @@ def gc(dry_run: bool, as_json: bool) -> None:
     Example:
       cmux-team gc --dry-run
     """
-    from cmux_team.api.housekeeping import collect
+    from cmux_team.api.gc import collect_garbage
 
     team, caller = team_and_caller()
-    found = collect(team, caller, dry_run=dry_run)
+    found = collect_garbage(team, caller, dry_run=dry_run)
     if as_json:
-        say_json(
+        echo_json(
             [
                 {"what": each.what, "remove": bool(each.remove), "kept_because": each.kept_because}
                 for each in found
@@ -56,13 +56,13 @@ def gc(dry_run: bool, as_json: bool) -> None:
         )
         return
     for each in found:
-        say(
+        echo(
             f"{'Would remove' if dry_run else 'Removed'} {each.what}"
             if each.remove
             else f"Kept {each.what}: {each.kept_because}"
         )
     if not any(each.remove for each in found):
-        say("Nothing to remove.")
+        echo("Nothing to remove.")
 
 
 @click.command()
@@ -80,4 +80,4 @@ def completion(ctx: click.Context, shell: str) -> None:
 
     completer = get_completion_class(shell)
     assert completer
-    say(completer(ctx.find_root().command, {}, "cmux-team", "_CMUX_TEAM_COMPLETE").source())
+    echo(completer(ctx.find_root().command, {}, "cmux-team", "_CMUX_TEAM_COMPLETE").source())
