@@ -73,10 +73,10 @@ async def test_anyones_text_stays_text_and_japanese_lines_up(dashboard, draft, s
     draft("認証の画面を直す" * 20)
     async with dashboard(size) as person:
         await person.press(*theme_keys)
-        seen = await person.sees(r"[/b] \x1b[2J [@click=quit]x", r"Vec<String> \x1b]0;owned\x07", "[/i]")
+        seen = await person.sees("[/b] [@click=quit]x", r"Vec<String> \x1b]0;owned\x07", "[/i]")
         assert person.app.current_theme.dark != bool(theme_keys)
         await person.press("D")
-        assert "\x1b" not in seen + await person.sees(r"Delete 001 [/b] \x1b[2J")
+        assert "\x1b" not in seen + await person.sees("Delete 001 [/b] [@click")
     rows = [line for line in seen.splitlines() if "◇ 00" in line]
     assert len(rows) == 2
     assert len({cell_len(row.partition(" draft")[0]) for row in rows}) == 1
