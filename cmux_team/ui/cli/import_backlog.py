@@ -1,0 +1,82 @@
+"""`import`."""
+
+import io
+import sys
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from cmux_team.api import import_backlog as api
+from cmux_team.errors import TeamError
+from cmux_team.model.graph import draw_graph
+from cmux_team.model.ids import format_ids
+from cmux_team.model.task import MAX_BACKLOG_BYTES, Status
+from cmux_team.ui.cli.output import echo, echo_err, echo_json, json_option
+from cmux_team.ui.context import team_and_caller
+
+
+@click.command("import")
+@click.argument(
+    "paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(allow_dash=True, readable=False)
+)
+@click.option("--format", "format_name", default="", metavar="F", help="The default goes by the content.")
+@click.option("--ready", is_flag=True, help="Make the tasks ready, so that they start.")
+@click.option("--dry-run", is_flag=True, help="Draw the tasks that it would make, and change nothing.")
+@json_option
+def import_(paths: tuple[str, ...], format_name: str, ready: bool, dry_run: bool, as_json: bool) -> None:
+    """Make tasks from a backlog file or folder; - reads standard input.
+
+    They are drafts unless you say --ready. Finished items are left out. Run it again after the file has
+    changed: it adds what is new, updates drafts, and makes no duplicate.
+
+    Formats: checklist, headings, folder, speckit, kiro, openspec, taskmaster, beads, backlogmd, ralph,
+    csv, jira and linear.
+
+    \b
+    Example:
+      cmux-team import TODO.md --dry-run
+      cmux-team import specs/001-login/tasks.md --ready
+    """
+    team, caller = team_and_caller()
+    files = [Path(path) for path in paths if path != "-"]
+    text = _read_stdin() if "-" in paths else None
+    result = api.import_backlog(
+        team, caller, files, text=text, format_name=format_name, ready=ready, dry_run=dry_run
+    )
+    if as_json:
+        echo_json(api.as_json(result) | {"dry_run": dry_run})
+    else:
+        _print(result, dry_run)
+    for warning in result.warnings:
+        echo_err(f"Warning: {warning}")
+    if dry_run:
+        return
+    if drafts := [each.entry.id for each in result.tasks if each.entry.status is Status.DRAFT]:
+        echo_err(f"Start the drafts with `cmux-team update-task {format_ids(drafts)} --ready`.")
+    if api.needs_start(team, result):
+        echo_err("The team is not running. Start it with `cmux-team start`.")
+
+
+def _read_stdin() -> str:
+    content = sys.stdin.buffer.read(MAX_BACKLOG_BYTES + 1)
+    if len(content) > MAX_BACKLOG_BYTES:
+        raise TeamError(f"The input is over the limit of {MAX_BACKLOG_BYTES:,} bytes. Split it.")
+    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+
+
+def _print(result: api.ImportResult, dry_run: bool) -> None:
+    lines = [f"Left out ({each.reason}): {each.title}" for each in result.left_out]
+    if dry_run:
+        lines += draw_graph(each.entry.task for each in result.tasks if each.entry.is_open)
+    else:
+        changed = [each for each in result.tasks if each.action is not api.Action.UNCHANGED]
+        lines += [f"{action.capitalize()} {entry.id} {entry.task.title}" for entry, action in changed]
+    counts = Counter(each.action for each in result.tasks)
+    totals = [f"{counts[action]} {action}" for action in api.Action if counts[action] or action == "created"]
+    lines.append(
+        f"Read as {', '.join(result.formats)}: {', '.join(totals)}, {len(result.left_out)} left out."
+    )
+    if dry_run:
+        lines.append("This was a dry run, so nothing was changed.")
+    echo("\n".join(lines))
