@@ -34,7 +34,7 @@ SCRIPTS = {
     "hopeless": "echo bad > $ID.txt",
     "idle": "true",
 }
-ADAPTERS = {"plain": 55, "conflict": 15, "mended": 15, "directed": 7, "hopeless": 3, "idle": 5}
+KINDS = {"plain": 55, "conflict": 15, "mended": 15, "directed": 7, "hopeless": 3, "idle": 5}
 VICTIMS = {"manager": 30, "agent": 35, "wrapper": 15, "check": 10, "proxy": 5, "tmux": 3, "everything": 2}
 
 
@@ -72,7 +72,7 @@ def file_backlog(project, chance, count):
     kinds = {}
     for number in range(1, count + 1):
         is_last = number == count  # it stays at work until every kill has been dealt
-        kind = "plain" if is_last else chance.choices(list(ADAPTERS), list(ADAPTERS.values()))[0]
+        kind = "plain" if is_last else chance.choices(list(KINDS), list(KINDS.values()))[0]
         earlier = [task for task, other in list(kinds.items())[-30:] if other != "hopeless"]
         needs = chance.sample(earlier, min(len(earlier), chance.choice([0, 0, 1, 2])))
         script = (

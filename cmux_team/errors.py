@@ -2,12 +2,24 @@
 
 
 class TeamError(Exception):
-    """Something that the user can mend. The message names the cause and the remedy."""
+    """Something that the user can fix. The message names the cause and the remedy."""
 
 
-class ToolError(TeamError):
+class InfraError(TeamError):
+    """A failure that is not the work's fault, such as a crashed Reviewer. It costs no attempt."""
+
+    def __init__(self, message: str, *, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # at least this many seconds, for what is costly to try again
+
+
+class ToolError(InfraError):
     """An outside program failed. The same call may work later."""
 
 
 class ToolTimeout(ToolError):
     """An outside program did not answer in time, so whether it acted is unknown."""
+
+
+# What may work when it is tried again: a failed call, a full disk, a file that a person can fix.
+RETRYABLE_ERRORS = (TeamError, OSError)

@@ -4,9 +4,9 @@ import asyncio
 import re
 from pathlib import Path
 
+from cmux_team.demo.project import demo_project
 from cmux_team.model.permissions import PERSON
 from cmux_team.ui.dashboard.app import Dashboard
-from cmux_team.ui.demo.project import demo_project
 
 SIZE = (160, 42)
 FONTS = '"DejaVu Sans Mono", Menlo, Consolas, monospace'

@@ -33,18 +33,18 @@ def task_change(team: Team, caller: Caller, task_id: str, *, stat: bool = False)
 def _diff_range(team: Team, task_id: str) -> tuple[tuple[str, ...], int | None]:
     entry, git = read_tasks(team)[task_id], Git(team.repository)
     if run := read_run(team, task_id):
-        from cmux_team.engine.repository.salvage import working_tree
-        from cmux_team.engine.repository.worktree import Worktree
+        from cmux_team.adapters.workspace.unfinished import working_tree
+        from cmux_team.adapters.workspace.worktree import Worktree
 
-        if run.snapshot and run.phase not in (Phase.PREPARING, Phase.WORKING, Phase.COMMITTING):
-            return (run.snapshot.base, run.snapshot.head), run.revision
-        if (worktree := Worktree(team, run)).is_sound:
-            return (worktree.git("merge-base", "HEAD", worktree.base_tip()), working_tree(worktree)[0]), None
+        if run.candidate and run.phase not in (Phase.PREPARING, Phase.WORKING, Phase.COMMITTING):
+            return (run.candidate.base, run.candidate.head), run.revision
+        if (worktree := Worktree(team, run)).is_valid:
+            return (worktree.git("merge-base", "HEAD", worktree.base_sha()), working_tree(worktree)[0]), None
     work, history = entry.deliverable, read_history(team, task_id)
     if work and work.kind == "merged" and git.resolve(f"{work.sha}^{{commit}}"):
         return (f"{work.sha}^", work.sha), None
-    if work and work.sha and history and history.run.snapshot:
-        return (history.run.snapshot.base, history.run.snapshot.head), None
+    if work and work.sha and history and history.run.candidate:
+        return (history.run.candidate.base, history.run.candidate.head), None
     branch = entry.branch or (work.branch if work and work.kind == "branch" else "")
     base = f"refs/heads/{history.run.base}" if history else "HEAD"
     return ((f"{base}...refs/heads/{branch}",) if branch and git.branch_sha(branch) else ()), None

@@ -84,21 +84,19 @@ def approve_or_reject(
     with edit_tasks(team) as store:
         for entry in (store[task_id] for task_id in task_ids):
             run = read_run(team, entry.id)
-            if not run or run.phase is not Phase.APPROVING:
+            if not (run and run.candidate and run.phase is Phase.APPROVING):
                 now = run.phase if run else entry.status
                 raise TeamError(
                     f"Task {entry.id} is not waiting for approval: it is {now}. See `cmux-team status`."
                 )
             shown = shown_revision_path(team, entry.id)
-            if rejection:
-                shown.unlink(
-                    missing_ok=True
-                )  # a rejection asks for a new revision, so the old one is not compared
+            if rejection:  # it asks for a new revision, so the old one is not compared
+                shown.unlink(missing_ok=True)
             if (revision or read_or_none(shown, int)) not in (None, run.revision):
                 raise TeamError(
                     f"Task {entry.id} has changed since. Look again with `cmux-team diff {entry.id}`."
                 )
-            entry.approval = Approval(run.revision, rejection or "")
+            entry.approval = Approval(run.revision, rejection or "", run.candidate.change_id)
     log(team, "task_rejected" if rejection else "task_approved", task=",".join(task_ids))
 
 
@@ -125,6 +123,8 @@ def _request_result(
     with edit_tasks(team) as store:
         entries = [store[task_id] for task_id in task_ids]
         for entry in entries:
+            if result.status is Status.READY and entry.status is not Status.ASSIGNED:
+                caller.require_person_for_accept(entry.task)
             if result.status is not entry.status and result.status not in TRANSITIONS[entry.status]:
                 raise TeamError(f"Task {entry.id} is {entry.status}, so it cannot become {result.status}.")
         for entry in entries:
@@ -163,14 +163,14 @@ def _wait_for_end(team: Team, task_id: str, result: RunResult) -> TaskEntry:
 
 
 def _end_without_manager(team: Team, task_id: str, result: RunResult) -> None:
-    from cmux_team.engine.phases.cleaning import end_without_manager
+    from cmux_team.engine.daemon import end_task_without_manager
 
     with manager_lock(team) as is_acquired:
         if not is_acquired:
             return
         wait_for_git(team)
         if run := read_run(team, task_id):
-            end_without_manager(team, run, result)
+            end_task_without_manager(team, run, result)
             return
         with edit_tasks(team) as store:
             if store[task_id].requested_result:

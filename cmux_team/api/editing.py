@@ -34,7 +34,7 @@ def create_task(
 ) -> EditResult:
     """`fields` are those of `Task`, and `title` is required."""
     task = Task(**_checked(team, {"title": "", **fields}), created_by=caller.agent_id or "person")
-    status = Status.READY if ready and _may_start(team, caller) else Status.DRAFT
+    status = Status.READY if ready and _may_start(team, caller, task) else Status.DRAFT
     with edit_tasks(team) as store:
         if caller.task_id and len(store.raised_in(caller.task_id)) >= MAX_RAISED_BY_ONE_TASK:
             raise TeamError(
@@ -62,8 +62,11 @@ def update_tasks(
     with edit_tasks(team, thorough=True) as store:
         entries = [store[task_id] for task_id in task_ids]
         for entry in entries:
-            _check_editable(team, caller, entry, status)
+            has_new_accept = changes.get("accept", entry.task.accept) != entry.task.accept
             entry.task = replace(entry.task, **changes)
+            _check_editable(team, caller, entry, status)
+            if status is Status.READY or (has_new_accept and (status or entry.status) is not Status.DRAFT):
+                caller.require_person_for_accept(entry.task)
         if "depends_on" in changes:
             for entry in entries:
                 _check_dependencies(store, entry.task)
@@ -78,12 +81,16 @@ def update_tasks(
     return [_result(store, entry, caller) for entry in entries]
 
 
-def _may_start(team: Team, caller: Caller) -> bool:
+def _may_start(team: Team, caller: Caller, task: Task) -> bool:
+    if task.accept and caller.agent_id:
+        return False
     return caller.may(Permission.MANAGE_TASKS) or live_settings(team).settings.agents_start_tasks
 
 
 def _check_editable(team: Team, caller: Caller, entry: TaskEntry, status: Status | None) -> None:
-    if entry.status is not Status.DRAFT or (status is Status.READY and not _may_start(team, caller)):
+    if entry.status is not Status.DRAFT or (
+        status is Status.READY and not _may_start(team, caller, entry.task)
+    ):
         caller.require(Permission.MANAGE_TASKS)
     if entry.status in (Status.CLOSED, Status.DELETED):
         raise TeamError(f"Task {entry.id} is {entry.status}. Create a new one with `cmux-team create-task`.")
@@ -150,7 +157,7 @@ def _hints(store: TaskStore, entry: TaskEntry, caller: Caller) -> list[str]:
     elif entry.status is Status.DRAFT and entry.task.type is TaskType.BLOCKER:
         hints.append(f'It is answered with `cmux-team close-task {entry.id} --journal "..."`.')
     elif entry.status is Status.DRAFT:
-        who = "Start it" if caller.may(Permission.MANAGE_TASKS) else "A person starts it"
+        who = "Start it" if _may_start(store.team, caller, entry.task) else "A person starts it"
         hints.append(f"Task {entry.id} is a draft. {who} with `cmux-team update-task {entry.id} --ready`.")
     elif entry.status is Status.READY:
         idle = (store.entries[other] for other in entry.task.depends_on if other in store.entries)

@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from cmux_team.engine.repository.worktree import delete, worktrees_folder
+from cmux_team.adapters.executors.local import pool_folder
+from cmux_team.adapters.workspace.worktree import delete
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import BRANCH_PREFIX
-from cmux_team.store.runs import old_records
-from cmux_team.store.services import base_branch
+from cmux_team.store.runs import old_records, worktrees_folder
+from cmux_team.store.services import base_branch, manager_is_running
 from cmux_team.store.settings import load_settings
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import read_tasks
@@ -30,7 +31,7 @@ def collect_garbage(team: Team, caller: Caller, *, dry_run: bool) -> list[Leftov
     caller.require(Permission.MANAGE_TASKS)
     store, found = read_tasks(team), []
     # Worktrees go first, because git does not delete a branch that is checked out.
-    for finder in (_worktrees, _branches, _old_logs, _traces):
+    for finder in (_worktrees, _spare_checkouts, _branches, _old_logs, _traces):
         for leftover in list(finder(store)):
             found.append(leftover)
             if leftover.remove and not dry_run:
@@ -53,6 +54,13 @@ def _worktrees(store: TaskStore) -> Iterator[Leftover]:
             yield Leftover(f"worktree {folder}", partial(_remove_worktree, git, folder))
         else:
             yield Leftover(f"folder {folder}", kept_because="it may hold work that is on no branch")
+
+
+def _spare_checkouts(store: TaskStore) -> Iterator[Leftover]:
+    """The checkouts in which checks run hold nobody's work. The next check makes a new one."""
+    pool = pool_folder(store.team, load_settings(store.team))
+    if pool.exists() and not manager_is_running(store.team):
+        yield Leftover(f"check folders {pool}", partial(delete, pool))
 
 
 def _holds_no_work(folder: Path) -> bool:

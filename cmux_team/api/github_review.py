@@ -8,8 +8,8 @@ from cmux_team.adapters.github.issues import Issue, on_project, read_whole
 from cmux_team.adapters.github.session import Session
 from cmux_team.api.github import ProgressWatcher, connect
 from cmux_team.errors import TeamError
+from cmux_team.model.agent_output import Verdict, read_verdict
 from cmux_team.model.task import Status, Task, TaskEntry
-from cmux_team.model.verdict import Verdict, read_verdict
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.files import atomic_write
 from cmux_team.store.github import edit_sync_state, read_sync_state

@@ -9,7 +9,7 @@ from pathlib import Path
 from cmux_team.adapters.environment import CLI, inherited, install_command, process_tag
 from cmux_team.adapters.services import MODULES, service_command
 from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
-from cmux_team.errors import TeamError, ToolError
+from cmux_team.errors import TeamError
 from cmux_team.model.agent import Event, EventType
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.text import last_lines
@@ -18,7 +18,7 @@ from cmux_team.store.files import atomic_write, is_locked, locked
 from cmux_team.store.inbox import MANAGER, publish_event
 from cmux_team.store.log import log
 from cmux_team.store.routes import proxy_is_up, proxy_pid
-from cmux_team.store.runs import read_run, running_ids
+from cmux_team.store.runs import read_runs
 from cmux_team.store.settings import load_settings
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
@@ -133,15 +133,16 @@ def _wait_for_watchdogs(team: Team) -> None:
 
 def _put_work_on_branches(team: Team) -> dict[str, str]:
     kept = {}
-    for run in filter(None, (read_run(team, task_id) for task_id in running_ids(team))):
-        from cmux_team.engine.repository.salvage import salvage, stopped_branch
-        from cmux_team.engine.repository.worktree import Worktree
+    for run in read_runs(team)[0]:
+        from cmux_team.adapters.workspace.unfinished import commit_wip, stopped_branch
+        from cmux_team.adapters.workspace.worktree import Worktree
 
         kept[run.id] = run.branch
-        if (worktree := Worktree(team, run)).is_sound and not (run.tainted or run.before_setup or run.ending):
-            try:
-                salvage(worktree, stopped_branch(run.branch))
+        worktree = Worktree(team, run)
+        try:
+            if worktree.is_valid and worktree.state.dirty_before_setup is None and not run.result:
+                commit_wip(worktree, stopped_branch(run.branch))
                 kept[run.id] = stopped_branch(run.branch)
-            except ToolError as error:  # the worktree still has it all
-                log(team, "salvage_failed", task=run.id, error=error)
+        except TeamError as error:  # the worktree still has it all
+            log(team, "save_failed", task=run.id, error=error)
     return kept

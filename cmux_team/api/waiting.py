@@ -10,6 +10,7 @@ from cmux_team.api.agents import find_agent
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.permissions import Caller
+from cmux_team.model.run import Phase
 from cmux_team.model.schedule import failed_dependency, find_cycle
 from cmux_team.model.task import Status, TaskEntry
 from cmux_team.store.files import atomic_write, file_signature, locked
@@ -22,6 +23,7 @@ from cmux_team.store.team import Team
 
 POLL = 0.03
 REREAD_INTERVAL = 1.0
+SLOT_INTERVAL = 0.2
 MISSING_GRACE = 2.0  # seconds; a file can be missing for a moment while an editor saves it
 
 
@@ -64,9 +66,10 @@ def await_tasks(
                     atomic_write(
                         AgentFiles(team, caller.agent_id).awaited, " ".join(result.pending), durable=False
                     )
-            if not result.pending or now >= deadline:
+            is_waiting_for_slot = _has_no_slot(overview, caller)
+            if not (result.pending or is_waiting_for_slot) or now >= deadline:
                 return result
-            reread_at = min(deadline, now + REREAD_INTERVAL)
+            reread_at = min(deadline, now + (REREAD_INTERVAL if result.pending else SLOT_INTERVAL))
             while file_signature(team.state_file) == store.signature and time.monotonic() < reread_at:
                 time.sleep(POLL)
 
@@ -91,6 +94,12 @@ def await_agents(
             if (not has_message and all(agent.is_done for agent in agents)) or time.monotonic() >= deadline:
                 return agents
             time.sleep(POLL * 2)
+
+
+def _has_no_slot(overview: Overview, caller: Caller) -> bool:
+    """A task gives up its slot while its agents wait. They go on only when it has one again."""
+    run = overview.runs.get(caller.task_id)
+    return bool(overview.manager and run and run.waiting and run.phase is Phase.WORKING)
 
 
 def _depends_on_caller(task_id: str, caller: Caller, store: TaskStore) -> bool:

@@ -1,1 +1,1 @@
-"""The daemon: it watches `.team/`, schedules tasks, and takes each through its life."""
+"""The manager: takes each task from the backlog to the base branch. Start reading at `pipeline.py`."""

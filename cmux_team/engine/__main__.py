@@ -7,8 +7,7 @@ from pathlib import Path
 
 import anyio
 
-from cmux_team.engine.loop import Manager
-from cmux_team.engine.office import Office
+from cmux_team.engine.daemon import serve
 from cmux_team.store.files import locked
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.log import log
@@ -17,26 +16,18 @@ from cmux_team.store.team import Team
 from cmux_team.system.git import Git
 from cmux_team.system.tmux import Tmux
 
-THREADS = 256  # each task's git and tmux calls block one, and a hung call must not starve the rest
-
-
-async def serve(office: Office) -> None:
-    anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
-    async with anyio.create_task_group() as group:
-        await Manager(office, group).serve()
-
 
 def main(team: Team) -> None:
-    # Every step is recorded before it acts, so the cleanest stop is the one that a kill gives too.
+    # Every step is recorded before it acts, so a stop can be as sudden as a kill.
     signal.signal(STOP, lambda *_: os._exit(0))
     record = ManagerRecord(os.getpid(), str(Tmux(team.key).socket))
-    while not read_manager(team):  # the lock may be a command's, which is ending a task by itself
-        with manager_lock(team, record) as is_ours:
-            if is_ours:
-                manage(team, record)
+    while not read_manager(team):  # the lock may be held by a command that is ending a task by itself
+        with manager_lock(team, record) as has_lock:
+            if has_lock:
+                _manage(team, record)
 
 
-def manage(team: Team, record: ManagerRecord) -> None:
+def _manage(team: Team, record: ManagerRecord) -> None:
     for folder in (team.tasks, inbox_folder(team)):
         folder.mkdir(exist_ok=True)
     wait_for_git(team)
@@ -44,7 +35,7 @@ def manage(team: Team, record: ManagerRecord) -> None:
         Git.held_locks.append(lock)
         log(team, "manager_started", pid=record.pid)
         print(f"The manager of {team.root} is running. `cmux-team status` shows its log.", flush=True)
-        anyio.run(serve, Office(team, record))
+        anyio.run(serve, team, record)
 
 
 if __name__ == "__main__":

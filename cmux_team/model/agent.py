@@ -88,6 +88,7 @@ class Agent(Struct, kw_only=True):
     profile: str = ""
     model: str = ""
     created: float = 0
+    reviews: str = ""  # for the manager's own Reviewer: the change that it judges
     kind: str = "command"
     state: AgentState = AgentState.QUEUED
     since: float = 0
@@ -107,7 +108,7 @@ class Agent(Struct, kw_only=True):
     awaiting: bool = False
     background: tuple[str, ...] = ()
     reminded: list[str] = []
-    # Follow-ups stay in `mail` until the agent has shown that it got them.
+    # Follow-ups stay here until the agent has shown that it got them.
     pending_messages: list[Message] = field(name="mail", default_factory=list)
     last_message_in_prompt: int = field(name="carried", default=0)
     message_keys: list[str] = field(name="told", default_factory=list)
@@ -131,6 +132,10 @@ class Agent(Struct, kw_only=True):
     @property
     def is_done(self) -> bool:
         return self.state in ENDED or self.has_given_up or self.has_no_output
+
+    @property
+    def is_in_mid_turn(self) -> bool:
+        return self.state in (AgentState.STARTING, AgentState.WORKING)
 
     def set_state(self, state: AgentState, problem: Wait | None = None) -> None:
         self.state, self.problem = state, problem
@@ -209,7 +214,7 @@ class Agent(Struct, kw_only=True):
 
     def crash(self, how: str, output: str) -> None:
         self.last_output = output
-        said = last_lines(output, 12, 1500) or "(none)"
+        tail = last_lines(output, 12, 1500) or "(none)"
         self.set_state(
-            AgentState.CRASHED, Wait(f"{self.id} {how}. Its last output:\n{said}", AttentionKind.CRASH)
+            AgentState.CRASHED, Wait(f"{self.id} {how}. Its last output:\n{tail}", AttentionKind.CRASH)
         )

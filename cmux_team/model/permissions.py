@@ -4,6 +4,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
+from cmux_team.model.task import Task
 
 
 class CallerKind(Enum):
@@ -43,6 +44,14 @@ class Caller(NamedTuple):
                 "Ask for it with `cmux-team create-task --type blocker`" if self.task_id else "Ask the user"
             )
             raise TeamError(f"As {self.kind.value} you may not {permission.value}; a person may. {remedy}.")
+
+    def require_person_for_accept(self, task: Task) -> None:
+        """`accept` is a shell command that runs without any prompt, so a person has to have seen it."""
+        if task.accept and self.agent_id:
+            raise TeamError(
+                f"Task {task.id} has an `accept` command, so only a person may make it ready. "
+                "Leave it a draft, and tell the user."
+            )
 
     def require_own_task(self, task_id: str) -> None:
         if self.task_id and task_id != self.task_id:

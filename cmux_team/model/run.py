@@ -2,12 +2,15 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from cmux_team.model.agent_output import Outcome
+from cmux_team.model.candidate import BeforeConflict, Candidate, Pass, ReworkReason
 from cmux_team.model.task import RunResult, Task
-from cmux_team.model.wait import Wait
+from cmux_team.model.wait import AttentionKind, Wait
 
 BRANCH_PREFIX = "team/"
+RUN_FORMAT = 2
 
 
 class Phase(StrEnum):
@@ -22,68 +25,70 @@ class Phase(StrEnum):
     CLEANING = "cleaning"
 
     def may_lead_to(self, other: "Phase") -> bool:
-        if Phase.CLEANING in (self, other):
-            return other is Phase.CLEANING
-        return other in FORWARD[self] or list(Phase).index(other) <= list(Phase).index(self)
+        return other in TRANSITIONS[self]
 
 
-# The ways forward. Any phase may also fall back to an earlier one, or end the task.
-FORWARD = {
-    Phase.PREPARING: {Phase.WORKING},
-    Phase.WORKING: {Phase.COMMITTING},
-    Phase.COMMITTING: {Phase.CHECKING},
-    Phase.CHECKING: {Phase.REVIEWING, Phase.APPROVING, Phase.LANDING},
-    Phase.REVIEWING: {Phase.APPROVING},
-    Phase.APPROVING: {Phase.LANDING},
-    Phase.LANDING: {Phase.PUBLISHING},
-    Phase.PUBLISHING: set(),
+_AT_ANY_TIME = {Phase.PREPARING, Phase.WORKING, Phase.CLEANING}  # after rework, or at the end
+# Once there is a candidate, the gates that it still has to pass decide the order.
+_WITH_CANDIDATE = set(Phase)
+TRANSITIONS = {
+    Phase.PREPARING: _AT_ANY_TIME,
+    Phase.WORKING: _AT_ANY_TIME | {Phase.COMMITTING},
+    Phase.COMMITTING: _WITH_CANDIDATE,
+    Phase.CHECKING: _WITH_CANDIDATE,
+    Phase.REVIEWING: _WITH_CANDIDATE,
+    Phase.APPROVING: _WITH_CANDIDATE,
+    Phase.LANDING: _WITH_CANDIDATE,
+    Phase.PUBLISHING: _WITH_CANDIDATE,
+    Phase.CLEANING: {Phase.CLEANING},
 }
 
 
-class Snapshot(Struct, frozen=True):
-    """The task's work with the base merged in: what is checked, reviewed and landed."""
-
-    base: str
-    head: str
-    tree: str
+class StoredPass(Struct, frozen=True):
+    key: str  # what the gate judged; the pass counts only for a candidate with the same key
+    result: Pass
 
 
 class Run(Struct, kw_only=True):
+    format: int = 1
     task: Task
     lead: str
     base: str
     branch: str
     worktree: str
     port: int
+    # How it started.
+    previous_result: str = field(name="last_time", default="")  # how its earlier run ended
+    is_resumed: bool = False  # its worktree starts with the work of an earlier run
+    may_have_landed: bool = False  # it has run before, so the base's history is asked first
+    advice: str = ""  # from `restart-task --message`
+    started_on_red_base: bool = False
+    # Where it stands.
     phase: Phase = Phase.PREPARING
     history: list[tuple[Phase, float]] = []
-    waiting: Wait | None = None
+    waiting: Wait | None = None  # None exactly while it holds a slot
+    waiting_since: float = 0
+    notes: list[str] = []  # what has happened, for the summary
+    # What goes to the lead.
     attempts: int = 0  # those spent
-    setbacks: int = 0
-    feedback: str = ""  # what the lead must hear about the latest setback
+    rework_count: int = field(name="setbacks", default=0)
+    rework_reasons: list[ReworkReason] = []
+    feedback: str = ""  # the message about the latest rework
     answered: list[str] = []  # the blockers whose answers the lead has
-    last_time: str = ""  # how its previous run ended, after a restart
-    copied: list[str] = []  # these never land
-    set_up: list[str] = []  # what `setup` left untracked, which lands only if an agent adds it by force
-    before_setup: tuple[set[str], set[str]] | None = None  # untracked and edited files, while it runs
-    furnished: list[str] = []  # all that `setup` left, ignored or not
-    furnished_at: str = ""  # the base commit that `setup` last saw
-    ignored: list[str] = []  # the agents' files that git ignores, which the check runs without
-    fork: str = ""  # the base commit that the work last took in
-    snapshot: Snapshot | None = None
-    tainted: bool = False  # a check or a Reviewer may have changed the worktree since the snapshot
-    revision: int = 0  # counts the lead's changes; reviews and approvals are for one revision
-    checked: str = ""  # the command that the snapshot passed
-    reviewer: str = ""
-    reviewed: int = 0
-    conflicted_with: str = ""
-    told_of_red_base: bool = False
-    landing: str = ""  # recorded before the base moves to it
+    conflicted_with: str = ""  # the commit of its latest conflict
+    before_conflict: BeforeConflict | None = None  # its first one with the base
+    outcome: Outcome | None = None  # as the lead last stated it
+    # What the gates have seen.
+    candidate: Candidate | None = field(name="snapshot", default=None)
+    revision: int = 0  # the number by which a person names the change that they saw
+    passes: dict[str, StoredPass] = {}  # by gate
+    ignored: list[str] = []  # the agents' files that git ignores, which do not land
+    # How it ends.
+    pending_merge_sha: str = field(name="landing", default="")  # recorded before the base moves to it
     pull_request: str = ""
-    files: list[str] = []
-    notes: list[str] = []  # checks, verdicts and approvals, for the summary
-    ending: RunResult | None = None
-    kept: bool | None = None  # whether its branch holds unlanded work, once that has been salvaged
+    result: RunResult | None = field(name="ending", default=None)
+    has_unmerged_work: bool | None = field(name="kept", default=None)  # None until the work is saved
+    unmerged_files: list[str] = field(name="files", default_factory=list)
 
     @property
     def id(self) -> str:
@@ -93,7 +98,14 @@ class Run(Struct, kw_only=True):
     def lead_id(self) -> str:
         return f"{self.id}-{self.lead}"
 
+    def has_passed(self, gate: str, key: str) -> bool:
+        return gate in self.passes and self.passes[gate].key == key
+
     @property
-    def bare_worktree(self) -> str:
-        """Where the base is checked by itself, to learn whose fault a failure is."""
-        return f"{self.worktree}-base"
+    def waits_for_red_base(self) -> bool:
+        return self.waiting is not None and self.waiting.attention_kind is AttentionKind.RED_BASE
+
+    @property
+    def review_worktree(self) -> str:
+        """A Reviewer works in a copy, so that nothing it does can land."""
+        return f"{self.worktree}-review"

@@ -1,15 +1,18 @@
 """Which tasks start next, and what each of the others waits for. A pure function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+from cmux_team.errors import TeamError
 from cmux_team.model.run import Run
-from cmux_team.model.settings import Settings
-from cmux_team.model.spend import UsageSnapshot, reached_cap
-from cmux_team.model.task import Priority, Status, TaskEntry
-from cmux_team.model.times import clock_time
+from cmux_team.model.settings import AgentChoice, Settings
+from cmux_team.model.spend import UsageSnapshot, reached_cap, reached_limit
+from cmux_team.model.task import Priority, Status, Task, TaskEntry
+from cmux_team.model.text import list_some
+from cmux_team.model.times import clock_time, epoch
 from cmux_team.model.wait import SLOT, AttentionKind, Wait
 
 _RANK = {priority: rank for rank, priority in enumerate(Priority)}
@@ -17,13 +20,38 @@ _REMEDIES = {
     Status.DRAFT: "is a draft. Start it with `cmux-team update-task {0} --ready`",
     Status.ABORTED: "was aborted. Try again with `cmux-team restart-task {0}`, or `close-task {0}`",
     Status.DELETED: "was deleted. Drop it with `cmux-team update-task {1} --depends-on`",
-    None: "does not exist. Mend that with `cmux-team update-task {1} --depends-on`",
+    None: "does not exist. Fix that with `cmux-team update-task {1} --depends-on`",
 }
 
 
 class Plan(NamedTuple):
     start: list[str]
     waits: dict[str, Wait]
+
+
+@dataclass
+class RedBase:
+    """A base that fails the check by itself. Each lead that starts on it costs money and may be wasted."""
+
+    wait: Wait
+    is_being_tried: bool  # by a task that was started as the possible fix
+    last_tried_at: float  # when such a task last turned out not to be the fix
+
+    def may_be_fixed_by(self, entry: TaskEntry) -> bool:
+        """One task from the backlog gets a try. After it, only an urgent or a newly written one does."""
+        written_at = max(epoch(entry.task.created_at), entry.edited_at)
+        is_likely = entry.task.priority is Priority.HIGH or written_at >= self.last_tried_at
+        return is_likely and not self.is_being_tried
+
+
+def find_red_bases(runs: Sequence[Run]) -> dict[str, RedBase]:
+    waits = {run.base: run.waiting for run in runs if run.waiting and run.waits_for_red_base}
+    found = {}
+    for base, wait in waits.items():
+        tries = [run for run in runs if run.base == base and run.started_on_red_base]
+        is_being_tried = any(run.waiting in (None, SLOT) for run in tries)
+        found[base] = RedBase(wait, is_being_tried, max((run.waiting_since for run in tries), default=0))
+    return found
 
 
 def plan(
@@ -33,6 +61,7 @@ def plan(
     slots: int,
     held: Mapping[str, Wait],
     pause: Wait | None = None,
+    default_base: str = "",
 ) -> Plan:
     """`held` tasks cannot start for reasons of their own; under a `pause`, none can."""
     ready = sorted(
@@ -50,40 +79,61 @@ def plan(
     # A task that is back from waiting gets a slot before a new one does.
     busy = [run.task for run in runs if run.waiting in (None, SLOT)]
     alone = next((task for task in busy if task.exclusive), None)
+    red_bases = find_red_bases(runs)
     start = []
     for task in runnable:
+        red_base = red_bases.get(task.base_branch or default_base)
         if pause:
             waits[task.id] = pause
+        elif red_base and not red_base.may_be_fixed_by(entries[task.id]):
+            waits[task.id] = red_base.wait
         elif task.runs_last and ordinary:
-            waits[task.id] = Wait(f"every ordinary task to end ({_some(ordinary)})")
+            waits[task.id] = Wait(f"every ordinary task to end ({list_some(ordinary)})")
         elif alone:
             waits[task.id] = Wait(f"task {alone.id}, which runs alone")
         elif task.exclusive and busy:
-            waits[task.id] = Wait(f"the team to be free ({_some([other.id for other in busy])})")
+            waits[task.id] = Wait(f"the team to be free ({list_some([other.id for other in busy])})")
         elif len(busy) >= slots:
             waits[task.id] = SLOT
         else:
             start.append(task.id)
             busy.append(task)
             alone = task if task.exclusive else None
+            if red_base:
+                red_base.is_being_tried = True
     return Plan(start, waits)
 
 
-def team_pause(settings: Settings, usage: UsageSnapshot, paused: bool, now: float) -> Wait | None:
+def has_room(task: Task, holders: Collection[Task], slots: int) -> bool:
+    """Whether a task may take a slot beside those that hold one."""
+    if holders and any(each.exclusive for each in (task, *holders)):
+        return False
+    return len(holders) < slots
+
+
+def team_pause(settings: Settings, usage: UsageSnapshot, paused: bool) -> Wait | None:
     """Why no new task may start, if none may."""
     if paused:
         return Wait("the pause to end, with `cmux-team resume`")
-    if usage.limited_until > now:
-        return Wait(f"the rate limit to lift, at {clock_time(usage.limited_until)}")
     return Wait("room in the budget (day_usd)") if reached_cap(settings.budget, usage, None) else None
 
 
-def may_resume(run: Run, runs: Sequence[Run], slots: int) -> bool:
-    """Whether a task that gave its slot back can have one again."""
-    busy = [other.task for other in runs if other.waiting is None and other is not run]
-    if busy and any(task.exclusive for task in (run.task, *busy)):
-        return False
-    return len(busy) < slots
+def usage_limit_wait(usage: UsageSnapshot, choice: AgentChoice, now: float) -> Wait | None:
+    limit = reached_limit(usage, choice.profile, choice.model, now)
+    return Wait(f"the rate limit to lift, at {clock_time(limit.until)}") if limit else None
+
+
+def held_by_usage_limits(
+    entries: Mapping[str, TaskEntry], settings: Settings, usage: UsageSnapshot, now: float
+) -> dict[str, Wait]:
+    """The ready tasks whose lead would use an account or a model that is at its limit."""
+    held = {}
+    for entry in entries.values() if usage.active_limits(now) else ():
+        with suppress(TeamError):  # an unknown profile, which shows when the task is to start
+            choice = settings.choose_agent(entry.task.role or "conductor", entry.task.agent, entry.task.model)
+            if entry.status is Status.READY and (wait := usage_limit_wait(usage, choice, now)):
+                held[entry.id] = wait
+    return held
 
 
 def find_cycle(task_id: str, depends_on: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[str]:
@@ -129,9 +179,9 @@ def _dependency_wait(entry: TaskEntry, entries: Mapping[str, TaskEntry], circula
     if entry.id in circular:
         remedy = "Break it with `cmux-team update-task ID --depends-on`"
         return Wait(
-            f"Its dependencies ({_some(unmet)}) lead into a cycle. {remedy}.", AttentionKind.DEPENDENCY
+            f"Its dependencies ({list_some(unmet)}) lead into a cycle. {remedy}.", AttentionKind.DEPENDENCY
         )
-    return Wait(f"task {_some(unmet)}") if unmet else None
+    return Wait(f"task {list_some(unmet)}") if unmet else None
 
 
 def _circular(ready: Sequence[TaskEntry]) -> set[str]:
@@ -145,7 +195,3 @@ def _circular(ready: Sequence[TaskEntry]) -> set[str]:
         for task_id in reached:
             needs.pop(task_id, None)
     return set(needs)
-
-
-def _some(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")

@@ -5,7 +5,7 @@ They have no `repr`, since a profile's `env` may hold a key.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
@@ -64,6 +64,11 @@ class Profile:
     @property
     def program(self) -> tuple[str, ...]:
         return self.command or (self.kind,)
+
+
+class AgentChoice(NamedTuple):
+    profile: Profile
+    model: str  # empty for the agent program's default
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,6 +152,17 @@ class Settings:
             hint = did_you_mean(name, profiles)
             raise TeamError(f'There is no agent profile {name!r} under "agents" in team.json.{hint}')
         return profiles[name]
+
+    def choose_agent(
+        self, role: str, profile: str = "", model: str = "", task_profile: str = ""
+    ) -> AgentChoice:
+        """The nearest choice wins: the agent's own, its role's, its task's, the team's."""
+        by_role = self.role(role)
+        name = profile or by_role.agent or task_profile or self.agent
+        chosen = self.profile(name)
+        # A role's model is for the role's agent program, which the task may have replaced.
+        role_model = by_role.model if name == (by_role.agent or self.agent) else None
+        return AgentChoice(chosen, model or role_model or chosen.model or "")
 
     def role(self, name: str) -> RoleSettings:
         named = {key.lower(): choice for key, choice in self.roles.items()}

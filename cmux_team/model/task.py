@@ -109,7 +109,6 @@ class RunResult(Struct, frozen=True, omit_defaults=True):
     journal: str = ""
     deliverable: Deliverable | None = None
     failed: bool = False  # nobody asked for this result, so a person must be told
-    flags: tuple[str, ...] = ()  # short reasons why the finished task deserves a second look
 
 
 class Approval(Struct, frozen=True, omit_defaults=True):
@@ -118,7 +117,6 @@ class Approval(Struct, frozen=True, omit_defaults=True):
     revision: int
     rejection: str = ""
     change_id: str = ""  # the content that the person judged
-    asked_at: float = 0  # which request for approval it answers
 
 
 class TaskEntry(Struct, omit_defaults=True, rename="camel"):

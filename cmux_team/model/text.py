@@ -1,7 +1,7 @@
 """Turns what users and agents wrote into text that is safe and short enough to show."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -9,6 +9,11 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 def printable(text: str) -> str:
     """Spell out control characters, so that no terminal obeys them."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def valid_text(text: str) -> str:
+    """Spell out the bytes of a file name that is not UTF-8, so that it can be stored and shown."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -23,6 +28,11 @@ def last_lines(text: str, count: int, limit: int = 8000) -> str:
 
 def how_it_ended(code: int) -> str:
     return f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+
+
+def list_some(items: Sequence[str], limit: int = 5) -> str:
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
 
 
 def slug(title: str, fallback: str = "task") -> str:

@@ -24,14 +24,18 @@ class AttentionKind(StrEnum):
     KILLED = "killed"
     CRASH = "crash"
     API_ERROR = "api_error"
-    # The way to the base.
+    # Checking and landing.
     RED_BASE = "red_base"
     CHECKOUT = "checkout"
+    BUSY_BASE = "busy_base"
+    SLOW_CHECK = "slow_check"
     CI = "ci"
     GITHUB = "github"
     # The team itself.
     BUDGET = "budget"
     BUDGET_GAP = "budget_gap"
+    LIMIT = "limit"
+    SETUP = "setup"
     SETTINGS = "settings"
     FILE = "file"
     TASK = "task"
@@ -43,7 +47,7 @@ class AttentionKind(StrEnum):
 class Wait(Struct, frozen=True):
     reason: str
     attention_kind: AttentionKind | None = field(name="need", default=None)  # None: it ends by itself
-    shared: bool = False  # the same cause holds up other tasks, so it is shown once
+    shared: bool = False  # the same cause blocks other tasks, so it is shown once
 
     def __str__(self) -> str:
         return self.reason if self.attention_kind else f"waits for {self.reason}"

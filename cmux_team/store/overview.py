@@ -2,11 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent, AgentState
 from cmux_team.model.attention import (
     Action,
@@ -17,14 +19,14 @@ from cmux_team.model.attention import (
     wait_items,
 )
 from cmux_team.model.run import Run
-from cmux_team.model.schedule import plan, team_pause
+from cmux_team.model.schedule import Plan, held_by_usage_limits, plan, team_pause
 from cmux_team.model.settings import Settings
 from cmux_team.model.spend import UsageSnapshot
 from cmux_team.model.task import Status, TaskType
 from cmux_team.model.text import last_lines
 from cmux_team.model.wait import AttentionKind, Wait
-from cmux_team.store.runs import read_agent, read_agents, read_run, running_ids
-from cmux_team.store.services import ManagerRecord, crash_reports, is_paused, read_manager
+from cmux_team.store.runs import read_agent, read_agents, read_runs
+from cmux_team.store.services import ManagerRecord, base_branch, crash_reports, is_paused, read_manager
 from cmux_team.store.settings import live_settings
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import read_tasks
@@ -33,6 +35,10 @@ from cmux_team.store.usage import read_usage
 
 LOW_DISK = 4 * 1024 * 1024
 STOPPED = Wait("the team to be started, with `cmux-team start`")
+DAMAGED = Wait(
+    "Its record under .team/run/ is damaged. `cmux-team stop`, then `start`, runs it again in its worktree.",
+    AttentionKind.ERROR,
+)
 
 
 class Overview(Struct):
@@ -51,6 +57,12 @@ class Overview(Struct):
     @property
     def slots_in_use(self) -> int:
         return sum(run.waiting is None for run in self.runs.values())
+
+    def describe_slots(self) -> str:
+        in_use, limit = self.slots_in_use, self.settings.max_conductors
+        if in_use > limit:  # the limit was lowered, and no task is stopped for that
+            return f"{in_use} tasks at work; from now on at most {limit}"
+        return f"{in_use} of {limit} slots in use"
 
     @property
     def all_agents(self) -> list[Agent]:
@@ -89,15 +101,13 @@ def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
     manager = read_manager(team)
     usage = read_usage(team)
     paused = is_paused(team)
-    found = filter(None, (read_run(team, task_id) for task_id in running_ids(team)))
+    found, damaged = read_runs(team)
     assigned = {entry.id for entry in store.entries.values() if entry.status is Status.ASSIGNED}
     runs = {run.id: run for run in found if run.id in assigned}
-    pause = team_pause(settings, usage, paused, time.time()) if manager else STOPPED
-    held = (manager.refused if manager else {}) | store.held
-    waits = plan(
-        store.entries, list(runs.values()), slots=settings.max_conductors, held=held, pause=pause
-    ).waits
+    pause, refused = (manager.pause, manager.refused) if manager else (STOPPED, {})
+    waits = plan_team(store, list(runs.values()), settings, usage, pause, held=refused).waits
     waits |= {run.id: run.waiting or STOPPED for run in runs.values() if run.waiting or not manager}
+    waits |= {task_id: DAMAGED for task_id in damaged if task_id in assigned}
     master = read_agent(team, MASTER) if manager and settings.master else None
     agents = {task_id: read_agents(team, task_id) for task_id in runs}
     overview = Overview(store, settings, manager, paused, master, runs, agents, usage, waits)
@@ -112,12 +122,34 @@ def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
     return overview
 
 
+def plan_team(
+    store: TaskStore,
+    runs: Sequence[Run],
+    settings: Settings,
+    usage: UsageSnapshot,
+    pause: Wait | None,
+    *,
+    held: Mapping[str, Wait],
+) -> Plan:
+    """The scheduler starts tasks by this plan, and `status` shows its waits, so the two always agree."""
+    default_base = ""
+    with suppress(TeamError):  # it shows when a task is to start
+        default_base = base_branch(store.team, settings)
+    return plan(
+        store.entries,
+        runs,
+        slots=settings.max_conductors,
+        held={**held_by_usage_limits(store.entries, settings, usage, time.time()), **held, **store.held},
+        pause=pause or team_pause(settings, usage, is_paused(store.team)),
+        default_base=default_base,
+    )
+
+
 def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention]:
     team = overview.store.team
     disk = os.statvfs(team.folder)
-    if (
-        disk.f_bavail * disk.f_frsize < LOW_DISK
-    ):  # checked here: with a full disk, the manager cannot record it
+    # It is checked here because, with a full disk, the manager cannot record it.
+    if disk.f_bavail * disk.f_frsize < LOW_DISK:
         yield Attention(
             None,
             AttentionKind.DISK,
@@ -136,6 +168,11 @@ def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention
         )
     for alert in overview.manager.alerts.values() if overview.manager else ():
         yield Attention(None, alert.attention_kind or AttentionKind.ERROR, alert.reason)
+    for limit in overview.usage.active_limits(time.time()):
+        reason = (
+            f"The model API has reached {limit.describe()}.\nThe work that it holds goes on by itself then."
+        )
+        yield Attention(None, AttentionKind.LIMIT, reason)
     for problem in overview.store.problems:
         yield Attention(None, AttentionKind.FILE, problem)
 

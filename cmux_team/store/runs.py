@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,12 +12,14 @@ from msgspec import Struct
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, MAX_AGENTS_IN_ONE_TASK, Agent
 from cmux_team.model.run import Run
+from cmux_team.model.settings import Settings
 from cmux_team.model.task import TaskEntry
-from cmux_team.store.files import atomic_write, read_or_none, write_record
+from cmux_team.model.text import slug
+from cmux_team.store.files import atomic_write, read_or_none, read_record, write_record
 from cmux_team.store.team import Team
 
 RECORDS_KEPT = 200
-RPC_DIR_VARIABLE = "CMUX_TEAM_BOX"  # names its box to a confined agent
+RPC_DIR_VARIABLE = "CMUX_TEAM_BOX"  # tells a sandboxed agent where to leave its calls
 
 
 class History(Struct):
@@ -28,7 +31,7 @@ class History(Struct):
 
 
 class AgentFiles:
-    """One agent's folder. After `enlist`, only the manager writes the record."""
+    """One agent's folder. After `register_agent`, only the manager writes the record."""
 
     def __init__(self, team: Team, agent_id: str) -> None:
         task_id, _, role_id = agent_id.partition("-")
@@ -39,10 +42,15 @@ class AgentFiles:
         self.launch = self.folder / "launch"
         self.rpc_dir = self.folder / "box"
         self.awaited = self.rpc_dir / "awaited"  # the ids that its `await-task` still waits for
+        self.declined = self.rpc_dir / "declined"  # one line for each command that was not permitted
         self.home = self.folder / "home"
         self.pane_lock = self.folder / "pane.lock"  # held by its wrapper
         self.await_lock = self.folder / "await.lock"  # held by each of its `await-` commands
         self.await_task_lock = self.folder / "await-task.lock"
+
+    def set_output_aside(self) -> None:
+        if self.output.exists():
+            self.output.replace(self.output.with_suffix(".earlier.md"))
 
 
 def run_folder(team: Team, task_id: str) -> Path:
@@ -54,7 +62,25 @@ def running_ids(team: Team) -> list[str]:
 
 
 def read_run(team: Team, task_id: str) -> Run | None:
-    return read_or_none(run_folder(team, task_id) / "run.json", Run)
+    """None if the task is not running. A record that cannot be read is an error."""
+    return read_record(run_folder(team, task_id) / "run.json", Run)
+
+
+def read_runs(team: Team) -> tuple[list[Run], list[str]]:
+    """Every run, and the ids of those whose record is damaged."""
+    runs, damaged = [], []
+    for task_id in running_ids(team):
+        try:
+            if run := read_run(team, task_id):
+                runs.append(run)
+        except TeamError:
+            damaged.append(task_id)
+    return runs, damaged
+
+
+def has_damaged_agent(team: Team, task_id: str) -> bool:
+    records = (AgentFiles(team, agent_id).record for agent_id in agent_ids(team, task_id))
+    return any(record.exists() and not read_or_none(record, Agent) for record in records)
 
 
 def save_run(team: Team, run: Run) -> None:
@@ -64,6 +90,30 @@ def save_run(team: Team, run: Run) -> None:
 def task_text_path(team: Team, task_id: str) -> Path:
     """The body that a running task started with."""
     return run_folder(team, task_id) / "task.md"
+
+
+def read_task_text(team: Team, run: Run) -> str:
+    body = task_text_path(team, run.id).read_bytes().decode()
+    return f"# {run.task.title}\n\n{body}".strip()
+
+
+def running_command_path(team: Team, task_id: str) -> Path:
+    """Holds a `RunningCommand` while `setup`, `check` or `accept` runs for the task."""
+    return run_folder(team, task_id) / "command.json"
+
+
+def next_log_path(team: Team, task_id: str, name: str) -> Path:
+    folder = team.output(task_id)
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = (folder / f"{name}-{number}.log" for number in count(1))
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+def worktrees_folder(team: Team, settings: Settings) -> Path:
+    if settings.worktrees_dir:
+        return (team.repository / Path(settings.worktrees_dir).expanduser()).resolve()
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return (state / "cmux-team" / f"{slug(team.root.name, 'repo')}-{team.key}").resolve()
 
 
 def shown_revision_path(team: Team, task_id: str) -> Path:
@@ -92,8 +142,7 @@ def register_agent(team: Team, agent: Agent, brief: str) -> None:
     """Queue a new agent, for the manager to launch."""
     agent.created = agent.since = time.time()
     files = AgentFiles(team, agent.id)
-    if files.output.exists():  # an earlier run's, which must not pass for this agent's word
-        files.output.replace(files.output.with_suffix(".earlier.md"))
+    files.set_output_aside()  # an earlier run's must not be taken for this agent's
     atomic_write(files.brief, brief)
     save_agent(team, agent)
 
@@ -104,7 +153,7 @@ def claim_role_id(team: Team, task_id: str, role: str, *, reserved: str) -> str:
         raise TeamError(
             f"A task may have {MAX_AGENTS_IN_ONE_TASK} agents in all. Reuse one with `send-agent`."
         )
-    count = int(role == reserved)  # the lead's name is taken even before it is enlisted
+    count = int(role == reserved)  # the lead's name is taken even before it is registered
     while True:
         count += 1
         role_id = role if count == 1 else f"{role}-{count}"
@@ -129,7 +178,7 @@ def old_records(team: Team, entries: Mapping[str, TaskEntry]) -> list[Path]:
         (entry for entry in entries.values() if not entry.is_open), key=lambda entry: entry.ended_at
     )
     old = {entry.id for entry in ended[:-RECORDS_KEPT]} & set(_names(team.outputs))
-    ours = re.compile(r"(?:setup|check|base-check)-\d+\.log|history\.json")
+    ours = re.compile(r"(?:setup|check|accept|base-check|new-tests)-\d+\.(?:log|patch)|history\.json")
     return [
         team.output(each) / name
         for each in sorted(old)

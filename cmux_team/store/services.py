@@ -17,7 +17,7 @@ from cmux_team.store.files import atomic_write, is_locked, open_lock, read_or_no
 from cmux_team.store.team import Team
 
 STOP = signal.SIGUSR1  # any other end of the manager is a crash, after which it is restarted
-LONGEST_GIT = 60.0
+GIT_WAIT_SECONDS = 60.0
 
 
 class ManagerRecord(Struct):
@@ -26,6 +26,7 @@ class ManagerRecord(Struct):
     ready: bool = False
     alerts: dict[str, Wait] = field(name="troubles", default_factory=dict)
     refused: dict[str, Wait] = {}  # ready tasks that it could not start
+    pause: Wait | None = None  # why it starts no task, if it has a reason of its own
 
 
 def manager_is_running(team: Team) -> bool:
@@ -44,11 +45,11 @@ def manager_lock(team: Team, record: ManagerRecord | None = None) -> Iterator[bo
     """Try to be the one process that acts on running tasks; with a `record`, be known as the manager."""
     locks = [open_lock(team.run / "manager.lock"), open_lock(team.run / "manager-record.lock")]
     try:
-        is_ours = any(_take(locks[0]) for _ in range(20))  # a reader's probe holds it for an instant
-        if is_ours and record:
+        has_lock = any(_take(locks[0]) for _ in range(20))  # a reader's probe holds it for an instant
+        if has_lock and record:
             save_manager(team, record)
             fcntl.flock(locks[1], fcntl.LOCK_EX)
-        yield is_ours
+        yield has_lock
     finally:
         for lock in reversed(locks):
             os.close(lock)
@@ -64,8 +65,8 @@ def git_lock(team: Team) -> Path:
 
 
 def wait_for_git(team: Team) -> None:
-    """A git that a killed manager started is neither cut short nor raced."""
-    deadline = time.monotonic() + LONGEST_GIT
+    """Wait for any git command that a killed manager started, so that two never run at once."""
+    deadline = time.monotonic() + GIT_WAIT_SECONDS
     while is_locked(git_lock(team)) and time.monotonic() < deadline:
         time.sleep(0.01)
     git_lock(team).unlink(missing_ok=True)  # a daemon that a git hook started may hold it for ever

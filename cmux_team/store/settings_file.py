@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 import pydantic
 
 from cmux_team.errors import TeamError
+from cmux_team.model.globs import check_glob
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import did_you_mean
 from cmux_team.store.files import read_text
@@ -54,7 +55,7 @@ def _read_object(path: Path) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         raise TeamError(
             f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}). "
-            "Mend it; JSON has no comments and no comma after the last item."
+            "Fix it; JSON has no comments and no comma after the last item."
         ) from None
     except (RecursionError, ValueError):
         raise TeamError(f"{path} holds a value too deep or too long to read. Remove it.") from None
@@ -69,14 +70,27 @@ def _validate(written: dict[str, Any]) -> Settings:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         cause = first["msg"].removeprefix("Value error, ").replace("tuple", "list")
-        raise _BadKey(first["loc"], f"{cause}. Mend or remove it.") from None
+        raise _BadKey(first["loc"], f"{cause}. Fix or remove it.") from None
     named = [(("roles", role, "agent"), choice.agent) for role, choice in settings.roles.items()]
     for path, name in [(("agent",), settings.agent), *named]:
         try:
             settings.profile(name or settings.agent)
         except TeamError as error:
             raise _BadKey(path, str(error)) from None
+    _check_globs(settings)
     return settings
+
+
+def _check_globs(settings: Settings) -> None:
+    globs = {"copy": settings.copy, "protected": settings.protected, "setup_inputs": settings.setup_inputs}
+    for key, patterns in {**globs, "check_report": (settings.check_report or "",)}.items():
+        for pattern in patterns:
+            try:
+                check_glob(pattern)
+            except ValueError:
+                raise _BadKey(
+                    (key,), f"{pattern!r} is not a valid glob. Write it as in .gitignore."
+                ) from None
 
 
 def _tidy(value: Any, kind: Any, path: tuple[object, ...]) -> Any:

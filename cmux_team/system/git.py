@@ -1,7 +1,8 @@
-"""The door to git. Callers read exit codes and porcelain, never messages."""
+"""Runs git. Callers read exit codes and porcelain, never messages."""
 
+import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -16,8 +17,8 @@ WHOLE_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--ignore-submodules=non
 # Set inside a git hook, these would send every command to another repository.
 LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_LOCKS": "0"}
-# Housekeeping would run on in the background, racing the next command.
-_NO_HOUSEKEEPING = ("gc.auto=0", "maintenance.auto=false")
+# git's own clean-up would go on in the background, at the same time as our next command.
+_NO_AUTO_GC = ("gc.auto=0", "maintenance.auto=false")
 # How a person likes git's output must not change what we read in it.
 _PLAIN_OUTPUT = (
     "color.ui=false",
@@ -28,6 +29,18 @@ _PLAIN_OUTPUT = (
     "log.showSignature=false",
     "status.showUntrackedFiles=normal",
 )
+
+
+def literal(paths: Iterable[str]) -> list[str]:
+    return [f":(literal){path}" for path in paths]
+
+
+class Change(NamedTuple):
+    path: str
+    status: str  # A, D, M or T, as in `git diff --raw`
+    mode: str
+    old_sha: str
+    new_sha: str
 
 
 class Checkout(NamedTuple):
@@ -44,28 +57,30 @@ class Git:
     def __init__(
         self, folder: Path, *config: str, index: Path | None = None, sandbox_argv: Sequence[str] = ()
     ) -> None:
-        self.folder, self._walls = folder, sandbox_argv
+        self.folder, self._sandbox_argv = folder, sandbox_argv
         self._env = _UNATTENDED | ({"GIT_INDEX_FILE": str(index)} if index else {})
-        settings = (*_NO_HOUSEKEEPING, *_PLAIN_OUTPUT, *config)
+        settings = (*_NO_AUTO_GC, *_PLAIN_OUTPUT, *config)
         self._options = [word for setting in settings for word in ("-c", setting)]
 
-    def run(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> Result:
+    def run(self, *args: str, stdin: str = "", timeout: float = TIMEOUT, raw: bool = False) -> Result:
+        """`raw` output keeps the bytes that are not UTF-8, as `os.fsdecode` does."""
         env = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
         try:
             return process.run(
-                [*self._walls, "git", *self._options, *args],
+                [*self._sandbox_argv, "git", *self._options, *args],
                 cwd=self.folder,
                 env=env | self._env,
                 stdin=stdin,
                 timeout=timeout,
                 keep_open=self.held_locks,
+                errors="surrogateescape" if raw else "replace",
             )
         except ToolTimeout:
             raise ToolTimeout(f"`git {args[0]}` did not finish within {timeout:g} s.") from None
 
-    def __call__(self, *args: str, stdin: str = "", timeout: float = TIMEOUT) -> str:
+    def __call__(self, *args: str, stdin: str = "", timeout: float = TIMEOUT, raw: bool = False) -> str:
         """The output of a command that has to work."""
-        result = self.run(*args, stdin=stdin, timeout=timeout)
+        result = self.run(*args, stdin=stdin, timeout=timeout, raw=raw)
         if not result.ok:
             raise ToolError(f"`git {args[0]}` failed in {self.folder}: {result.output[-2000:]}")
         return result.out.removesuffix("\n")
@@ -78,7 +93,29 @@ class Git:
         return result.out.removesuffix("\n") if result.ok else None
 
     def paths(self, command: str, *args: str) -> list[str]:
-        return self(command, "-z", *args).split("\0")[:-1]
+        return self(command, "-z", *args, raw=True).split("\0")[:-1]
+
+    def changes(self, old: str, new: str) -> list[Change]:
+        """The files that differ between two commits. A rename is a deletion and an addition."""
+        words, changes = self.paths("diff-tree", "-r", "--no-renames", "--no-abbrev", old, new), []
+        for facts, path in zip(words[::2], words[1::2], strict=True):
+            _, mode, old_sha, new_sha, status = facts.split()
+            changes.append(Change(path, status, mode, old_sha, new_sha))
+        return changes
+
+    def read_objects(self, shas: Sequence[str]) -> list[bytes]:
+        """Any number of them, with one process."""
+        output = self("cat-file", "--batch", stdin="\n".join(shas), raw=True) if shas else ""
+        stream, contents = io.BytesIO(output.encode(errors="surrogateescape")), []
+        for _ in shas:
+            size = int(stream.readline().split()[2])
+            contents.append(stream.read(size))
+            stream.readline()
+        return contents
+
+    def for_paths(self, *args: str, paths: Iterable[str]) -> None:
+        """Run a command on any number of files, whose names are taken literally."""
+        self(*args, "--pathspec-from-file=-", "--pathspec-file-nul", stdin="\0".join(literal(paths)))
 
     def resolve(self, revision: str) -> str | None:
         return self.query("rev-parse", "--quiet", "--verify", "--end-of-options", revision)

@@ -37,10 +37,14 @@ def run(
     env: Mapping[str, str] | None = None,
     stdin: str = "",
     keep_open: Sequence[int] = (),
+    errors: str = "replace",
 ) -> Result:
-    """The program gets a session of its own and files in place of pipes, so our death cannot cut it short."""
+    """The program gets its own session, and files in place of pipes, so it finishes even if we are killed.
+
+    `errors` says how to decode its output, as in `bytes.decode`.
+    """
     with TemporaryFile() as source, TemporaryFile() as out, TemporaryFile() as err:
-        source.write(stdin.encode())
+        source.write(stdin.encode(errors="surrogateescape"))
         source.seek(0)
         try:
             child = subprocess.Popen(
@@ -57,7 +61,7 @@ def run(
             raise ToolError(f"Cannot run {argv[0]}: {error.filename}: {error.strerror}.") from None
         if not _ends_within(child, timeout):
             raise ToolTimeout(f"`{' '.join(argv)[:200]}` did not finish within {timeout:g} s.")
-        return Result(child.returncode, _read(out), _read(err))
+        return Result(child.returncode, _read(out, errors), _read(err, "replace"))
 
 
 def _ends_within(child: subprocess.Popen[bytes], timeout: float) -> bool:
@@ -67,13 +71,13 @@ def _ends_within(child: subprocess.Popen[bytes], timeout: float) -> bool:
     waiter.join(timeout)
     if not waiter.is_alive():
         return True
-    for ending in (signal.SIGTERM, signal.SIGKILL):  # git removes its lock files on SIGTERM
+    for number in (signal.SIGTERM, signal.SIGKILL):  # git removes its lock files on SIGTERM
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, ending)
+            os.killpg(child.pid, number)
         waiter.join(GRACE)
     return False
 
 
-def _read(file: IO[bytes]) -> str:
+def _read(file: IO[bytes], errors: str) -> str:
     file.seek(0)
-    return file.read().decode(errors="replace")
+    return file.read().decode(errors=errors)

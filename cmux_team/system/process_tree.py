@@ -1,6 +1,6 @@
 """Finds and ends the processes that we started, and only those.
 
-Each carries a mark in its environment, which survives a double fork and a restart of ours.
+Each carries a tag in its environment, which survives a double fork and a restart of ours.
 A stored pid or a name could be somebody else's.
 """
 
@@ -17,7 +17,7 @@ GRACE = 2.0
 
 
 def find_tagged(prefix: str) -> list[psutil.Process]:
-    """Marked processes, the rest of the sessions that they lead, and all their descendants."""
+    """Tagged processes, the rest of the sessions that they lead, and all their descendants."""
     sessions, found = {}, set()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
@@ -27,25 +27,25 @@ def find_tagged(prefix: str) -> list[psutil.Process]:
     if found:
         found |= {pid for pid, session in sessions.items() if session in found}
         found |= _descendants(found, [pid for pid, session in sessions.items() if session])
-    # Leaders first: a wrapper has to hear that this is no crash before its agent dies.
+    # Leaders first: a pane's wrapper must get its signal before its agent dies, or it reports a crash.
     ordered = sorted(found - {os.getpid()}, key=lambda pid: sessions[pid] != pid)
     return [process for pid in ordered if (process := _living(pid))]
 
 
 def kill_tagged(prefix: str) -> None:
-    """Ask, then insist. The search is repeated, since a dying process may start another."""
-    for ending in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
+    """SIGTERM first, then SIGKILL. The search is repeated, since a dying process may start another."""
+    for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
         if not (processes := find_tagged(prefix)):
             return
-        terminate(processes, ending)
+        terminate(processes, number)
 
 
 def terminate(
-    processes: list[psutil.Process], ending: signal.Signals = signal.SIGTERM, grace: float = GRACE
+    processes: list[psutil.Process], number: signal.Signals = signal.SIGTERM, grace: float = GRACE
 ) -> None:
     for process in processes:
         with suppress(psutil.Error):
-            process.send_signal(ending)
+            process.send_signal(number)
     deadline = time.monotonic() + grace
     while (
         processes := [process for process in processes if _living(process.pid)]
@@ -56,10 +56,10 @@ def terminate(
             process.kill()
 
 
-def terminate_pid(pid: int, ending: signal.Signals = signal.SIGTERM, grace: float = GRACE) -> None:
-    """For a pid that a held lock vouches for."""
+def terminate_pid(pid: int, number: signal.Signals = signal.SIGTERM, grace: float = GRACE) -> None:
+    """Only for a pid that a held lock shows to be ours."""
     if process := _living(pid):
-        terminate([process], ending, grace)
+        terminate([process], number, grace)
 
 
 def command_lines(prefix: str) -> list[list[str]]:
@@ -70,8 +70,19 @@ def command_lines(prefix: str) -> list[list[str]]:
     return lines
 
 
+def memory_in_use(pid: int) -> int:
+    """The resident bytes of a process and its descendants."""
+    total = 0
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += process.memory_info().rss
+    return total
+
+
 def is_running_in(program: str, folder: Path) -> bool:
-    """For looking only: nothing is ever ended by its name."""
+    """This only looks. No process is ever ended by its name."""
     seen = (process.info for process in psutil.process_iter(["name", "cwd"]))
     return any(each["name"] == program and Path(each["cwd"] or "/").is_relative_to(folder) for each in seen)
 

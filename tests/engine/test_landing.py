@@ -78,7 +78,7 @@ def test_a_red_base_is_one_attention_item_and_burns_no_attempts(project):
     project.commit({"old.txt": "mended\n"})
     project.wait()
     assert sorted(project.landed()) == tasks
-    assert [len(project.prompts(f"{task}-implementer")) for task in tasks] == [2] * 4
+    assert sorted(len(project.prompts(f"{task}-implementer")) for task in tasks) == [1, 1, 1, 2]
 
 
 @pytest.mark.parametrize("check", ["no-such-program", "test ! -e work || sleep 600"])

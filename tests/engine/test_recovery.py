@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from benchmarks import chaos
-from cmux_team.engine.clock import Clock
 from cmux_team.model.agent import Event, EventType
 from cmux_team.store.files import write_record
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.runs import running_ids
 from cmux_team.store.team import OWNER_FILE
+from cmux_team.system.waiting import Clock
 from tests.support.project import is_alive
 
 SABOTAGE = Path(__file__).parent.parent / "support/sabotage"
@@ -38,8 +38,8 @@ def test_a_task_lands_once_though_the_manager_dies_at_every_boundary(project, sa
         return (home / "deaths/before remove_run").exists() and not running_ids(project.team)
 
     project.until(has_ended, timeout=150)
-    phases = ["working", "committing", "checking", "reviewing", "approving", "landing", "cleaning"]
-    points = ["assign", "move_base", "record_ending", *(f"enter {phase}" for phase in phases)]
+    phases = ["working", "committing", "checking", "reviewing", "landing", "cleaning"]
+    points = ["_assign", "move_base", "_record_result", *(f"_record {phase}" for phase in phases)]
     assert {f"{side} {point}" for side in ("before", "after") for point in points} <= set(
         os.listdir(home / "deaths")
     )
@@ -149,7 +149,7 @@ def test_deleting_the_live_state_loses_no_work(project):
 def test_hours_asleep_count_as_seconds(monkeypatch):
     moments = iter([0, 1, 8 * 3600, 8 * 3600 + 1])
     with monkeypatch.context() as patch:
-        patch.setattr("cmux_team.engine.clock.time.monotonic", lambda: next(moments))
+        patch.setattr("anyio.current_time", lambda: next(moments))
         clock = Clock()
         readings = [clock(), clock(), clock()]
     assert readings == [1, 6, 7]

@@ -27,7 +27,8 @@ def test_setup_runs_again_when_the_base_has_gained_a_dependency(project):
     project.reached("go")
     project.commit({"needs": "a\nb\n"})
     project.open_gate("go")
-    assert "`setup` runs again" in project.wait(task)
+    project.wait(task)
+    assert (project.landed(), len(project.prompts("001-implementer"))) == ([task], 1)
 
 
 def test_a_commit_that_the_user_dropped_from_the_base_does_not_come_back(project):

@@ -11,9 +11,9 @@ def reachable(without):
     return found
 
 
-def test_no_way_to_the_base_goes_round_the_check():
+def test_no_way_to_the_base_goes_round_the_commit_that_makes_a_candidate():
     assert reachable(without=None) == set(Phase)
-    assert reachable(without=Phase.CHECKING).isdisjoint({Phase.LANDING, Phase.PUBLISHING})
+    assert reachable(without=Phase.COMMITTING).isdisjoint({Phase.LANDING, Phase.PUBLISHING})
 
 
 def test_a_task_can_end_from_any_phase_and_never_comes_back():

@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from cmux_team.errors import TeamError
 from cmux_team.model.run import Run
-from cmux_team.model.schedule import find_cycle, may_resume, plan
+from cmux_team.model.schedule import find_cycle, has_room, plan
 from cmux_team.model.task import TRANSITIONS, Priority, Status, Task, TaskEntry
 from cmux_team.model.wait import Wait
 
@@ -53,7 +53,8 @@ class Backlog(RuleBasedStateMachine):
     @rule(data=st.data())
     def wait_or_resume(self, data):
         run = self.runs[data.draw(st.sampled_from(sorted(self.runs)))]
-        can_resume = run.waiting and may_resume(run, list(self.runs.values()), SLOTS)
+        busy = [other.task for other in self.runs.values() if not other.waiting]
+        can_resume = run.waiting and has_room(run.task, busy, SLOTS)
         run.waiting = None if can_resume else Wait("a person")
 
     @precondition(lambda self: self.entries)

@@ -16,7 +16,7 @@ def test_a_team_in_format_1_opens_whole(project):
     ]
     assert [item["task_id"] for item in project.json("status")["attention"]] == ["003"]
     assert "Said hello." in project.wait("1")
-    assert read_history(project.team, "001").run.files == ["hello.txt"]
+    assert read_history(project.team, "001").run.unmerged_files == ["hello.txt"]
     assert project.json("artifacts")[0]["title"] == "One greeting"
 
     [request] = project.json("trace", "--search", "認証")

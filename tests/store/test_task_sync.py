@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cmux_team.api.editing import create_task
+from cmux_team.api.team import agent_caller
 from cmux_team.errors import TeamError
+from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import MAX_TASK_BYTES, Status, Task
 from cmux_team.store import front_matter
 from cmux_team.store.task_files import TaskFile, archive_task_file, read_task_file, render_task_file
@@ -146,14 +148,13 @@ def test_what_was_there_before_the_state_is_a_draft(project, drop):
 def test_the_limits_on_open_and_raised_tasks_bind(project, drop, monkeypatch):
     monkeypatch.setattr("cmux_team.store.task_store.MAX_OPEN_TASKS", 2)
     monkeypatch.setattr("cmux_team.api.editing.MAX_RAISED_BY_ONE_TASK", 1)
-    with monkeypatch.context() as agent:
-        agent.setenv("CMUX_TEAM_AGENT_ID", "009-tester")
-        create_task(project.team, title="One")
-        with pytest.raises(TeamError, match="may raise 1 tasks"):
-            create_task(project.team, title="Two")
+    agent = agent_caller(project.team, "009-tester")
+    create_task(project.team, agent, title="One")
+    with pytest.raises(TeamError, match="may raise 1 tasks"):
+        create_task(project.team, agent, title="Two")
     assert "past the limit" in drop({"a.md": "# A\n", "b.md": "# B\n"}).problems[0]
     with pytest.raises(TeamError, match="may have 2 open tasks"):
-        create_task(project.team, title="Three")
+        create_task(project.team, PERSON, title="Three")
 
 
 @pytest.mark.parametrize(

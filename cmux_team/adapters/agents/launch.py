@@ -13,7 +13,8 @@ from cmux_team.adapters.sandbox import sandbox_argv, sandbox_environment
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import Run
-from cmux_team.model.settings import Profile, Settings
+from cmux_team.model.settings import AgentChoice, Settings
+from cmux_team.model.spend import account_key
 from cmux_team.model.text import slug
 from cmux_team.prompts.messages import render_message
 from cmux_team.skills.roles import find_role, protocol
@@ -29,14 +30,8 @@ from cmux_team.system.tmux import HOME_WINDOW, Tmux, wrapper
 HEADER = "[CMUX-TEAM-AGENT]\nRole: {0.role_id}\nTask: {0.title}\nOutput: .team/output/{0.role_id}.md\n\n"
 
 
-def choose_profile(settings: Settings, agent: Agent, run: Run | None) -> tuple[Profile, str]:
-    """The nearest choice wins: the agent's own, its role's, its task's, the team's."""
-    by_role = settings.role(agent.role)
-    name = agent.profile or by_role.agent or (run.task.agent if run else "") or settings.agent
-    profile = settings.profile(name)
-    # A role's model is for the role's agent program, which the task may have replaced.
-    role_model = by_role.model if name == (by_role.agent or settings.agent) else None
-    return profile, agent.model or role_model or profile.model or ""
+def choose_profile(settings: Settings, agent: Agent, run: Run | None) -> AgentChoice:
+    return settings.choose_agent(agent.role, agent.profile, agent.model, run.task.agent if run else "")
 
 
 def agent_tag(team: Team, agent: Agent) -> str:
@@ -56,7 +51,10 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
     try:
         if settings.trace.enabled:
             upstream = kind.upstream(team, settings, env, cwd)
-            base_url = open_route(team, Route(agent.id, agent.task_id or None, agent.role, upstream))
+            route = Route(
+                agent.id, agent.task_id or None, agent.role, upstream, account_key(profile), agent.model
+            )
+            base_url = open_route(team, route)
     except Untraced as reason:
         untraced = str(reason)
     command = kind.build(

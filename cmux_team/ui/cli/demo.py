@@ -26,8 +26,8 @@ def demo(keep: bool) -> None:
     Example:
       cmux-team demo
     """
-    from cmux_team.ui.demo import runner
-    from cmux_team.ui.demo.project import demo_project
+    from cmux_team.demo import runner
+    from cmux_team.demo.project import demo_project
 
     is_interactive = is_terminal()
     echo(OPENING)

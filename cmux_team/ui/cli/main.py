@@ -4,6 +4,7 @@ import errno
 import os
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from typing import NoReturn
 
 import click
@@ -34,6 +35,7 @@ SECTIONS = {
     "Hand over work (people and agents)": {
         "create-task": "task_editing",
         "update-task": "task_editing",
+        "import": "import_backlog",
         "approve-task": "task_control",
         "close-task": "task_control",
         "abort-task": "task_control",
@@ -84,7 +86,8 @@ class LazyCommands(click.Group):
                 return None
             ctx.fail(f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, MODULES)}")
         module = import_module(f"cmux_team.ui.cli.{MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        function = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name.replace("-", "_")
+        command: click.Command = getattr(module, function)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -49,7 +49,7 @@ def status(log_lines: int, since: str | None, as_json: bool) -> None:
 
 def _show_team(overview: Overview) -> None:
     manager, master, settings, usage = overview.manager, overview.master, overview.settings, overview.usage
-    slots = f"{overview.slots_in_use} of {settings.max_conductors} slots in use"
+    slots = overview.describe_slots()
     counts = count_tasks(overview.store)
     kinds = ", ".join(f"{counts[name]} {name}" for name in ("assigned", "ready", "draft") if counts[name])
     ended = f"{counts['closed']} closed, {counts['aborted']} aborted"

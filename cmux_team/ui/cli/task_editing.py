@@ -25,6 +25,7 @@ _OPTIONS = (
     click.option("--priority", type=_choice(Priority), help="The default is medium."),
     click.option("--type", type=_choice(TaskType), help="A blocker is a question for a person."),
     click.option("--depends-on", multiple=True, metavar="IDS", help="Tasks that must close first: 3,4."),
+    click.option("--accept", metavar="COMMAND", help="A shell command that its work must pass too."),
     click.option("--role", help="Give it to one agent of this role, with no Conductor."),
     click.option("--agent", help="The agent profile, such as claude or codex."),
     click.option("--model", help="The lead's model."),

@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+from contextlib import contextmanager
+from inspect import iscoroutinefunction
 from pathlib import Path
 
 
@@ -17,36 +19,47 @@ def die_once(point):
 def die_around(owner, name, describe=lambda *args: ""):
     original = getattr(owner, name)
 
-    def fatal(*args):
+    @contextmanager
+    def dying(args):
         point = f"{name} {describe(*args)}".strip()
         die_once(f"before {point}")
-        result = original(*args)
+        yield
         die_once(f"after {point}")
-        return result
 
-    setattr(owner, name, fatal)
+    def fatal(*args, **options):
+        with dying(args):
+            return original(*args, **options)
+
+    async def fatal_coroutine(*args, **options):
+        with dying(args):
+            return await original(*args, **options)
+
+    setattr(owner, name, fatal_coroutine if iscoroutinefunction(original) else fatal)
 
 
 if "cmux_team.engine" in sys.orig_argv:
     from cmux_team.adapters.agents import launch
-    from cmux_team.engine import dispatch, job
-    from cmux_team.engine.phases import cleaning, landing
+    from cmux_team.adapters.executors.local import LocalExecutor
+    from cmux_team.adapters.workspace import repository, workspace
+    from cmux_team.engine import running_task, scheduler, teardown
 
     if os.environ["SABOTAGE"] == "boundaries":
-        die_around(job.Job, "enter", lambda job, phase: phase)
-        for owner, name in [(dispatch, "assign"), (launch, "write_launch"), (landing, "move_base")]:
-            die_around(owner, name)
-        for name in ("clear_away", "record_ending", "remove_run"):
-            die_around(cleaning, name)
+        die_around(running_task.RunningTask, "_record", lambda task, phase: phase)
+        die_around(scheduler.Scheduler, "_assign")
+        die_around(launch, "write_launch")
+        die_around(repository, "move_base")
+        die_around(workspace.GitWorkspace, "remove")
+        die_around(teardown, "_record_result")
+        die_around(teardown, "remove_run")
     else:  # a recovery that takes a task whose check was cut short for one that changed nothing
-        recover = dispatch.recover
+        recover = scheduler._recover_runs
 
         def trusting(store):
             runs = recover(store)
             for run in runs:
-                if run.snapshot and run.phase == "checking":
-                    run.ending, run.phase = landing.UNCHANGED, type(run.phase).CLEANING
+                if run.candidate and run.phase == "checking":
+                    run.result, run.phase = teardown.unchanged_result(run), type(run.phase).CLEANING
             return runs
 
-        dispatch.recover = trusting
-        die_around(job.Job, "taint")
+        scheduler._recover_runs = trusting
+        die_around(LocalExecutor, "run")

@@ -43,7 +43,9 @@ async def test_a_rejection_reaches_the_lead_and_an_approval_lands(project, dashb
         await person.press("enter")
         await person.sees("A rejection needs a reason")
         await person.press(*"No", "ctrl+j", *"yes", "enter")
-        await person.until(lambda: (run := person.home.selection.run).setbacks and run.phase == "approving")
+        await person.until(
+            lambda: (run := person.home.selection.run).rework_count and run.phase == "approving"
+        )
         await person.press("a")
         await person.reads("+try 2")
         await person.press("y")
@@ -61,7 +63,7 @@ async def test_an_approval_is_refused_if_the_work_changed_after_it_was_shown(pro
         await person.reads("+try 1")
         control.approve_or_reject(project.team, PERSON, [task], rejection="From elsewhere")
         await person.until(
-            lambda: (run := read_run(project.team, task)).setbacks and run.phase == "approving"
+            lambda: (run := read_run(project.team, task)).rework_count and run.phase == "approving"
         )
         await person.press("y")
         await person.sees("has changed since")

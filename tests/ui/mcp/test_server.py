@@ -10,8 +10,8 @@ from mcp import Client, StdioServerParameters
 
 from cmux_team.store.files import is_locked
 from cmux_team.store.runs import AgentFiles
-from tests.support.messages_api import write as write_output
 from tests.support.project import steps
+from tests.support.protocol import report
 from tests.support.skill_files import write
 
 pytestmark = pytest.mark.anyio
@@ -153,7 +153,7 @@ async def test_a_wait_holds_up_no_other_call_and_ends_when_cancelled(project):
 
 
 async def test_what_an_agent_said_is_found_in_the_traces(project, claude):
-    claude.scripts["implementer"] = [write_output(".team/output/implementer.md", "Done"), "A quokka did it"]
+    claude.scripts["implementer"] = [report(outcome="No change needed"), "A quokka did it"]
     project.start().wait(project.task())
     async with connect(project.root) as mcp:
         [found] = (await mcp.call("search_traces", text="QUOKKA", task_id=1))["requests"]

@@ -10,8 +10,8 @@ from rich.text import Text
 from cmux_team.api import queries
 from cmux_team.api.team import Team
 from cmux_team.model.attention import ActionKind, Attention
+from cmux_team.model.candidate import Candidate
 from cmux_team.model.permissions import Caller
-from cmux_team.model.run import Snapshot
 from cmux_team.model.task import Priority, TaskEntry
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.keys import KEYS
@@ -41,15 +41,15 @@ def draw(request: TabRequest) -> TabContent:
         if text.strip():
             parts += ["", *([divider(title)] if title else []), markdown(text, request.width)]
     if selection.action(ActionKind.APPROVE) and (run := selection.run):
-        parts += ["", *_approval_diff(selection.team, selection.caller, run.id, run.snapshot)]
+        parts += ["", *_approval_diff(selection.team, selection.caller, run.id, run.candidate)]
     return TabContent(parts)
 
 
 @lru_cache(8)
 def _approval_diff(
-    team: Team, caller: Caller, task_id: str, snapshot: Snapshot | None
+    team: Team, caller: Caller, task_id: str, candidate: Candidate | None
 ) -> list[RenderableType]:
-    """Cached by `snapshot`, so git runs once however long the task waits."""
+    """Cached by `candidate`, so git runs once however long the task waits."""
     from cmux_team.api.changes import task_change
     from cmux_team.ui.dashboard.tabs.diff import patch_parts
 

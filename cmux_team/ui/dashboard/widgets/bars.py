@@ -67,7 +67,9 @@ def _indicators(overview: Overview, show_gauges: bool) -> Iterator[Text]:
     else:
         yield labelled("Manager", *(("paused", "bold yellow") if overview.paused else ("running", "green")))
     yield labelled("Master", overview.master.state if overview.master else "none")
-    yield labelled("Slots", f"{used}/{slots}") + gauge(used / slots, min(slots, GAUGE), "blue")
+    yield labelled("Slots", f"{used}/{slots}" if used <= slots else f"{used}, then {slots}") + gauge(
+        used / slots, min(slots, GAUGE), "blue"
+    )
     today = overview.usage.today()
     spent = labelled("Today", today.dollars())
     if cap is not None:

@@ -1,0 +1,272 @@
+"""The `AgentSession` of an agent in a tmux pane: launches it, notices its end, and launches it again."""
+
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+import msgspec
+from anyio import to_thread
+
+from cmux_team.adapters.agents import launch
+from cmux_team.adapters.agents.registry import ADAPTERS
+from cmux_team.adapters.agents.turns import TurnMonitor
+from cmux_team.adapters.environment import team_environment
+from cmux_team.errors import RETRYABLE_ERRORS, TeamError, ToolError
+from cmux_team.model.agent import Agent, AgentState, Event, EventType
+from cmux_team.model.run import Run
+from cmux_team.model.spend import reached_cap, reached_limit
+from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.store.files import atomic_write, is_locked
+from cmux_team.store.inbox import InboxEntry, list_inbox
+from cmux_team.store.live import LiveTeam
+from cmux_team.store.routes import proxy_is_up
+from cmux_team.store.runs import AgentFiles
+from cmux_team.system import process, process_tree
+from cmux_team.system.tmux import Tmux
+
+CLAIM_SECONDS = 15.0  # for a new pane's wrapper to take its launch
+MAX_LOST_PANES = 25  # in a row; past this, it must be the agent that closes its own pane
+RETRY_SECONDS = 2.0
+PROBE_SECONDS = 0.5
+RPC_TIMEOUT = 120.0
+COMMAND_START_SECONDS = 15.0  # for a `cmux-team` command that was left running to begin its wait
+
+
+class Panes:
+    """The team's tmux server, and the sessions in it."""
+
+    def __init__(self, live: LiveTeam) -> None:
+        self.live = live
+        self.tmux = Tmux(live.team.key)
+        # By task: two panes that open at once would each make the task's window.
+        self.window_locks: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+
+    def open_session(self, agent: Agent, run: Run | None, may_act: Callable[[Agent], bool]) -> "PaneSession":
+        return PaneSession(self, agent, run, may_act)
+
+
+class PaneSession:
+    def __init__(self, panes: Panes, agent: Agent, run: Run | None, may_act: Callable[[Agent], bool]) -> None:
+        self.agent = agent
+        self._panes, self._live, self._may_act = panes, panes.live, may_act
+        self._run = (
+            msgspec.structs.replace(run, worktree=run.review_worktree) if run and agent.reviews else run
+        )
+        self._files = AgentFiles(self._live.team, agent.id)
+        self._turns = TurnMonitor(self._live, panes.tmux, agent, self._run)
+        self._tag = launch.agent_tag(self._live.team, agent)
+        self._saved = msgspec.json.encode(agent) if self._files.record.exists() else b""
+        self._saved_state = agent.state
+        self._save_lock = anyio.Lock()
+        self._claim_deadline = self._next_probe = self._next_try = 0.0
+        self._exited_at: float | None = None
+        self._may_have_processes = agent.launches > 0 or is_locked(self._files.pane_lock)
+
+    async def supervise(self) -> None:
+        while True:
+            changed = self._live.changes.next_change()
+            try:
+                await self._step()
+                await self.save()
+            except RETRYABLE_ERRORS as error:  # a failed call does not mean that the agent has died
+                self._live.log("agent_step_failed", agent=self.agent.id, error=error)
+                await anyio.sleep(RETRY_SECONDS)
+            with anyio.move_on_after(self._turns.poll_interval()):
+                await changed.wait()
+
+    async def receive(self, entry: InboxEntry) -> None:
+        agent, payload = self.agent, entry.path.read_bytes()
+        if entry.launch not in ("", agent.launch):
+            return  # it is from an earlier launch
+        if entry.form == "hook":
+            event = ADAPTERS[agent.kind].parse_hook(payload)
+        else:
+            event = msgspec.json.decode(payload, type=Event)
+        if event and entry.launch:
+            self._apply(event)
+        elif event and event.type is EventType.MESSAGE:
+            agent.enqueue_message(entry.path.name, event.text)
+        elif event and event.type is EventType.KILL:
+            agent.pending_messages.clear()
+            agent.set_state(AgentState.KILLED)
+        await self.save()
+
+    async def send(self, key: str, text: str) -> None:
+        if key not in self.agent.message_keys:
+            self.agent.reminded.clear()  # it has new work, and may forget its output again
+            self.agent.enqueue_message(key, text)
+        await self.save()
+
+    async def stop(self, state: AgentState) -> None:
+        self.agent.set_state(state)
+        await self._kill_processes()
+
+    async def save(self) -> None:
+        agent = self.agent
+        if agent.state is not self._saved_state:
+            self._saved_state, agent.since = agent.state, time.time()
+            self._turns.note_activity()
+            self._live.log(
+                f"agent_{agent.state}", agent=agent.id, reason=agent.problem and agent.problem.reason
+            )
+        if msgspec.json.encode(agent) == self._saved and not self._save_lock.locked():
+            return
+        async with self._save_lock:  # or an older state could reach the disk last
+            encoded = msgspec.json.encode(agent)
+            if encoded != self._saved:
+                await self._live.write(atomic_write, self._files.record, encoded)
+                self._saved = encoded
+
+    async def _step(self) -> None:
+        agent = self.agent
+        if agent.launch and self._wrapper_died():
+            self._apply(Event(EventType.LOST))
+        if any(self._files.rpc_dir.glob("*.call")):
+            await to_thread.run_sync(self._answer_calls, abandon_on_cancel=True)
+        if agent.state is AgentState.QUEUED:
+            await self._launch_when_allowed()
+        elif agent.state is AgentState.KILLED and self._may_have_processes:
+            await self._kill_processes()
+        elif agent.launch:
+            if await self._turns.follow(may_act=self._may_act(agent)):
+                await self._kill_processes()
+        elif agent.state is AgentState.IDLE:
+            await self._complete_after_exit()
+
+    def _apply(self, event: Event) -> None:
+        agent = self.agent
+        agent.apply_event(event)
+        self._turns.note_activity()
+        if event.type is EventType.CLEARED:
+            self._live.log("agent_cleared", agent=agent.id)
+        elif event.type is EventType.LOST and agent.lost_pane_count > MAX_LOST_PANES:
+            agent.lost_pane_count = 0
+            agent.crash(f"lost its pane {MAX_LOST_PANES} times in a row", "")
+        elif event.type is EventType.EXITED and agent.state is AgentState.CRASHED and self._run:
+            self._live.reload_usage()
+            if self._is_at_usage_limit() or (agent.id in self._live.usage.held and self._is_at_cap()):
+                agent.set_state(AgentState.QUEUED)  # it gave up on a request that we or the API held back
+
+    def _wrapper_died(self) -> bool:
+        """Whether the pane's wrapper has gone without an event, as after a SIGKILL or a reboot."""
+        now = self._live.clock()
+        if now < self._next_probe:
+            return False
+        self._next_probe = now + PROBE_SECONDS
+        is_starting = not self.agent.pid and now < self._claim_deadline
+        if is_starting or is_locked(self._files.pane_lock):
+            return False
+        self._files.launch.unlink(missing_ok=True)  # from here on, no wrapper can claim it
+        has_unread_event = any(entry.agent_id == self.agent.id for entry in list_inbox(self._live.team))
+        return not (has_unread_event or is_locked(self._files.pane_lock))
+
+    async def _kill_processes(self) -> None:
+        """The launch id is cleared first, so that the agent's death is not taken for a crash."""
+        self.agent.launch, self.agent.pane, self.agent.pid = "", "", 0
+        await self.save()
+        self._files.launch.unlink(missing_ok=True)
+        await to_thread.run_sync(process_tree.kill_tagged, self._tag)
+        self._may_have_processes = False
+
+    def _answer_calls(self) -> None:
+        """Carry out the calls that the agent has left from inside the sandbox, as that agent."""
+        team = self._live.team
+        env = team_environment(team) | {"CMUX_TEAM_AGENT_ID": self.agent.id}
+        for call in sorted(self._files.rpc_dir.glob("*.call")):
+            taken = call.rename(call.with_suffix(".taken"))  # so that it is carried out once at most
+            argv = [sys.executable, "-P", "-m", "cmux_team.api", str(team.root), str(taken)]
+            process.run(argv, cwd=team.root, env=env, timeout=RPC_TIMEOUT)
+
+    # Launching.
+
+    def _is_at_cap(self) -> bool:
+        return bool(reached_cap(self._live.settings.budget, self._live.usage, self.agent.task_id))
+
+    def _is_at_usage_limit(self) -> bool:
+        profile, model = launch.choose_profile(self._live.settings, self.agent, self._run)
+        return bool(reached_limit(self._live.usage, profile, model, time.time()))
+
+    def _may_launch(self) -> bool:
+        live = self._live
+        if not self._may_act(self.agent) or live.clock() < self._next_try:
+            return False
+        if self._run and (self._is_at_cap() or self._is_at_usage_limit()):
+            return False
+        return not live.settings.trace.enabled or proxy_is_up(live.team)
+
+    async def _launch_when_allowed(self) -> None:
+        agent, launches = self.agent, self.agent.launches
+        try:
+            if self._may_launch() and self._may_have_processes:
+                await self._kill_processes()
+            if agent.state is AgentState.QUEUED and self._may_launch():  # either may have changed meanwhile
+                await self._launch()
+        except (ToolError, OSError) as error:
+            self._next_try = self._live.clock() + RETRY_SECONDS
+            if not agent.pid:  # tmux may have opened the pane all the same
+                agent.launch, agent.launches = "", launches
+                problem = Wait(f"{agent.id} cannot be launched yet: {error}", AttentionKind.ERROR)
+                agent.set_state(AgentState.QUEUED, problem)
+        except TeamError as error:
+            agent.launch = ""
+            agent.crash("could not be launched", str(error))
+
+    async def _launch(self) -> None:
+        live, agent, run = self._live, self.agent, self._run
+        profile, model = launch.choose_profile(live.settings, agent, run)
+        if agent.kind != profile.kind:
+            agent.kind, agent.session = profile.kind, ""
+        agent.launch = os.urandom(4).hex()
+        agent.launches += 1
+        agent.last_message_in_prompt = len(agent.message_keys)
+        agent.set_state(AgentState.STARTING)
+        self._may_have_processes, self._exited_at = True, None
+        as_launched = msgspec.structs.replace(
+            agent, model=model, pending_messages=list(agent.pending_messages)
+        )
+        await self.save()
+        agent.untraced = await to_thread.run_sync(
+            launch.write_launch, live.team, live.settings, as_launched, run
+        )
+        is_first_of_task = run is not None and agent.role_id == run.lead and agent.launches == 1
+        async with self._panes.window_locks[agent.task_id]:
+            await to_thread.run_sync(
+                lambda: launch.open_pane(live.team, self._panes.tmux, agent, run, alone=is_first_of_task)
+            )
+        self._claim_deadline = live.clock() + CLAIM_SECONDS
+        self._turns.note_launch()
+
+    # After a `command` agent has exited.
+
+    async def _complete_after_exit(self) -> None:
+        """It has finished once its `await-` commands have. Whatever else it left running is ended."""
+        agent, now = self.agent, self._live.clock()
+        if self._exited_at is None:
+            self._exited_at = now
+        if is_locked(self._files.await_lock, shared=True):
+            self._exited_at = now
+            agent.awaiting = True
+        elif now >= self._next_try:
+            may_be_starting = now - self._exited_at < COMMAND_START_SECONDS
+            agent.awaiting = await to_thread.run_sync(self._end_leftovers, may_be_starting)
+            self._next_try = now + PROBE_SECONDS if agent.awaiting else 0
+            if agent.state is AgentState.IDLE and not agent.awaiting:
+                agent.set_state(AgentState.COMPLETED)
+
+    def _end_leftovers(self, spare_our_commands: bool) -> bool:
+        """True if they were spared."""
+        command_lines = process_tree.command_lines(self._tag)
+        if spare_our_commands and any(map(_is_our_command, command_lines)):
+            return True
+        if len(command_lines) > 1:  # more than its wrapper, which stays to show the last output
+            process_tree.kill_tagged(self._tag)
+        return False
+
+
+def _is_our_command(argv: list[str]) -> bool:
+    """Such as `nohup cmux-team ...`, or the `python -m cmux_team ...` that it becomes."""
+    return any(Path(word).name in ("cmux-team", "cmux_team") for word in argv[:4])

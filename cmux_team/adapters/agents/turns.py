@@ -1,0 +1,223 @@
+"""Follows a running agent's turns: whether it has finished, is stuck, or can be given a message."""
+
+import os
+import time
+from pathlib import Path
+
+from anyio import to_thread
+
+from cmux_team.adapters.agents.adapter import Activity
+from cmux_team.adapters.agents.homes import home_variables
+from cmux_team.adapters.agents.launch import choose_profile
+from cmux_team.adapters.agents.registry import ADAPTERS
+from cmux_team.model.agent import Agent, AgentState, ApiError
+from cmux_team.model.agent_output import read_outcome
+from cmux_team.model.run import Run
+from cmux_team.model.spend import reached_limit
+from cmux_team.model.text import last_lines, one_line, printable
+from cmux_team.model.times import format_duration
+from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.prompts.messages import render_message
+from cmux_team.store.files import is_locked
+from cmux_team.store.links import create_symlinks
+from cmux_team.store.live import LiveTeam
+from cmux_team.store.runs import AgentFiles, read_agents
+from cmux_team.store.summaries import read_output
+from cmux_team.system.tmux import Tmux
+
+# All in seconds.
+SETTLE = 0.35  # a background command that ends during the last reply wakes the agent just after its stop
+RECENT = 2.0  # so soon after an event, the next one is looked for more often
+DIALOG_AFTER = 4.0  # no hook fires while a start-up dialog is open
+INTERRUPTED_AFTER = 3.0
+IDLE_AFTER = 5.0
+TYPING = 3.0
+RECEIPT_WITHIN = 15.0
+LONGEST_BACK_OFF = 300.0
+
+RETRIES_BEFORE_ATTENTION = 5
+_RETRIED_ERRORS = (ApiError.RATE_LIMIT, ApiError.SERVER, ApiError.LOGIN)
+
+
+class TurnMonitor:
+    def __init__(self, live: LiveTeam, tmux: Tmux, agent: Agent, run: Run | None) -> None:
+        self._live, self._tmux, self._agent, self._run = live, tmux, agent, run
+        self._files = AgentFiles(live.team, agent.id)
+        self._last_event_at = self._last_busy_at = live.clock()
+        self._last_request = self._next_look = self._next_paste = 0.0
+
+    def note_activity(self) -> None:
+        self._last_event_at = self._last_busy_at = self._live.clock()
+        self._next_look = 0
+
+    def note_launch(self) -> None:
+        self.note_activity()
+        self._next_paste = 0
+
+    def poll_interval(self) -> float | None:
+        """How soon to look again, where the manager's one second would be too long."""
+        is_about_to_change = (
+            self._agent.state in (AgentState.IDLE, AgentState.QUEUED) and self._idle_seconds < RECENT
+        )
+        return 0.05 if is_about_to_change else None
+
+    async def follow(self, *, may_act: bool) -> bool:
+        """Do what the agent's state calls for. True means that its processes should now be ended."""
+        agent, state = self._agent, self._agent.state
+        if not self._is_time_to_look():
+            return False
+        if state is AgentState.STARTING:
+            await self._watch_for_dialog()
+        elif state in (AgentState.WORKING, AgentState.WAITING):
+            self._watch_turn()
+        elif self._activity() in (Activity.BUSY, Activity.ASKING) and not agent.awaiting:
+            return False  # a queued message starts a turn without any hook
+        elif agent.pending_messages:
+            if may_act:
+                await self._deliver()
+        elif state is AgentState.STALLED:
+            self._retry_after_api_error()
+        elif state is AgentState.INTERRUPTED and self._idle_seconds > IDLE_AFTER:
+            remedy = f"Tell it what to do in its pane, or with `cmux-team send-agent {agent.id}`."
+            agent.problem = Wait(f"{agent.id} was interrupted and is idle. {remedy}", AttentionKind.IDLE)
+        elif state is AgentState.IDLE and self._run and not agent.awaiting:
+            return self._handle_turn_end(self._run)
+        return False
+
+    @property
+    def _idle_seconds(self) -> float:
+        return self._live.clock() - self._last_event_at
+
+    def _is_time_to_look(self) -> bool:
+        now = self._live.clock()
+        if self._agent.is_interactive and (self._idle_seconds < SETTLE or now < self._next_look):
+            return False
+        has_just_stopped = self._agent.state is AgentState.IDLE and self._idle_seconds < RECENT
+        self._next_look = now + (0.1 if has_just_stopped else 0.9)
+        return True
+
+    def _activity(self) -> Activity:
+        agent, settings = self._agent, self._live.settings
+        profile, _ = choose_profile(settings, agent, self._run)
+        private = home_variables(agent.kind, self._files.home) if settings.sandbox else {}
+        return ADAPTERS[agent.kind].activity(agent, {**os.environ, **profile.env, **private})
+
+    async def _watch_for_dialog(self) -> None:
+        agent = self._agent
+        if agent.pane and self._idle_seconds > DIALOG_AFTER:
+            screen = last_lines(await to_thread.run_sync(self._tmux.text, agent.pane), 14, 1500)
+            if agent.state is AgentState.STARTING and screen:
+                remedy = f"Answer it with `cmux-team attach {agent.id}`"
+                agent.problem = Wait(f"{agent.id} is at a dialog. {remedy}:\n{screen}", AttentionKind.DIALOG)
+
+    def _watch_turn(self) -> None:
+        agent, now = self._agent, self._live.clock()
+        activity = self._activity()
+        if activity is not Activity.IDLE:
+            self._last_busy_at = now
+        if now - self._last_busy_at > INTERRUPTED_AFTER:  # Esc fires no hook
+            agent.set_state(AgentState.INTERRUPTED if agent.task_id else AgentState.IDLE)
+        elif agent.state is AgentState.WAITING:
+            if activity is Activity.BUSY and self._idle_seconds > INTERRUPTED_AFTER:  # nor does an approval
+                agent.set_state(AgentState.WORKING)
+        elif agent.task_id:
+            agent.problem = self._problem_if_quiet()
+
+    def _problem_if_quiet(self) -> Wait | None:
+        agent, usage, limit = self._agent, self._live.usage, self._live.settings.quiet_timeout
+        last_request = usage.last_request.get(agent.id, 0)
+        has_made_request, self._last_request = last_request != self._last_request, last_request
+        if has_made_request or agent.id in usage.held or is_locked(self._files.await_lock, shared=True):
+            self._last_event_at = self._live.clock() - SETTLE
+        if self._idle_seconds < limit:
+            return None
+        remedy = f"Look with `cmux-team attach {agent.id}`, or run `cmux-team restart-task {agent.task_id}`."
+        return Wait(
+            f"{agent.id} has been quiet for over {format_duration(limit)}. {remedy}", AttentionKind.QUIET
+        )
+
+    def _retry_after_api_error(self) -> None:
+        agent, live = self._agent, self._live
+        profile, model = choose_profile(live.settings, agent, self._run)
+        if self._run and reached_limit(live.usage, profile, model, time.time()):
+            agent.retries = 0  # so that it goes on as soon as the limit ends
+            return
+        is_login = agent.error is ApiError.LOGIN
+        is_retried = agent.error in _RETRIED_ERRORS and self._run is not None
+        if is_login or not is_retried or agent.retries >= RETRIES_BEFORE_ATTENTION:
+            remedy = f"{'Log in again' if is_login else 'Look'} with `cmux-team attach {agent.id}`"
+            then = ". It is tried again by itself." if is_retried else ", then tell it to go on."
+            reason = f"{agent.id}: {one_line(agent.last_output, 400)} {remedy}{then}"
+            agent.problem = Wait(reason, AttentionKind.LOGIN if is_login else AttentionKind.API_ERROR)
+        doublings = min(agent.retries + (4 if is_login else 1), 10)  # a login takes a person some time
+        if is_retried and self._idle_seconds > min(2.0**doublings, LONGEST_BACK_OFF):
+            agent.retries += 1
+            message = render_message(live.team, "resume", "agent", edition="api")
+            agent.enqueue_message(f"retry-{len(agent.message_keys)}", message)
+
+    async def _deliver(self) -> None:
+        """Paste only into an empty input box that nobody is typing in. Enter is never sent alone."""
+        agent, tmux, clock = self._agent, self._tmux, self._live.clock
+        has_event_since_paste = self._last_event_at >= self._next_paste - RECEIPT_WITHIN
+        if clock() < self._next_paste and not has_event_since_paste:
+            return
+        if time.time() - await to_thread.run_sync(tmux.last_keystroke, agent.pane) < TYPING:
+            return
+        state = agent.state
+        screen = await to_thread.run_sync(tmux.screen, agent.pane)
+        if agent.state is not state or not agent.pending_messages:
+            return
+        if not ADAPTERS[agent.kind].can_take_message(screen):
+            await to_thread.run_sync(tmux.ensure_min_height, agent.pane)
+            if self._idle_seconds > IDLE_AFTER:
+                remedy = f"Send or clear what is there, with `cmux-team attach {agent.id}`."
+                agent.problem = Wait(
+                    f"A message waits for {agent.id}'s input box. {remedy}", AttentionKind.INPUT
+                )
+            return
+        if self._run:
+            create_symlinks(self._live.team, self._run.id, Path(self._run.worktree))
+        agent.problem, self._next_paste = None, clock() + RECEIPT_WITHIN
+        text = printable("\n\n".join(map(str, agent.pending_messages)))
+        # Without the space, Enter after a last word such as `$name` or `@file` picks a completion.
+        await to_thread.run_sync(tmux.submit, agent.pane, f"{text} ")
+
+    def _handle_turn_end(self, run: Run) -> bool:
+        agent = self._agent
+        is_lead = agent.role_id == run.lead
+        if is_lead and any(
+            other.id != agent.id and not other.is_done for other in read_agents(self._live.team, run.id)
+        ):
+            return False
+        if agent.background and self._remind("background", "\n".join(agent.background)):
+            return False
+        missing = self._missing_from_output(run, is_lead=is_lead)
+        blockers = self._live.tasks.blockers(run.id)
+        if not missing or any(blocker.raised_by == agent.id and blocker.is_open for blocker in blockers):
+            agent.set_state(AgentState.COMPLETED)
+            return bool(agent.background)
+        if not self._remind("outcome" if is_lead else "output"):
+            remedy = f"Tell it what to do with `cmux-team send-agent {agent.id}`."
+            words = f"Its last words: {one_line(agent.last_output, 400)}"
+            agent.problem = Wait(
+                f"{agent.id} stopped without its {missing}. {remedy} {words}", AttentionKind.NO_OUTPUT
+            )
+        return False
+
+    def _missing_from_output(self, run: Run, *, is_lead: bool) -> str:
+        # An agent that has replaced the link with a folder has written to the first place only.
+        places = (Path(run.worktree, ".team/output", self._files.output.name), self._files.output)
+        output = next(filter(Path.exists, places), None)
+        if not output:
+            return "output"
+        return "outcome" if is_lead and not read_outcome(read_output(output)) else ""
+
+    def _remind(self, what: str, text: str = "") -> bool:
+        """Once only. False if it has been reminded before."""
+        agent = self._agent
+        if what in agent.reminded:
+            return False
+        agent.reminded.append(what)
+        message = render_message(self._live.team, "remind", what, text=text, role=agent.role_id)
+        agent.enqueue_message(f"remind-{what}-{len(agent.message_keys)}", message)
+        return True

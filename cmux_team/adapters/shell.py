@@ -1,0 +1,102 @@
+"""Runs one of the project's own shell commands on this machine, within limits of time, memory and output."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import psutil
+from anyio import to_thread
+from anyio.abc import Process
+
+from cmux_team.adapters.environment import task_environment
+from cmux_team.adapters.sandbox import sandbox_argv, sandbox_environment
+from cmux_team.model.job import CommandResult, RunningCommand, Step
+from cmux_team.model.run import Run
+from cmux_team.model.text import how_it_ended, last_lines
+from cmux_team.store.files import atomic_write, write_record
+from cmux_team.store.live import LiveTeam
+from cmux_team.store.log import read_tail
+from cmux_team.store.runs import next_log_path, running_command_path
+from cmux_team.system import process_tree
+
+MB = 1024 * 1024
+KEPT_OUTPUT = 1 * MB
+MAX_OUTPUT = 512 * MB
+POLL_SECONDS = 0.5
+DEFAULT_MEMORY_SHARE = 0.75
+
+
+async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag: str) -> CommandResult:
+    """Its output goes to `output/<id>/<name>-N.log`. Every process that it starts is ended with it."""
+    team, started = live.team, live.clock()
+    log = next_log_path(team, run.id, step.name)
+    shown = RunningCommand(step.name, str(log.relative_to(team.root)), time.time())
+    live.log(f"{step.name}_started", task=run.id, log=shown.log)
+    write_record(running_command_path(team, run.id), shown, durable=False)
+    try:
+        process = await _start(live, run, step.command, folder, tag, log)
+        try:
+            failure = await _wait_within_limits(live, process, log)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await _stop(process, tag)
+    finally:
+        running_command_path(team, run.id).unlink(missing_ok=True)
+    output = await to_thread.run_sync(_tidy_log, live, log)
+    return CommandResult(step, failure, live.clock() - started, log, last_lines(output, 80))
+
+
+async def _start(live: LiveTeam, run: Run, command: str, folder: Path, tag: str, log: Path) -> Process:
+    argv = ["sh", "-c", command]
+    env = task_environment(live.team, run) | {process_tree.TAG_VARIABLE: tag, "PWD": str(folder)}
+    if live.settings.sandbox:
+        argv = [*sandbox_argv(live.team, run, checkout=folder), *argv]
+        env |= sandbox_environment(live.team, run)
+    with log.open("xb") as output:
+        return await anyio.open_process(
+            argv,
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+
+async def _wait_within_limits(live: LiveTeam, process: Process, log: Path) -> str:
+    """How it failed; empty if it passed."""
+    started, timeout = live.clock(), live.settings.check_timeout
+    memory_mb = live.settings.check_memory_mb or int(
+        psutil.virtual_memory().total * DEFAULT_MEMORY_SHARE / MB
+    )
+    while True:
+        with anyio.move_on_after(min(POLL_SECONDS, timeout)):
+            await process.wait()
+        if os.stat(log).st_size > MAX_OUTPUT:
+            return f"printed over {MAX_OUTPUT // MB} MB"
+        if process.returncode is not None:
+            return how_it_ended(process.returncode) if process.returncode else ""
+        if live.clock() - started > timeout:
+            return f"timed out after {timeout:g} s"
+        if await to_thread.run_sync(process_tree.memory_in_use, process.pid) > memory_mb * MB:
+            return f'used over {memory_mb:,} MB of memory, the limit in "check_memory_mb"'
+
+
+async def _stop(process: Process, tag: str) -> None:
+    await to_thread.run_sync(process_tree.kill_tagged, tag)
+    with suppress(ProcessLookupError, PermissionError):  # macOS hides the environment of its own programs
+        os.killpg(process.pid, signal.SIGKILL)
+    await process.aclose()
+
+
+def _tidy_log(live: LiveTeam, log: Path) -> str:
+    """Keep only the end of a long log. Returns what is kept."""
+    output = read_tail(log, KEPT_OUTPUT)
+    if log.stat().st_size > KEPT_OUTPUT:
+        atomic_write(log, f"[earlier output cut]\n{output}", durable=False)
+    return output

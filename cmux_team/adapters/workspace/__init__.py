@@ -1,0 +1,1 @@
+"""The git side of a task: its worktree, its commits, and the move of the base branch."""

@@ -1,0 +1,59 @@
+"""A checkout that belongs to the manager alone. No agent works in it, so what is in it can be trusted.
+
+It shares the repository's objects, refs and settings, as a worktree does. But its git folder lies beside
+it, so `git worktree list` does not show it, no sparse checkout applies, and deleting it is all the
+clean-up that it needs.
+"""
+
+import os
+from pathlib import Path
+
+from cmux_team.adapters.workspace.worktree import delete, make_worktrees_folder, task_git
+from cmux_team.model.run import Run
+from cmux_team.store.team import OWNER_FILE, Team, common_git_folder
+from cmux_team.system.git import Git
+
+_NO_HOOKS = f"core.hooksPath={os.devnull}"
+
+
+class PrivateCheckout:
+    """Every method blocks on git."""
+
+    def __init__(self, team: Team, path: Path) -> None:
+        self.team, self.path = team, path
+        self.git_folder = path.with_name(f"{path.name}.git")
+
+    def git(self, run: Run) -> Git:
+        return task_git(self.team, run, self.path, _NO_HOOKS, "core.sparseCheckout=false")
+
+    def switch(self, run: Run, commit: str) -> bool:
+        """Make every tracked file that of the commit. False if the checkout had to be made anew."""
+        args = ("checkout", "--quiet", "--force", "--detach", commit)
+        if self._is_valid() and self.git(run).run(*args).ok:
+            return True
+        self._create(commit)
+        self.git(run)(*args)
+        return False
+
+    def _is_valid(self) -> bool:
+        return (self.path / ".git").is_file() and (self.git_folder / OWNER_FILE).is_file()
+
+    def _create(self, commit: str) -> None:
+        common = common_git_folder(self.team.repository)
+        make_worktrees_folder(self.team, self.path.parent)
+        for folder in (self.git_folder, self.path):
+            delete(folder)
+            folder.mkdir()
+        is_reftable = (common / "reftable").is_dir()
+        if is_reftable:
+            (self.git_folder / "reftable").mkdir()
+        files = {
+            self.path / ".git": f"gitdir: {self.git_folder}\n",
+            self.git_folder / "gitdir": f"{self.path / '.git'}\n",
+            self.git_folder / "commondir": f"{common}\n",
+            self.git_folder / "HEAD": "ref: refs/heads/.invalid\n" if is_reftable else f"{commit}\n",
+        }
+        for path, text in files.items():
+            path.write_bytes(os.fsencode(text))
+        Git(self.path, _NO_HOOKS)("update-ref", "--no-deref", "HEAD", commit)
+        (self.git_folder / OWNER_FILE).write_bytes(os.fsencode(self.team.root))

@@ -1,0 +1,204 @@
+"""The `Repository`: reads commits for the gates, and moves the base without harming a person's checkout."""
+
+import threading
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+from cmux_team.adapters.workspace.checkout import PrivateCheckout
+from cmux_team.adapters.workspace.commits import TIMEOUT_HINT
+from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree
+from cmux_team.errors import ToolError, ToolTimeout
+from cmux_team.model.candidate import TRAILER, Blob, Candidate, CheckoutBlocked, Landing
+from cmux_team.model.run import Run
+from cmux_team.model.text import last_lines, valid_text
+from cmux_team.store.live import LiveTeam
+from cmux_team.store.runs import worktrees_folder
+from cmux_team.store.team import git_folder
+from cmux_team.system.git import WHOLE_DIFF, Git, literal
+from cmux_team.system.waiting import in_thread
+
+SIGNING_TIMEOUT = 60.0
+MAX_TEXT_BYTES = 5 * 1024 * 1024  # a larger file is not read as text
+_OPERATIONS = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+# During these, HEAD is detached, and the file names the branch that will be written at the end.
+_DETACHED = {"rebase-merge/head-name": "rebase", "rebase-apply/head-name": "rebase", "BISECT_START": "bisect"}
+
+
+class GitRepository:
+    def __init__(self, live: LiveTeam) -> None:
+        self._live = live
+        self._git = Git(live.team.repository)
+        self._merge_lock = threading.Lock()
+
+    # Reading.
+
+    @in_thread
+    def base_sha(self, run: Run) -> str:
+        return Worktree(self._live.team, run).base_sha()
+
+    @in_thread
+    def tree_of(self, commit: str) -> str:
+        return self._git("rev-parse", f"{commit}^{{tree}}")
+
+    @in_thread
+    def branch_contains(self, branch: str, commit: str) -> bool:
+        return branch_contains(self._git, branch, commit)
+
+    @in_thread
+    def diff(self, candidate: Candidate, *options: str) -> str:
+        return self._git(*WHOLE_DIFF, *options, candidate.base, candidate.head)
+
+    @in_thread
+    def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
+        wanted, blobs = set(paths), []
+        for line in self._git.paths("ls-tree", "-r", "--long", commit) if wanted else ():
+            facts, _, path = valid_text(line).partition("\t")
+            _, kind, sha, size = facts.split()
+            if path in wanted and kind == "blob":
+                blobs.append(Blob(path, sha, int(size)))
+        return dict(zip((blob.path for blob in blobs), self._read_texts(blobs), strict=True))
+
+    @in_thread
+    def new_blobs(self, candidate: Candidate) -> list[Blob]:
+        objects = self._git("rev-list", "--objects", f"{candidate.base}..{candidate.head}")
+        listing = "--batch-check=%(objecttype) %(objectname) %(objectsize) %(rest)"
+        rows = [line.split(" ", 3) for line in self._git("cat-file", listing, stdin=objects).split("\n")]
+        return [Blob(row[3], row[1], int(row[2])) for row in rows if row[0] == "blob"]
+
+    @in_thread
+    def read_blobs(self, blobs: list[Blob]) -> list[str]:
+        return self._read_texts(blobs)
+
+    @in_thread
+    def commit_messages(self, candidate: Candidate) -> str:
+        return self._git("log", "--format=%B", f"{candidate.base}..{candidate.head}")
+
+    @in_thread
+    def landings(self, old: str, new: str, paths: Iterable[str]) -> list[Landing]:
+        return self._landings(f"{old}..{new}", "--", *literal(paths))
+
+    @in_thread
+    def find_landing(self, run: Run, since: float) -> Landing | None:
+        """Another clone's team may use the same id, so the title has to be in the message too."""
+        search = ("--fixed-strings", "--all-match", f"--grep={TRAILER}: {run.id}", f"--grep={run.task.title}")
+        if not self._git.branch_sha(run.base):
+            return None
+        found = self._landings(*search, f"--max-age={int(since)}", f"refs/heads/{run.base}", "--")
+        return next((landing for landing in found if landing.task_id == run.id), None)
+
+    # Writing.
+
+    @in_thread
+    def archive_branch(self, branch: str) -> str | None:
+        if not self._git.branch_sha(branch):
+            return None
+        names = (f"{branch}-earlier-{number}" for number in count(1))
+        new_name = next(name for name in names if not self._git.branch_sha(name))
+        self._git("branch", "--move", branch, new_name)
+        return new_name
+
+    @in_thread
+    def merge_ahead(self, run: Run, candidate: Candidate, ahead: Candidate) -> Candidate | None:
+        """In a checkout of its own, since `git merge-tree --write-tree` needs git 2.38."""
+        checkout = self._scratch_checkout()
+        options = ("--quiet", "--ff", "--commit", "--no-squash", "--no-gpg-sign", "--no-verify-signatures")
+        with self._merge_lock:
+            checkout.switch(run, ahead.head)
+            git = checkout.git(run)
+            if not git.run("merge", *options, "-m", "Speculative merge", candidate.head).ok:
+                return None
+            head, tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
+        return Candidate(ahead.head, head, tree, candidate.change_id, candidate.first_head, candidate.files)
+
+    @in_thread
+    def commit_part(self, run: Run, candidate: Candidate, paths: Iterable[str]) -> str:
+        checkout = self._scratch_checkout()
+        with self._merge_lock:
+            checkout.switch(run, candidate.base)
+            git = checkout.git(run)
+            git.for_paths("reset", "--quiet", candidate.head, paths=paths)
+            return git("commit-tree", "--no-gpg-sign", "-p", candidate.base, git("write-tree"), stdin="Part")
+
+    @in_thread
+    def create_commit(self, candidate: Candidate, message: str, *, squash: bool) -> str:
+        parents = ["-p", candidate.base] if squash else ["-p", candidate.base, "-p", candidate.head]
+        signing = ["-S"] if self._git.query("config", "--type=bool", "commit.gpgSign") == "true" else []
+        try:
+            return self._git(
+                "commit-tree", *signing, *parents, candidate.tree, stdin=message, timeout=SIGNING_TIMEOUT
+            )
+        except ToolTimeout as error:
+            raise ToolTimeout(f"{error} {TIMEOUT_HINT}") from None
+
+    @in_thread
+    def move_base(self, run: Run, old: str, new: str) -> bool:
+        return move_base(self._git, run, old, new)
+
+    @in_thread
+    def checkout_state(self, checkout: Path) -> object:
+        """Reading it takes none of git's locks."""
+        folder = git_folder(checkout)
+        markers = [(folder / name).exists() for name in (*_OPERATIONS, *_DETACHED, "index.lock")]
+        return markers, Git(checkout).run("status", "--porcelain=v2", "--branch").out
+
+    def _scratch_checkout(self) -> PrivateCheckout:
+        team = self._live.team
+        return PrivateCheckout(team, worktrees_folder(team, self._live.settings) / ".checks/merge")
+
+    def _read_texts(self, blobs: list[Blob]) -> list[str]:
+        """A binary or very large file reads as empty."""
+        small = [blob.sha for blob in blobs if blob.size <= MAX_TEXT_BYTES]
+        contents = dict(zip(small, self._git.read_objects(small), strict=True))
+        found = [contents.get(blob.sha, b"") for blob in blobs]
+        return [
+            "" if b"\0" in content else content.decode("utf-8-sig", errors="replace") for content in found
+        ]
+
+    def _landings(self, *args: str) -> list[Landing]:
+        shown = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x2C)"
+        rows = [line.partition(" ") for line in self._git("log", "--first-parent", shown, *args).splitlines()]
+        return [Landing(commit, task_id) for commit, _, task_id in rows]
+
+
+def branch_contains(git: Git, branch: str, commit: str) -> bool:
+    tip = git.branch_sha(branch)
+    return tip is not None and git.resolve(f"{commit}^{{commit}}") is not None and git.contains(tip, commit)
+
+
+def move_base(git: Git, run: Run, old: str, new: str) -> bool:
+    """False if the base is no longer at `old`. Where it is checked out, it is fast-forwarded there."""
+    ref, checkout = f"refs/heads/{run.base}", _find_checkout(git, run.base)
+    if not checkout:
+        result = git.run("update-ref", "-m", f"cmux-team: task {run.id}", ref, new, old)
+    elif Git(checkout)("rev-parse", "HEAD", "--symbolic-full-name", "HEAD").split() == [old, ref]:
+        options = ("--quiet", "--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
+        result = Git(checkout).run("merge", *options, "--no-verify-signatures", new)
+    else:
+        return False
+    if result.ok:
+        return True
+    tip = git.branch_sha(run.base)
+    if tip != old:
+        return tip == new  # a hook may have failed after the move
+    if checkout:
+        raise CheckoutBlocked(checkout, f"git cannot fast-forward it:\n{last_lines(result.output, 8, 800)}")
+    raise ToolError(f"git cannot move {run.base}: {result.output}")
+
+
+def _find_checkout(git: Git, base: str) -> Path | None:
+    """Where the base is checked out. Raises if a person is in the middle of an operation on it."""
+    with WORKTREE_ADMIN_LOCK:
+        checkouts = [checkout for checkout in git.checkouts() if checkout.path.is_dir()]
+    for path, branch in checkouts:
+        if operation := _operation_on(base, git_folder(path), is_checked_out=branch == base):
+            raise CheckoutBlocked(path, f"a {operation} is under way there.")
+    return next((path for path, branch in checkouts if branch == base), None)
+
+
+def _operation_on(base: str, folder: Path, *, is_checked_out: bool) -> str:
+    for name, operation in (_OPERATIONS if is_checked_out else _DETACHED).items():
+        marker = folder / name
+        if marker.exists() and (is_checked_out or marker.read_text().strip() in (base, f"refs/heads/{base}")):
+            return operation
+    return ""

@@ -1,0 +1,157 @@
+"""The files in a checkout that are not the task's work: copies, what `setup` made, and tools' caches."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from cmux_team.adapters.environment import excludes_file
+from cmux_team.adapters.workspace.worktree import Worktree
+from cmux_team.model.globs import from_root, matching
+from cmux_team.model.settings import Settings
+from cmux_team.store.files import atomic_write
+from cmux_team.store.team import Team
+from cmux_team.system.git import Git, literal
+
+CACHE_TAG = "CACHEDIR.TAG"
+_CACHE_NAMES = {"__pycache__", "node_modules"}
+_CACHE_MARKERS = (CACHE_TAG, "pyvenv.cfg")
+_SUBMODULE_MODE = "160000"
+MANY_FILES = 100
+
+
+def files_to_copy(team: Team, globs: tuple[str, ...]) -> list[str]:
+    """The untracked files of the user's checkout that `copy` and `.worktreeinclude` name."""
+    git = Git(team.repository)
+    names = untracked_matching(git, globs) if globs else []
+    if (team.repository / ".worktreeinclude").is_file():
+        names += _list_untracked(git, "--ignored", "--exclude-from=.worktreeinclude")
+    ours = (".team/", f"{team.folder.relative_to(team.repository)}/")
+    return sorted({name for name in names if not name.startswith(ours) and not name.endswith("/")})
+
+
+def untracked_matching(git: Git, globs: tuple[str, ...]) -> list[str]:
+    """These globs match from the top of the checkout only."""
+    globs = from_root(globs)
+    # This only saves git from listing every untracked file. The globs themselves decide.
+    beginnings = [re.split(r"[*?\[\\]", glob)[0].strip("/") + "*" for glob in globs if glob[0] != "!"]
+    return matching(_list_untracked(git, "--", *beginnings), globs)
+
+
+def copy_files(team: Team, names: list[str], checkout: Path) -> None:
+    for name in names:
+        source, target = team.repository / name, checkout / name
+        if not os.path.lexists(target) and target.parent.resolve().is_relative_to(checkout):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source, target, follow_symlinks=source.is_file())
+
+
+def setup_inputs_differ(git: Git, old: str, new: str, settings: Settings) -> bool:
+    """Whether `setup` has to run again on the new commit. A moved submodule counts as an input."""
+    if not git.resolve(f"{old}^{{commit}}"):
+        return True
+    changes = git.changes(old, new)
+    has_moved_submodule = any(change.mode == _SUBMODULE_MODE for change in changes)
+    return has_moved_submodule or bool(matching([change.path for change in changes], settings.setup_inputs))
+
+
+def write_excludes(worktree: Worktree) -> None:
+    """Our excludes file replaces the user's global one, so it begins with a copy of theirs."""
+    names = worktree.state.copied + worktree.state.excluded
+    if not names or worktree.for_review:
+        return
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    theirs = Path(worktree.repository.query("config", "--path", "core.excludesFile") or config / "git/ignore")
+    start = theirs.read_bytes() if theirs.is_file() else b""
+    lines = "".join("\n/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", name) for name in names)
+    atomic_write(excludes_file(worktree.team, worktree.run.id), start + os.fsencode(lines) + b"\n")
+
+
+def exclude_caches(worktree: Worktree, untracked: Iterable[str]) -> tuple[str, ...]:
+    """Have git ignore the folders of build output or dependencies that hold any of these files."""
+    folders = {str(folder) for name in untracked for folder in PurePosixPath(name).parents[:-1]}
+    caches: list[str] = []
+    for folder in sorted(folders):  # a folder comes before those inside it
+        if _is_cache(worktree.path / folder) and not folder.startswith(tuple(caches)):
+            caches.append(f"{folder}/")
+    caches = [name for name in caches if not worktree.git("ls-files", "--", *literal([name]))]
+    if caches:
+        worktree.state.excluded += caches
+        worktree.save_state()
+        write_excludes(worktree)
+    return tuple(caches)
+
+
+def note_dirty_files(worktree: Worktree) -> None:
+    """Before `setup`, so that what it changes can be told from the work, even after a kill."""
+    if worktree.state.dirty_before_setup is None:
+        worktree.state.dirty_before_setup = [*_new_files(worktree), *_edited_files(worktree)]
+        worktree.save_state()
+
+
+def exclude_setup_outputs(worktree: Worktree) -> list[str]:
+    """Have git ignore what `setup` made, and undo its edits. Returns the files that it had edited."""
+    state = worktree.state
+    if state.dirty_before_setup is None:
+        return []
+    made = set(_new_files(worktree)).difference(state.dirty_before_setup)
+    edited = set(_edited_files(worktree)).difference(state.dirty_before_setup)
+    state.excluded = sorted({*state.excluded, *made})
+    state.setup_outputs = list_all_untracked(worktree.git)
+    if edited:
+        worktree.git.for_paths("checkout", paths=edited)
+    state.dirty_before_setup = None
+    worktree.save_state()
+    write_excludes(worktree)
+    return sorted(edited)
+
+
+def agents_ignored_files(worktree: Worktree) -> list[str]:
+    """What the agents made and git ignores. It does not land, so the check runs without it."""
+    given = (*worktree.state.copied, *worktree.state.setup_outputs)
+    return [
+        name
+        for name in list_all_untracked(worktree.git)
+        if not worktree.is_team_path(name)
+        and not overlaps(name, given)
+        and not _is_cache(worktree.path / name)
+    ]
+
+
+def list_all_untracked(git: Git) -> list[str]:
+    """Ignored or not. A folder with no tracked file in it is one name, which ends in a slash."""
+    return _list_untracked(git, "--directory")
+
+
+def overlaps(name: str, others: Iterable[str]) -> bool:
+    """Whether it is one of the others, is inside one, or holds one."""
+    return any(
+        name == other
+        or (other.endswith("/") and name.startswith(other))
+        or (name.endswith("/") and other.startswith(name))
+        for other in others
+    )
+
+
+def _new_files(worktree: Worktree) -> list[str]:
+    """File by file, so that an agent can still add one beside them. A folder of many counts as one."""
+    files = _list_untracked(worktree.git, "--exclude-standard")
+    if len(files) > MANY_FILES:
+        for folder in _list_untracked(worktree.git, "--exclude-standard", "--directory"):
+            outside = [name for name in files if not name.startswith(folder)]
+            if len(files) - len(outside) > MANY_FILES:
+                files = [*outside, folder]
+    return files
+
+
+def _edited_files(worktree: Worktree) -> list[str]:
+    return worktree.git.paths("diff", "--name-only")
+
+
+def _is_cache(folder: Path) -> bool:
+    return folder.name in _CACHE_NAMES or any(os.path.exists(folder / marker) for marker in _CACHE_MARKERS)
+
+
+def _list_untracked(git: Git, *options: str) -> list[str]:
+    return git.paths("ls-files", "--others", *options)

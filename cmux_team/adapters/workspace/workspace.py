@@ -1,0 +1,145 @@
+"""The `Workspace` of one task, as a git worktree."""
+
+from pathlib import Path
+
+from cmux_team.adapters.environment import process_tag
+from cmux_team.adapters.shell import run_command
+from cmux_team.adapters.workspace import commits, untracked
+from cmux_team.adapters.workspace.unfinished import save_work, stopped_branch
+from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, empty_trash
+from cmux_team.model.candidate import Candidate, SavedWork
+from cmux_team.model.job import CommandResult, Step
+from cmux_team.model.run import Run
+from cmux_team.model.text import list_some, valid_text
+from cmux_team.store.live import LiveTeam
+from cmux_team.system import process_tree
+from cmux_team.system.waiting import in_thread
+
+
+class GitWorkspace:
+    def __init__(self, live: LiveTeam, run: Run) -> None:
+        self._live, self._run = live, run
+        self._worktree = Worktree(live.team, run)
+        self._review_worktree = Worktree(live.team, run, for_review=True)
+        self._setup_tag = process_tag(live.team, run.id, "(shell)")
+
+    @property
+    def is_valid(self) -> bool:
+        return self._worktree.is_valid
+
+    @in_thread
+    def create(self, *, repair: bool) -> None:
+        worktree = self._worktree
+        worktree.create(repair=repair)
+        if not worktree.state.merge_base_sha:
+            merge_base = worktree.git.query("merge-base", "HEAD", f"refs/heads/{self._run.base}")
+            worktree.state.merge_base_sha = merge_base or ""
+            worktree.save_state()
+
+    async def set_up(self) -> CommandResult | None:
+        return await self._set_up(self._worktree)
+
+    @in_thread
+    def merge(self, commit: str, name: str) -> None:
+        git = self._worktree.git
+        if self._worktree.is_merging:  # it is tried again once that conflict is resolved
+            return
+        if git.resolve(f"{commit}^{{commit}}") and not git.contains("HEAD", commit):
+            commits.merge(self._worktree, commit, name, self._live.settings)
+
+    @in_thread
+    def commit(self) -> None:
+        commits.commit_work(self._worktree, self._live.settings)
+
+    @in_thread
+    def merge_base_branch(self) -> Candidate:
+        return commits.merge_base_branch(self._worktree, self._live.settings)
+
+    @in_thread
+    def abort_merge(self) -> None:
+        with self._worktree.without_symlinks():
+            self._worktree.git("merge", "--abort")
+
+    @in_thread
+    def differs_from(self, candidate: Candidate) -> bool:
+        return self._worktree.differs_from(candidate.head)
+
+    @in_thread
+    def ignored_files(self) -> list[str]:
+        return [valid_text(name) for name in untracked.agents_ignored_files(self._worktree)]
+
+    @in_thread
+    def apply_patch(self, patch: Path) -> None:
+        self._worktree.git.run("apply", str(patch))  # if it no longer applies, the lead runs the check itself
+
+    @in_thread
+    def undo_commits(self, candidate: Candidate) -> None:
+        with self._worktree.without_symlinks():
+            self._worktree.git("reset", "--quiet", "--mixed", candidate.base)
+
+    async def prepare_review(self, candidate: Candidate) -> CommandResult | None:
+        await self._check_out_for_review(candidate)
+        return await self._set_up(self._review_worktree)
+
+    @in_thread
+    def save(self) -> SavedWork:
+        return save_work(self._worktree)
+
+    @in_thread
+    def remove(self, *, keep_branch: bool) -> None:
+        self._worktree.remove()
+        if self._review_worktree.path.exists():
+            self._review_worktree.remove()
+        branches = [stopped_branch(self._run.branch), *([] if keep_branch else [self._run.branch])]
+        deletions = "".join(f"delete refs/heads/{branch}\n" for branch in branches)
+        with WORKTREE_ADMIN_LOCK:
+            self._worktree.repository.run("update-ref", "--stdin", stdin=deletions)
+
+    @in_thread
+    def free_disk_space(self) -> None:
+        empty_trash(self._run)
+
+    @in_thread
+    def _check_out_for_review(self, candidate: Candidate) -> None:
+        worktree = self._review_worktree
+        if worktree.is_valid:
+            worktree.reset(candidate.head)
+            return
+        if worktree.path.exists():  # unlike the task's own worktree, it holds nothing to keep
+            worktree.remove()
+        worktree.create(at=candidate.head)
+
+    async def _set_up(self, worktree: Worktree) -> CommandResult | None:
+        """Copy files in, and run `setup` unless it has passed on the same inputs."""
+        await self._copy_files(worktree)
+        command = self._live.settings.setup
+        if not command or not await self._begin_setup(worktree):
+            return None
+        step = Step("setup", command)
+        result = await run_command(self._live, self._run, step, folder=worktree.path, tag=self._setup_tag)
+        return await self._end_setup(worktree, result)
+
+    @in_thread
+    def _copy_files(self, worktree: Worktree) -> None:
+        if names := untracked.files_to_copy(self._live.team, self._live.settings.copy):
+            worktree.state.copied = sorted({*worktree.state.copied, *names})
+            worktree.save_state()
+            untracked.write_excludes(worktree)
+            untracked.copy_files(self._live.team, names, worktree.path)
+
+    @in_thread
+    def _begin_setup(self, worktree: Worktree) -> bool:
+        """False if it is not needed."""
+        last = worktree.state.setup_sha
+        if last and not untracked.setup_inputs_differ(worktree.git, last, "HEAD", self._live.settings):
+            return False
+        process_tree.kill_tagged(self._setup_tag)  # a killed manager's `setup` may still be running
+        untracked.note_dirty_files(worktree)
+        return True
+
+    @in_thread
+    def _end_setup(self, worktree: Worktree, result: CommandResult) -> CommandResult:
+        worktree.state.setup_sha = "" if result.failure else worktree.git("rev-parse", "HEAD")
+        edited = untracked.exclude_setup_outputs(worktree)
+        note = f"`setup` changed tracked files, which were put back: {list_some(edited, 20)}"
+        return result._replace(notes=(note,)) if edited else result

@@ -1,0 +1,235 @@
+"""A task's worktree: making it, keeping git away from our files in it, and removing it."""
+
+import json
+import os
+import shutil
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from cmux_team.adapters.environment import excludes_file
+from cmux_team.adapters.sandbox import sandbox_argv
+from cmux_team.errors import TeamError
+from cmux_team.model.run import Run
+from cmux_team.store import links
+from cmux_team.store.files import atomic_write
+from cmux_team.store.runs import RPC_DIR_VARIABLE, run_folder
+from cmux_team.store.settings import live_settings
+from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
+from cmux_team.system.git import Git
+
+# git fails if it reads the files of another worktree while that one is being added or removed.
+WORKTREE_ADMIN_LOCK = threading.Lock()
+
+
+@dataclass
+class WorktreeState:
+    """What git itself cannot tell about a worktree."""
+
+    merge_base_sha: str = ""  # the base commit that was last merged in
+    copied: list[str] = field(default_factory=list)  # these never land
+    excluded: list[str] = field(
+        default_factory=list
+    )  # caches and `setup`'s files; only `git add -f` adds them
+    setup_outputs: list[str] = field(default_factory=list)  # all that `setup` left, ignored or not
+    setup_sha: str = ""  # the commit on which `setup` last passed
+    # While `setup` runs: the files that were untracked or edited before it began.
+    dirty_before_setup: list[str] | None = None
+
+
+class Worktree:
+    """Every method blocks on git. The Reviewer's copy is on no branch."""
+
+    def __init__(self, team: Team, run: Run, *, for_review: bool = False) -> None:
+        self.team, self.run, self.for_review = team, run, for_review
+        self.path = Path(run.review_worktree if for_review else run.worktree)
+        self.repository = Git(team.repository)
+        self._state_file = run_folder(team, run.id) / ("review.json" if for_review else "worktree.json")
+
+    @cached_property
+    def state(self) -> WorktreeState:
+        # The standard library's JSON, since it can hold a file name that is not UTF-8.
+        try:
+            return WorktreeState(**json.loads(self._state_file.read_bytes()))
+        except FileNotFoundError:
+            return WorktreeState()
+        except (ValueError, TypeError) as error:
+            raise TeamError(f"{self._state_file} is damaged ({error}). Restore it, or delete it.") from None
+
+    def save_state(self) -> None:
+        atomic_write(self._state_file, json.dumps(asdict(self.state)))
+
+    @property
+    def git(self) -> Git:
+        return task_git(self.team, self.run, self.path)
+
+    @property
+    def is_valid(self) -> bool:
+        """Without its `.git`, a git command here could act on some repository above."""
+        return (self.path / ".git").is_file() and (git_folder(self.path) / OWNER_FILE).is_file()
+
+    @property
+    def is_merging(self) -> bool:
+        return (git_folder(self.path) / "MERGE_HEAD").exists()
+
+    def base_sha(self) -> str:
+        if sha := self.repository.branch_sha(self.run.base):
+            return sha
+        raise TeamError(f"There is no branch {self.run.base!r} to land on. Create it, or abort the task.")
+
+    def create(self, *, at: str = "", repair: bool = False) -> None:
+        """On the task's branch, or detached `at` a commit. A repair keeps a broken worktree's files."""
+        if self.is_valid:
+            return
+        remains = self.set_aside("broken") if self.path.exists() else None
+        self._add(at)
+        self.git("read-tree", "HEAD")
+        self.skip_team_files()
+        if repair and remains:
+            for entry in remains.iterdir():
+                if entry.name not in (".git", ".team"):
+                    entry.rename(self.path / entry.name)
+            self.git.run("checkout-index", "--all", "--quiet")  # only what is missing
+            delete(remains)
+        else:
+            self.git("checkout", "--quiet", "--force")
+        links.remove_folder(self.path)
+        links.create_symlinks(self.team, self.run.id, self.path)
+        self.state.setup_sha = ""
+        atomic_write(git_folder(self.path) / OWNER_FILE, os.fsencode(self.team.root), durable=False)
+
+    def is_team_path(self, name: str) -> bool:
+        folders = (".team", str(self.team.folder.relative_to(self.team.repository)))
+        return any(name == folder or name.startswith(f"{folder}/") for folder in folders)
+
+    def skip_team_files(self) -> None:
+        """Make git ignore the tracked files of `.team/`, and no other file that an agent has hidden."""
+        to_skip, to_show = [], []
+        for line in self.git.paths("ls-files", "-v"):
+            flag, name = line[0], line[2:]  # `S` is skip-worktree, and lower case is assume-unchanged
+            if name.startswith(".team/"):
+                if flag in "Hh":
+                    to_skip.append(name)
+            elif flag in "hSs" and os.path.lexists(self.path / name):  # a missing one is a sparse checkout's
+                to_show.append(name)
+        self._update_index("--skip-worktree", to_skip)
+        self._update_index("--no-skip-worktree", to_show)
+        self._update_index("--no-assume-unchanged", to_show)
+
+    @contextmanager
+    def without_symlinks(self) -> Iterator[None]:
+        links.remove_symlinks(self.team, self.run.id, self.path)
+        try:
+            yield
+        finally:
+            if (self.path / ".team").exists():  # git has written tracked files there
+                self.skip_team_files()
+                links.remove_folder(self.path)
+            links.create_symlinks(self.team, self.run.id, self.path)
+
+    def clear_stale_locks(self) -> None:
+        """Remove what a killed git left. Call it only when no process of the task is at work."""
+        own, common = git_folder(self.path), common_git_folder(self.path)
+        for lock in (own / "index.lock", own / "HEAD.lock", common / f"refs/heads/{self.run.branch}.lock"):
+            if lock.exists():
+                time.sleep(1)  # enough for a person's own git command to finish
+                lock.unlink(missing_ok=True)
+
+    def reset(self, commit: str) -> None:
+        """Go to a commit, and drop every change but the ignored files."""
+        place = ["--detach"] if self.for_review else ["-B", self.run.branch]
+        self.clear_stale_locks()
+        with self.without_symlinks():
+            self.git("checkout", "--quiet", "--force", *place, commit)
+            self.git("clean", "-ffdq")
+
+    def differs_from(self, commit: str) -> bool:
+        lines = self.git.paths(
+            "status", "--porcelain=v2", "--branch", "--no-renames", "--untracked-files=normal"
+        )
+        edited = [line.split(" ", 8)[8] for line in lines if line[0] in "1u"]
+        has_edits = any(not self.is_team_path(name) for name in edited)
+        has_new_files = any(line[0] == "?" for line in lines)
+        return has_edits or has_new_files or f"# branch.oid {commit}" not in lines
+
+    def set_aside(self, why: str) -> Path:
+        return self.path.rename(self.path.with_name(f"{self.path.name}.{why}-{time.time_ns() // 10**6}"))
+
+    def remove(self) -> None:
+        """This is quick: the files only move to the trash, which `empty_trash` deletes."""
+        if self.path.is_dir():
+            links.remove_symlinks(self.team, self.run.id, self.path)
+            trash = _trash_folder(self.run)
+            trash.mkdir(exist_ok=True)
+            self.path.rename(trash / f"{self.path.name}-{time.time_ns()}")
+        with WORKTREE_ADMIN_LOCK:  # not `prune`, which would also forget the user's own unmounted worktrees
+            self.repository.run("worktree", "remove", "--force", "--force", str(self.path))
+
+    def _update_index(self, flag: str, names: list[str]) -> None:
+        if names:
+            self.git("update-index", flag, "-z", "--stdin", stdin="\0".join([*names, ""]))
+
+    def _add(self, at: str) -> None:
+        branch, path = self.run.branch, str(self.path)
+        make_worktrees_folder(self.team, self.path.parent)
+        add = ("worktree", "add", "--quiet", "--no-checkout", "--force", "--force")
+        with WORKTREE_ADMIN_LOCK:
+            if at:
+                self.repository(*add, "--detach", path, at)
+                return
+            on_new_branch = self.repository.run(
+                *add, "--no-track", "-b", branch, path, f"refs/heads/{self.run.base}"
+            )
+            if on_new_branch.ok:
+                return
+            self.base_sha()  # raises if a missing base is the cause
+            if not self.repository.branch_sha(branch):
+                raise TeamError(f"git cannot make the branch {branch}: {on_new_branch.output}")
+            self.repository(*add, path, branch)
+
+
+def task_git(team: Team, run: Run, folder: Path, *config: str, index: Path | None = None) -> Git:
+    """git, in a folder that holds agents' files. Hooks and filters may run those, so the sandbox applies."""
+    excludes = excludes_file(team, run.id)
+    if excludes.exists():
+        config += (f"core.excludesFile={excludes}",)
+    config += ("rerere.enabled=false",)  # a recorded resolution would hide a conflict from the lead
+    is_inside_sandbox = RPC_DIR_VARIABLE in os.environ
+    if is_inside_sandbox or not live_settings(team).settings.sandbox:
+        return Git(folder, *config, index=index)
+    # No signer can be reached from the sandbox. The commit that lands is still signed.
+    argv = sandbox_argv(team, run, checkout=folder, writable=[index.parent] if index else [])
+    return Git(folder, *config, "commit.gpgSign=false", index=index, sandbox_argv=argv)
+
+
+def make_worktrees_folder(team: Team, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if folder.is_relative_to(team.repository):
+        atomic_write(folder / ".gitignore", "*\n", durable=False)
+
+
+def empty_trash(run: Run) -> None:
+    """Delete the task's removed worktrees, and any that a kill has left there for over a minute."""
+    for path in _trash_folder(run).glob("*"):
+        name, _, removed_at = path.name.rpartition("-")
+        if name.partition("-")[0] == run.id or time.time_ns() - int(removed_at) > 60 * 10**9:
+            delete(path)
+
+
+def delete(path: Path) -> None:
+    """A file or a whole folder. Some tools make their caches read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+    shutil.rmtree(path, ignore_errors=True)
+    for parent, _, _ in os.walk(path):
+        os.chmod(parent, stat.S_IRWXU)
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def _trash_folder(run: Run) -> Path:
+    return Path(run.worktree).with_name(".trash")

@@ -1,0 +1,79 @@
+"""The demo's model: a Messages API on loopback that replies from the script."""
+
+import json
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from cmux_team.demo.script import Script, Step
+
+REPLY_DELAY = 1.7  # seconds for each reply, while somebody watches
+UNSCRIPTED = "I am scripted, and my script does not cover this. A real agent would do it."
+
+
+class Model(ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, script: Script) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script, self.url = script, f"http://127.0.0.1:{self.server_address[1]}"
+        self.skip_delay = threading.Event()
+
+    def reply(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The prompt's header says who asks, and the conversation's length how far it has got."""
+        self.skip_delay.wait(REPLY_DELAY)
+        steps, turn = self._steps(messages[0]["content"]), len(messages) // 2
+        if turn >= len(steps):
+            return [{"type": "text", "text": "Done." if steps else UNSCRIPTED}]
+        step = steps[turn]
+        calls = [("write", {"path": path, "text": text}) for path, text in step.write.items()]
+        calls += [("run", {"command": step.run})] if step.run else []
+        uses = (
+            {"type": "tool_use", "id": f"call-{turn}-{at}", "name": name, "input": given}
+            for at, (name, given) in enumerate(calls)
+        )
+        return [{"type": "text", "text": step.say}, *uses]
+
+    def _steps(self, prompt: str) -> list[Step]:
+        _, role, title = (line.partition(": ")[2] for line in prompt.split("\n")[:3])
+        again = bool(re.search(r"^\[cmux-team message \d+\]$", prompt, re.MULTILINE))
+        # A sub-agent's header has the title under which its Conductor spawned it.
+        tasks = [it for it in self.script.tasks if it.title == title] or [
+            it for it in self.script.tasks if not it.role and any(title in step.run for step in it.steps)
+        ]
+        return [step for task in tasks for step in task.steps if (step.role, step.again) == (role, again)]
+
+    def handle_error(self, *_: object) -> None:
+        """An agent that is killed closes its connection, which is expected."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Model
+
+    def do_POST(self) -> None:
+        sent = self.rfile.read(int(self.headers["Content-Length"]))
+        request = json.loads(sent)
+        content = self.server.reply(request["messages"])
+        usage = {"input_tokens": len(sent) // 4, "output_tokens": len(json.dumps(content)) // 4}
+        reply = {"type": "message", "role": "assistant", "model": request["model"], "content": content}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(reply | {"usage": usage}).encode())
+
+    def log_message(self, *_: object) -> None:
+        """The team's own traces are the record."""
+
+
+@contextmanager
+def serving(script: Script) -> Iterator[Model]:
+    with Model(script) as model:
+        threading.Thread(target=model.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield model
+        finally:
+            model.shutdown()

@@ -1,0 +1,150 @@
+"""Runs `check` and `accept` on candidates and on the base, and remembers what has passed."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import anyio
+
+from cmux_team.engine.ports import Executor, Repository
+from cmux_team.model.candidate import Candidate, Pass, ReworkReason
+from cmux_team.model.job import Job, JobResult, Step
+from cmux_team.model.run import Run
+from cmux_team.model.task import Priority
+from cmux_team.store import check_cache
+from cmux_team.store.live import LiveTeam
+
+# A red base is checked again after this long, in case the failure was flaky. The time doubles each time.
+FIRST_RECHECK_SECONDS = 20.0
+LONGEST_RECHECK_SECONDS = 1800.0
+
+
+class _Failure(NamedTuple):
+    keys: list[str]
+    result: JobResult
+
+
+@dataclass
+class _BaseCheck:
+    result: JobResult
+    started_at: float
+    recheck_at: float
+    times_red: int
+
+
+class CheckRunner:
+    def __init__(self, live: LiveTeam, executor: Executor, repository: Repository) -> None:
+        self._live, self._executor, self._repository = live, executor, repository
+        self._cache = check_cache.read_check_cache(live.team)
+        self._failures: dict[str, _Failure] = {}  # by task: its latest, until a gate has used it
+        self._base_checks: dict[str, _BaseCheck] = {}  # by key
+        self._told_of_red_base: set[str] = set()  # bases, until they are green again
+        self._base_lock = anyio.Lock()
+
+    def usual_seconds(self) -> float | None:
+        return self._cache.usual_seconds
+
+    def steps(self, run: Run) -> tuple[Step, ...]:
+        commands = {"check": self._live.settings.check, "accept": run.task.accept}
+        return tuple(Step(name, command) for name, command in commands.items() if command)
+
+    def key(self, tree: str, command: str) -> str:
+        settings = self._live.settings
+        facts = (tree, command, settings.setup, settings.copy, settings.check_report)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+    async def run_steps(self, run: Run, candidate: Candidate) -> bool:
+        """Whether all the task's steps pass. It runs them unless the result is known."""
+        keys = self._keys(run, candidate)
+        if all(key in self._cache.passed for key in keys):
+            return True
+        if self.has_unused_failure(run, candidate):
+            return False
+        result = await self._run(Job(run, candidate.head, self.steps(run)), keys)
+        if not result.ok:
+            self._failures[run.id] = _Failure(keys, result)
+        return result.ok
+
+    async def evaluate(self, run: Run, candidate: Candidate, step: Step) -> Pass | JobResult:
+        """The pass of this one step, or the result of the job that failed."""
+        key, has_failed = self.key(candidate.tree, step.command), False
+        if key not in self._cache.passed:
+            has_failed = not await self.run_steps(run, candidate)
+        if note := self._cache.passed.get(key):
+            return Pass(note, flag="its check needed a rerun" if ", so rerun " in note else "")
+        # With neither, the settings have changed meanwhile. The gate's key has too, so the pass is dropped.
+        return self._failures.pop(run.id).result if has_failed else Pass()
+
+    def has_unused_failure(self, run: Run, candidate: Candidate) -> bool:
+        return run.id in self._failures and self._failures[run.id].keys == self._keys(run, candidate)
+
+    def should_tell_of_red_base(self, run: Run) -> bool:
+        """Yes for the first task to meet it, and for an urgent one: each may be meant as the fix."""
+        is_first = run.base not in self._told_of_red_base
+        self._told_of_red_base.add(run.base)
+        is_likely_fix = run.task.priority is Priority.HIGH or (is_first and not run.started_on_red_base)
+        return is_likely_fix and ReworkReason.RED_BASE not in run.rework_reasons
+
+    def forget(self, task_id: str) -> None:
+        self._failures.pop(task_id, None)
+
+    async def check_base(self, run: Run, commit: str, *, green_since: float | None) -> JobResult | None:
+        """How the base does by itself. None if an earlier pass is enough to know that it is green.
+
+        A pass counts only if it began at `green_since` or later: the machine may have changed since.
+        """
+        async with self._base_lock:
+            command, now = self._live.settings.check, self._live.clock()
+            if not command:
+                return None
+            key = self.key(await self._repository.tree_of(commit), command)
+            last = self._base_checks.get(key)
+            if green_since is None and key in self._cache.passed:
+                self._told_of_red_base.discard(run.base)
+                return None
+            if last and last.result.failed and now < last.recheck_at:
+                return last.result
+            if last and not last.result.failed and last.started_at >= (green_since or 0):
+                return None
+            return await self._run_on_base(Job(run, commit, (Step("base-check", command),)), key)
+
+    async def reports(self, run: Run, commit: str, log_name: str) -> list[bytes]:
+        """The test reports of a commit. The check runs only if they are not kept from an earlier one."""
+        command = self._live.settings.check or ""
+        key = self.key(await self._repository.tree_of(commit), command)
+        if (kept := check_cache.read_reports(self._live.team, key)) is not None:
+            return kept
+        return list((await self._run(Job(run, commit, (Step(log_name, command),)), [key])).reports)
+
+    def _keys(self, run: Run, candidate: Candidate) -> list[str]:
+        return [self.key(candidate.tree, step.command) for step in self.steps(run)]
+
+    async def _run_on_base(self, job: Job, key: str) -> JobResult:
+        clock, last = self._live.clock, self._base_checks.get(key)
+        started_at = clock()
+        result = await self._run(job, [key])
+        was_red = any(check.result.failed for check in self._base_checks.values())
+        if result.failed and result.reused_setup and (last or not was_red):
+            # `setup` may depend on a file that is not among the `setup_inputs`.
+            result = await self._run(job._replace(repeat_setup=True), [key])
+        if not result.failed:
+            self._told_of_red_base.discard(job.run.base)
+        times_red = (last.times_red if last else 0) + 1 if result.failed else 0
+        delay = min(FIRST_RECHECK_SECONDS * 2 ** min(max(times_red - 1, 0), 10), LONGEST_RECHECK_SECONDS)
+        earlier = list(self._base_checks.items())[-4:] if result.failed else []
+        self._base_checks = dict(earlier) | {key: _BaseCheck(result, started_at, clock() + delay, times_red)}
+        return result
+
+    async def _run(self, job: Job, keys: list[str]) -> JobResult:
+        live, result = self._live, await self._executor.run(job)
+        for key, command in zip(keys, result.commands, strict=False):
+            if command.failure or result.rewritten:
+                self._cache.passed.pop(key, None)
+            else:
+                self._cache.add(key, command.describe())
+        if result.ok:
+            self._cache.add_duration(sum(command.seconds for command in result.commands))
+        check_cache.save_check_cache(live.team, self._cache)
+        if live.settings.check_report:
+            await live.write(check_cache.save_reports, live.team, keys[0], result.reports)
+        return result

@@ -1,0 +1,160 @@
+"""The manager's process: connects the engine to the real adapters, and to the changes in `.team/`."""
+
+from functools import partial
+
+import anyio
+import msgspec
+import watchfiles
+from anyio import to_thread
+from anyio.abc import TaskGroup
+
+from cmux_team.adapters.agents.session import Panes
+from cmux_team.adapters.environment import process_tag
+from cmux_team.adapters.executors.local import LocalExecutor, stop_leftover_jobs
+from cmux_team.adapters.format_1 import upgrade_run
+from cmux_team.adapters.workspace.crash_recovery import repair_repository
+from cmux_team.adapters.workspace.repository import GitRepository
+from cmux_team.adapters.workspace.workspace import GitWorkspace
+from cmux_team.engine.github_sync import sync_forever
+from cmux_team.engine.manager import Manager, try_or_alert
+from cmux_team.engine.notify import notify_forever
+from cmux_team.engine.ports import Ports
+from cmux_team.engine.service_supervisor import ServiceSupervisor
+from cmux_team.engine.teardown import end_without_pipeline
+from cmux_team.model.agent import MASTER, Event, EventType
+from cmux_team.model.run import Run
+from cmux_team.model.task import RunResult
+from cmux_team.store.files import file_signature
+from cmux_team.store.inbox import MANAGER, InboxEntry, inbox_folder, list_inbox
+from cmux_team.store.live import LiveTeam
+from cmux_team.store.services import ManagerRecord
+from cmux_team.store.team import Team
+from cmux_team.system import process_tree
+
+TICK_SECONDS = 1.0
+WATCH_STEP_MS = 14  # most of an idle manager's CPU goes to waking this often
+FULL_SCAN_SECONDS = 10.0  # for file systems that drop events
+THREADS = 256  # each task's git and tmux calls block one, and a call that hangs must not stop the rest
+
+
+def real_ports(live: LiveTeam, panes: Panes) -> Ports:
+    async def kill_processes(task_id: str) -> None:
+        await to_thread.run_sync(process_tree.kill_tagged, process_tag(live.team, task_id))
+
+    return Ports(
+        GitRepository(live),
+        LocalExecutor(live),
+        partial(GitWorkspace, live),
+        panes.open_session,
+        kill_processes,
+    )
+
+
+async def serve(team: Team, record: ManagerRecord) -> None:
+    to_thread.current_default_thread_limiter().total_tokens = THREADS
+    async with anyio.create_task_group() as group:
+        await Daemon(LiveTeam(team, record), group).serve()
+
+
+def end_task_without_manager(team: Team, run: Run, requested: RunResult) -> None:
+    """The caller holds the manager's lock."""
+
+    async def end() -> None:
+        live = LiveTeam(team, ManagerRecord(pid=0, tmux_socket=""))
+        await end_without_pipeline(live, real_ports(live, Panes(live)), run, requested)
+
+    stop_leftover_jobs(team)
+    upgrade_run(team, run)
+    anyio.run(end)
+
+
+class Daemon:
+    def __init__(self, live: LiveTeam, group: TaskGroup) -> None:
+        self._live, self._group = live, group
+        panes = Panes(live)
+        self._manager = Manager(live, real_ports(live, panes), group)
+        self._services = ServiceSupervisor(live, panes, self._manager.scheduler)
+        self._wakeup = anyio.Event()
+        self._next_scan = 0.0
+        self._tasks_signature = ""
+
+    async def serve(self) -> None:
+        live, group = self._live, self._group
+        await self._recover()
+        group.start_soon(self._watch_files)
+        group.start_soon(self._manager.dispatch_forever)
+        group.start_soon(self._services.run_forever)
+        group.start_soon(notify_forever, live)
+        group.start_soon(sync_forever, live)
+        await try_or_alert(live, "inbox", self._dispatch_events)
+        live.record.ready = True
+        live.save_record()
+        while True:
+            self._wakeup = anyio.Event()
+            await try_or_alert(live, "files", self._read_files)
+            await try_or_alert(live, "inbox", self._dispatch_events)
+            live.changes.notify_all()
+            with anyio.move_on_after(TICK_SECONDS):
+                await self._wakeup.wait()
+
+    async def _recover(self) -> None:
+        team = self._live.team
+        runs = await self._manager.scheduler.recover()
+        await to_thread.run_sync(stop_leftover_jobs, team)
+        await try_or_alert(self._live, "recovery", partial(to_thread.run_sync, repair_repository, team, runs))
+        for run in runs:
+            await to_thread.run_sync(upgrade_run, team, run)
+        for run in runs:
+            await self._manager.start(run)
+
+    async def _watch_files(self) -> None:
+        """It watches folders, since a rename replaces a file's inode. If it fails, the tick is enough."""
+        team = self._live.team
+        folders = (team.folder, team.tasks, inbox_folder(team))
+        while True:
+            try:
+                watch = watchfiles.awatch(
+                    *folders, watch_filter=None, recursive=False, step=WATCH_STEP_MS, debounce=50
+                )
+                async for changes in watch:
+                    if any(path.startswith(f"{team.tasks}/") for _, path in changes):
+                        self._next_scan = 0
+                    self._wakeup.set()
+            except (OSError, RuntimeError) as error:
+                self._live.log("watch_failed", error=error)
+                await anyio.sleep(60)
+
+    async def _read_files(self) -> None:
+        live, team = self._live, self._live.team
+        live.reload_settings()
+        live.reload_usage()
+        tasks_signature = file_signature(team.tasks)
+        has_changed = (
+            live.tasks.signature != file_signature(team.state_file)
+            or self._tasks_signature != tasks_signature
+        )
+        if has_changed or live.clock() >= self._next_scan:
+            self._next_scan, self._tasks_signature = live.clock() + FULL_SCAN_SECONDS, tasks_signature
+            await live.reload_tasks()
+            if any(
+                entry.is_open and entry.file and not entry.signature for entry in live.tasks.entries.values()
+            ):
+                self._next_scan = 0  # git was busy, so ask again at the next tick
+
+    async def _dispatch_events(self) -> None:
+        for entry in list_inbox(self._live.team):
+            try:
+                await self._dispatch_event(entry)
+            except (msgspec.DecodeError, UnicodeError) as error:
+                self._live.log("event_unreadable", agent=entry.agent_id, error=error)
+            entry.path.unlink(missing_ok=True)
+
+    async def _dispatch_event(self, entry: InboxEntry) -> None:
+        if entry.agent_id == MANAGER:
+            event = msgspec.json.decode(entry.path.read_bytes(), type=Event)
+            if event.type is EventType.START:
+                await self._services.on_start_command(with_dashboard=event.text == "dashboard")
+        elif entry.agent_id == MASTER:
+            await self._services.master.receive(entry)
+        elif session := self._manager.find_session(entry.agent_id):
+            await session.receive(entry)

@@ -1,0 +1,33 @@
+"""What happens to work that has passed its gates, for each value of the `delivery` setting."""
+
+from cmux_team.engine.delivery import merge
+from cmux_team.engine.gates.gate import Gate
+from cmux_team.engine.running_task import RunningTask
+from cmux_team.engine.teardown import unchanged_result
+from cmux_team.model.run import Phase
+from cmux_team.model.task import Deliverable, RunResult, Status
+
+
+def is_checked_in_queue(task: RunningTask, pending: list[Gate]) -> bool:
+    """Whether only checks are left, which the merge queue runs better, on what will really land."""
+    is_merged = task.live.settings.delivery in ("merge", "squash") and bool(task.candidate.files)
+    only_checks = all(gate.phase is Phase.CHECKING for gate in pending)
+    return is_merged and only_checks and not task.checks.has_unused_failure(task.run, task.candidate)
+
+
+async def deliver(task: RunningTask) -> None:
+    """Ends the task, or returns to have its worktree and its gates looked at again."""
+    run, delivery = task.run, task.live.settings.delivery
+    if task.candidate.files and delivery in ("merge", "squash"):
+        await merge.land(task)
+    elif await task.workspace.differs_from(task.candidate):
+        await task.enter(Phase.COMMITTING)
+    elif not task.candidate.files:
+        await task.finish(unchanged_result(run))
+    elif delivery == "branch":
+        work = Deliverable("branch", run.branch, task.candidate.head)
+        await task.finish(RunResult(Status.CLOSED, f"Left on branch {run.branch}.", work))
+    else:
+        from cmux_team.engine.delivery import pull_request  # few teams need GitHub's code in memory
+
+        await pull_request.publish(task)

@@ -1,0 +1,124 @@
+"""`delivery: "merge"` and `"squash"`: through the merge queue, onto the base branch."""
+
+from functools import partial
+
+from cmux_team.engine.conflicts import wait_for_files
+from cmux_team.engine.merge_queue import Place
+from cmux_team.engine.running_task import RunningTask
+from cmux_team.engine.summary import hide_secrets
+from cmux_team.engine.teardown import landed_result
+from cmux_team.model.agent_output import read_short_summary
+from cmux_team.model.candidate import TRAILER, Candidate, CheckoutBlocked
+from cmux_team.model.run import Phase
+from cmux_team.model.text import printable
+from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.store.runs import save_run
+from cmux_team.store.task_store import TaskStore
+
+CHECKOUT_RETRY_SECONDS = 30  # even if nothing seems to have changed there
+OVERTAKEN_BEFORE_ATTENTION = 3
+
+
+async def land(task: RunningTask) -> None:
+    """Ends the task if it lands. Otherwise it has left the queue, and the pipeline looks at it again."""
+    run, queue = task.run, task.queue
+    await task.enter(Phase.CHECKING if task.pending_gates() else Phase.LANDING)
+    if queue.reserved_by(task.candidate.files, other_than=run.id):
+        await wait_for_files(task, list(task.candidate.files))
+    if task.checks.steps(run) and (task.pending_gates() or queue.places):
+        await task.acquire_slot()
+    try:
+        with queue.enter(run.id) as place:
+            merge_ahead = partial(_merge_ahead, task)
+            await queue.wait_for_turn(place, merge_ahead, partial(task.checks.run_steps, run))
+            if await _is_ready_on_latest_base(task, place):
+                await _move_base(task)
+    except CheckoutBlocked as blocked:
+        run.pending_merge_sha = ""
+        await _wait_for_clean_checkout(task, blocked)
+
+
+async def _merge_ahead(task: RunningTask, ahead: Candidate) -> Candidate | None:
+    if not task.checks.steps(task.run) or not task.slot.is_held:
+        return None  # nothing to check
+    return await task.repository.merge_ahead(task.run, task.candidate, ahead)
+
+
+async def _is_ready_on_latest_base(task: RunningTask, place: Place) -> bool:
+    """False for whatever would take long to settle. That is done outside the queue."""
+    run = task.run
+    if await task.repository.base_sha(run) != task.candidate.base:
+        await task.update_candidate()
+    task.queue.expect(place, task.candidate)
+    gates = task.pending_gates()
+    if not task.candidate.files or task.queue.reserved_by(task.candidate.files, other_than=run.id):
+        return False
+    if any(gate.phase is not Phase.CHECKING for gate in gates):
+        return False
+    if gates and not (task.slot.is_held and await task.checks.run_steps(run, task.candidate)):
+        return False
+    for gate in gates:
+        if not await task.evaluate(gate):
+            return False
+    return True
+
+
+async def _move_base(task: RunningTask) -> None:
+    run, candidate, repository = task.run, task.candidate, task.repository
+    await task.enter(Phase.LANDING)
+    if await task.workspace.differs_from(candidate):
+        await task.enter(Phase.COMMITTING)
+        return
+    is_squash = task.live.settings.delivery == "squash"
+    commit = await repository.create_commit(candidate, _commit_message(task), squash=is_squash)
+    async with task.queue.lock:
+        if not await task.live.edit_tasks(partial(_record_landing, task, commit)):
+            return
+        has_landed = await repository.move_base(run, candidate.base, commit)
+    if has_landed:
+        task.queue.record_landing(candidate)
+        await task.finish(landed_result(run, commit))
+    else:
+        run.pending_merge_sha = ""
+        _note_overtaken(task)
+
+
+def _record_landing(task: RunningTask, commit: str, store: TaskStore) -> bool:
+    """The one condition for landing. Under the team's lock, an abort is seen here or comes too late."""
+    run = task.run
+    if task.pending_gates():
+        return False
+    if store[run.id].requested_result or any(blocker.is_open for blocker in store.blockers(run.id)):
+        return False
+    run.pending_merge_sha = commit
+    save_run(store.team, run)
+    return True
+
+
+def _commit_message(task: RunningTask) -> str:
+    summary = read_short_summary(task.agents.output_of(task.run.lead_id))
+    paragraphs = (task.run.task.title, hide_secrets(task.live.settings, summary), f"{TRAILER}: {task.run.id}")
+    return printable("\n\n".join(filter(None, paragraphs))) + "\n"
+
+
+def _note_overtaken(task: RunningTask) -> None:
+    task.times_overtaken += 1
+    if task.times_overtaken >= OVERTAKEN_BEFORE_ATTENTION:
+        base = task.run.base
+        reason = (
+            f"{base} moves faster than the check runs, so task {task.run.id} is checked again and again.\n"
+            'Commit to another branch for a while, make "check" quicker, '
+            'or give the team its own "base_branch".'
+        )
+        task.live.set_alert(f"busy {task.run.id}", Wait(reason, AttentionKind.BUSY_BASE))
+
+
+async def _wait_for_clean_checkout(task: RunningTask, blocked: CheckoutBlocked) -> None:
+    before = await task.repository.checkout_state(blocked.checkout)
+    where = f"{task.run.base} is checked out in {blocked.checkout}, and {blocked}"
+    reason = f"It cannot land yet: {where}\nIt lands by itself once that is out of the way."
+    await task.wait(Wait(reason, AttentionKind.CHECKOUT))
+    for _ in range(CHECKOUT_RETRY_SECONDS):
+        await task.live.changes.sleep(1)
+        if await task.repository.checkout_state(blocked.checkout) != before:
+            return

@@ -1,0 +1,200 @@
+"""The working phase: the lead gets its task, answers and rework, and ends with an outcome."""
+
+import time
+from functools import partial
+
+from cmux_team.engine.circuit_breaker import Failure
+from cmux_team.engine.running_task import RunningTask
+from cmux_team.engine.summary import hide_secrets
+from cmux_team.model.agent import Agent, AgentState
+from cmux_team.model.agent_output import Outcome, read_outcome
+from cmux_team.model.candidate import Rework, ReworkReason
+from cmux_team.model.run import Phase, Run
+from cmux_team.model.task import Status, Task, TaskEntry, TaskType
+from cmux_team.model.text import last_lines, one_line, printable
+from cmux_team.model.wait import Wait
+from cmux_team.prompts.messages import render_message
+from cmux_team.store.runs import AgentFiles, read_task_text
+from cmux_team.store.summaries import read_summary
+from cmux_team.store.task_store import TaskStore
+
+QUOTED_SUMMARY = 6000
+MAX_QUESTION_TITLE = 300
+HEALTHY_AFTER = 60.0  # a lead that has worked this long was able to start
+
+
+async def work(task: RunningTask) -> None:
+    agents, run = task.agents, task.run
+    await agents.stop_reviewers()
+    if run.lead_id not in agents.sessions:
+        await agents.register(_new_lead(run), _assignment(task))
+    lead, is_known_healthy = agents.lead.agent, False
+    while True:
+        changed = task.live.changes.next_change()
+        await _send_followups(task)
+        if lead.state is AgentState.CRASHED:
+            return await _handle_crash(task)
+        if not is_known_healthy and (is_known_healthy := _is_healthy(lead)):
+            task.breaker.record_success(run.id, _stage(task))
+        if agents.has_finished:
+            agents.load_new_agents()  # it may have spawned one just before it stopped
+        if agents.has_finished and not await _take_outcome(task):
+            return await task.enter(Phase.COMMITTING)
+        if wait := task.breaker.wait_of(run.id) or agents.blocking_reason(
+            agents.workers, _open_blocker(task)
+        ):
+            await task.wait(wait)
+        else:
+            await task.try_acquire_slot()
+        await changed.wait()
+
+
+def is_reopened(task: RunningTask) -> bool:
+    """Whether work that is being judged is no longer finished."""
+    phase = task.run.phase
+    if phase in (Phase.PREPARING, Phase.WORKING):
+        return False
+    if not task.agents.has_finished:
+        return True
+    return phase is not Phase.REVIEWING and bool(_open_blocker(task) or _undelivered_answers(task))
+
+
+def _new_lead(run: Run) -> Agent:
+    spec = run.task
+    return Agent(
+        task_id=run.id,
+        role=run.lead,
+        role_id=run.lead,
+        title=spec.title,
+        profile=spec.agent,
+        model=spec.model,
+    )
+
+
+def _assignment(task: RunningTask) -> str:
+    run, live = task.run, task.live
+    entries = live.tasks.entries
+    context = partial(render_message, live.team, "assign", "context")
+    parts = []
+    if run.task.accept:
+        parts.append(context(edition="accept", text=run.task.accept))
+    if dependencies := [entries[task_id] for task_id in run.task.depends_on if task_id in entries]:
+        parts.append(
+            context(text="\n\n".join(read_summary(live.team, each)[:QUOTED_SUMMARY] for each in dependencies))
+        )
+    if run.is_resumed:
+        parts.append(context(edition="restart", text=run.previous_result))
+    if run.advice:
+        parts.append(context(edition="advice", text=run.advice))
+    if run.started_on_red_base:
+        parts.append(context(edition="red-base", base=run.base))
+    parts += [_answer(task, entries[blocker]) for blocker in run.answered if blocker in entries]
+    return render_message(
+        live.team,
+        "assign",
+        "task",
+        text=read_task_text(live.team, run),
+        task=run.id,
+        branch=run.branch,
+        base=run.base,
+        check=live.settings.check or "(none is set)",
+        context="\n".join(parts),
+    )
+
+
+async def _send_followups(task: RunningTask) -> None:
+    run, lead = task.run, task.agents.lead
+    if run.feedback:
+        await lead.send(f"setback-{run.rework_count}", run.feedback)  # records on disk have this key
+    for blocker in _undelivered_answers(task):
+        await lead.send(f"answer-{blocker.id}", _answer(task, blocker))
+        run.answered.append(blocker.id)
+        await task.save()
+
+
+# Questions.
+
+
+def _open_blocker(task: RunningTask) -> Wait | None:
+    ids = [blocker.id for blocker in task.live.tasks.blockers(task.run.id) if blocker.is_open]
+    return Wait(f"the answer to blocker {', '.join(ids)}") if ids else None
+
+
+def _undelivered_answers(task: RunningTask) -> list[TaskEntry]:
+    """The blockers of this run that someone other than the lead has closed."""
+    run = task.run
+    ended = [blocker for blocker in task.live.tasks.blockers(run.id) if not blocker.is_open]
+    return [
+        blocker for blocker in ended if blocker.closed_by != run.lead_id and blocker.id not in run.answered
+    ]
+
+
+def _answer(task: RunningTask, blocker: TaskEntry) -> str:
+    answer = blocker.journal or read_summary(task.live.team, blocker)
+    edition = None if answer and blocker.closed_at else "dismissed"
+    return render_message(
+        task.live.team,
+        "answer",
+        "blocker",
+        edition=edition,
+        text=answer,
+        blocker=blocker.id,
+        title=blocker.task.title,
+    )
+
+
+async def _take_outcome(task: RunningTask) -> bool:
+    """Record the outcome, and turn `Blocked` into a blocker. True if a question holds the task."""
+    live, run = task.live, task.run
+    output = task.agents.output_of(run.lead_id)
+    stated = read_outcome(output)
+    run.outcome = stated.outcome if stated else None
+    if stated and stated.outcome is Outcome.BLOCKED:
+        question, report = hide_secrets(live.settings, stated.details), hide_secrets(live.settings, output)
+        await live.edit_tasks(partial(_add_blocker, run, question, report))
+    return bool(_open_blocker(task) or _undelivered_answers(task))
+
+
+def _add_blocker(run: Run, question: str, report: str, store: TaskStore) -> None:
+    """The output is set aside, so that the same `Blocked` cannot be read again after the answer."""
+    own = [blocker for blocker in store.blockers(run.id) if blocker.raised_by == run.lead_id]
+    if not any(blocker.is_open or blocker.id not in run.answered for blocker in own):
+        title = one_line(printable(question), MAX_QUESTION_TITLE) or f"The lead of task {run.id} is blocked"
+        blocker = Task(title=title, type=TaskType.BLOCKER, created_by=run.lead_id)
+        store.add(
+            blocker,
+            f"{question}\n\n---\n\nThe lead's report:\n\n{report}"[:100_000],
+            Status.DRAFT,
+            run.lead_id,
+        )
+        store.save(store.encode())  # now, since a kill after the next line would lose the question
+    AgentFiles(store.team, run.lead_id).set_output_aside()
+
+
+# Crashes.
+
+
+def _stage(task: RunningTask) -> str:
+    """Leads of one agent program share their faults, such as a missing program or a lost login."""
+    settings, spec = task.live.settings, task.run.task
+    return f"lead {spec.agent or settings.role(task.run.lead).agent or settings.agent}"
+
+
+def _is_healthy(lead: Agent) -> bool:
+    has_worked_long = lead.state is AgentState.WORKING and time.time() - lead.since > HEALTHY_AFTER
+    return has_worked_long or lead.state is AgentState.COMPLETED
+
+
+async def _handle_crash(task: RunningTask) -> None:
+    run, lead = task.run, task.agents.lead.agent
+    is_shared = False
+    if output := last_lines(
+        lead.last_output, 6, 800
+    ):  # without any, nothing shows that two crashes are alike
+        seconds = min(time.time() - run.history[0][1], HEALTHY_AFTER) / (run.attempts + 1)
+        failure = Failure(_stage(task), "the lead crashes in the same way", output, seconds)
+        is_last_try = run.attempts + 1 >= task.live.settings.max_attempts
+        is_shared = await task.hold_if_shared(failure, is_last_try=is_last_try)
+    if is_shared:
+        run.attempts = max(0, run.attempts - run.rework_reasons.count(ReworkReason.CRASH))
+    await task.request_rework(Rework(ReworkReason.CRASH, "its lead crashed", lead.last_output, not is_shared))

@@ -1,0 +1,110 @@
+"""The manager: runs a pipeline for each task that the scheduler starts."""
+
+import traceback
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from cmux_team.engine.check_runner import CheckRunner
+from cmux_team.engine.circuit_breaker import CircuitBreaker
+from cmux_team.engine.merge_queue import MergeQueue
+from cmux_team.engine.new_tests import try_new_tests_without_change
+from cmux_team.engine.pipeline import run_task
+from cmux_team.engine.ports import AgentSession, Ports
+from cmux_team.engine.running_task import RunningTask, Shared
+from cmux_team.engine.scheduler import SETTLE_SECONDS, Scheduler
+from cmux_team.errors import RETRYABLE_ERRORS
+from cmux_team.model.run import Run
+from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.store.live import LiveTeam
+
+RETRY_SECONDS = 1.0
+BUG_RETRY_SECONDS = 10.0
+
+
+class Manager:
+    def __init__(self, live: LiveTeam, ports: Ports, group: TaskGroup) -> None:
+        self._live, self._ports, self._group = live, ports, group
+        self.scheduler = Scheduler(live, ports)
+        self.tasks: dict[str, RunningTask] = {}
+        self.queues: dict[str, MergeQueue] = {}  # by base
+        self._checks = CheckRunner(live, ports.executor, ports.repository)
+        self._breaker = CircuitBreaker(live)
+
+    async def start(self, run: Run) -> None:
+        await self._group.start(self._run_pipeline, run)
+
+    async def dispatch_forever(self) -> None:
+        while True:
+            changed = self._live.changes.next_change()
+            await try_or_alert(self._live, "dispatch", self._dispatch)
+            has_unsettled_file = self.scheduler.unsettled_tasks(self._live.tasks)
+            with anyio.move_on_after(SETTLE_SECONDS if has_unsettled_file else None):
+                await changed.wait()
+
+    def find_session(self, agent_id: str) -> AgentSession | None:
+        task = self.tasks.get(agent_id.partition("-")[0])
+        if not task or task.run.result:
+            return None
+        if agent_id not in task.agents.sessions:
+            task.agents.load_new_agents()
+        return task.agents.sessions.get(agent_id)
+
+    async def _dispatch(self) -> None:
+        await self.scheduler.restore_lost_statuses()
+        for run in await self.scheduler.start_due_tasks():
+            await self.start(run)
+
+    async def _run_pipeline(self, run: Run, *, task_status: TaskStatus[None]) -> None:
+        if run.base not in self.queues:
+            self.queues[run.base] = MergeQueue(self._live, self._checks.usual_seconds)
+        shared = Shared(self._live, self._ports, self._checks, self._breaker, self.queues[run.base])
+        with self.scheduler.slot(run) as slot:
+            task = self.tasks[run.id] = RunningTask(shared, run, slot)
+            task_status.started()
+            try:
+                await self._run_despite_bugs(task)
+            finally:
+                del self.tasks[run.id]
+                task.forget()
+        try:  # nothing waits for these, and no failure in them may harm another task
+            await task.workspace.free_disk_space()
+            await try_new_tests_without_change(task)
+        except Exception as error:  # noqa: BLE001
+            self._log_bug(run, error)
+
+    async def _run_despite_bugs(self, task: RunningTask) -> None:
+        """An unexpected exception ends its own task, with the reason, and no other."""
+        while True:
+            try:
+                return await run_task(task)
+            except Exception as error:  # noqa: BLE001
+                self._log_bug(task.run, error)
+                reason = f"A bug in cmux-team stopped it: {_innermost(error)!r}"
+            with suppress(OSError):
+                if task.run.result:
+                    await task.wait(Wait(reason, AttentionKind.ERROR))
+                    await anyio.sleep(BUG_RETRY_SECONDS)
+                else:
+                    await task.fail_unless_landed(reason)
+
+    def _log_bug(self, run: Run, error: Exception) -> None:
+        self._live.log("task_error", task=run.id, error=repr(_innermost(error)))
+        traceback.print_exc()
+
+
+async def try_or_alert(live: LiveTeam, topic: str, action: Callable[[], Awaitable[None]]) -> None:
+    """A failure shows under attention until the same topic succeeds."""
+    try:
+        await action()
+    except RETRYABLE_ERRORS as error:
+        live.set_alert(topic, Wait(str(error), AttentionKind.ERROR))
+        await anyio.sleep(RETRY_SECONDS)
+    else:
+        live.set_alert(topic, None)
+
+
+def _innermost(error: BaseException) -> BaseException:
+    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

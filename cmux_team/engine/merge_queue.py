@@ -1,0 +1,138 @@
+"""The order in which tasks land on one base, and the speculative checks that make it quick.
+
+Tasks that finish together would otherwise be checked one after another, each on the base that the one
+before it moved. So while a task waits, it checks the tree that it will have once those ahead have landed.
+If a task ahead fails, the speculative checks behind it run again. They only add to the trees that are
+known to pass, so nothing can land on a stale result.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+
+from cmux_team.model.candidate import Candidate
+from cmux_team.store.live import LiveTeam
+from cmux_team.system.waiting import run_until_interrupted
+
+MIN_SPECULATION_SECONDS = 1.0  # a quicker check is simply run again
+STALL_FACTOR = 3  # the first task is overtaken once it takes this many times as long as usual
+FIRST_GUESS_SECONDS = 3.0
+
+Merge = Callable[[Candidate], Awaitable[Candidate | None]]
+Check = Callable[[Candidate], Awaitable[bool]]
+
+
+@dataclass(eq=False)
+class Place:
+    task_id: str
+    expected: Candidate | None = None  # what the base will be once it has landed; None while unknown
+    is_left_out: bool = False  # it conflicts or fails, so those behind it speculate without it
+
+
+class MergeQueue:
+    def __init__(self, live: LiveTeam, usual_seconds: Callable[[], float | None]) -> None:
+        self._live, self._usual_seconds = live, usual_seconds
+        self.lock = anyio.Lock()  # held while the base is moved
+        self.places: list[Place] = []
+        self._first_since = 0.0
+        self._last_landed_tree = ""
+        self._reservations: dict[str, set[str]] = {}  # by task
+
+    @contextmanager
+    def enter(self, task_id: str) -> Iterator[Place]:
+        """However the task leaves the block, it leaves the queue."""
+        place = Place(task_id)
+        if not self.places:
+            self._first_since = self._live.clock()
+        self.places.append(place)
+        try:
+            yield place
+        finally:
+            self._remove(place)
+
+    def expect(self, place: Place, candidate: Candidate | None, *, is_left_out: bool = False) -> None:
+        place.expected, place.is_left_out = candidate, is_left_out
+        self._live.changes.notify_all()
+
+    def record_landing(self, candidate: Candidate) -> None:
+        self._last_landed_tree = candidate.tree
+
+    async def wait_for_turn(self, place: Place, merge: Merge, check: Check) -> None:
+        """Returns once nobody is ahead. `merge` puts the task's work on top of the candidate ahead."""
+        changes = self._live.changes
+        while self._is_behind(place):
+            await changes.wait_for(lambda: not self._is_behind(place) or self._can_speculate(place))
+            if self._is_behind(place) and (ahead := self._candidate_ahead(place)):
+                is_stale = partial(self._is_stale, place, ahead)
+                speculate = partial(self._speculate, place, ahead, merge, check)
+                if not await run_until_interrupted(speculate, partial(changes.wait_for, is_stale)):
+                    self.expect(place, None)
+
+    async def _speculate(self, place: Place, ahead: Candidate, merge: Merge, check: Check) -> bool:
+        merged = await merge(ahead)
+        self.expect(place, merged, is_left_out=merged is None)
+        if merged and not await check(merged):
+            self.expect(place, None, is_left_out=True)
+        await self._live.changes.wait_for(lambda: not self._is_behind(place))
+        return True
+
+    def _can_speculate(self, place: Place) -> bool:
+        usual = self._usual_seconds()
+        return (usual is None or usual >= MIN_SPECULATION_SECONDS) and self._candidate_ahead(
+            place
+        ) is not None
+
+    def _places_ahead(self, place: Place) -> list[Place]:
+        """Without those that are left out, the nearest first."""
+        ahead = self.places[: self.places.index(place)] if place in self.places else []
+        return [other for other in reversed(ahead) if not other.is_left_out]
+
+    def _candidate_ahead(self, place: Place) -> Candidate | None:
+        return next((other.expected for other in self._places_ahead(place)), None)
+
+    def _is_stale(self, place: Place, speculated_on: Candidate) -> bool:
+        self._overtake_if_stalled()
+        if not self._places_ahead(place):
+            return self._last_landed_tree != speculated_on.tree
+        ahead = self._candidate_ahead(place)
+        return ahead is None or ahead.tree != speculated_on.tree
+
+    def _is_behind(self, place: Place) -> bool:
+        self._overtake_if_stalled()
+        return place in self.places[1:]
+
+    def _overtake_if_stalled(self) -> None:
+        """A check that hangs must not stop the others. Its task enters the queue again if it does pass."""
+        usual = self._usual_seconds() or FIRST_GUESS_SECONDS
+        if len(self.places) > 1 and self._live.clock() - self._first_since > STALL_FACTOR * (usual + 1):
+            self._remove(self.places[0])
+
+    def _remove(self, place: Place) -> None:
+        if place in self.places:
+            if place is self.places[0]:
+                self._first_since = self._live.clock()
+            self.places.remove(place)
+            self._live.changes.notify_all()
+
+    # Tasks that conflict in a file resolve it in turn. Otherwise each landing would undo the others' work.
+
+    def reserved_by(self, files: Iterable[str], *, other_than: str) -> str | None:
+        """The task whose lead is resolving a conflict in any of these files."""
+        wanted = set(files)
+        return next(
+            (task for task, held in self._reservations.items() if task != other_than and held & wanted), None
+        )
+
+    def try_reserve(self, task_id: str, files: Iterable[str]) -> bool:
+        if self.reserved_by(files, other_than=task_id):
+            self.release_files(task_id)  # two tasks that each kept theirs could wait for each other
+            return False
+        self._reservations.setdefault(task_id, set()).update(files)
+        return True
+
+    def release_files(self, task_id: str) -> None:
+        if self._reservations.pop(task_id, None):
+            self._live.changes.notify_all()

@@ -1,0 +1,209 @@
+"""The life of a task: prepare, work, commit, pass the gates, land, clean up.
+
+Each phase is recorded before it acts, and can be run again. So recovery after a kill is this same code,
+entered at the recorded phase.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from cmux_team.engine import lead
+from cmux_team.engine.circuit_breaker import Failure
+from cmux_team.engine.conflicts import send_back_conflict
+from cmux_team.engine.delivery import deliver, is_checked_in_queue
+from cmux_team.engine.running_task import RunningTask
+from cmux_team.engine.teardown import landed_result, teardown
+from cmux_team.errors import RETRYABLE_ERRORS, InfraError
+from cmux_team.model.candidate import MergeConflict, Rework, ReworkReason, ReworkRequired
+from cmux_team.model.job import CommandResult
+from cmux_team.model.run import Phase
+from cmux_team.model.task import NOTHING, RunResult, Status
+from cmux_team.model.text import last_lines, valid_text
+from cmux_team.model.times import epoch
+from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.system.waiting import run_until_interrupted
+
+LONGEST_BACK_OFF = 30
+
+Step = Callable[[RunningTask], Awaitable[None]]
+
+
+async def run_task(task: RunningTask) -> None:
+    async with task.agents.supervised():
+        while not task.run.result:
+            await _retry_with_backoff(task, _advance)
+    await _retry_with_backoff(task, _clean_up)
+
+
+async def _next_step(task: RunningTask) -> None:
+    try:
+        match task.run.phase:
+            case Phase.PREPARING:
+                await _prepare(task)
+            case Phase.WORKING:
+                await lead.work(task)
+            case Phase.COMMITTING:
+                await _commit(task)
+            case _ if await task.workspace.differs_from(task.candidate):
+                await task.enter(Phase.COMMITTING)  # a person has edited the worktree
+            case _:
+                await _pass_gates_and_deliver(task)
+    except MergeConflict as conflict:
+        await send_back_conflict(task, conflict)
+
+
+async def _prepare(task: RunningTask) -> None:
+    run = task.run
+    if commit := await _earlier_landing(task):
+        await task.finish(landed_result(run, commit))
+        return
+    await task.wait_while(partial(task.breaker.wait_of, run.id))
+    await task.acquire_slot()
+    await task.workspace.create(repair=ReworkReason.WORKTREE in run.rework_reasons)
+    await _merge_dependencies(task)
+    setup = await task.workspace.set_up()
+    if setup and (setup.failure or setup.notes):
+        task.note(setup.describe())
+    if setup and setup.failure and run.lead_id not in task.agents.sessions:  # a lead may fix its own breakage
+        await _handle_failed_setup(task, setup)
+        return
+    if setup and not setup.failure:
+        task.breaker.record_success(run.id, "setup")
+    await task.enter(Phase.WORKING)
+
+
+async def _commit(task: RunningTask) -> None:
+    if task.run.task.read_only:
+        await task.finish(RunResult(Status.CLOSED, "It is read-only, so nothing landed.", NOTHING))
+        return
+    await task.acquire_slot()
+    await task.workspace.commit()
+    await _merge_dependencies(task)
+    if task.live.settings.check:
+        task.run.ignored = await task.workspace.ignored_files()
+    await task.update_candidate()
+    await _pass_gates_and_deliver(task)
+
+
+async def _pass_gates_and_deliver(task: RunningTask) -> None:
+    while (gates := task.pending_gates()) and not is_checked_in_queue(task, gates):
+        gate = gates[0]
+        await task.enter(gate.phase)
+        if gate.needs_slot:
+            await task.acquire_slot()
+        if not await task.evaluate(gate) and gate.phase is Phase.CHECKING:
+            await task.enter(Phase.COMMITTING)  # it has waited for a better base, which it has to merge
+            return
+    await deliver(task)
+
+
+async def _clean_up(task: RunningTask) -> None:
+    await teardown(task.live, task.ports, task.run, task.workspace)
+
+
+# Parts of preparing.
+
+
+async def _earlier_landing(task: RunningTask) -> str | None:
+    """The base's history decides whether a task has landed, since our own records can be lost or old."""
+    run = task.run
+    if run.rework_count or not run.may_have_landed:
+        return None
+    landing = await task.repository.find_landing(run, since=epoch(run.task.created_at))
+    return landing.commit if landing else None
+
+
+async def _merge_dependencies(task: RunningTask) -> None:
+    """Work that was left on a branch, or landed on another base, is not in this base."""
+    entries = task.live.tasks.entries
+    for task_id in task.run.task.depends_on:
+        work = entries[task_id].deliverable if task_id in entries else None
+        if work and work.sha and (work.kind, work.branch) != ("merged", task.run.base):
+            await task.workspace.merge(work.sha, f"the work of task {task_id}")
+
+
+async def _handle_failed_setup(task: RunningTask, setup: CommandResult) -> None:
+    cause = f"`setup` {setup.failure}"
+    failure = Failure(
+        "setup", f"{cause} ({setup.step.command})", last_lines(setup.output, 6, 800), setup.seconds
+    )
+    if not await task.hold_if_shared(failure, is_last_try=True):
+        remedy = f'Fix "setup" in team.json, then run `cmux-team restart-task {task.run.id}`.'
+        await task.fail(f"{cause}. {remedy}", setup.output)
+
+
+# What can break into any step: a person's command, a broken worktree, the agents going back to work.
+
+
+async def _advance(task: RunningTask) -> None:
+    try:
+        await _reconcile(task)
+        if not task.run.result:
+            interrupted = partial(task.live.changes.wait_for, partial(_is_interrupted, task))
+            await run_until_interrupted(partial(_next_step, task), interrupted)
+    except ReworkRequired as required:
+        await task.request_rework(required.rework)
+
+
+def _is_interrupted(task: RunningTask) -> bool:
+    return not task.run.result and bool(_requested_result(task) or _is_broken(task) or lead.is_reopened(task))
+
+
+async def _reconcile(task: RunningTask) -> None:
+    """Deal with what interrupted the last step, or with what a killed manager left."""
+    run = task.run
+    if run.result:
+        await task.save()  # we are here again because that write failed
+        return
+    if run.pending_merge_sha:  # the base may have moved without our seeing it
+        if await task.repository.branch_contains(run.base, run.pending_merge_sha):
+            await task.finish(landed_result(run, run.pending_merge_sha))
+            return
+        run.pending_merge_sha = ""
+    if requested := _requested_result(task):
+        await task.finish(requested)
+    elif _is_broken(task):
+        await task.request_rework(Rework(ReworkReason.WORKTREE, "its worktree was deleted or broken"))
+        await task.agents.requeue_workers()
+    elif lead.is_reopened(task):
+        await task.enter(Phase.WORKING)
+
+
+def _requested_result(task: RunningTask) -> RunResult | None:
+    entry = task.live.tasks.entries.get(task.run.id)
+    return entry.requested_result if entry else None
+
+
+def _is_broken(task: RunningTask) -> bool:
+    return task.run.phase is not Phase.PREPARING and not task.workspace.is_valid
+
+
+async def _retry_with_backoff(task: RunningTask, step: Step) -> None:
+    """A failure that is not the work's fault costs no attempt. It is shown, and tried again."""
+    failures = 0
+    while True:
+        try:
+            return await step(task)
+        except RETRYABLE_ERRORS as error:
+            failures += 1
+            reason = valid_text(f"{error}\nThis is tried again by itself.")
+            delay = max(
+                min(2**failures - 2, LONGEST_BACK_OFF),
+                error.retry_after if isinstance(error, InfraError) else 0,
+            )
+        with suppress(OSError):  # on a full disk, not even the reason can be written
+            await task.wait(Wait(reason, AttentionKind.ERROR))
+        await anyio.sleep(0.5)
+        await _sleep_unless_a_person_acts(task, delay)
+
+
+async def _sleep_unless_a_person_acts(task: RunningTask, seconds: float) -> None:
+    settings = task.live.settings
+
+    def has_acted() -> bool:
+        return task.live.settings is not settings or bool(_requested_result(task) and not task.run.result)
+
+    await task.live.changes.wait_for(has_acted, seconds=seconds)

@@ -1,0 +1,142 @@
+"""What the engine needs from the world. `cmux_team.adapters` has the real ones, and the tests have fakes."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from cmux_team.model.agent import Agent, AgentState
+from cmux_team.model.candidate import Blob, Candidate, Landing, SavedWork
+from cmux_team.model.job import CommandResult, Job, JobResult
+from cmux_team.model.run import Run
+from cmux_team.store.inbox import InboxEntry
+
+
+class Executor(Protocol):
+    async def run(self, job: Job) -> JobResult:
+        """Run `setup` and the job's steps, in a checkout that holds nothing but the job's commit.
+
+        A command that fails is a result. Any other failure raises `InfraError`.
+        """
+
+
+class AgentSession(Protocol):
+    """One agent. It outlives the manager: a new session for the same record attaches to it again."""
+
+    agent: Agent
+
+    async def supervise(self) -> None:
+        """Until cancelled: launch the agent when it is queued, follow its state, and deliver messages."""
+
+    async def receive(self, entry: InboxEntry) -> None:
+        """Take in an event that the agent's hooks or a command left in the inbox."""
+
+    async def send(self, key: str, text: str) -> None:
+        """Queue a message, once for each key. It wakes an agent that has ended."""
+
+    async def stop(self, state: AgentState) -> None:
+        """End the agent's processes, and leave it in this state."""
+
+
+class Workspace(Protocol):
+    """Where one task's agents work. Every method may be called again after a kill."""
+
+    @property
+    def is_valid(self) -> bool:
+        """False before it is created, and if something has deleted or broken it."""
+
+    async def create(self, *, repair: bool) -> None:
+        """A repair keeps the files that are left of a broken one."""
+
+    async def set_up(self) -> CommandResult | None:
+        """Copy the `copy` files in, and run `setup`. None if it did not need to run."""
+
+    async def merge(self, commit: str, name: str) -> None:
+        """Merge a commit, unless it is in already. Raises `MergeConflict`."""
+
+    async def commit(self) -> None:
+        """Commit what the agents left. Raises `ReworkRequired` or `MergeConflict`."""
+
+    async def merge_base_branch(self) -> Candidate:
+        """Raises `ReworkRequired` or `MergeConflict`."""
+
+    async def abort_merge(self) -> None: ...
+
+    async def differs_from(self, candidate: Candidate) -> bool:
+        """Whether anyone has edited or committed since."""
+
+    async def ignored_files(self) -> list[str]:
+        """The agents' files that git ignores."""
+
+    async def apply_patch(self, patch: Path) -> None: ...
+
+    async def undo_commits(self, candidate: Candidate) -> None:
+        """Drop the task's commits, and keep their changes as uncommitted edits."""
+
+    async def prepare_review(self, candidate: Candidate) -> CommandResult | None:
+        """Make the Reviewer's copy, and set it up."""
+
+    async def save(self) -> SavedWork:
+        """Put unfinished work on the task's branch."""
+
+    async def remove(self, *, keep_branch: bool) -> None: ...
+
+    async def free_disk_space(self) -> None:
+        """The slow part of removing it, for which nothing has to wait."""
+
+
+class Repository(Protocol):
+    """The commits and branches that all tasks share."""
+
+    async def base_sha(self, run: Run) -> str: ...
+
+    async def tree_of(self, commit: str) -> str: ...
+
+    async def branch_contains(self, branch: str, commit: str) -> bool: ...
+
+    async def diff(self, candidate: Candidate, *options: str) -> str:
+        """`options` are those of `git diff`."""
+
+    async def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
+        """The text of those that exist in the commit."""
+
+    async def new_blobs(self, candidate: Candidate) -> list[Blob]:
+        """Every version of a file that any of the candidate's commits would add to the history."""
+
+    async def read_blobs(self, blobs: list[Blob]) -> list[str]: ...
+
+    async def commit_messages(self, candidate: Candidate) -> str: ...
+
+    async def landings(self, old: str, new: str, paths: Iterable[str]) -> list[Landing]:
+        """The base's commits after `old` that changed any of these files, newest first."""
+
+    async def find_landing(self, run: Run, since: float) -> Landing | None:
+        """The commit with which this task has landed already, if there is one."""
+
+    async def archive_branch(self, branch: str) -> str | None:
+        """Give the branch another name, and return it. None if there is no such branch."""
+
+    async def merge_ahead(self, run: Run, candidate: Candidate, ahead: Candidate) -> Candidate | None:
+        """What the candidate becomes once `ahead` has landed. None if the two conflict."""
+
+    async def commit_part(self, run: Run, candidate: Candidate, paths: Iterable[str]) -> str:
+        """A commit on no branch, with only these files of the candidate's change."""
+
+    async def create_commit(self, candidate: Candidate, message: str, *, squash: bool) -> str:
+        """The commit that lands. It has the candidate's own tree, so what lands is what passed."""
+
+    async def move_base(self, run: Run, old: str, new: str) -> bool:
+        """Compare and swap: False if the base is no longer at `old`. Raises `CheckoutBlocked`."""
+
+    async def checkout_state(self, checkout: Path) -> object:
+        """A value that changes when a person does something in that checkout."""
+
+
+MayAct = Callable[[Agent], bool]  # whether an agent may be launched or given a message now
+
+
+class Ports(NamedTuple):
+    repository: Repository
+    executor: Executor
+    open_workspace: Callable[[Run], Workspace]
+    open_session: Callable[[Agent, Run, MayAct], AgentSession]
+    kill_processes: Callable[[str], Awaitable[None]]  # of the task with this id, known to us or not

@@ -1,0 +1,86 @@
+"""Reads the sections of an agent's output that the manager acts on: a verdict, an outcome, a reason."""
+
+import re
+from enum import StrEnum
+from typing import NamedTuple
+
+_CODE_BLOCK = re.compile(r"^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
+_HEADING = re.compile(r"^ {0,3}#{1,6}[ \t]+(.*)$", re.MULTILINE)
+_PUNCTUATION = " \t.!:,;-–—。："
+
+
+class Verdict(StrEnum):
+    APPROVED = "Approved"
+    CHANGES_REQUESTED = "Changes Requested"
+    UNREADABLE = "no readable verdict"
+
+
+class Outcome(StrEnum):
+    DONE = "Done"
+    NO_CHANGE_NEEDED = "No change needed"
+    BLOCKED = "Blocked"
+
+
+class StatedOutcome(NamedTuple):
+    outcome: Outcome
+    details: str  # after `Blocked`, the question
+
+
+class Section(NamedTuple):
+    name: str  # in lower case, without emphasis; empty for the text above the first heading
+    text: str
+
+
+def read_sections(output: str) -> list[Section]:
+    """A heading inside a code block is not one: an agent may quote the format."""
+    output = output.replace("\r\n", "\n")
+    without_code = _CODE_BLOCK.sub(lambda block: " " * len(block[0]), output)
+    sections, name, first_line, start = [], "", "", 0
+    for heading in _HEADING.finditer(without_code):
+        sections.append(Section(name, (first_line + output[start : heading.start()]).strip()))
+        title, _, first_line = heading[1].partition(":")  # as in `## Outcome: Done`
+        name, start = _plain(title), heading.end()
+    return [*sections, Section(name, (first_line + output[start:]).strip())]
+
+
+def read_section(output: str, name: str) -> str:
+    """The last section of this name, since an agent may add to its output and keep the old text."""
+    texts = [section.text for section in read_sections(output) if section.name == name.lower()]
+    return texts[-1] if texts else ""
+
+
+def read_verdict(output: str) -> Verdict:
+    """It is an approval only if every `## Verdict` section is one."""
+    verdicts = set()
+    for section in read_sections(output):
+        if section.name == "verdict":
+            first, *rest = map(_plain, section.text.split("\n"))
+            verdicts |= {first, *(line for line in rest if line == "changes requested")}
+    if verdicts == {"approved"}:
+        return Verdict.APPROVED
+    return Verdict.CHANGES_REQUESTED if "changes requested" in verdicts else Verdict.UNREADABLE
+
+
+def read_outcome(output: str) -> StatedOutcome | None:
+    """`Done. All tests pass.` is an outcome. `Done except for the tests` is not."""
+    text = read_section(output, "Outcome")
+    for outcome in Outcome:
+        words = r"\s+".join(outcome.split())
+        end = r"(?![^\W_])" if outcome is Outcome.BLOCKED else r"(?=[*_` \t]*(?:$|[.!:。：–—]|- ))"
+        if stated := re.match(rf"[-*_`\s]*{words}{end}[*_`]*", text, re.IGNORECASE | re.MULTILINE):
+            details = re.sub(rf"^[{re.escape(_PUNCTUATION)}]*[*_]*\s", "", text[stated.end() :] + "\n")
+            return StatedOutcome(outcome, details.strip())
+    return None
+
+
+def read_short_summary(output: str, limit: int = 1000) -> str:
+    """The `## Summary` section, or else the first paragraph that is not for the manager."""
+    ours = ("outcome", "test changes", "commit message")
+    texts = [section.text for section in read_sections(output) if section.text and section.name not in ours]
+    summary = read_section(output, "Summary") or (texts[0].partition("\n\n")[0] if texts else "")
+    return summary if len(summary) <= limit else summary[: limit - 1] + "…"
+
+
+def _plain(line: str) -> str:
+    without_emphasis = re.sub(r"[*_`]", "", line)
+    return " ".join(without_emphasis.lower().split()).rstrip(_PUNCTUATION)

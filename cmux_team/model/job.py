@@ -1,0 +1,57 @@
+"""A job: the project's own shell commands, run on one commit in a clean checkout."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cmux_team.model.run import Run
+
+
+class Step(NamedTuple):
+    name: str  # `check`, `accept` or `base-check`; it names the log
+    command: str
+
+
+class Job(NamedTuple):
+    run: Run  # the task that gets the logs, and whose ports the commands use
+    commit: str
+    steps: tuple[Step, ...]  # they follow `setup`, and the first that fails is the last to run
+    repeat_setup: bool = False  # do not reuse what an earlier `setup` made
+
+
+class CommandResult(NamedTuple):
+    step: Step
+    failure: str  # such as "exited with 1"; empty if it passed
+    seconds: float
+    log: Path
+    output: str  # the end of the log
+    notes: tuple[str, ...] = ()  # such as how each earlier try failed, under `check_retries`
+
+    def describe(self) -> str:
+        ending = self.failure or f"passed in {self.seconds:.1f} s"
+        return "; ".join([*self.notes, f"`{self.step.command}` {ending} ({self.log.name})"]) + "."
+
+
+class JobResult(NamedTuple):
+    commands: tuple[CommandResult, ...]  # the steps that ran; or `setup` alone, if that failed
+    reused_setup: bool = False
+    reports: tuple[bytes, ...] = ()  # the files that match `check_report`
+    rewritten: tuple[str, ...] = ()  # tracked files that the steps changed
+    patch: Path | None = None  # those changes
+
+    @property
+    def failed(self) -> CommandResult | None:
+        return next((command for command in self.commands if command.failure), None)
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed and not self.rewritten
+
+
+class RunningCommand(Struct, frozen=True):
+    """What `status` shows of a `setup`, `check` or `accept` that is running now."""
+
+    name: str
+    log: str  # relative to the team's root
+    started_at: float

@@ -1,0 +1,47 @@
+"""`run/checks.json` and `run/reports/`: the trees that have passed, so that none is checked twice."""
+
+from msgspec import Struct
+
+from cmux_team.store.files import read_or_none, write_record
+from cmux_team.store.team import Team
+
+PASSES_KEPT = 200
+REPORTS_KEPT = 50
+DURATIONS_KEPT = 5
+
+
+class CheckCache(Struct):
+    passed: dict[str, str] = {}  # for each key, the sentence that says when and how it passed
+    durations: list[float] = []  # of the latest checks that passed
+
+    @property
+    def usual_seconds(self) -> float | None:
+        return max(self.durations, default=None)
+
+    def add(self, key: str, note: str) -> None:
+        self.passed = dict([*self.passed.items(), (key, note)][-PASSES_KEPT:])
+
+    def add_duration(self, seconds: float) -> None:
+        self.durations = [*self.durations, seconds][-DURATIONS_KEPT:]
+
+
+def read_check_cache(team: Team) -> CheckCache:
+    return read_or_none(team.run / "checks.json", CheckCache) or CheckCache()
+
+
+def save_check_cache(team: Team, cache: CheckCache) -> None:
+    write_record(team.run / "checks.json", cache, durable=False)
+
+
+def read_reports(team: Team, key: str) -> list[bytes] | None:
+    """The test reports that a check wrote. None if they are not known, or no longer kept."""
+    return read_or_none(team.run / "reports" / key, list[bytes])
+
+
+def save_reports(team: Team, key: str, reports: tuple[bytes, ...]) -> None:
+    folder = team.run / "reports"
+    write_record(folder / key, reports, durable=False)
+    with team.lock():  # another check may be removing the same files
+        oldest_first = sorted(folder.glob("[!.]*"), key=lambda path: path.stat().st_mtime_ns)
+        for path in oldest_first[:-REPORTS_KEPT]:
+            path.unlink()
