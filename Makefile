@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
 
-.PHONY: demo test lint bench docs pins
+.PHONY: demo test test-slow lint bench docs pins
 
 demo: .venv/installed
 	@tests/install-programs git tmux
@@ -10,6 +10,9 @@ demo: .venv/installed
 
 test: lint .tools/installed
 	tests/isolated $(BIN)/pytest -q -n 5
+
+test-slow: .venv/installed .tools/installed
+	tests/isolated $(BIN)/pytest -q -n 3 -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .
