@@ -74,9 +74,9 @@ class PromptRules(Struct):
 
     def record_declined(self, subject: str) -> None:
         """For the task's summary. An agent can write this folder in every sandbox."""
-        folder = AgentFiles(self.team, self.agent_id).rpc_dir
-        folder.mkdir(exist_ok=True)
-        with (folder / "declined").open("a", encoding="utf-8") as file:
+        files = AgentFiles(self.team, self.agent_id)
+        files.rpc_dir.mkdir(exist_ok=True)
+        with files.declined.open("a", encoding="utf-8") as file:
             print(one_line(subject, 300), file=file)
 
     def _settings(self) -> Settings:

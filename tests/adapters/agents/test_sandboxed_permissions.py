@@ -153,7 +153,7 @@ def agent(request):
 
 
 def declined(project):
-    path = AgentFiles(project.team, "001-implementer").rpc_dir / "declined"
+    path = AgentFiles(project.team, "001-implementer").declined
     return path.read_text().splitlines() if path.exists() else []
 
 
