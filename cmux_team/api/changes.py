@@ -18,33 +18,45 @@ class Change(NamedTuple):
     revision: int | None = None  # set once the work is committed; an approval can name it
 
 
+class Comparison(NamedTuple):
+    """The two commits or trees whose difference is a task's change."""
+
+    old: str
+    new: str
+    revision: int | None = None
+
+
 def task_change(team: Team, caller: Caller, task_id: str, *, stat: bool = False) -> Change:
-    git = Git(team.repository)
-    diff_range, revision = _diff_range(team, task_id)
-    if not diff_range:
+    if not (comparison := find_comparison(team, task_id)):
         return Change("", [])
+    old, new, revision = comparison
     if revision and not caller.agent_id:
         with suppress(OSError):
             write_record(shown_revision_path(team, task_id), revision, durable=False)
-    patch = git(*WHOLE_DIFF, *(["--stat"] if stat else []), *diff_range, "--")
-    return Change(patch, git.paths(*WHOLE_DIFF, "--name-only", *diff_range, "--"), revision)
+    git = Git(team.repository)
+    patch = git(*WHOLE_DIFF, *(["--stat"] if stat else []), old, new, "--")
+    return Change(patch, git.paths(*WHOLE_DIFF, "--name-only", old, new, "--"), revision)
 
 
-def _diff_range(team: Team, task_id: str) -> tuple[tuple[str, ...], int | None]:
+def find_comparison(team: Team, task_id: str) -> Comparison | None:
+    """None if the task has no work anywhere."""
     entry, git = read_tasks(team)[task_id], Git(team.repository)
     if run := read_run(team, task_id):
         from cmux_team.adapters.workspace.unfinished import working_tree
         from cmux_team.adapters.workspace.worktree import Worktree
 
         if run.candidate and run.phase not in (Phase.PREPARING, Phase.WORKING, Phase.COMMITTING):
-            return (run.candidate.base, run.candidate.head), run.revision
+            return Comparison(run.candidate.base, run.candidate.head, run.revision)
         if (worktree := Worktree(team, run)).is_valid:
-            return (worktree.git("merge-base", "HEAD", worktree.base_sha()), working_tree(worktree)[0]), None
+            start = worktree.git("merge-base", "HEAD", worktree.base_sha())
+            return Comparison(start, working_tree(worktree)[0])
     work, history = entry.deliverable, read_history(team, task_id)
     if work and work.kind == "merged" and git.resolve(f"{work.sha}^{{commit}}"):
-        return (f"{work.sha}^", work.sha), None
+        return Comparison(f"{work.sha}^", work.sha)
     if work and work.sha and history and history.run.candidate:
-        return (history.run.candidate.base, history.run.candidate.head), None
+        return Comparison(history.run.candidate.base, history.run.candidate.head)
     branch = entry.branch or (work.branch if work and work.kind == "branch" else "")
-    base = f"refs/heads/{history.run.base}" if history else "HEAD"
-    return ((f"{base}...refs/heads/{branch}",) if branch and git.branch_sha(branch) else ()), None
+    if branch and (tip := git.branch_sha(branch)):
+        base = f"refs/heads/{history.run.base}" if history else "HEAD"
+        return Comparison(git("merge-base", base, tip), tip)
+    return None

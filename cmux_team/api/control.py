@@ -1,13 +1,15 @@
-"""Closing, aborting, restarting, deleting and approving tasks, and pausing the team."""
+"""Answering, closing, aborting, restarting, deleting and approving tasks, and pausing the team."""
 
 import time
 from collections.abc import Sequence
 
+from cmux_team.api.comments import LineComment, quote_comments
+from cmux_team.api.questions import answer_hint, find_question
 from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Event, EventType
 from cmux_team.model.permissions import Caller, CallerKind, Permission
-from cmux_team.model.run import Phase
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import NOTHING, TRANSITIONS, Approval, RunResult, Status, TaskEntry, TaskType
 from cmux_team.store.files import read_or_none
 from cmux_team.store.inbox import MANAGER, publish_event
@@ -15,11 +17,21 @@ from cmux_team.store.log import log
 from cmux_team.store.runs import read_run, shown_revision_path
 from cmux_team.store.services import manager_is_running, manager_lock, set_paused, wait_for_git
 from cmux_team.store.task_files import archive_task_file
+from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 from cmux_team.store.team import Team
 
 END_TIMEOUT = 60.0
 MAX_JOURNAL = 100_000
+
+
+@rpc
+def answer(team: Team, caller: Caller, task_id: str, text: str) -> TaskEntry:
+    """`task_id` is a blocker, or the task that it holds. Returns the blocker, which is now closed."""
+    if not text.strip():
+        raise TeamError("An answer needs some text. To dismiss a question, use `cmux-team delete-task`.")
+    question = find_question(read_tasks(team), task_id)
+    return close_tasks(team, caller, [question.id], text)[0]
 
 
 @rpc
@@ -33,7 +45,8 @@ def close_tasks(
             caller.require(Permission.ADMIN if force else Permission.MANAGE_TASKS)
         if entry.status is Status.ASSIGNED and not force:
             raise TeamError(
-                f"Task {entry.id} is running, and closes by itself when its work lands. "
+                answer_hint(team, entry.id, store)
+                or f"Task {entry.id} is running, and closes by itself when its work lands. "
                 "Use --force to close it now and land nothing, or `cmux-team abort-task`."
             )
     return _request_result(team, task_ids, RunResult(Status.CLOSED, journal), caller)
@@ -48,13 +61,16 @@ def abort_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: st
 
 @rpc
 def restart_tasks(
-    team: Team, caller: Caller, task_ids: Sequence[str], *, fresh: bool = False
+    team: Team, caller: Caller, task_ids: Sequence[str], *, fresh: bool = False, advice: str = ""
 ) -> list[TaskEntry]:
-    """Each task continues from its saved work. With `fresh` it starts over, and the old branch is kept."""
+    """Each task continues from its saved work. With `fresh` it starts over, and the old branch is kept.
+
+    The next lead gets `advice` with its task.
+    """
     caller.require(Permission.MANAGE_TASKS)
-    return _request_result(
-        team, task_ids, RunResult(Status.READY, f"Restarted by {caller.kind.value}."), caller, fresh=fresh
-    )
+    _check_length(advice, "message")
+    result = RunResult(Status.READY, f"Restarted by {caller.kind.value}.")
+    return _request_result(team, task_ids, result, caller, fresh=fresh, advice=advice.strip())
 
 
 @rpc
@@ -76,27 +92,30 @@ def approve_or_reject(
     *,
     rejection: str | None = None,
     revision: int | None = None,
+    comments: Sequence[LineComment] = (),
 ) -> None:
-    """Approve work that waits for it, or reject it. `revision` is the one that the person was shown."""
+    """Approve work that waits for it, or reject it. `revision` is the one that the person was shown.
+
+    `comments` make it a rejection, which then needs no other reason.
+    """
     caller.require(Permission.ADMIN)
+    if comments:
+        if len(task_ids) != 1:
+            raise TeamError("Comments are about one task's change. Name only that task.")
+        store = read_tasks(team)
+        revision = _run_to_judge(store, task_ids[0], revision, as_shown=True).revision
+        rejection = f"{rejection or ''}\n\n{quote_comments(team, task_ids[0], comments)}".strip()
     if rejection is not None and not rejection.strip():
         raise TeamError("A rejection needs a reason, since the lead acts on it. Say what should change.")
+    _check_length(rejection or "", "rejection")
     with edit_tasks(team) as store:
-        for entry in (store[task_id] for task_id in task_ids):
-            run = read_run(team, entry.id)
-            if not (run and run.candidate and run.phase is Phase.APPROVING):
-                now = run.phase if run else entry.status
-                raise TeamError(
-                    f"Task {entry.id} is not waiting for approval: it is {now}. See `cmux-team status`."
-                )
-            shown = shown_revision_path(team, entry.id)
-            if rejection:  # it asks for a new revision, so the old one is not compared
-                shown.unlink(missing_ok=True)
-            if (revision or read_or_none(shown, int)) not in (None, run.revision):
-                raise TeamError(
-                    f"Task {entry.id} has changed since. Look again with `cmux-team diff {entry.id}`."
-                )
-            entry.approval = Approval(run.revision, rejection or "", run.candidate.change_id)
+        # A reason in words holds for any revision. An approval or a line number holds for the one shown.
+        runs = [_run_to_judge(store, task_id, revision, as_shown=not rejection) for task_id in task_ids]
+        for run in runs:
+            assert run.candidate
+            store[run.id].approval = Approval(run.revision, rejection or "", run.candidate.change_id)
+            if rejection:  # it asks for a new revision, which must not be compared with the old one
+                shown_revision_path(team, run.id).unlink(missing_ok=True)
     log(team, "task_rejected" if rejection else "task_approved", task=",".join(task_ids))
 
 
@@ -109,17 +128,44 @@ def pause(team: Team, caller: Caller, paused: bool) -> None:
         publish_event(team, MANAGER, Event(EventType.WAKE))
 
 
+def _run_to_judge(store: TaskStore, task_id: str, revision: int | None, *, as_shown: bool) -> Run:
+    """The run must be at `revision`, or, with `as_shown`, at the one that `diff` last showed."""
+    team, entry = store.team, store[task_id]
+    run = read_run(team, task_id)
+    if not (run and run.candidate and run.phase is Phase.APPROVING):
+        remedy = answer_hint(team, task_id, store) or "See `cmux-team status`."
+        if entry.status is Status.CLOSED and entry.deliverable and entry.deliverable.sha:
+            remedy = f"To ask for changes, use `cmux-team create-task --follows {task_id}`."
+        state = run.phase if run else entry.status
+        raise TeamError(f"Task {task_id} is not waiting for approval: it is {state}. {remedy}")
+    if as_shown and not revision:
+        revision = read_or_none(shown_revision_path(team, task_id), int)
+    if revision and revision != run.revision:
+        raise TeamError(f"Task {task_id} has changed since. Look again with `cmux-team diff {task_id}`.")
+    return run
+
+
+def _check_length(text: str, what: str) -> None:
+    if len(text) > MAX_JOURNAL:
+        raise TeamError(f"A {what} may hold {MAX_JOURNAL:,} characters. Put the rest in .team/specs/.")
+
+
 def _is_blocker_for_lead(caller: Caller, entry: TaskEntry) -> bool:
     is_from_sub_agent = entry.raised_in == caller.task_id and entry.raised_by != caller.agent_id
     return caller.kind is CallerKind.LEAD and entry.task.type is TaskType.BLOCKER and is_from_sub_agent
 
 
 def _request_result(
-    team: Team, task_ids: Sequence[str], result: RunResult, caller: Caller, *, fresh: bool = False
+    team: Team,
+    task_ids: Sequence[str],
+    result: RunResult,
+    caller: Caller,
+    *,
+    fresh: bool = False,
+    advice: str = "",
 ) -> list[TaskEntry]:
     """Change the status now, or, for a running task, ask the manager and wait until it has done so."""
-    if len(result.journal) > MAX_JOURNAL:
-        raise TeamError(f"A journal may hold {MAX_JOURNAL:,} characters. Put the rest in .team/specs/.")
+    _check_length(result.journal, "journal")
     with edit_tasks(team) as store:
         entries = [store[task_id] for task_id in task_ids]
         for entry in entries:
@@ -129,6 +175,7 @@ def _request_result(
                 raise TeamError(f"Task {entry.id} is {entry.status}, so it cannot become {result.status}.")
         for entry in entries:
             entry.fresh = fresh
+            entry.advice = advice or entry.advice
             if entry.status is Status.ASSIGNED:
                 entry.requested_result = result
             elif entry.status is not result.status:

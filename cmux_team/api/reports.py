@@ -6,7 +6,6 @@ from typing import Any
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import Run
 from cmux_team.model.task import Status, TaskEntry
-from cmux_team.model.times import epoch
 from cmux_team.store.log import log_tail
 from cmux_team.store.overview import Overview
 from cmux_team.store.routes import proxy_pid
@@ -78,23 +77,6 @@ def count_tasks(store: TaskStore) -> dict[str, int]:
         counts[entry.status] += 1
     counts[Status.DRAFT] -= sum(store.entries[task_id].status is Status.DRAFT for task_id in store.missing)
     return {"open": counts[Status.DRAFT] + counts[Status.READY] + counts[Status.ASSIGNED], **counts}
-
-
-def activity_since(store: TaskStore, moment: float) -> dict[str, list[TaskEntry]]:
-    """The tasks that ended or were raised since `moment`, grouped by what happened."""
-    ended = sorted(
-        (e for e in store.listed() if epoch(e.ended_at) >= moment), key=lambda entry: entry.ended_at
-    )
-    closed = [entry for entry in ended if entry.status is Status.CLOSED]
-    return {
-        "landed": [entry for entry in closed if entry.deliverable and entry.deliverable.sha],
-        "closed": [entry for entry in closed if not (entry.deliverable and entry.deliverable.sha)],
-        "failed": [entry for entry in ended if entry.status is Status.ABORTED and entry.failed],
-        "aborted": [entry for entry in ended if entry.status is Status.ABORTED and not entry.failed],
-        "raised": [
-            entry for entry in store.listed() if entry.raised_by and epoch(entry.task.created_at) >= moment
-        ],
-    }
 
 
 def _run_json(overview: Overview, run: Run) -> Json:

@@ -9,10 +9,12 @@ from enum import StrEnum
 from msgspec import Struct
 
 from cmux_team.model.agent import Agent
+from cmux_team.model.progress import CommandProgress
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Budget, Settings
 from cmux_team.model.spend import UsageSnapshot, reached_cap
 from cmux_team.model.task import Status, TaskEntry, TaskType
+from cmux_team.model.times import format_duration
 from cmux_team.model.wait import AttentionKind, Wait
 
 _RAISE_CAP = 'Raise "budget.{0}" in .team/team.json'
@@ -78,14 +80,16 @@ def question_items(entries: Mapping[str, TaskEntry], missing: Collection[str]) -
     """Open blockers, and the tasks that failed."""
     for entry in entries.values():
         if entry.failed and entry.status is Status.ABORTED:
-            remedy = f"Run `cmux-team restart-task {entry.id}`, or drop it with `delete-task`."
+            remedy = (
+                f"Run `cmux-team restart-task {entry.id} [--message ADVICE]`, or drop it with `delete-task`."
+            )
             yield Attention(entry.id, AttentionKind.ABORTED, f"{entry.journal}\n{remedy}")
         elif (
             entry.status is Status.DRAFT
             and entry.task.type is TaskType.BLOCKER
             and (entry.raised_by or entry.id not in missing)
         ):
-            remedy = f'Answer with `cmux-team close-task {entry.id} --journal "..."`.'
+            remedy = f'Answer with `cmux-team answer {entry.id} "..."`.'
             reason = f"Blocker {entry.id}: {entry.task.title}\n{remedy}"
             yield Attention(
                 entry.raised_in or entry.id, AttentionKind.BLOCKER, reason, entry.raised_by, entry.id
@@ -101,6 +105,18 @@ def wait_items(waits: Mapping[str, Wait]) -> Iterator[Attention]:
             yield Attention(task_id, wait.attention_kind, wait.reason)
     for (kind, reason), task_ids in shared.items():
         yield Attention(None, kind, f"{reason}\nWaiting: {', '.join(task_ids)}.")
+
+
+def slow_check_items(commands: Mapping[str, CommandProgress], now: float) -> Iterator[Attention]:
+    """The reason holds no clock, so that it is not printed again each second."""
+    for task_id, command in commands.items():
+        if command.is_slow(now):
+            limit = format_duration(command.slow_after_seconds or 0)
+            reason = (
+                f"Its `{command.name}` has taken over {limit}. It usually takes {command.describe_usual()}.\n"
+                f"See {command.log}. If it hangs, run `cmux-team restart-task {task_id} --message ADVICE`."
+            )
+            yield Attention(task_id, AttentionKind.SLOW_CHECK, reason)
 
 
 def budget_items(

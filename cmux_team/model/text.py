@@ -4,6 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+
+
+def without_terminal_escapes(text: str) -> str:
+    """Drop the codes that set colours or a window's title, or move the cursor."""
+    return _TERMINAL_ESCAPE.sub("", text)
 
 
 def printable(text: str) -> str:

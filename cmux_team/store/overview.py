@@ -16,16 +16,23 @@ from cmux_team.model.attention import (
     available_actions,
     budget_items,
     question_items,
+    slow_check_items,
     wait_items,
 )
+from cmux_team.model.job import RunningCommand
+from cmux_team.model.progress import CommandProgress
 from cmux_team.model.run import Run
 from cmux_team.model.schedule import Plan, held_by_usage_limits, plan, team_pause
 from cmux_team.model.settings import Settings
 from cmux_team.model.spend import UsageSnapshot
-from cmux_team.model.task import Status, TaskType
-from cmux_team.model.text import last_lines
+from cmux_team.model.task import Status, TaskEntry, TaskType
+from cmux_team.model.text import last_lines, one_line, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind, Wait
-from cmux_team.store.runs import read_agent, read_agents, read_runs
+from cmux_team.store.check_cache import read_check_cache
+from cmux_team.store.files import is_locked, read_or_none
+from cmux_team.store.log import read_tail
+from cmux_team.store.messages import queued_messages
+from cmux_team.store.runs import AgentFiles, read_agent, read_agents, read_runs, running_command_path
 from cmux_team.store.services import ManagerRecord, base_branch, crash_reports, is_paused, read_manager
 from cmux_team.store.settings import live_settings
 from cmux_team.store.task_store import TaskStore
@@ -53,6 +60,8 @@ class Overview(Struct):
     waits: dict[str, Wait]  # of ready and running tasks
     attention: list[Attention] = []
     blockers: dict[str, str] = {}  # by task: the id of the first open blocker that it waits for
+    commands: dict[str, CommandProgress] = {}  # by task: its `setup`, `check` or `accept`, while one runs
+    messages: dict[str, list[str]] = {}  # by agent: what `send-agent` has queued for it
 
     @property
     def slots_in_use(self) -> int:
@@ -106,11 +115,19 @@ def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
     runs = {run.id: run for run in found if run.id in assigned}
     pause, refused = (manager.pause, manager.refused) if manager else (STOPPED, {})
     waits = plan_team(store, list(runs.values()), settings, usage, pause, held=refused).waits
-    waits |= {run.id: run.waiting or STOPPED for run in runs.values() if run.waiting or not manager}
+    for run in runs.values():
+        if run.waiting and not _is_decided(store[run.id], run):
+            waits[run.id] = run.waiting
+        elif not manager:
+            waits[run.id] = STOPPED
     waits |= {task_id: DAMAGED for task_id in damaged if task_id in assigned}
     master = read_agent(team, MASTER) if manager and settings.master else None
-    agents = {task_id: read_agents(team, task_id) for task_id in runs}
+    agents = {task_id: current_agents(team, task_id, has_manager=bool(manager)) for task_id in runs}
     overview = Overview(store, settings, manager, paused, master, runs, agents, usage, waits)
+    overview.messages = queued_messages(team, overview.all_agents)
+    for task_id in runs if manager else ():
+        if command := _read_progress(team, task_id):
+            overview.commands[task_id] = command
     items = [*_team_items(overview, live.problem), *_task_items(overview)]
     for item in items:
         if item.task_id and item.blocker_id:
@@ -120,6 +137,17 @@ def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
         for item in items
     ]
     return overview
+
+
+def current_agents(team: Team, task_id: str, *, has_manager: bool) -> list[Agent]:
+    """Only the manager updates the records. Without it, an agent whose process is gone reads as queued."""
+    agents = read_agents(team, task_id)
+    for agent in () if has_manager else agents:
+        if not is_locked(AgentFiles(team, agent.id).pane_lock):
+            agent.pane, agent.pid = "", 0
+            if not agent.is_done:
+                agent.set_state(AgentState.QUEUED)
+    return agents
 
 
 def plan_team(
@@ -143,6 +171,23 @@ def plan_team(
         pause=pause or team_pause(settings, usage, is_paused(store.team)),
         default_base=default_base,
     )
+
+
+def _is_decided(entry: TaskEntry, run: Run) -> bool:
+    """Whether a person has approved or rejected the work, and the manager has yet to act on that."""
+    awaits_approval = run.waiting is not None and run.waiting.attention_kind is AttentionKind.APPROVAL
+    return awaits_approval and entry.approval is not None and entry.approval.revision == run.revision
+
+
+def _read_progress(team: Team, task_id: str) -> CommandProgress | None:
+    if not (command := read_or_none(running_command_path(team, task_id), RunningCommand)):
+        return None
+    log, last_output_at = team.root / command.log, command.started_at
+    with suppress(FileNotFoundError):  # it is about to be made
+        last_output_at = log.stat().st_mtime
+    last_line = one_line(last_lines(without_terminal_escapes(read_tail(log, 4096)), 1), 200)
+    usual = None if command.name == "setup" else read_check_cache(team).usual_seconds
+    return CommandProgress(command.name, command.log, command.started_at, last_line, last_output_at, usual)
 
 
 def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention]:
@@ -191,4 +236,5 @@ def _task_items(overview: Overview) -> Iterator[Attention]:
         {task_id: wait for task_id, wait in store.held.items() if overview.waits.get(task_id) != wait}
     )
     yield from wait_items(overview.waits)
+    yield from slow_check_items(overview.commands, time.time())
     yield from budget_items(overview.settings, overview.usage, list(overview.runs), all_agents)

@@ -5,8 +5,9 @@ import time
 import click
 
 from cmux_team.api import queries
+from cmux_team.api.activity import activity_since
 from cmux_team.api.queries import Overview, read_overview
-from cmux_team.api.reports import activity_since, count_tasks, status_json, task_json
+from cmux_team.api.reports import count_tasks, status_json, task_json
 from cmux_team.api.team import find_team
 from cmux_team.model.spend import format_usd
 from cmux_team.model.task import TaskEntry
@@ -32,7 +33,7 @@ def status(log_lines: int, since: str | None, as_json: bool) -> None:
     """
     team = find_team()
     overview = read_overview(team)
-    recent = activity_since(overview.store, time.time() - parse_duration(since)) if since else {}
+    recent = activity_since(overview.store, time.time() - parse_duration(since)).groups if since else {}
     if as_json:
         report = {"since": {what: list(map(task_json, entries)) for what, entries in recent.items()}}
         echo_json(status_json(overview, log_lines) | (report if since else {}))

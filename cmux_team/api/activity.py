@@ -1,0 +1,112 @@
+"""What has happened in a period: by default, since the person last looked."""
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cmux_team.errors import TeamError
+from cmux_team.model.agent_output import Outcome
+from cmux_team.model.permissions import Caller
+from cmux_team.model.spend import Spend
+from cmux_team.model.task import Status, TaskEntry
+from cmux_team.model.times import clock_time, epoch
+from cmux_team.store.files import read_or_none, write_record
+from cmux_team.store.task_store import TaskStore
+from cmux_team.store.team import Team
+
+# Looks that are closer together than this are one visit, and show the same period. Otherwise a second
+# `status`, or a `report` after it, would be empty.
+VISIT_GAP_SECONDS = 30 * 60
+
+
+class _Visit(Struct):
+    since: float  # the last look of the visit before
+    last_look: float
+
+
+class Activity(NamedTuple):
+    """The tasks that ended or were raised in the period, each list oldest first."""
+
+    since: float  # 0: since the team was first started
+    landed: list[TaskEntry]
+    closed: list[TaskEntry]  # with no commit, such as an answered blocker, or `No change needed`
+    failed: list[TaskEntry]
+    aborted: list[TaskEntry]  # on request
+    raised: list[TaskEntry]  # by agents
+
+    @property
+    def groups(self) -> dict[str, list[TaskEntry]]:
+        return {name: getattr(self, name) for name in self._fields[1:]}
+
+    @property
+    def drafts(self) -> list[TaskEntry]:
+        """The raised tasks that nobody has started, answered or dropped."""
+        return [entry for entry in self.raised if entry.status is Status.DRAFT]
+
+    def describe_period(self) -> str:
+        return f"since {clock_time(self.since)}" if self.since else "since the team was started"
+
+    def describe_counts(self) -> str:
+        """Such as `7 landed, 1 failed, 2 new drafts`."""
+        drafts = len(self.drafts)
+        counts = {
+            "failed": len(self.failed),
+            "needed no change": sum(map(needed_no_change, self.closed)),
+            "to look at again": sum(bool(entry.flags) for entry in self.landed + self.closed),
+            "new draft" if drafts == 1 else "new drafts": drafts,
+        }
+        others = [f"{count} {what}" for what, count in counts.items() if count]
+        return ", ".join([f"{len(self.landed)} landed", *others])
+
+
+def last_looked(team: Team) -> float:
+    """When the person's previous visit ended, or 0 if there was none. Changes nothing."""
+    visit = read_or_none(team.run / "visit.json", _Visit)
+    if not visit:
+        return 0
+    return visit.last_look if time.time() - visit.last_look > VISIT_GAP_SECONDS else visit.since
+
+
+def record_look(team: Team, caller: Caller) -> None:
+    """Call it when a person has been shown what happened. An agent's look does not count."""
+    if not caller.agent_id:
+        with suppress(OSError):  # a full disk must not stop anyone from looking
+            write_record(team.run / "visit.json", _Visit(last_looked(team), time.time()), durable=False)
+
+
+def activity_since(store: TaskStore, moment: float) -> Activity:
+    listed = store.listed()
+    ended = [entry for entry in listed if not entry.is_open and epoch(entry.ended_at) >= moment]
+    ended.sort(key=lambda entry: entry.ended_at)
+    closed = [entry for entry in ended if entry.status is Status.CLOSED]
+    aborted = [entry for entry in ended if entry.status is Status.ABORTED]
+    return Activity(
+        since=moment,
+        landed=[entry for entry in closed if _has_commit(entry)],
+        closed=[entry for entry in closed if not _has_commit(entry)],
+        failed=[entry for entry in aborted if entry.failed],
+        aborted=[entry for entry in aborted if not entry.failed],
+        raised=[entry for entry in listed if entry.raised_by and epoch(entry.task.created_at) >= moment],
+    )
+
+
+def spend_since(team: Team, moment: float) -> Spend | None:
+    """None if no request was traced, or the traces cannot be read. `cmux-team cost` then says why."""
+    if not team.traces.exists():
+        return None
+    from cmux_team.trace import period  # SQLite is slow to import
+
+    with suppress(TeamError):
+        spend = period.spend_since(team, moment)
+        return spend if spend.requests else None
+    return None
+
+
+def needed_no_change(entry: TaskEntry) -> bool:
+    return entry.status is Status.CLOSED and entry.journal.startswith(Outcome.NO_CHANGE_NEEDED)
+
+
+def _has_commit(entry: TaskEntry) -> bool:
+    return bool(entry.deliverable and entry.deliverable.sha)
