@@ -39,6 +39,6 @@ pins:
 	@touch $@
 
 .tools/installed: Makefile
-	tests/install-programs git tmux ps npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap)
+	tests/install-programs git tmux ps npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap socat)
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools $(AGENTS)
 	@touch $@

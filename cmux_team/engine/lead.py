@@ -25,6 +25,8 @@ HEALTHY_AFTER = 60.0  # a lead that has worked this long was able to start
 
 async def work(task: RunningTask) -> None:
     agents, run = task.agents, task.run
+    if not run.needs_lead:
+        return await task.enter(Phase.COMMITTING)
     await agents.stop_reviewers()
     if run.lead_id not in agents.sessions:
         await agents.register(_new_lead(run), _assignment(task))
@@ -54,6 +56,8 @@ def is_reopened(task: RunningTask) -> bool:
     phase = task.run.phase
     if phase in (Phase.PREPARING, Phase.WORKING):
         return False
+    if task.is_taken or not task.run.needs_lead:
+        return task.is_with_person
     if not task.agents.has_finished:
         return True
     return phase is not Phase.REVIEWING and bool(_open_blocker(task) or _undelivered_answers(task))
@@ -116,14 +120,14 @@ async def _send_followups(task: RunningTask) -> None:
 
 
 def _open_blocker(task: RunningTask) -> Wait | None:
-    ids = [blocker.id for blocker in task.live.tasks.blockers(task.run.id) if blocker.is_open]
+    ids = [blocker.id for blocker in task.live.blockers(task.run.id) if blocker.is_open]
     return Wait(f"the answer to blocker {', '.join(ids)}") if ids else None
 
 
 def _undelivered_answers(task: RunningTask) -> list[TaskEntry]:
     """The blockers of this run that someone other than the lead has closed."""
     run = task.run
-    ended = [blocker for blocker in task.live.tasks.blockers(run.id) if not blocker.is_open]
+    ended = [blocker for blocker in task.live.blockers(run.id) if not blocker.is_open]
     return [
         blocker for blocker in ended if blocker.closed_by != run.lead_id and blocker.id not in run.answered
     ]

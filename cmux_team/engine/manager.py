@@ -15,6 +15,7 @@ from cmux_team.engine.pipeline import run_task
 from cmux_team.engine.ports import AgentSession, Ports
 from cmux_team.engine.running_task import RunningTask, Shared
 from cmux_team.engine.scheduler import SETTLE_SECONDS, Scheduler
+from cmux_team.engine.upstream_sync import UpstreamSync
 from cmux_team.errors import RETRYABLE_ERRORS
 from cmux_team.model.run import Run
 from cmux_team.model.wait import AttentionKind, Wait
@@ -32,15 +33,17 @@ class Manager:
         self.queues: dict[str, MergeQueue] = {}  # by base
         self._checks = CheckRunner(live, ports.executor, ports.repository)
         self._breaker = CircuitBreaker(live)
+        self._upstream = UpstreamSync(live, ports)
 
     async def start(self, run: Run) -> None:
         await self._group.start(self._run_pipeline, run)
 
     async def dispatch_forever(self) -> None:
+        self._group.start_soon(self._upstream.push_forever)
         while True:
             changed = self._live.changes.next_change()
             await try_or_alert(self._live, "dispatch", self._dispatch)
-            has_unsettled_file = self.scheduler.unsettled_tasks(self._live.tasks)
+            has_unsettled_file = self.scheduler.unsettled_tasks()
             with anyio.move_on_after(SETTLE_SECONDS if has_unsettled_file else None):
                 await changed.wait()
 
@@ -60,7 +63,8 @@ class Manager:
     async def _run_pipeline(self, run: Run, *, task_status: TaskStatus[None]) -> None:
         if run.base not in self.queues:
             self.queues[run.base] = MergeQueue(self._live, self._checks.usual_seconds)
-        shared = Shared(self._live, self._ports, self._checks, self._breaker, self.queues[run.base])
+        queue = self.queues[run.base]
+        shared = Shared(self._live, self._ports, self._checks, self._breaker, self._upstream, queue)
         with self.scheduler.slot(run) as slot:
             task = self.tasks[run.id] = RunningTask(shared, run, slot)
             task_status.started()

@@ -10,7 +10,7 @@ from functools import partial
 
 import anyio
 
-from cmux_team.engine import lead
+from cmux_team.engine import lead, takeover
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.conflicts import send_back_conflict
 from cmux_team.engine.delivery import deliver, is_checked_in_queue
@@ -43,6 +43,8 @@ async def _next_step(task: RunningTask) -> None:
         match task.run.phase:
             case Phase.PREPARING:
                 await _prepare(task)
+            case Phase.WORKING if task.is_taken:
+                await takeover.wait_for_person(task)
             case Phase.WORKING:
                 await lead.work(task)
             case Phase.COMMITTING:
@@ -60,14 +62,17 @@ async def _prepare(task: RunningTask) -> None:
     if commit := await _earlier_landing(task):
         await task.finish(landed_result(run, commit))
         return
-    await task.wait_while(partial(task.breaker.wait_of, run.id))
-    await task.acquire_slot()
+    if not task.is_taken:  # a person does not queue behind agents
+        await task.wait_while(partial(task.breaker.wait_of, run.id))
+        await task.acquire_slot()
+    await task.upstream.pull(run, task.queue.lock)
     await task.workspace.create(repair=ReworkReason.WORKTREE in run.rework_reasons)
     await _merge_dependencies(task)
     setup = await task.workspace.set_up()
     if setup and (setup.failure or setup.notes):
         task.note(setup.describe())
-    if setup and setup.failure and run.lead_id not in task.agents.sessions:  # a lead may fix its own breakage
+    can_be_fixed_here = task.is_taken or run.lead_id in task.agents.sessions
+    if setup and setup.failure and not can_be_fixed_here:
         await _handle_failed_setup(task, setup)
         return
     if setup and not setup.failure:
@@ -84,6 +89,7 @@ async def _commit(task: RunningTask) -> None:
     await _merge_dependencies(task)
     if task.live.settings.check:
         task.run.ignored = await task.workspace.ignored_files()
+    await task.upstream.pull(task.run, task.queue.lock)
     await task.update_candidate()
     await _pass_gates_and_deliver(task)
 
@@ -101,7 +107,10 @@ async def _pass_gates_and_deliver(task: RunningTask) -> None:
 
 
 async def _clean_up(task: RunningTask) -> None:
-    await teardown(task.live, task.ports, task.run, task.workspace)
+    run = task.run
+    if run.result and run.result.deliverable and run.result.deliverable.kind == "merged":
+        task.upstream.request_push(run.base)
+    await teardown(task.live, task.ports, run, task.workspace)
 
 
 # Parts of preparing.
@@ -142,14 +151,17 @@ async def _advance(task: RunningTask) -> None:
     try:
         await _reconcile(task)
         if not task.run.result:
-            interrupted = partial(task.live.changes.wait_for, partial(_is_interrupted, task))
+            interrupted = partial(task.live.changes.wait_for, partial(_is_interrupted, task, task.is_taken))
             await run_until_interrupted(partial(_next_step, task), interrupted)
     except ReworkRequired as required:
         await task.request_rework(required.rework)
 
 
-def _is_interrupted(task: RunningTask) -> bool:
-    return not task.run.result and bool(_requested_result(task) or _is_broken(task) or lead.is_reopened(task))
+def _is_interrupted(task: RunningTask, was_taken: bool) -> bool:
+    if task.run.result:
+        return False
+    is_taken_now = task.is_taken and not was_taken
+    return bool(_requested_result(task) or _is_broken(task) or lead.is_reopened(task) or is_taken_now)
 
 
 async def _reconcile(task: RunningTask) -> None:
@@ -173,8 +185,7 @@ async def _reconcile(task: RunningTask) -> None:
 
 
 def _requested_result(task: RunningTask) -> RunResult | None:
-    entry = task.live.tasks.entries.get(task.run.id)
-    return entry.requested_result if entry else None
+    return task.entry.requested_result if task.entry else None
 
 
 def _is_broken(task: RunningTask) -> bool:

@@ -131,6 +131,21 @@ class Repository(Protocol):
         """A value that changes when a person does something in that checkout."""
 
 
+class Upstream(Protocol):
+    """The remote branch that a base tracks. A base without one is a `TeamError`."""
+
+    async def name(self, base: str) -> str: ...
+
+    async def fetch(self, base: str) -> str | None:
+        """Its latest commit."""
+
+    async def contains(self, commit: str, base: str) -> bool:
+        """Whether this commit of the upstream has all that the base has."""
+
+    async def push(self, base: str) -> None:
+        """It never forces."""
+
+
 MayAct = Callable[[Agent], bool]  # whether an agent may be launched or given a message now
 
 
@@ -140,3 +155,4 @@ class Ports(NamedTuple):
     open_workspace: Callable[[Run], Workspace]
     open_session: Callable[[Agent, Run, MayAct], AgentSession]
     kill_processes: Callable[[str], Awaitable[None]]  # of the task with this id, known to us or not
+    upstream: Upstream = None  # type: ignore[assignment]

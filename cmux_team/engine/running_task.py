@@ -8,16 +8,17 @@ from typing import NamedTuple
 from cmux_team.engine.agent_group import AgentGroup
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.circuit_breaker import CircuitBreaker, Failure
-from cmux_team.engine.gates import GATES
+from cmux_team.engine.gates import GATES, applies_to
 from cmux_team.engine.gates.gate import Gate
 from cmux_team.engine.merge_queue import MergeQueue
 from cmux_team.engine.ports import Ports
 from cmux_team.engine.scheduler import Slot
 from cmux_team.engine.summary import hide_secrets
 from cmux_team.engine.teardown import landed_result
+from cmux_team.engine.upstream_sync import UpstreamSync
 from cmux_team.model.candidate import Blocked, Candidate, Pass, Rework, ReworkReason, ReworkRequired
 from cmux_team.model.run import Phase, Run, StoredPass
-from cmux_team.model.task import RunResult, Status
+from cmux_team.model.task import RunResult, Status, TaskEntry
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.wait import SLOT, Wait
 from cmux_team.prompts.messages import render_message
@@ -36,23 +37,43 @@ class Shared(NamedTuple):
     ports: Ports
     checks: CheckRunner
     breaker: CircuitBreaker
+    upstream: UpstreamSync
     queue: MergeQueue  # of its base
 
 
 class RunningTask:
     def __init__(self, shared: Shared, run: Run, slot: Slot) -> None:
-        self.live, self.ports, self.checks, self.breaker, self.queue = shared
+        self.live, self.ports, self.checks, self.breaker, self.upstream, self.queue = shared
         self.run, self.slot = run, slot
         self.repository = self.ports.repository
         self.workspace = self.ports.open_workspace(run)
         self.agents = AgentGroup(self.live, self.ports, run, slot)
-        self.gates = [gate(self) for gate in GATES]
+        self._gates = [gate(self) for gate in GATES]
         self.times_overtaken = 0  # how often the base has moved between its check and its landing
 
     @property
     def candidate(self) -> Candidate:
         assert self.run.candidate, "every phase after committing has one"
         return self.run.candidate
+
+    @property
+    def gates(self) -> list[Gate]:
+        return [gate for gate in self._gates if applies_to(gate, self.run)]
+
+    @property
+    def entry(self) -> TaskEntry | None:
+        """None only while task-state.json is lost."""
+        return self.live.tasks.entries.get(self.run.id)
+
+    @property
+    def is_taken(self) -> bool:
+        """Whether a person has taken the lead's place."""
+        return self.entry is not None and self.entry.taken
+
+    @property
+    def is_with_person(self) -> bool:
+        """It is taken, and has not been submitted since it last came back."""
+        return self.entry is not None and self.entry.taken and self.entry.submission <= self.run.rework_count
 
     async def save(self) -> None:
         await self.live.write(save_run, self.live.team, self.run)
@@ -191,8 +212,9 @@ class RunningTask:
         """Send the work back to the lead, or give up if that would take an attempt that it does not have."""
         run, settings = self.run, self.live.settings
         evidence = hide_secrets(settings, valid_text(rework.evidence))
-        attempts = run.attempts + rework.costs_attempt
-        if rework.costs_attempt and attempts >= settings.max_attempts:
+        costs_attempt = rework.costs_attempt and run.needs_lead and not self.is_taken
+        attempts = run.attempts + costs_attempt
+        if costs_attempt and attempts >= settings.max_attempts:
             run.attempts = attempts
             await self.fail(f"Gave up at attempt {attempts}: {rework.cause}.", evidence)
             return
@@ -208,6 +230,8 @@ class RunningTask:
             accept=run.task.accept,
             attempts_left=settings.max_attempts - attempts,
         )
+        if self.is_taken:
+            feedback = f"It has not landed: {rework.cause}.\n{last_lines(evidence, 12, 1500)}".strip()
         if rework.patch:
             await self.workspace.apply_patch(rework.patch)
         if rework.undo_commits:
@@ -217,7 +241,7 @@ class RunningTask:
         run.rework_reasons.append(rework.reason)
         if rework.reason is ReworkReason.REJECTED:
             run.revision += 1  # the rejection is used up, so even unchanged work is asked about again
-        self.note(f"Sent back to the lead: {rework.cause}.")
+        self.note(f"Sent back to the {'person' if self.is_taken else 'lead'}: {rework.cause}.")
         needs_setup = (
             bool(settings.setup) and rework.reason in _NEEDS_NEW_SETUP
         )  # the base may have new inputs

@@ -90,10 +90,7 @@ class Scheduler:
         planned = [replace(entry) for entry in self._due(live.tasks, refused)]
         slots = {entry.id: Slot(self, entry.task) for entry in planned}
         try:
-            # An orphan needs its record even without a slot, so that `status` can say what it waits for.
-            due = [
-                entry for entry in planned if slots[entry.id].try_acquire() or entry.status is Status.ASSIGNED
-            ]
+            due = [entry for entry in planned if _starts_without_slot(entry) or slots[entry.id].try_acquire()]
             if due:
                 await self._clear_earlier_runs(due)
                 started = await live.edit_tasks(partial(self._assign_all, due, refused))
@@ -107,9 +104,18 @@ class Scheduler:
             live.save_record()
         return started
 
-    def unsettled_tasks(self, store: TaskStore) -> list[str]:
+    async def assign_now(self, task_id: str) -> Run:
+        """Give a task its record, whatever is ahead of it."""
+        await self._clear_earlier_runs([self.live.tasks[task_id]])
+        others = records.read_runs(self.live.team)[0]
+        return await self.live.edit_tasks(lambda store: self._assign(store, store[task_id], others))
+
+    def unsettled_tasks(self) -> list[str]:
         now = time.time()
-        return [entry.id for entry in store.entries.values() if 0 <= now - entry.edited_at < SETTLE_SECONDS]
+        if now - self.live.index.last_edited_at >= SETTLE_SECONDS:
+            return []
+        entries = self.live.tasks.entries.values()
+        return [entry.id for entry in entries if 0 <= now - entry.edited_at < SETTLE_SECONDS]
 
     async def restore_lost_statuses(self) -> None:
         entries = self.live.tasks.entries
@@ -119,12 +125,11 @@ class Scheduler:
 
     def _due(self, store: TaskStore, refused: dict[str, Wait]) -> list[TaskEntry]:
         live, known = self.live, self.runs.keys() | refused.keys()
-        assigned = [entry for entry in store.entries.values() if entry.status is Status.ASSIGNED]
-        if orphans := [entry for entry in assigned if entry.id not in known]:
-            return orphans  # `run/` was deleted or damaged; their worktrees are still there
+        if urgent := [entry for entry in live.index.assigned_or_taken if entry.id not in known]:
+            return urgent  # an assigned one has lost its record, and its worktree is still there
         if sum(run.waiting is None for run in self.runs.values()) >= live.settings.max_conductors:
             return []  # planning a long backlog takes time, and this runs after every change
-        not_yet = dict.fromkeys([*self.unsettled_tasks(store), *self.runs], Wait("a moment"))
+        not_yet = dict.fromkeys([*self.unsettled_tasks(), *self.runs], Wait("a moment"))
         runs = list(self.runs.values())
         plan = plan_team(store, runs, live.settings, live.usage, live.record.pause, held=refused | not_yet)
         return [store[task_id] for task_id in plan.start]
@@ -172,6 +177,7 @@ class Scheduler:
             is_resumed=is_orphan or bool(entry.branch),
             may_have_landed=is_orphan or team.output(task.id).exists(),
             advice=entry.advice,
+            premade=entry.premade,
             started_on_red_base=base in find_red_bases(others),
             history=[(Phase.PREPARING, time.time())],
             waiting=None if task.id in self.holders else SLOT,
@@ -188,6 +194,11 @@ class Scheduler:
             entry.move(Status.ASSIGNED)
         self.live.log("task_assigned", task=task.id, title=task.title)
         return run
+
+
+def _starts_without_slot(entry: TaskEntry) -> bool:
+    """A person needs none. An orphan gets its record first, so that `status` can say what it waits for."""
+    return entry.taken or entry.status is Status.ASSIGNED
 
 
 def restore_assigned_status(entry: TaskEntry) -> None:

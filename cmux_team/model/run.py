@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from cmux_team.model.agent_output import Outcome
 from cmux_team.model.candidate import BeforeConflict, Candidate, Pass, ReworkReason
-from cmux_team.model.task import RunResult, Task
+from cmux_team.model.task import Premade, RunResult, Task
 from cmux_team.model.wait import AttentionKind, Wait
 
 BRANCH_PREFIX = "team/"
@@ -62,6 +62,7 @@ class Run(Struct, kw_only=True):
     is_resumed: bool = False  # its worktree starts with the work of an earlier run
     may_have_landed: bool = False  # it has run before, so the base's history is asked first
     advice: str = ""  # from `restart-task --message`
+    premade: Premade | None = None
     started_on_red_base: bool = False
     # Where it stands.
     phase: Phase = Phase.PREPARING
@@ -97,6 +98,20 @@ class Run(Struct, kw_only=True):
     @property
     def lead_id(self) -> str:
         return f"{self.id}-{self.lead}"
+
+    @property
+    def needs_lead(self) -> bool:
+        """Premade work gets one only after a gate has sent it back, or with a person's advice."""
+        return not self.premade or self.rework_count > 0 or bool(self.advice)
+
+    @property
+    def is_upstream_merge(self) -> bool:
+        return self.premade is not None and not self.premade.reverts
+
+    @property
+    def has_work_to_land(self) -> bool:
+        """A merge of the upstream has to land even if it changes no file."""
+        return self.candidate is not None and (bool(self.candidate.files) or self.is_upstream_merge)
 
     def has_passed(self, gate: str, key: str) -> bool:
         return gate in self.passes and self.passes[gate].key == key

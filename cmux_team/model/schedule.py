@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
+from itertools import groupby
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
@@ -81,7 +83,7 @@ def plan(
     alone = next((task for task in busy if task.exclusive), None)
     red_bases = find_red_bases(runs)
     start = []
-    for task in runnable:
+    for task in _overlapping_last(runnable, [run.task for run in runs], slots - len(busy)):
         red_base = red_bases.get(task.base_branch or default_base)
         if pause:
             waits[task.id] = pause
@@ -102,6 +104,30 @@ def plan(
             if red_base:
                 red_base.is_being_tried = True
     return Plan(start, waits)
+
+
+def _overlapping_last(runnable: list[Task], running: list[Task], free_slots: int) -> list[Task]:
+    """Tasks that name the same files would conflict, so others of the same priority start first."""
+    in_use = {path for task in running for path in task.files}
+    ordered: list[Task] = []
+    for _, tasks in groupby(runnable, key=lambda task: task.priority):
+        overlapping = []
+        for task in tasks:
+            is_beyond_slots = len(ordered) >= free_slots  # then its place makes no difference yet
+            if is_beyond_slots or any(_may_overlap(path, other) for path in task.files for other in in_use):
+                overlapping.append(task)
+            else:
+                ordered.append(task)
+                in_use.update(task.files)
+        ordered += overlapping
+    return ordered
+
+
+def _may_overlap(one: str, other: str) -> bool:
+    """Each is a path, a folder or a glob."""
+    one, other = one.removeprefix("./"), other.removeprefix("./")
+    pairs = ((one, other), (other, one))
+    return any(a == b or fnmatchcase(a, b) or a.startswith(b.rstrip("/") + "/") for a, b in pairs)
 
 
 def has_room(task: Task, holders: Collection[Task], slots: int) -> bool:

@@ -138,6 +138,7 @@ class Settings:
     approve: bool = False
     protected: tuple[str, ...] = PROTECTED
     delivery: Literal["merge", "squash", "branch", "pr"] = "merge"
+    push: bool = False
     language: str | None = None
     notify: str | None = None
     trace: TraceSettings = TraceSettings()

@@ -119,6 +119,13 @@ class Approval(Struct, frozen=True, omit_defaults=True):
     change_id: str = ""  # the content that the person judged
 
 
+class Premade(Struct, frozen=True, omit_defaults=True):
+    """Work that plain code has made: a revert, or else the upstream's commits, to be merged."""
+
+    commit: str  # where the task's branch starts
+    reverts: str = ""  # the id of the task that it undoes
+
+
 class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     """One task in `task-state.json`."""
 
@@ -138,6 +145,9 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     # What commands ask of the manager.
     requested_result: RunResult | None = field(name="order", default=None)
     approval: Approval | None = field(name="decision", default=None)
+    premade: Premade | None = None
+    taken: bool = False  # a person works on it, in place of a lead
+    submission: int = 0  # the person has submitted it, if this is above the run's `rework_count`
     fresh: bool = False  # the next run starts from the base, and not from `branch`
     imported: str = ""  # checksums of what `import` last wrote, which tell a person's edits from the source's
     # The file as last read, so that nothing needs to parse it again until it changes.
@@ -182,5 +192,7 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
         self.flags = ()
         self.requested_result = None
         self.approval = None
+        if status is not Status.ASSIGNED:
+            self.taken, self.submission = False, 0
         if status not in (Status.DRAFT, Status.READY):
             setattr(self, f"{status}_at", timestamp())

@@ -13,6 +13,7 @@ class AttentionKind(StrEnum):
     APPROVAL = "approval"
     ABORTED = "aborted"
     DEPENDENCY = "dependency"
+    TAKEN = "taken"
     # An agent.
     PERMISSION = "permission"
     DIALOG = "dialog"
@@ -29,6 +30,7 @@ class AttentionKind(StrEnum):
     CHECKOUT = "checkout"
     BUSY_BASE = "busy_base"
     SLOW_CHECK = "slow_check"
+    UPSTREAM = "upstream"
     CI = "ci"
     GITHUB = "github"
     # The team itself.
@@ -42,6 +44,10 @@ class AttentionKind(StrEnum):
     DISK = "disk"
     CRASH_LOOP = "crash_loop"
     ERROR = "error"
+    # Only `await-task --until-attention` gives these.
+    DRAFT = "draft"
+    PAUSED = "paused"
+    STOPPED = "stopped"
 
 
 class Wait(Struct, frozen=True):

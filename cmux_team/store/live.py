@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import anyio
 from anyio import to_thread
 
+from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.model.wait import Wait
 from cmux_team.store.log import log
 from cmux_team.store.services import ManagerRecord, save_manager
@@ -18,6 +19,21 @@ from cmux_team.store.usage import read_usage
 from cmux_team.system.waiting import ChangeNotifier, Clock
 
 T = TypeVar("T")
+
+
+class TaskIndex:
+    """What the manager asks after every change. Searching a long backlog each time would be too slow."""
+
+    def __init__(self, store: TaskStore) -> None:
+        entries = store.entries.values()
+        self.assigned_or_taken = [
+            entry for entry in entries if entry.status is Status.ASSIGNED or entry.taken
+        ]
+        self.last_edited_at = max((entry.edited_at for entry in entries), default=0)
+        self.blockers: dict[str, list[TaskEntry]] = {}  # by the task that raised them
+        for entry in entries:
+            if entry.raised_by and entry.task.type is TaskType.BLOCKER:
+                self.blockers.setdefault(entry.raised_in, []).append(entry)
 
 
 class LiveTeam:
@@ -33,7 +49,7 @@ class LiveTeam:
         self.changes = ChangeNotifier(self.clock)
         self.settings = live_settings(team).settings
         self.usage = read_usage(team)
-        self.tasks = TaskStore(team)
+        self._use_tasks(TaskStore(team))
         self._run_blocking = run_blocking
         self._tasks_lock = anyio.Lock()
 
@@ -46,17 +62,20 @@ class LiveTeam:
     def reload_usage(self) -> None:
         self.usage = read_usage(self.team)
 
+    def blockers(self, task_id: str) -> list[TaskEntry]:
+        return self.index.blockers.get(task_id, [])
+
     async def reload_tasks(self) -> None:
         async with self._tasks_lock:
-            self.tasks = await self._run_blocking(read_tasks, self.team)
+            self._use_tasks(await self._run_blocking(read_tasks, self.team))
 
     async def edit_tasks(self, change: Callable[[TaskStore], T]) -> T:
         """`change` runs in a worker thread, under the lock that commands take too."""
 
         def edit() -> T:
-            with edit_tasks(self.team) as store:
+            with edit_tasks(self.team, previous=self.tasks) as store:
                 result = change(store)
-            self.tasks = store
+            self._use_tasks(store)
             return result
 
         async with self._tasks_lock:
@@ -85,3 +104,6 @@ class LiveTeam:
     def save_record(self) -> None:
         with suppress(OSError):  # on a full disk, `status` says so by itself
             save_manager(self.team, self.record)
+
+    def _use_tasks(self, store: TaskStore) -> None:
+        self.tasks, self.index = store, TaskIndex(store)

@@ -10,7 +10,7 @@ from cmux_team.model.task import Deliverable, RunResult, Status
 
 def is_checked_in_queue(task: RunningTask, pending: list[Gate]) -> bool:
     """Whether only checks are left, which the merge queue runs better, on what will really land."""
-    is_merged = task.live.settings.delivery in ("merge", "squash") and bool(task.candidate.files)
+    is_merged = task.live.settings.delivery in ("merge", "squash") and task.run.has_work_to_land
     only_checks = all(gate.phase is Phase.CHECKING for gate in pending)
     return is_merged and only_checks and not task.checks.has_unused_failure(task.run, task.candidate)
 
@@ -18,7 +18,7 @@ def is_checked_in_queue(task: RunningTask, pending: list[Gate]) -> bool:
 async def deliver(task: RunningTask) -> None:
     """Ends the task, or returns to have its worktree and its gates looked at again."""
     run, delivery = task.run, task.live.settings.delivery
-    if task.candidate.files and delivery in ("merge", "squash"):
+    if run.has_work_to_land and delivery in ("merge", "squash"):
         await merge.land(task)
     elif await task.workspace.differs_from(task.candidate):
         await task.enter(Phase.COMMITTING)

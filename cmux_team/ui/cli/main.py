@@ -41,6 +41,9 @@ SECTIONS = {
         "abort-task": "task_control",
         "restart-task": "task_control",
         "delete-task": "task_control",
+        "revert-task": "by_hand",
+        "take-task": "by_hand",
+        "submit-task": "by_hand",
     },
     "Follow it (people and agents)": {
         "status": "status",

@@ -1,0 +1,32 @@
+"""What a command does by itself when no manager is running. The caller holds the manager's lock."""
+
+import anyio
+
+from cmux_team.adapters.agents.session import Panes
+from cmux_team.adapters.format_1 import upgrade_run
+from cmux_team.engine.daemon import real_ports
+from cmux_team.engine.scheduler import Scheduler
+from cmux_team.model.run import Phase, Run
+from cmux_team.store.live import LiveTeam
+from cmux_team.store.runs import read_run
+from cmux_team.store.services import ManagerRecord
+from cmux_team.store.team import Team
+
+
+def prepare_for_person(team: Team, task_id: str) -> Run:
+    """Make the task's worktree, and end its processes. The next manager carries on from there."""
+
+    async def prepare() -> Run:
+        live = LiveTeam(team, ManagerRecord(pid=0, tmux_socket=""))
+        ports = real_ports(live, Panes(live))
+        await live.reload_tasks()
+        run = read_run(team, task_id) or await Scheduler(live, ports).assign_now(task_id)
+        await ports.kill_processes(task_id)
+        upgrade_run(team, run)
+        workspace = ports.open_workspace(run)
+        if run.phase is Phase.PREPARING or not workspace.is_valid:
+            await workspace.create(repair=True)
+            await workspace.set_up()
+        return run
+
+    return anyio.run(prepare)
