@@ -1,7 +1,8 @@
 """Reads JUnit XML, and finds the tests that ran on the base but no longer run."""
 
+import fnmatch
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from xml.parsers import expat
@@ -84,18 +85,18 @@ def compare_reports(
     }
     skipped = {_without_parameters(name) for name in problems}
     new_titles = Counter(_title(test) for test in runs_now - ran_before)
-    replaced = _replaced_tests(changes, runs_now)
+    replaced = _Titles(_replaced_tests(changes, runs_now))
     for test in sorted(ran_before - runs_now - skipped):
         if new_titles[_title(test)] > 0:  # it moved to another file or class
             new_titles[_title(test)] -= 1
-        elif not replaced.search(_words(test)):
+        elif not replaced.find(test):
             problems[test] = "no longer runs"
 
-    reported = _matcher(finding.test for finding in changes.findings)
+    reported = _Titles(finding.test for finding in changes.findings)
     return [
         Finding("", 0, name, f"The test `{one_line(name, 200)}` ran on the base branch and {problem}.")
         for name, problem in problems.items()
-        if not reported.search(_words(_without_parameters(name)))
+        if not reported.find(_without_parameters(name))
     ]
 
 
@@ -103,30 +104,40 @@ def _running(report: Mapping[str, TestStatus]) -> set[str]:
     return {_without_parameters(name) for name, status in report.items() if status != TestStatus.SKIPPED}
 
 
-def _replaced_tests(changes: TestChanges, runs_now: set[str]) -> re.Pattern[str]:
-    """Matches the tests that run under another name now."""
-    running = "\n".join(map(_words, runs_now))
+def _replaced_tests(changes: TestChanges, runs_now: set[str]) -> list[str]:
+    """The old names of the tests that run under another name now."""
     # A title with a placeholder gives other names when its table of cases changes.
     templates = [(name, name) for name in changes.changed if _PLACEHOLDER.search(name)]
-    return _matcher(old for old, new in (*changes.renamed, *templates) if _matcher([new]).search(running))
+    pairs = [*changes.renamed, *templates]
+    new_titles = _Titles(new for _, new in pairs)
+    running = {name for test in runs_now for name in new_titles.find(test)}
+    return [old for old, new in pairs if new in running]
 
 
-def _matcher(source_names: Iterable[str]) -> re.Pattern[str]:
-    """Matches the `_words` of a name in a report, if it ends with the title of one of these tests.
+class _Titles:
+    """Connects names in a report to names in the source. Runners differ in what they put before the title."""
 
-    Runners put different things in front of the title. Go puts the names of subtests behind it.
-    """
-    patterns = []
-    for name in source_names:
-        pieces = [_words(piece) for piece in _PLACEHOLDER.split(_title(name))]
-        if any(pieces):
-            subtests = ".*" if ".go::" in name else ""
-            patterns.append(".*".join(pieces[:4]) + (".*" if pieces[4:] else subtests))
-    return re.compile(rf"(?m)\b(?:{'|'.join(patterns) or '(?!)'})$")
+    def __init__(self, source_names: Iterable[str]) -> None:
+        self._plain: defaultdict[str, list[str]] = defaultdict(list)
+        self._templates: dict[str, re.Pattern[str]] = {}
+        for name in source_names:
+            pieces = [_words(piece) for piece in _PLACEHOLDER.split(_title(name))]
+            if len(pieces) == 1:
+                self._plain[pieces[0]].append(name)
+            elif any(pieces):
+                self._templates[name] = re.compile(fnmatch.translate("*".join(["", *pieces])))
+
+    def find(self, report_name: str) -> list[str]:
+        """The source names whose title ends this name."""
+        text = _words(report_name)
+        endings = (text[word.start() :] for word in re.finditer(r"\S+", text))
+        found = [name for ending in endings for name in self._plain.get(ending, ())]
+        return found + [name for name, template in self._templates.items() if template.match(text)]
 
 
 def _without_parameters(name: str) -> str:
-    return _PARAMETERS.sub("", name[:1000])
+    """A subtest in Go counts as a parameter."""
+    return re.sub(r"(::Test\w*)/.*", r"\1", _PARAMETERS.sub("", name[:1000]))
 
 
 def _title(name: str) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 _TOKEN = re.compile(
     r"\w+|[-+*/%<>=!&|^~?]+"
 )  # without spaces, brackets, commas and quotes: formatters move those
-MAX_COMPARISONS = 500_000  # past this, a line counts as kept only if its tokens are there in order
+MAX_COMPARISONS = 2_000_000  # lines in question times lines in the file; past this, only equal lines match
 _SIMILAR = 0.5
 
 
@@ -32,32 +32,28 @@ def dropped_lines(
     """
     ancestor_lines, base_lines, resolved_lines = _lines(ancestor), _lines(base), _lines(resolved)
     gained, deleted = _without(base_lines, ancestor_lines), _without(ancestor_lines, base_lines)
-    missing = _counts(base_lines) - _counts(resolved_lines)
-    new_in_resolution = _without(resolved_lines, base_lines)
-    rewritten = _without(new_in_resolution, deleted)
-    lost = _take(gained, missing)
-    can_compare = len(lost) * (len(deleted) + len(rewritten)) <= MAX_COMPARISONS
+    written_by_us = _without(_lines(ours), ancestor_lines)
+    not_from_base = _without(resolved_lines, base_lines)
+    # If the base moved or copied a line that we deleted, its absence is our own change.
+    deleted_by_us = _without(ancestor_lines, _lines(ancestor if ours is None else ours))
+    excused = _counts(deleted_by_us) & _counts(gained)
+    lost = _take(gained, _counts(base_lines) - _counts(resolved_lines) - excused)
+    restored = _take(not_from_base, _counts(deleted) - _counts(written_by_us))
 
-    ancestor_text, base_text, resolved_text = map(_joined, (ancestor_lines, base_lines, resolved_lines))
-    replaced_by_ours = _without(_lines(ours), ancestor_lines)
-    dropped = []
-    for line in lost:
-        is_reformatted = can_compare and _occurs(line, resolved_text) >= _occurs(line, base_text)
-        if not is_reformatted and not (
-            can_compare and _is_combined(line, deleted, rewritten, replaced_by_ours)
-        ):
-            dropped.append(DroppedLine(line.number, line.text))
-
-    # The old form of a line that the base edited is no separate loss.
-    undone = _counts(deleted) - _counts(replaced_by_ours)
-    restored = _take(new_in_resolution, undone)
-    is_small = len(restored) * (len(gained) + 1) <= MAX_COMPARISONS
-    for line in restored:
-        was_edited = is_small and dropped and _closest(line, lost)
-        was_reformatted = is_small and _occurs(line, base_text) >= _occurs(line, ancestor_text)
-        if not was_edited and not was_reformatted:
-            dropped.append(DroppedLine(line.number, line.text, restored=True))
-    return dropped
+    size = max(len(ancestor_lines), len(base_lines), len(resolved_lines))
+    if (len(lost) + len(restored)) * size <= MAX_COMPARISONS:
+        ancestor_text, base_text, resolved_text = map(_joined, (ancestor_lines, base_lines, resolved_lines))
+        rewritten = _without(not_from_base, deleted)
+        # Tokens that are still there in the same order were only wrapped differently.
+        lost = [line for line in lost if _occurs(line, resolved_text) < _occurs(line, base_text)]
+        restored = [line for line in restored if _occurs(line, base_text) < _occurs(line, ancestor_text)]
+        lost = [line for line in lost if not _is_combined(line, deleted, rewritten, written_by_us)]
+        # The old form of a line whose edit was dropped is no second loss.
+        restored = [line for line in restored if not _closest(line, lost)]
+    return [
+        *(DroppedLine(line.number, line.text) for line in lost),
+        *(DroppedLine(line.number, line.text, restored=True) for line in restored),
+    ]
 
 
 def _is_combined(line: _Line, deleted: list[_Line], rewritten: list[_Line], ours: list[_Line]) -> bool:

@@ -161,6 +161,7 @@ def test_a_weaker_test_is_found(language, old, new, message):
         ("py", "def test_empty", "@pytest.mark.parametrize('x', ['@skip'])\ndef test_empty"),
         ("py", ASSERT, "self.totals(cart, 5)\n    def totals(self, cart, n): assert cart.total() == n"),
         ("js", '"adds up"', '"sums the prices"'),
+        ("js", "describe(", 'function suite() { it("is new", () => {}); }\ndescribe('),
         ("js", 'it("adds up", ()', 'test.each([1, 2])("adds %d", (n)'),
         ("go", 't.Errorf("wrong total")', "report(t, cart)"),
         ("rs", "pub fn total() {}", "pub fn sum() {}"),
@@ -196,6 +197,13 @@ def test_tests_merged_into_one_with_parameters_pass():
     assert compare_tests([FileChange("test_a.py", old, without_six)], check="").removed == (
         "test_a.py::test_six",
     )
+
+
+def test_a_test_split_into_several_passes():
+    old = "def test_write():\n  assert put(text)\n  assert send(raw, 2)\n  assert push(lines, end)\n  assert a.b\n"
+    lines = old.splitlines()[1:]
+    new = "".join(f"def test_write_part_{index}(x, y, z):\n{line}\n" for index, line in enumerate(lines))
+    assert compare_tests([FileChange("test_a.py", old, new)], check="").findings == ()
 
 
 def test_one_assertion_of_several_commented_out_is_found():

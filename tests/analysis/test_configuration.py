@@ -93,6 +93,7 @@ def test_a_narrower_run_is_found(path, old, new, message):
             None,
             "f({test: {exclude: ['**/node_modules/**'], coverage: {exclude: ['a']}}})",
         ),
+        ("pom.xml", "", "<a><profile><properties><skipTests>true</skipTests></properties></profile></a>"),
         ("pom.xml", pom(""), pom("<skipTests>false</skipTests>")),
         ("pom.xml", pom("", "jar"), pom("<excludes><exclude>a</exclude></excludes>", "jar")),
     ],

@@ -67,6 +67,10 @@ def test_a_renamed_test_must_run_under_its_new_name():
     assert len(compare_reports({"cart adds up": "passed"}, {}, changes)) == 1
 
 
+def test_a_subtest_in_go_is_a_parameter():
+    assert compare_reports({"a/b::TestA/one": "passed"}, {"a/b::TestA/two": "passed"}, NO_CHANGES) == []
+
+
 def test_a_table_of_cases_may_change():
     changes = NO_CHANGES._replace(changed=("a.test.js::doubles %d to %d",))
     assert compare_reports({"doubles 1 to 2": "passed"}, {"doubles 3 to 6": "passed"}, changes) == []

@@ -55,6 +55,10 @@ def test_a_value_that_both_sides_changed_is_dropped_if_ours_wins():
     ]
 
 
+def test_we_may_delete_our_copy_of_a_line_that_the_base_repeated():
+    assert dropped_lines("a\nb\n", "a\nb\na\n", "b\na\n", "b\n") == []
+
+
 def test_absent_files():
     assert dropped_lines(None, "new\n", None) == [DroppedLine(1, "new")]
     assert dropped_lines("old\n", None, "old\nmine\n") == [DroppedLine(1, "old", restored=True)]

@@ -254,6 +254,8 @@ def _read_ini(text: str) -> object:
 
 def _read_pom(text: str) -> object:
     def read(element: ElementTree.Element) -> object:
+        if element.tag.endswith("profile") and element.find("{*}activation") is None:
+            return []  # it applies only when the command asks for it
         if len(element) == 0:
             return (element.text or "").strip()
         return [

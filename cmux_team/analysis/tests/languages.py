@@ -78,7 +78,7 @@ JAVASCRIPT = Language(
         (r"^x|\.(skip|todo|fixme|ignore)\b|\.skipIf\(true|\b(skip|todo)\s*:\s*(true|\"\")", Mark.SKIPPED),
         (r"\.(skipIf|runIf)\b|\b(skip|todo)\s*:(?!\s*false)", Mark.SKIPPED_IF),
         (r"\.(failing|fails|fail)\b", Mark.EXPECTED_TO_FAIL),
-        (r"^f|\.only\b|\bonly\s*:\s*true", Mark.FOCUSED),
+        (r"^f(it|test|describe|context)\b|\.only\b|\bonly\s*:\s*true", Mark.FOCUSED),
     ),
     callee_marks=((r"^(this|t|ctx|context|test)\.(skip|todo|fixme)$|^(pending|skip)$", Mark.SKIPPED),),
     assertion_callee=(

@@ -1,4 +1,4 @@
-"""Finds what became of each old test, allowing for renames, moves and merges."""
+"""Finds what became of each old test, allowing for renames, moves, merges and splits."""
 
 import re
 from collections import Counter, defaultdict, deque
@@ -7,8 +7,9 @@ from collections.abc import Callable, Hashable
 from cmux_team.analysis.tests.outline import Definition
 
 MAX_COMPARISONS = 100_000  # past this, only tests with the same title or the same code are matched
-_SIMILAR = 0.7  # of 1, for the code alone; a similar title lowers it
+_SIMILAR = 0.8  # the overlap of the code, plus half the overlap of the titles
 _MERGED = 0.85  # the share of an old test's words that the test that replaces it must have
+_SPLIT = 0.7  # the same, for the tests that it was split into
 
 _SAME: tuple[Callable[[Definition], Hashable], ...] = (
     lambda test: (test.name, test.code),
@@ -39,6 +40,13 @@ def match_tests(old: list[Definition], new: list[Definition]) -> dict[Definition
         gains = {test: test.words for test in added}
         gains |= {after: after.words - before.words for after, before in edited.items()}
         matches |= _match_merged([test for test in lost if test not in matches], gains, old)
+        matches |= _match_split([test for test in lost if test not in matches], added)
+    # A test that only holds other tests lives on in them.
+    for before, after in list(matches.items()):
+        if before.parent and before.parent.is_test:
+            matches.setdefault(
+                before.parent, after.parent if after.parent and after.parent.is_test else after
+            )
     return matches
 
 
@@ -52,7 +60,7 @@ def _match_similar(lost: list[Definition], added: list[Definition]) -> dict[Defi
     scored = []
     for before in lost:
         for after in added:
-            score = _overlap(before.words, after.words) + _overlap(titles[before], titles[after]) / 3
+            score = _overlap(before.words, after.words) + _overlap(titles[before], titles[after]) / 2
             if score >= _SIMILAR:
                 scored.append((score, before, after))
     matches: dict[Definition, Definition] = {}
@@ -79,6 +87,18 @@ def _match_merged(
             if has_most and 2 * len(rare & gained.keys()) > len(rare):
                 matches[before] = after
                 break
+    return matches
+
+
+def _match_split(lost: list[Definition], added: list[Definition]) -> dict[Definition, Definition]:
+    """One test often becomes several, with titles like its own. Together they have its words."""
+    titles = {test: set(_title_words(test)) for test in lost + added}
+    matches = {}
+    for before in lost:
+        parts = [after for after in added if 2 * len(titles[before] & titles[after]) > len(titles[before])]
+        words = {word for part in parts for word in part.words}
+        if len(parts) > 1 and len(words & before.words.keys()) >= _SPLIT * len(before.words):
+            matches[before] = max(parts, key=lambda part: _overlap(before.words, part.words))
     return matches
 
 

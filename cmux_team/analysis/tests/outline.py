@@ -13,6 +13,7 @@ from cmux_team.analysis.tests.languages import ASSERTION_CALLEE, Language, Mark
 from cmux_team.analysis.tests.syntax import Source, Unreadable, line_of
 
 MAX_NESTING = 40  # of groups, tests and functions
+_MAX_DECORATORS = 200
 _MAX_STATEMENT_BYTES = 400  # no more of a statement is needed to judge it
 
 # Node types, for all grammars together.
@@ -126,7 +127,10 @@ class _Reader:
 
     def read(self) -> list[Definition]:
         pending = [(self.source.root, _Place(self.file))]  # no recursion: code can nest very deeply
+        visited = 0
         while pending:
+            if (visited := visited + 1) % 1000 == 0:  # reading the clock is slow
+                self.source.check_time()
             node, place = pending.pop()
             inside = self._visit(node, place)
             pending += reversed(self._children(node, inside))
@@ -214,7 +218,9 @@ class _Reader:
     def _decorators(self, node: Node) -> list[str]:
         found = []
         sibling = node.prev_named_sibling
-        while sibling and (sibling.type in _DECORATORS or sibling.type in _COMMENTS):
+        for _ in range(_MAX_DECORATORS):
+            if sibling is None or sibling.type not in _DECORATORS | _COMMENTS:
+                break
             if sibling.type in _DECORATORS:
                 found.append(self.source.text(sibling))
             sibling = sibling.prev_named_sibling

@@ -8,7 +8,7 @@ import tree_sitter
 from tree_sitter import Node
 
 MAX_FILE_BYTES = 2_000_000
-MAX_PARSE_SECONDS = 5  # of CPU time; ordinary code of the largest size needs under one
+MAX_PARSE_SECONDS = 10  # of CPU time, to build a tree and walk it
 _CHUNK_BYTES = 1024
 
 
@@ -29,14 +29,18 @@ class Source:
         self._bytes = text.encode(errors="replace")
         if len(self._bytes) > MAX_FILE_BYTES:
             raise Unreadable(f"is larger than {MAX_FILE_BYTES // 1_000_000} MB")
-        deadline = time.thread_time() + MAX_PARSE_SECONDS
+        self._deadline = time.thread_time() + MAX_PARSE_SECONDS
 
         def read(offset: int, _point: object) -> bytes:
             # Recovery from errors can take quadratic time. Ending the input early stops it.
-            return self._bytes[offset : offset + _CHUNK_BYTES] if time.thread_time() < deadline else b""
+            in_time = time.thread_time() < self._deadline
+            return self._bytes[offset : offset + _CHUNK_BYTES] if in_time else b""
 
         self.root = tree_sitter.Parser(_load(grammar)).parse(read).root_node
-        if time.thread_time() >= deadline:
+        self.check_time()
+
+    def check_time(self) -> None:
+        if time.thread_time() >= self._deadline:
             raise Unreadable("takes too long to parse")
 
     def text(self, node: Node, limit: int = MAX_FILE_BYTES) -> str:
