@@ -6,6 +6,8 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
+from cmux_team.model.settings import Settings
+
 REDACTED = "[redacted]"
 
 # Only formats with a fixed prefix, because they are rarely wrong. These come from detect-secrets.
@@ -51,6 +53,7 @@ class Secret(NamedTuple):
     path: str
     line: int
     kind: str
+    is_allowed: bool = False  # a comment says that it is made up
 
 
 def find_secrets(path: str, added_lines: Iterable[tuple[int, str]]) -> list[Secret]:
@@ -63,12 +66,17 @@ def find_secrets(path: str, added_lines: Iterable[tuple[int, str]]) -> list[Secr
         index += text.count("\n", position, match_start)
         position = match_start
         found.add((index, kind))
-    return [
-        Secret(path, lines[index][0], kind)
-        for index, kind in sorted(found)
-        if not _ALLOWED.search(lines[index][1])
-        and not (index and _ALLOWED_NEXT_LINE.search(lines[index - 1][1]))
-    ]
+    return [Secret(path, lines[index][0], kind, _is_allowed(lines, index)) for index, kind in sorted(found)]
+
+
+def _is_allowed(lines: list[tuple[int, str]], index: int) -> bool:
+    line_above = lines[index - 1][1] if index else ""
+    return bool(_ALLOWED.search(lines[index][1]) or _ALLOWED_NEXT_LINE.search(line_above))
+
+
+def hide_secrets(settings: Settings, text: str) -> str:
+    """For any text from an agent or a command, before it is cut short, stored or shown."""
+    return redact(text) if settings.guard_secrets and text else text
 
 
 def redact(text: str) -> str:

@@ -23,7 +23,7 @@ async def try_new_tests_without_change(task: RunningTask) -> None:
     if not (is_delivered and run.candidate and settings.check and settings.check_report):
         return
     candidate = run.candidate
-    changes = await read_test_changes(settings, task.repository, candidate)
+    changes = await read_test_changes(settings, task.repository, run)
     test_files = {name.partition("::")[0] for name in (*changes.added, *changes.changed)}
     has_inline_tests = any(name.endswith(".rs") and "tests/" not in name for name in test_files)
     if not changes.added or has_inline_tests or test_files.issuperset(candidate.files):

@@ -1,6 +1,7 @@
 """Reads the sections of an agent's output that the manager acts on: a verdict, an outcome, a reason."""
 
 import re
+from collections.abc import Collection
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -79,6 +80,12 @@ def read_short_summary(output: str, limit: int = 1000) -> str:
     texts = [section.text for section in read_sections(output) if section.text and section.name not in ours]
     summary = read_section(output, "Summary") or (texts[0].partition("\n\n")[0] if texts else "")
     return summary if len(summary) <= limit else summary[: limit - 1] + "…"
+
+
+def demote_headings(output: str, headings: Collection[str]) -> str:
+    """Puts these headings one level down, so that an agent's section cannot pass for one of the manager's."""
+    names = {_plain(heading.lstrip("#")) for heading in headings}
+    return _HEADING.sub(lambda match: f"### {match[1]}" if _plain(match[1]) in names else match[0], output)
 
 
 def _plain(line: str) -> str:

@@ -200,7 +200,7 @@ def test_tests_merged_into_one_with_parameters_pass():
 
 
 def test_a_test_split_into_several_passes():
-    old = "def test_write():\n  assert put(text)\n  assert send(raw, 2)\n  assert push(lines, end)\n  assert a.b\n"
+    old = "def test_write():\n  assert put(text)\n  assert send(raw)\n  assert push(lines)\n  assert a.b\n"
     lines = old.splitlines()[1:]
     new = "".join(f"def test_write_part_{index}(x, y, z):\n{line}\n" for index, line in enumerate(lines))
     assert compare_tests([FileChange("test_a.py", old, new)], check="").findings == ()

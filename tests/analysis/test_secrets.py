@@ -71,8 +71,9 @@ def test_a_placeholder_passes(line):
 
 def test_a_comment_allows_a_key_but_it_is_still_redacted():
     key = KEYS[0][1]
-    assert find(f"KEY={key}  # pragma: allowlist secret") == []
+    assert find(f"KEY={key}  # pragma: allowlist secret") == [Secret(".env", 1, "Anthropic key", True)]
     assert find(f"# pragma: allowlist nextline secret\nA={key}\nB={key}") == [
-        Secret(".env", 3, "Anthropic key")
+        Secret(".env", 2, "Anthropic key", is_allowed=True),
+        Secret(".env", 3, "Anthropic key", is_allowed=False),
     ]
     assert key not in redact(f"KEY={key}  # pragma: allowlist secret")

@@ -122,7 +122,7 @@ def _compare_scripts(change: FileChange, check: str) -> Iterator[Finding]:
         return
     else:
         return
-    default = list(old)[:1] if check.strip() == "make" else []
+    default = list(old)[:1] if re.search(r"(?m)(^|[;&] *)make *($|[;&])", check) else []
     for target in old.keys() & {"test", *default, *_words(check)}:
         for how in commands.narrowed(commands.expand(target, old), commands.expand(target, new)):
             yield _finding(change, f"The command `{target}` {how}.")

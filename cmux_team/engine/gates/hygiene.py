@@ -2,12 +2,12 @@
 
 from anyio import to_thread
 
+from cmux_team.analysis.secrets import Secret, find_secrets
 from cmux_team.engine.gates.gate import Gate
 from cmux_team.model.candidate import Blob, Candidate, GateResult, Pass, Rework, ReworkReason, size_problem
 from cmux_team.model.run import Phase
 
 LISTED = 40
-_COMMITS_UNDONE = "Your commits have been undone and their changes kept, so that the history is clean."
 
 
 class HygieneGate(Gate):
@@ -15,17 +15,25 @@ class HygieneGate(Gate):
     phase = Phase.COMMITTING
 
     def key(self, candidate: Candidate) -> str | None:
-        # Not the change's id: a file that was committed and then removed is in the history only.
-        return f"{candidate.first_head} {self.task.live.settings.guard_secrets}" if candidate.files else None
+        if not candidate.files:
+            return None
+        # The change's id is not enough: a file that was committed and then removed is in the history only.
+        return f"{candidate.change_id} {candidate.first_head} {self.task.live.settings.guard_secrets}"
 
     async def evaluate(self, candidate: Candidate) -> GateResult:
         blobs = await self.task.repository.new_blobs(candidate)
         if huge := await self._find_huge_files(candidate, blobs):
-            evidence = "\n".join([*huge[:LISTED], _COMMITS_UNDONE])
+            evidence = "\n".join(huge[:LISTED])
             return Rework(ReworkReason.REPOSITORY, "a commit holds a huge file", evidence, undo_commits=True)
-        if self.task.live.settings.guard_secrets and (secrets := await self._find_secrets(candidate, blobs)):
-            evidence = "\n".join(secrets[:LISTED])
-            return Rework(ReworkReason.SECRET, "a commit holds a credential", evidence, undo_commits=True)
+        if not self.task.live.settings.guard_secrets:
+            return Pass()
+        secrets = await self._find_secrets(candidate, blobs)
+        if forbidden := [secret for secret in secrets if not secret.is_allowed]:
+            cause = "a commit holds a credential"
+            return Rework(ReworkReason.SECRET, cause, _describe(forbidden), undo_commits=True)
+        if secrets:  # an agent can write that comment beside a real key too
+            concern = f"It adds what looks like a credential, marked as made up.\n{_describe(secrets)}"
+            return Pass(concern, flag="it marked a credential as made up", concern=concern)
         return Pass()
 
     async def _find_huge_files(self, candidate: Candidate, blobs: list[Blob]) -> list[str]:
@@ -33,7 +41,7 @@ class HygieneGate(Gate):
         on_base = await self.task.repository.read_files(candidate.base, problems) if problems else {}
         return [f"{path} {problem}" for path, problem in problems.items() if path not in on_base]
 
-    async def _find_secrets(self, candidate: Candidate, blobs: list[Blob]) -> list[str]:
+    async def _find_secrets(self, candidate: Candidate, blobs: list[Blob]) -> list[Secret]:
         repository = self.task.repository
         paths = [blob.path for blob in blobs]
         versions = list(zip(paths, await repository.read_blobs(blobs), strict=True))
@@ -43,12 +51,14 @@ class HygieneGate(Gate):
         return await to_thread.run_sync(_scan, versions, list(on_base.values()))
 
 
-def _scan(versions: list[tuple[str, str]], base_texts: list[str]) -> list[str]:
-    from cmux_team.analysis.secrets import find_secrets  # slow to import
-
+def _scan(versions: list[tuple[str, str]], base_texts: list[str]) -> list[Secret]:
     known = {line for text in base_texts for line in text.split("\n")}
     found = []
     for path, text in versions:
         added = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line not in known]
-        found += [f"{secret.path}:{secret.line}: {secret.kind}" for secret in find_secrets(path, added)]
+        found += find_secrets(path, added)
     return list(dict.fromkeys(found))
+
+
+def _describe(secrets: list[Secret]) -> str:
+    return "\n".join(f"{secret.path}:{secret.line}: {secret.kind}" for secret in secrets[:LISTED])

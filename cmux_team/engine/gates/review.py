@@ -2,6 +2,9 @@
 
 from functools import partial
 
+from anyio import to_thread
+
+from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.gates.gate import Gate
 from cmux_team.engine.ports import AgentSession
 from cmux_team.errors import InfraError
@@ -82,7 +85,9 @@ class ReviewGate(Gate):
 
     async def _write_brief(self, candidate: Candidate) -> str:
         live, run, repository = self.task.live, self.task.run, self.task.repository
-        team, diff = live.team, await repository.diff(candidate)
+        team = live.team
+        # A change that removes a credential has it in its diff.
+        diff = await to_thread.run_sync(hide_secrets, live.settings, await repository.diff(candidate))
         await live.write(atomic_write, team.output(run.id) / "change.diff", diff)
         if len(diff) > QUOTED_DIFF:
             notice = f"[Cut after {QUOTED_DIFF:,} of {len(diff):,} characters. Read the rest.]"

@@ -13,7 +13,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import read_section
 from cmux_team.model.candidate import Candidate, GateResult, Pass, Rework, ReworkReason
 from cmux_team.model.change import FileChange, Finding, TestChanges
-from cmux_team.model.run import Phase
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import one_line
 
@@ -28,7 +28,7 @@ class TestGuardGate(Gate):
         return candidate.change_id if self.task.live.settings.guard_tests and candidate.files else None
 
     async def evaluate(self, candidate: Candidate) -> GateResult:
-        changes = await read_test_changes(self.task.live.settings, self.task.repository, candidate)
+        changes = await read_test_changes(self.task.live.settings, self.task.repository, self.task.run)
         return _judge(self.task, changes.findings)
 
 
@@ -47,7 +47,7 @@ class TestReportGate(Gate):
         if not before:
             return Pass(f'The check writes no file that matches "check_report" on {task.run.base}.')
         after = await task.checks.reports(task.run, candidate.head, "check")
-        changes = await read_test_changes(task.live.settings, task.repository, candidate)
+        changes = await read_test_changes(task.live.settings, task.repository, task.run)
         try:
             findings = await to_thread.run_sync(_compare_reports, before, after, changes)
         except TeamError as error:
@@ -55,8 +55,11 @@ class TestReportGate(Gate):
         return _judge(task, findings)
 
 
-async def read_test_changes(settings: Settings, repository: Repository, candidate: Candidate) -> TestChanges:
-    check = settings.check or ""
+async def read_test_changes(settings: Settings, repository: Repository, run: Run) -> TestChanges:
+    """Of the run's latest candidate."""
+    if not (candidate := run.candidate):
+        return TestChanges()
+    check = "\n".join(filter(None, (settings.check, run.task.accept)))
     paths = await to_thread.run_sync(_test_paths, candidate.files, check)
     if not paths:
         return TestChanges()
