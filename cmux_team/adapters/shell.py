@@ -14,6 +14,7 @@ from anyio.abc import Process
 
 from cmux_team.adapters.environment import task_environment
 from cmux_team.adapters.sandbox import sandbox_argv, sandbox_environment
+from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.model.job import CommandResult, RunningCommand, Step
 from cmux_team.model.run import Run
 from cmux_team.model.text import how_it_ended, last_lines
@@ -44,9 +45,9 @@ async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag
         finally:
             with anyio.CancelScope(shield=True):
                 await _stop(process, tag)
+                output = await to_thread.run_sync(_tidy_log, live, log)
     finally:
         running_command_path(team, run.id).unlink(missing_ok=True)
-    output = await to_thread.run_sync(_tidy_log, live, log)
     return CommandResult(step, failure, live.clock() - started, log, last_lines(output, 80))
 
 
@@ -95,8 +96,11 @@ async def _stop(process: Process, tag: str) -> None:
 
 
 def _tidy_log(live: LiveTeam, log: Path) -> str:
-    """Keep only the end of a long log. Returns what is kept."""
-    output = read_tail(log, KEPT_OUTPUT)
+    """Keep only the end of a long log, without credentials. Returns what is kept."""
+    tail = read_tail(log, KEPT_OUTPUT)
+    output = hide_secrets(live.settings, tail)
     if log.stat().st_size > KEPT_OUTPUT:
         atomic_write(log, f"[earlier output cut]\n{output}", durable=False)
+    elif output != tail:
+        atomic_write(log, output, durable=False)
     return output

@@ -14,6 +14,7 @@ from cmux_team.adapters.executors.local import LocalExecutor, stop_leftover_jobs
 from cmux_team.adapters.format_1 import upgrade_run
 from cmux_team.adapters.workspace.crash_recovery import repair_repository
 from cmux_team.adapters.workspace.repository import GitRepository
+from cmux_team.adapters.workspace.upstream import GitUpstream
 from cmux_team.adapters.workspace.workspace import GitWorkspace
 from cmux_team.engine.github_sync import sync_forever
 from cmux_team.engine.manager import Manager, try_or_alert
@@ -47,6 +48,7 @@ def real_ports(live: LiveTeam, panes: Panes) -> Ports:
         partial(GitWorkspace, live),
         panes.open_session,
         kill_processes,
+        GitUpstream(live.team),
     )
 
 

@@ -76,6 +76,11 @@ class Team(NamedTuple):
         return self.folder / "run"
 
     @property
+    def git_trace(self) -> Path:
+        """Where git records the commands that tasks run."""
+        return self.run / "git-trace.jsonl"
+
+    @property
     def key(self) -> str:
         """Tells this team from every other on the machine, in eight characters."""
         return f"{zlib.crc32(os.fsencode(self.root)):08x}"

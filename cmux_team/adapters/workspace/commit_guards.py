@@ -18,9 +18,6 @@ from cmux_team.store.team import git_folder
 from cmux_team.system.git import literal
 
 _MARKERS = r"^(<{7}|>{7})( |$)"
-_INTENDED_MARKERS = (
-    "If a file is meant to hold such lines, give it `conflict-marker-size=32` in .gitattributes."
-)
 
 
 def forbidden_paths(worktree: Worktree, new: Iterable[str]) -> dict[str, str]:
@@ -55,7 +52,7 @@ def reject_conflict_markers(worktree: Worktree, base: str, work: str) -> None:
     marker_sizes = dict(zip(attributes[::3], attributes[2::3], strict=True))
     suspects = [name for name in suspects if marker_sizes[name] in ("unspecified", "7")]
     if suspects and (found := git.query("grep", "-nE", "-e", _MARKERS, work, "--", *literal(suspects))):
-        evidence = f"{last_lines(found, 40)}\n{_INTENDED_MARKERS}"
+        evidence = last_lines(found, 40)
         raise ReworkRequired(Rework(ReworkReason.MARKERS, "conflict markers are left", evidence))
 
 
@@ -73,7 +70,7 @@ def reject_untouched_conflicts(worktree: Worktree) -> None:
     commit = merge_head.read_text().strip()
     if commit != worktree.run.conflicted_with:  # the manager was killed before it told the lead
         raise describe_conflict(worktree, worktree.run.base, untouched)
-    evidence = "\n".join([*untouched, "Edit each, or keep it as it is with `git add`."])
+    evidence = "\n".join(untouched)
     raise ReworkRequired(Rework(ReworkReason.MARKERS, "conflicts are left unresolved", evidence))
 
 

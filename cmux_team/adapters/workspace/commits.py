@@ -158,6 +158,8 @@ def _strip_managed_files(worktree: Worktree, merge_base: str, changes: list[Chan
 
     A copied file may hold a secret, so it has to leave the history too.
     """
+    if worktree.run.is_upstream_merge:  # its commits are published, so they are never rewritten
+        return False
     git, copied, is_in_history = worktree.git, set(worktree.state.copied), False
     if copied:
         copied -= set(git.paths("ls-tree", "-r", "--name-only", merge_base))

@@ -10,7 +10,7 @@ from cmux_team.adapters.workspace.commits import TIMEOUT_HINT
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree
 from cmux_team.errors import ToolError, ToolTimeout
 from cmux_team.model.candidate import TRAILER, Blob, Candidate, CheckoutBlocked, Landing
-from cmux_team.model.run import Run
+from cmux_team.model.run import BRANCH_PREFIX, Run
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.runs import worktrees_folder
@@ -86,6 +86,13 @@ class GitRepository:
             return None
         found = self._landings(*search, f"--max-age={int(since)}", f"refs/heads/{run.base}", "--")
         return next((landing for landing in found if landing.task_id == run.id), None)
+
+    @in_thread
+    def branch_prefix(self) -> str:
+        """git cannot have both `team` and `team/001`, here or on a remote."""
+        name = f"{BRANCH_PREFIX[:-2]}[{BRANCH_PREFIX[-2]}]"  # as a glob, it does not match what is under it
+        is_taken = self._git("for-each-ref", "--ignore-case", f"refs/heads/{name}", f"refs/remotes/*/{name}")
+        return f"cmux-{BRANCH_PREFIX}" if is_taken else BRANCH_PREFIX
 
     # Writing.
 

@@ -182,9 +182,8 @@ class Worktree:
             if at:
                 self.repository(*add, "--detach", path, at)
                 return
-            on_new_branch = self.repository.run(
-                *add, "--no-track", "-b", branch, path, f"refs/heads/{self.run.base}"
-            )
+            start = self.run.premade.commit if self.run.premade else f"refs/heads/{self.run.base}"
+            on_new_branch = self.repository.run(*add, "--no-track", "-b", branch, path, start)
             if on_new_branch.ok:
                 return
             self.base_sha()  # raises if a missing base is the cause

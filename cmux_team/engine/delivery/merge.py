@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.conflicts import wait_for_files
 from cmux_team.engine.merge_queue import Place
 from cmux_team.engine.running_task import RunningTask
-from cmux_team.engine.summary import hide_secrets
 from cmux_team.engine.teardown import landed_result
 from cmux_team.model.agent_output import read_short_summary
 from cmux_team.model.candidate import TRAILER, Candidate, CheckoutBlocked
@@ -51,7 +51,7 @@ async def _is_ready_on_latest_base(task: RunningTask, place: Place) -> bool:
         await task.update_candidate()
     task.queue.expect(place, task.candidate)
     gates = task.pending_gates()
-    if not task.candidate.files or task.queue.reserved_by(task.candidate.files, other_than=run.id):
+    if not run.has_work_to_land or task.queue.reserved_by(task.candidate.files, other_than=run.id):
         return False
     if any(gate.phase is not Phase.CHECKING for gate in gates):
         return False
@@ -69,7 +69,8 @@ async def _move_base(task: RunningTask) -> None:
     if await task.workspace.differs_from(candidate):
         await task.enter(Phase.COMMITTING)
         return
-    is_squash = task.live.settings.delivery == "squash"
+    # A revert is one plain commit, and a merge of the upstream has to stay a merge.
+    is_squash = bool(run.premade.reverts) if run.premade else task.live.settings.delivery == "squash"
     commit = await repository.create_commit(candidate, _commit_message(task), squash=is_squash)
     async with task.queue.lock:
         if not await task.live.edit_tasks(partial(_record_landing, task, commit)):
