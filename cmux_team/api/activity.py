@@ -10,8 +10,8 @@ from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import Outcome
 from cmux_team.model.permissions import Caller
 from cmux_team.model.spend import Spend
-from cmux_team.model.task import Status, TaskEntry
-from cmux_team.model.times import clock_time, epoch
+from cmux_team.model.task import Status, TaskEntry, TaskType
+from cmux_team.model.times import clock_time, epoch, parse_duration
 from cmux_team.store.files import read_or_none, write_record
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.team import Team
@@ -42,8 +42,9 @@ class Activity(NamedTuple):
 
     @property
     def drafts(self) -> list[TaskEntry]:
-        """The raised tasks that nobody has started, answered or dropped."""
-        return [entry for entry in self.raised if entry.status is Status.DRAFT]
+        """The raised tasks that nobody has started or dropped. Blockers are under attention instead."""
+        drafts = (entry for entry in self.raised if entry.status is Status.DRAFT)
+        return [entry for entry in drafts if entry.task.type is not TaskType.BLOCKER]
 
     def describe_period(self) -> str:
         return f"since {clock_time(self.since)}" if self.since else "since the team was started"
@@ -54,7 +55,7 @@ class Activity(NamedTuple):
         counts = {
             "failed": len(self.failed),
             "needed no change": sum(map(needed_no_change, self.closed)),
-            "to look at again": sum(bool(entry.flags) for entry in self.landed + self.closed),
+            "worth a second look": sum(bool(entry.flags) for entry in self.landed + self.closed),
             "new draft" if drafts == 1 else "new drafts": drafts,
         }
         others = [f"{count} {what}" for what, count in counts.items() if count]
@@ -74,6 +75,16 @@ def record_look(team: Team, caller: Caller) -> None:
     if not caller.agent_id:
         with suppress(OSError):  # a full disk must not stop anyone from looking
             write_record(team.run / "visit.json", _Visit(last_looked(team), time.time()), durable=False)
+
+
+def begin_period(team: Team, caller: Caller, duration: str | None, *, is_look: bool) -> float:
+    """The moment that a `duration` such as `8h` reaches back to. With none, when the person last looked."""
+    if duration is not None:
+        return max(0, time.time() - parse_duration(duration))
+    moment = last_looked(team)
+    if is_look:
+        record_look(team, caller)
+    return moment
 
 
 def activity_since(store: TaskStore, moment: float) -> Activity:
@@ -102,6 +113,19 @@ def spend_since(team: Team, moment: float) -> Spend | None:
         spend = period.spend_since(team, moment)
         return spend if spend.requests else None
     return None
+
+
+def describe_ending(entry: TaskEntry) -> str:
+    """How a task ended, in the words that every front end uses. For an open task, its status."""
+    if entry.status is Status.ABORTED and entry.failed:
+        return "failed"
+    if entry.status is not Status.CLOSED:
+        return str(entry.status)
+    if entry.deliverable and entry.deliverable.sha:
+        return "on a branch" if entry.deliverable.kind == "branch" else "landed"
+    if needed_no_change(entry):
+        return "no change needed"
+    return "answered" if entry.task.type is TaskType.BLOCKER else "closed"
 
 
 def needed_no_change(entry: TaskEntry) -> bool:

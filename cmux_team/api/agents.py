@@ -1,21 +1,24 @@
 """Spawning, messaging, killing and finding agents."""
 
 import time
+from collections.abc import Sequence
 
+from cmux_team.api.questions import answer_hint
 from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent, Event, EventType
 from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase
-from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE
+from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE, Status
 from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.store.inbox import publish_event
+from cmux_team.store.messages import queued_messages
+from cmux_team.store.overview import current_agents
 from cmux_team.store.runs import (
     AgentFiles,
     claim_role_id,
     read_agent,
-    read_agents,
     read_history,
     read_run,
     register_agent,
@@ -87,19 +90,32 @@ def list_agents(team: Team, caller: Caller, task_id: str | None = None) -> list[
     """Without `task_id`, an agent gets the agents of its own task, and anyone else gets all."""
     if task_id := task_id or caller.task_id:
         return agents_of(team, read_tasks(team)[task_id].id)
-    has_master = manager_is_running(team) and live_settings(team).settings.master
+    has_manager = manager_is_running(team)
+    has_master = has_manager and live_settings(team).settings.master
     master = read_agent(team, MASTER) if has_master else None
     agents = [master] if master else []
     for running_id in running_ids(team):
-        agents += read_agents(team, running_id)
+        agents += current_agents(team, running_id, has_manager=has_manager)
     return agents
 
 
 def agents_of(team: Team, task_id: str) -> list[Agent]:
     """The task's agents. For a task that has ended, their last recorded state."""
-    agents = read_agents(team, task_id)
+    agents = current_agents(team, task_id, has_manager=manager_is_running(team))
     history = None if read_run(team, task_id) else read_history(team, task_id)
     return history.agents if history else agents
+
+
+def undelivered_messages(team: Team, agents: Sequence[Agent]) -> dict[str, list[str]]:
+    """By agent id: what `send-agent` has queued, and the agent has not got."""
+    return queued_messages(team, agents)
+
+
+def describe_delivery(team: Team, agent: Agent) -> str:
+    """When an agent gets the message that was just sent to it."""
+    if not manager_is_running(team):
+        return f"The team is stopped. {agent.id} gets the message after `cmux-team start`."
+    return f"{agent.id} gets the message as soon as it is idle."
 
 
 def agent_output(team: Team, agent: Agent) -> str:
@@ -121,7 +137,8 @@ def find_agent(team: Team, caller: Caller, name: str) -> Agent:
         hint = (
             did_you_mean(name, [agent.id for agent in agents.values()]) or " `cmux-team agents` lists them."
         )
-        raise TeamError(f"There is no agent {name!r}.{hint}")
+        question = "" if role_id or caller.task_id else answer_hint(team, task_id)
+        raise TeamError(f"There is no agent {name!r}.{hint}\n{question}".strip())
     return agents[role_id]
 
 
@@ -132,7 +149,10 @@ def _send_event(team: Team, caller: Caller, name: str, event: Event) -> Agent:
     if agent.id == caller.agent_id:
         raise TeamError("That is you. To finish, write your output and stop.")
     if agent.task_id and not read_run(team, agent.task_id):
-        raise TeamError(f"Task {agent.task_id} has ended, and its agents with it. Create a new task.")
+        remedy = "Create a new task."
+        if read_tasks(team)[agent.task_id].status is Status.ABORTED:
+            remedy = f'Run it again with `cmux-team restart-task {agent.task_id} --message "..."`.'
+        raise TeamError(f"Task {agent.task_id} has ended, and its agents with it. {remedy}")
     inbox_entry = publish_event(team, agent.id, event)
     deadline = time.monotonic() + RECEIPT_TIMEOUT
     while inbox_entry.exists() and manager_is_running(team) and time.monotonic() < deadline:

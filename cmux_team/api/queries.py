@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cmux_team.errors import TeamError
 from cmux_team.model.run import Run
 from cmux_team.model.task import Status, TaskEntry
+from cmux_team.model.times import clock_time, epoch
 from cmux_team.model.wait import Wait
 from cmux_team.store.files import file_signature
 from cmux_team.store.log import log_tail, read_tail
@@ -97,6 +98,15 @@ def manager_events(team: Team, task_id: str = "") -> list[str]:
         return events
     mention = re.compile(rf" (?:task|agent)=(?:\d+,)*{task_id}\b")
     return [event for event in events if task_id in event and mention.search(event)]
+
+
+def readable_log_tail(team: Team, count: int) -> list[str]:
+    """The last lines of the manager's log, with local times."""
+
+    def local(stamp: re.Match[str]) -> str:
+        return clock_time(epoch(stamp[1]), seconds=True)
+
+    return [re.sub(r"^\[([^]]+)]", local, line) for line in log_tail(team, count)]
 
 
 def task_log_names(team: Team, task_id: str) -> list[str]:

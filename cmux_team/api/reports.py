@@ -1,14 +1,17 @@
-"""The JSON shapes of tasks, agents and status, which scripts rely on."""
+"""The JSON shapes of tasks, agents, status and waits, which scripts rely on."""
 
 import time
 from typing import Any
 
+from cmux_team.api.activity import Activity, activity_since, describe_ending, last_looked, spend_since
+from cmux_team.api.waiting import WaitResult
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import Run
 from cmux_team.model.task import Status, TaskEntry
 from cmux_team.store.log import log_tail
 from cmux_team.store.overview import Overview
 from cmux_team.store.routes import proxy_pid
+from cmux_team.store.summaries import read_summary
 from cmux_team.store.task_store import TaskStore
 
 Json = dict[str, Any]
@@ -34,6 +37,8 @@ def task_json(entry: TaskEntry) -> Json:
         "journal": entry.journal or None,
         "deliverable": entry.deliverable,
         "branch": entry.branch or None,
+        "ending": None if entry.is_open else describe_ending(entry),
+        "flags": entry.flags,
     }
 
 
@@ -49,7 +54,8 @@ def agent_json(agent: Agent) -> Json:
     }
 
 
-def status_json(overview: Overview, log_lines: int = 5) -> Json:
+def status_json(overview: Overview, log_lines: int = 5, activity: Activity | None = None) -> Json:
+    """`activity` is by default what has happened since the person last looked."""
     store, manager, usage = overview.store, overview.manager, overview.usage
     return {
         "manager": {
@@ -67,7 +73,25 @@ def status_json(overview: Overview, log_lines: int = 5) -> Json:
         "notices": overview.notices,
         "spend_today": usage.today(),
         "rate_limited_until": usage.limited_until if usage.limited_until > time.time() else None,
+        "recent": _activity_json(store, activity or activity_since(store, last_looked(store.team))),
         "log": log_tail(store.team, log_lines),
+    }
+
+
+def wait_json(overview: Overview, result: WaitResult) -> Json:
+    store = overview.store
+
+    def summary(task_id: str) -> str:
+        return read_summary(store.team, store[task_id]) if task_id in store.entries else ""
+
+    return {
+        "closed": [{"id": entry.id, "summary": summary(entry.id)} for entry in result.closed],
+        "failed": [
+            {"id": task_id, "reason": reason, "summary": summary(task_id)}
+            for task_id, reason in result.failed.items()
+        ],
+        "pending": [_pending_json(overview, task_id) for task_id in result.pending],
+        "attention": result.attention,
     }
 
 
@@ -89,4 +113,25 @@ def _run_json(overview: Overview, run: Run) -> Json:
         "attempts": run.attempts,
         "waiting": str(run.waiting) if run.waiting else None,
         "agents": [agent_json(agent) for agent in overview.agents[run.id]],
+        "command": overview.commands.get(run.id),
+        "queued_messages": [
+            {"agent_id": agent.id, "text": text}
+            for agent in overview.agents[run.id]
+            for text in overview.messages.get(agent.id, ())
+        ],
+    }
+
+
+def _activity_json(store: TaskStore, activity: Activity) -> Json:
+    ids = {what: [entry.id for entry in entries] for what, entries in activity.groups.items()}
+    return {"since": activity.since or None, "spend": spend_since(store.team, activity.since), **ids}
+
+
+def _pending_json(overview: Overview, task_id: str) -> Json:
+    wait, entry = overview.waits.get(task_id), overview.store.entries.get(task_id)
+    return {
+        "id": task_id,
+        "status": entry.status if entry else None,
+        "waiting": str(wait) if wait else None,
+        "attention": [item.reason for item in overview.attention if item.task_id == task_id],
     }

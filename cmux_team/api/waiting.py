@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from cmux_team.api.agents import find_agent
+from cmux_team.api.needs import needs_of
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
+from cmux_team.model.attention import Attention
 from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Phase
 from cmux_team.model.schedule import failed_dependency, find_cycle
@@ -25,12 +27,37 @@ POLL = 0.03
 REREAD_INTERVAL = 1.0
 SLOT_INTERVAL = 0.2
 MISSING_GRACE = 2.0  # seconds; a file can be missing for a moment while an editor saves it
+ATTENTION_GRACE = 1.5  # seconds; an item outlives its cause until the manager has noticed
 
 
 class WaitResult(NamedTuple):
     closed: list[TaskEntry]
     failed: dict[str, str]  # why each will never close
-    pending: list[str]  # still open at the time-out
+    pending: list[str]  # still open when the wait ended
+    attention: Sequence[Attention] = ()  # with `until_attention`: what they need from a person
+
+
+class _AwaitedTasks:
+    """What one wait remembers from one read of the team to the next."""
+
+    def __init__(self, caller: Caller, task_ids: Sequence[str] | None) -> None:
+        self._caller, self._is_for_all = caller, task_ids is None
+        self._last_seen = dict.fromkeys(task_ids or (), time.monotonic())  # by task: its file
+        self._first_seen: dict[str, float] = {}  # by attention item
+
+    def classify(self, overview: Overview, now: float) -> WaitResult:
+        store = overview.store
+        for entry in store.entries.values() if self._is_for_all else ():
+            is_new = entry.status in (Status.READY, Status.ASSIGNED) and entry.id not in self._last_seen
+            if is_new and not _depends_on_caller(entry.id, self._caller, store):
+                self._last_seen[entry.id] = now
+        self._last_seen |= {task_id: now for task_id in self._last_seen if task_id not in store.missing}
+        gone = {task_id for task_id, seen in self._last_seen.items() if now - seen > MISSING_GRACE}
+        return _classify(overview, list(self._last_seen), gone, keep_drafts=not self._is_for_all)
+
+    def has_lasting_need(self, needs: list[Attention], now: float) -> bool:
+        self._first_seen = {item.key: self._first_seen.get(item.key, now) for item in needs}
+        return any(now - seen >= ATTENTION_GRACE for seen in self._first_seen.values())
 
 
 def await_tasks(
@@ -39,38 +66,35 @@ def await_tasks(
     task_ids: Sequence[str] | None,
     timeout: float | None = None,
     watch: Callable[[Overview, list[str]], None] = lambda overview, pending: None,
+    *,
+    until_attention: bool = False,
 ) -> WaitResult:
-    """With no ids, waits for every task that is or becomes ready. `watch` is called after each read."""
+    """With no ids, waits for every task that is or becomes ready. `watch` is called after each read.
+
+    With `until_attention`, it also returns when only a person can bring the tasks to their end.
+    """
     for task_id in task_ids or ():
         if caller.task_id and _depends_on_caller(task_id, caller, read_tasks(team)):
             raise TeamError(f"Task {task_id} cannot close before your own does, so the wait would never end.")
-    began = time.monotonic()
-    wanted = dict.fromkeys(task_ids or ())
-    deadline = began + (math.inf if timeout is None else timeout)
-    last_seen: dict[str, float] = {}
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    awaited = _AwaitedTasks(caller, task_ids)
     with _marked_as_waiting(team, caller, for_task=True):
         while True:
             overview, now = read_overview(team), time.monotonic()
-            store = overview.store
-            if task_ids is None:
-                live = (e.id for e in store.entries.values() if e.status in (Status.READY, Status.ASSIGNED))
-                wanted |= dict.fromkeys(
-                    task_id for task_id in live if not _depends_on_caller(task_id, caller, store)
-                )
-            last_seen |= {task_id: now for task_id in wanted if task_id not in store.missing}
-            gone = {task_id for task_id in wanted if now - last_seen.get(task_id, began) > MISSING_GRACE}
-            result = _classify(overview, list(wanted), gone, keep_drafts=task_ids is not None)
+            result = awaited.classify(overview, now)
             watch(overview, result.pending)
-            if caller.task_id in overview.runs:
-                with suppress(OSError):
-                    atomic_write(
-                        AgentFiles(team, caller.agent_id).awaited, " ".join(result.pending), durable=False
-                    )
-            is_waiting_for_slot = _has_no_slot(overview, caller)
-            if not (result.pending or is_waiting_for_slot) or now >= deadline:
+            _record_awaited(overview, caller, result.pending)
+            is_over = now >= deadline or not (result.pending or _has_no_slot(overview, caller))
+            if until_attention and result.pending:
+                needs = needs_of(overview, [*result.pending, *result.failed])
+                if awaited.has_lasting_need(needs, now) or is_over:
+                    return result._replace(attention=needs)
+            if is_over:
                 return result
             reread_at = min(deadline, now + (REREAD_INTERVAL if result.pending else SLOT_INTERVAL))
-            while file_signature(team.state_file) == store.signature and time.monotonic() < reread_at:
+            while (
+                file_signature(team.state_file) == overview.store.signature and time.monotonic() < reread_at
+            ):
                 time.sleep(POLL)
 
 
@@ -94,6 +118,14 @@ def await_agents(
             if (not has_message and all(agent.is_done for agent in agents)) or time.monotonic() >= deadline:
                 return agents
             time.sleep(POLL * 2)
+
+
+def _record_awaited(overview: Overview, caller: Caller, task_ids: list[str]) -> None:
+    """So that the manager can say what the caller's own task waits for."""
+    if caller.task_id in overview.runs:
+        with suppress(OSError):
+            files = AgentFiles(overview.store.team, caller.agent_id)
+            atomic_write(files.awaited, " ".join(task_ids), durable=False)
 
 
 def _has_no_slot(overview: Overview, caller: Caller) -> bool:

@@ -19,6 +19,7 @@ from cmux_team.system import process
 
 TIMEOUT = 20.0
 AT_ONCE = 8
+RECHECK_SECONDS = 15.0  # a check becomes slow without any file changing
 # An item of these kinds goes away during each retry. If it is back this soon, it is not a new one.
 RETRY_GAP_SECONDS = 600.0
 _RETRIED_KINDS = (AttentionKind.LOGIN, AttentionKind.API_ERROR, AttentionKind.ERROR)
@@ -51,7 +52,8 @@ async def notify_forever(live: LiveTeam) -> None:
                 since = timestamp()
                 path.unlink(missing_ok=True)
             await anyio.sleep(0.25)
-            await changed.wait()
+            with anyio.move_on_after(RECHECK_SECONDS):
+                await changed.wait()
 
 
 def _find_new(

@@ -3,6 +3,7 @@
 It is derived from the team's state each time, so there is nothing to dismiss.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 
@@ -13,11 +14,19 @@ from cmux_team.model.progress import CommandProgress
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Budget, Settings
 from cmux_team.model.spend import UsageSnapshot, reached_cap
-from cmux_team.model.task import Status, TaskEntry, TaskType
+from cmux_team.model.task import Priority, Status, TaskEntry, TaskType
 from cmux_team.model.times import format_duration
 from cmux_team.model.wait import AttentionKind, Wait
 
 _RAISE_CAP = 'Raise "budget.{0}" in .team/team.json'
+# Work goes on in spite of these, or goes on by itself, or waits because of another item.
+_LEAST_URGENT = (
+    AttentionKind.DEPENDENCY,
+    AttentionKind.FILE,
+    AttentionKind.SETTINGS,
+    AttentionKind.BUDGET_GAP,
+    AttentionKind.LIMIT,
+)
 
 
 class ActionKind(StrEnum):
@@ -32,6 +41,12 @@ class ActionKind(StrEnum):
     ABORT = "abort"
     RESTART = "restart"
     DELETE = "delete"
+    ACKNOWLEDGE = "acknowledge"  # close a finding or a decision that has been read
+    EDIT = "edit"
+    TAKE = "take"
+    SUBMIT = "submit"
+    FOLLOW_UP = "follow_up"
+    REVERT = "revert"
 
 
 class Action(Struct, frozen=True):
@@ -62,6 +77,11 @@ def available_actions(
     task_id = entry.id if entry else ""
     status = entry.status if entry else None
     awaits_approval = run is not None and run.phase is Phase.APPROVING
+    is_note = entry is not None and entry.task.type in (TaskType.FINDING, TaskType.DECISION)
+    work = entry.deliverable if entry and status is Status.CLOSED else None
+    has_landed = work is not None and work.kind == "merged" and bool(work.sha)
+    is_taken = entry is not None and entry.taken and status is not Status.CLOSED
+    can_be_taken = entry is not None and not (is_taken or entry.task.read_only)
     rules = (
         (ActionKind.APPROVE, task_id, awaits_approval),
         (ActionKind.REJECT, task_id, awaits_approval),
@@ -72,8 +92,40 @@ def available_actions(
         (ActionKind.ABORT, task_id, status in (Status.READY, Status.ASSIGNED)),
         (ActionKind.RESTART, task_id, status in (Status.ASSIGNED, Status.ABORTED)),
         (ActionKind.DELETE, task_id, status in (Status.DRAFT, Status.ABORTED)),
+        (ActionKind.ACKNOWLEDGE, task_id, status is Status.DRAFT and is_note),
+        (ActionKind.EDIT, task_id, status not in (None, Status.CLOSED, Status.DELETED)),
+        (ActionKind.TAKE, task_id, status in (Status.ASSIGNED, Status.ABORTED) and can_be_taken),
+        (ActionKind.SUBMIT, task_id, is_taken),
+        (ActionKind.FOLLOW_UP, task_id, has_landed),
+        (ActionKind.REVERT, task_id, has_landed),
     )
     return tuple(Action(kind, target) for kind, target, applies in rules if applies)
+
+
+def by_urgency(items: Sequence[Attention], entries: Mapping[str, TaskEntry]) -> list[Attention]:
+    """First what concerns the whole team, then what holds the most tasks, then by the task's priority."""
+    dependants: defaultdict[str, list[str]] = defaultdict(list)
+    for entry in entries.values() if len(items) > 1 else ():
+        for task_id in entry.task.depends_on if entry.status is Status.READY else ():
+            dependants[task_id].append(entry.id)
+
+    def rank(item: Attention) -> tuple[int, ...]:
+        if item.kind in _LEAST_URGENT:
+            return (2,)
+        if not (entry := entries.get(item.task_id or "")):
+            return (0,)
+        return 1, -_count_held(entry.id, dependants), list(Priority).index(entry.task.priority)
+
+    return sorted(items, key=rank)
+
+
+def _count_held(task_id: str, dependants: Mapping[str, list[str]]) -> int:
+    held, frontier = {task_id}, [task_id]
+    while frontier:
+        new = set(dependants.get(frontier.pop(), ())) - held
+        held |= new
+        frontier += new
+    return len(held)
 
 
 def question_items(entries: Mapping[str, TaskEntry], missing: Collection[str]) -> Iterator[Attention]:

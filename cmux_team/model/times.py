@@ -20,10 +20,11 @@ def epoch(stamp: str) -> float:
         return 0.0
 
 
-def clock_time(moment: float) -> str:
+def clock_time(moment: float, *, seconds: bool = False) -> str:
     """Local time, with the date unless it is today."""
     local = datetime.fromtimestamp(moment)
-    return local.strftime("%H:%M" if local.date() == datetime.now().date() else "%Y-%m-%d %H:%M")
+    day = "" if local.date() == datetime.now().date() else "%Y-%m-%d "
+    return local.strftime(day + ("%H:%M:%S" if seconds else "%H:%M"))
 
 
 def format_duration(seconds: float) -> str:

@@ -15,6 +15,7 @@ from cmux_team.model.attention import (
     Attention,
     available_actions,
     budget_items,
+    by_urgency,
     question_items,
     slow_check_items,
     wait_items,
@@ -86,6 +87,13 @@ class Overview(Struct):
         )
         return unchecked + untraced
 
+    def describe_phase(self, run: Run) -> str:
+        return str(run.phase) if self.manager else "stopped"
+
+    def subject_of(self, item: Attention) -> str:
+        entry = self.store.entries.get(item.task_id or "")
+        return f"{entry.id} {entry.task.title}" if entry else item.agent_id or "the team"
+
     def actions(self, task_id: str, agent_id: str = "", blocker_id: str = "") -> tuple[Action, ...]:
         """What a person can do with a task or an agent. By default, the agent is the task's lead."""
         entry = self.store.entries.get(task_id)
@@ -134,7 +142,7 @@ def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
             overview.blockers.setdefault(item.task_id, item.blocker_id)
     overview.attention = [
         replace(item, actions=overview.actions(item.task_id or "", item.agent_id, item.blocker_id))
-        for item in items
+        for item in by_urgency(items, store.entries)
     ]
     return overview
 

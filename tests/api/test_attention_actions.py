@@ -1,6 +1,8 @@
 """An attention item says what a person can do about it."""
 
+from cmux_team.api import takeover
 from cmux_team.api.queries import read_overview
+from cmux_team.model.permissions import PERSON
 
 
 def actions(item):
@@ -11,8 +13,12 @@ def test_a_blocker_can_be_answered_but_not_made_ready(project):
     blocker = project.task("", "--type", "blocker", ready=False)
     draft = project.task(ready=False)
     [item] = project.json("status")["attention"]
-    assert actions(item) == [("answer", blocker), ("delete", blocker)]
-    assert [action.kind for action in read_overview(project.team).actions(draft)] == ["ready", "delete"]
+    assert actions(item) == [("answer", blocker), ("delete", blocker), ("edit", blocker)]
+    assert [action.kind for action in read_overview(project.team).actions(draft)] == [
+        "ready",
+        "delete",
+        "edit",
+    ]
 
 
 def test_work_that_waits_for_approval_can_be_approved_or_rejected(project):
@@ -26,7 +32,19 @@ def test_work_that_waits_for_approval_can_be_approved_or_rejected(project):
         ("message", lead),
         ("abort", task),
         ("restart", task),
+        ("edit", task),
+        ("take", task),
     ]
+    takeover.take_task(project.team, PERSON, task)
+    assert ("submit", task) in actions(project.attention("taken"))
+
+
+def test_landed_work_can_be_followed_up_or_reverted_and_a_finding_acknowledged(project):
+    task = project.start().task("touch work\ncmux-team create-task --type finding --title Found")
+    project.wait(task)
+    overview = read_overview(project.team)
+    assert [action.kind for action in overview.actions(task)] == ["follow_up", "revert"]
+    assert "acknowledge" in [action.kind for action in overview.actions("002")]
 
 
 def test_an_item_about_the_whole_team_has_no_actions(project):

@@ -3,11 +3,13 @@
 import click
 
 from cmux_team.api import agents as operations
+from cmux_team.api.questions import answer_hint
 from cmux_team.api.reports import agent_json
 from cmux_team.api.team import Team
 from cmux_team.api.waiting import await_agents
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.permissions import Caller
+from cmux_team.model.text import counted, one_line
 from cmux_team.ui.cli.options import task_ids, text_from, timeout_option
 from cmux_team.ui.cli.output import TIMED_OUT, echo, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller
@@ -90,7 +92,9 @@ def send_agent(name: str, message: str) -> None:
     """
     team, caller = team_and_caller()
     agent = operations.send_agent(team, caller, name, text_from(message) or "")
-    echo(f"{agent.id} gets the message as soon as it is idle.")
+    echo(operations.describe_delivery(team, agent))
+    if not caller.agent_id and (hint := answer_hint(team, agent.task_id)):
+        echo_err(f"A message is not an answer. {hint}")
 
 
 @click.command("kill-agent")
@@ -103,7 +107,12 @@ def kill_agent(name: str) -> None:
       cmux-team kill-agent 012-researcher-2
     """
     team, caller = team_and_caller()
-    echo(f"{operations.kill_agent(team, caller, name).id} is ended.")
+    agent = operations.find_agent(team, caller, name)
+    dropped = operations.undelivered_messages(team, [agent]).get(agent.id, [])
+    operations.kill_agent(team, caller, name)
+    echo(f"{agent.id} is ended.")
+    for text in dropped:
+        echo_err(f"It never got this message: {one_line(text, 200)}")
 
 
 @click.command()
@@ -118,10 +127,14 @@ def agents(ids: list[str], as_json: bool) -> None:
     """
     team, caller = team_and_caller()
     found = operations.list_agents(team, caller, ids[0] if ids else None)
+    queued = operations.undelivered_messages(team, found)
     if as_json:
-        echo_json(list(map(agent_json, found)))
+        echo_json([agent_json(agent) | {"queued_messages": queued.get(agent.id, [])} for agent in found])
     elif found:
-        echo_table([("ID", "STATE", "PANE", "TASK"), *((a.id, a.state, a.pane, a.title) for a in found)])
+        rows = [(agent.id, agent.state, agent.pane, agent.title) for agent in found]
+        echo_table([("ID", "STATE", "PANE", "TASK"), *rows])
+        for agent_id, texts in queued.items():
+            echo(f"{agent_id} has not got {counted(len(texts), 'message')}: {one_line(texts[0], 60)}")
     else:
         echo_err("No agents are running.")
 

@@ -17,6 +17,9 @@ Command = Callable[..., Any]
 timeout_option = click.option(
     "--timeout", type=click.FloatRange(min=0), metavar="S", help="Exit 2 after S seconds."
 )
+since_option = click.option(
+    "--since", metavar="8h", help="How far back to look. By default, to when you last looked."
+)
 
 
 def complete_task_ids(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
+from cmux_team.model.attention import Attention
 from cmux_team.model.text import printable
 
 TIMED_OUT = 2
+NEEDS_ATTENTION = 3
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -28,6 +30,11 @@ def echo_err(text: str) -> None:
 
 def echo_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def echo_attention(item: Attention, subject: str) -> None:
+    echo(f"  [{item.kind}] {subject}")
+    echo("\n".join(f"      {line}" for line in item.reason.splitlines()))
 
 
 def echo_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:

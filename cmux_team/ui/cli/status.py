@@ -4,16 +4,17 @@ import time
 
 import click
 
-from cmux_team.api import queries
-from cmux_team.api.activity import activity_since
-from cmux_team.api.queries import Overview, read_overview
+from cmux_team.api.activity import Activity, activity_since, begin_period, describe_ending, spend_since
+from cmux_team.api.queries import Overview, read_overview, readable_log_tail
 from cmux_team.api.reports import count_tasks, status_json, task_json
-from cmux_team.api.team import find_team
+from cmux_team.model.run import Run
 from cmux_team.model.spend import format_usd
 from cmux_team.model.task import TaskEntry
-from cmux_team.model.text import one_line
-from cmux_team.model.times import clock_time, format_duration, parse_duration
-from cmux_team.ui.cli.output import echo, echo_json, echo_table, heading, json_option
+from cmux_team.model.text import counted, one_line
+from cmux_team.model.times import format_duration
+from cmux_team.ui.cli.options import since_option
+from cmux_team.ui.cli.output import echo, echo_attention, echo_json, echo_table, heading, json_option
+from cmux_team.ui.context import team_and_caller
 
 MAX_LISTED = 20  # kept short, because agents read this output into their context
 
@@ -22,78 +23,121 @@ MAX_LISTED = 20  # kept short, because agents read this output into their contex
 @click.option(
     "--log", "log_lines", type=click.IntRange(0, 100_000), default=5, metavar="N", help="Lines of the log."
 )
-@click.option("--since", metavar="8h", help="Add what landed, failed and was raised in that time.")
+@since_option
 @json_option
 def status(log_lines: int, since: str | None, as_json: bool) -> None:
-    """Show what runs, what waits, and what needs you.
+    """Show what needs you, what has happened, and what runs or waits.
 
     \b
     Example:
       cmux-team status --since 8h
     """
-    team = find_team()
+    team, caller = team_and_caller()
     overview = read_overview(team)
-    recent = activity_since(overview.store, time.time() - parse_duration(since)).groups if since else {}
+    activity = activity_since(overview.store, begin_period(team, caller, since, is_look=not as_json))
     if as_json:
-        report = {"since": {what: list(map(task_json, entries)) for what, entries in recent.items()}}
-        echo_json(status_json(overview, log_lines) | (report if since else {}))
+        result = status_json(overview, log_lines, activity)
+        if since:
+            result["since"] = {what: list(map(task_json, group)) for what, group in activity.groups.items()}
+        echo_json(result)
         return
     _show_team(overview)
     _show_attention(overview)
-    _show_tasks(overview)
-    if since:
-        _show_recent(since, recent)
-    if lines := queries.log_tail(team, log_lines):
+    _show_activity(overview, activity, limit=None if since else MAX_LISTED)
+    _show_runs(overview)
+    _show_queue(overview)
+    if lines := readable_log_tail(team, log_lines):
         heading("\nLog")
         echo("\n".join(f"  {line}" for line in lines))
 
 
 def _show_team(overview: Overview) -> None:
-    manager, master, settings, usage = overview.manager, overview.master, overview.settings, overview.usage
-    slots = overview.describe_slots()
+    manager, master = overview.manager, overview.master
+    if manager:
+        rows = [("Manager", f"running (pid {manager.pid}), {overview.describe_slots()}")]
+    else:
+        rows = [("Manager", "stopped. Run `cmux-team start`.")]
+    if overview.paused:
+        rows.append(("Paused", "no new task starts until `cmux-team resume`"))
+    rows.append(("Master", f"{master.state} (pane {master.pane or '-'})" if master else "none"))
+    rows.append(("Tasks", _describe_tasks(overview)))
+    today, cap = overview.usage.today(), overview.settings.budget.day_usd
+    if today.requests or cap is not None:
+        of_cap = "" if cap is None else f" (cap {format_usd(cap)})"
+        rows.append(("Today", f"{today.describe()}{of_cap}, at list prices"))
+    for limit in overview.usage.active_limits(time.time()):
+        rows.append(("Rate limit", f"{limit.describe()}. Work on other accounts or models goes on."))
+    rows += [("Note", notice) for notice in overview.notices]
+    echo_table(rows)
+
+
+def _describe_tasks(overview: Overview) -> str:
     counts = count_tasks(overview.store)
     kinds = ", ".join(f"{counts[name]} {name}" for name in ("assigned", "ready", "draft") if counts[name])
-    ended = f"{counts['closed']} closed, {counts['aborted']} aborted"
-    cap = "" if settings.budget.day_usd is None else f" (cap {format_usd(settings.budget.day_usd)})"
-    is_limited = usage.limited_until > time.time()
-    rows = [
-        (
-            "Manager",
-            f"running (pid {manager.pid}), {slots}" if manager else "stopped. Run `cmux-team start`.",
-        ),
-        ("Paused", "no new task starts until `cmux-team resume`" if overview.paused else ""),
-        ("Master", f"{master.state} (pane {master.pane or '-'})" if master else "none"),
-        ("Tasks", f"{counts['open']} open{f' ({kinds})' if kinds else ''}, {ended}"),
-        (
-            "Today",
-            f"{usage.today().describe()}{cap}, at list prices" if usage.today().requests or cap else "",
-        ),
-        ("Rate limit", f"nothing new starts until {clock_time(usage.limited_until)}" if is_limited else ""),
-        *(("Note", notice) for notice in overview.notices),
-    ]
-    echo_table(row for row in rows if row[1])
+    still_open = f"{counts['open']} open ({kinds})" if kinds else "0 open"
+    return f"{still_open}, {counts['closed']} closed, {counts['aborted']} aborted"
 
 
 def _show_attention(overview: Overview) -> None:
     if overview.attention:
         heading(f"\nAttention: {len(overview.attention)} for you")
     for item in overview.attention[: MAX_LISTED * 2]:
-        entry = overview.store.entries.get(item.task_id or "")
-        echo(f"  [{item.kind}] {f'{entry.id} {entry.task.title}' if entry else item.agent_id}".rstrip())
-        echo("\n".join(f"      {line}" for line in item.reason.splitlines()))
-    _more(len(overview.attention) - MAX_LISTED * 2)
+        echo_attention(item, overview.subject_of(item))
+    _show_more(len(overview.attention) - MAX_LISTED * 2)
 
 
-def _show_tasks(overview: Overview) -> None:
+def _show_activity(overview: Overview, activity: Activity, limit: int | None) -> None:
+    spend = spend_since(overview.store.team, activity.since)
+    cost = f"; {spend.describe()}, at list prices" if spend else ""
+    heading(f"\n{activity.describe_period().capitalize()}: {activity.describe_counts()}{cost}")
+    ended = activity.landed + activity.closed + activity.failed + activity.aborted
+    ended.sort(key=lambda entry: not entry.flags)
+    raised = [entry for entry in activity.raised if entry.is_open]
+    rows = [(describe_ending(entry), entry.id, entry.task.title, _detail(entry)) for entry in ended[:limit]]
+    rows += [
+        ("raised", entry.id, entry.task.title, f"({entry.task.type}, {entry.status})")
+        for entry in raised[:limit]
+    ]
+    echo_table(((what, task_id, one_line(title, 60), rest) for what, task_id, title, rest in rows), "  ")
+    if unlisted := len(ended) + len(raised) - len(rows):
+        echo(f"  and {unlisted} more; see `cmux-team report`")
+
+
+def _detail(entry: TaskEntry) -> str:
+    second_look = f" Worth a second look: {'; '.join(entry.flags)}." if entry.flags else ""
+    return one_line(entry.journal.partition("\n")[0], 100) + second_look
+
+
+def _show_runs(overview: Overview) -> None:
     if overview.runs:
         heading("\nConductors")
     for run in overview.runs.values():
-        spend = overview.usage.task(run.id)
-        details = [str(run.phase), format_duration(time.time() - run.history[0][1])]
-        details += [spend.dollars()] if spend.requests else []
-        details += [one_line(str(run.waiting), 100)] if run.waiting else []
-        echo(f"  {run.id} {run.task.title}  ({', '.join(details)})")
-        echo_table(((agent.id, agent.state, agent.pane) for agent in overview.agents[run.id]), " " * 6)
+        echo(f"  {run.id} {run.task.title}  ({', '.join(_run_details(overview, run))})")
+        if command := overview.commands.get(run.id):
+            echo(f"      {command.describe(time.time())}, in {command.log}")
+            if command.last_line:
+                echo(f"      > {command.last_line}")
+        rows = []
+        for agent in overview.agents[run.id]:
+            queued = len(overview.messages.get(agent.id, ()))
+            rows.append(
+                (agent.id, agent.state, agent.pane, f"{counted(queued, 'message')} queued" if queued else "")
+            )
+        echo_table(rows, " " * 6)
+
+
+def _run_details(overview: Overview, run: Run) -> list[str]:
+    details = [overview.describe_phase(run)]
+    if overview.manager:
+        details.append(format_duration(time.time() - run.history[0][1]))
+    if (spend := overview.usage.task(run.id)).requests:
+        details.append(spend.dollars())
+    if wait := overview.waits.get(run.id):
+        details.append("needs you" if wait.attention_kind else one_line(str(wait), 100))
+    return details
+
+
+def _show_queue(overview: Overview) -> None:
     queued = [
         (task_id, wait)
         for task_id, wait in overview.waits.items()
@@ -103,24 +147,9 @@ def _show_tasks(overview: Overview) -> None:
         heading("\nQueued")
     for task_id, wait in queued[:MAX_LISTED]:
         echo(f"  {task_id} {overview.store[task_id].task.title}  ({one_line(str(wait), 100)})")
-    _more(len(queued) - MAX_LISTED)
+    _show_more(len(queued) - MAX_LISTED)
 
 
-def _show_recent(since: str, recent: dict[str, list[TaskEntry]]) -> None:
-    heading(f"\nIn the last {since}")
-    rows = [
-        (
-            what,
-            entry.id,
-            entry.task.title,
-            one_line(entry.journal, 100) or f"({entry.task.type}, {entry.status})",
-        )
-        for what, entries in recent.items()
-        for entry in entries
-    ]
-    echo_table(rows or [("Nothing ended, and nothing was raised.",)], "  ")
-
-
-def _more(count: int) -> None:
+def _show_more(count: int) -> None:
     if count > 0:
         echo(f"  and {count} more; --json has them all")

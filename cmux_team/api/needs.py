@@ -1,0 +1,70 @@
+"""Which attention items stand between some tasks and their end."""
+
+from collections.abc import Collection, Iterator
+
+from cmux_team.model.attention import Attention
+from cmux_team.model.task import Status, TaskType
+from cmux_team.model.wait import AttentionKind
+from cmux_team.store.files import is_locked
+from cmux_team.store.overview import Overview
+from cmux_team.store.services import manager_is_running, watchdog_lock
+from cmux_team.store.team import Team
+
+# An item of these kinds that names no task holds every task.
+_HOLDS_ALL_WORK = (AttentionKind.DISK, AttentionKind.CRASH_LOOP, AttentionKind.SETUP, AttentionKind.BUDGET)
+
+
+def needs_of(overview: Overview, task_ids: Collection[str]) -> list[Attention]:
+    """What a person has to do before these tasks, and the tasks that they depend on, can end."""
+    needed = _with_dependencies(overview, task_ids)
+    # Tasks that wait for the same reason share one item, which names no task.
+    team_kinds = {
+        *_HOLDS_ALL_WORK,
+        *(wait.attention_kind for each, wait in overview.waits.items() if each in needed),
+    }
+
+    def is_in_the_way(item: Attention) -> bool:
+        if item.task_id is None:
+            return item.kind in team_kinds and not item.agent_id
+        return (item.task_id in needed or item.blocker_id in needed) and not _is_for_the_lead(overview, item)
+
+    return [*_not_started(overview, task_ids, needed), *filter(is_in_the_way, overview.attention)]
+
+
+def _with_dependencies(overview: Overview, task_ids: Collection[str]) -> set[str]:
+    found, frontier = set(task_ids), list(task_ids)
+    while frontier:
+        entry = overview.store.entries.get(frontier.pop())
+        if entry and entry.status is Status.READY:
+            frontier += set(entry.task.depends_on) - found
+            found.update(entry.task.depends_on)
+    return found
+
+
+def _is_for_the_lead(overview: Overview, item: Attention) -> bool:
+    """A sub-agent that has ended badly is its lead's to deal with. A lead that crashed is started again."""
+    agent, lead = (
+        overview.agent_for(item.task_id or "", item.agent_id),
+        overview.agent_for(item.task_id or ""),
+    )
+    has_sub_agent_ended = agent is not None and agent is not lead and agent.is_done
+    return item.kind is AttentionKind.CRASH or (has_sub_agent_ended and not item.blocker_id)
+
+
+def _not_started(overview: Overview, task_ids: Collection[str], needed: set[str]) -> Iterator[Attention]:
+    """These are a person's own choices, so `status` does not list them. They still make a wait endless."""
+    entries = [entry for entry in overview.store.entries.values() if entry.id in needed]
+    if _is_stopped(overview.store.team):
+        yield Attention(None, AttentionKind.STOPPED, "The team is stopped. Start it with `cmux-team start`.")
+    if overview.paused and any(entry.status is Status.READY for entry in entries):
+        yield Attention(None, AttentionKind.PAUSED, "No new task starts until `cmux-team resume`.")
+    for entry in entries:
+        if entry.id in task_ids and entry.status is Status.DRAFT and entry.task.type is not TaskType.BLOCKER:
+            reason = f"It is a draft. Start it with `cmux-team update-task {entry.id} --ready`."
+            yield Attention(entry.id, AttentionKind.DRAFT, reason)
+
+
+def _is_stopped(team: Team) -> bool:
+    """Not while a killed manager is being restarted, nor while `start` is at work."""
+    locks = (watchdog_lock(team, "manager"), team.run / "start.lock")
+    return not (manager_is_running(team) or any(map(is_locked, locks)))

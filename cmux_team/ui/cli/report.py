@@ -1,0 +1,37 @@
+"""`report`."""
+
+import click
+
+from cmux_team.api.activity import begin_period
+from cmux_team.ui.cli.options import since_option
+from cmux_team.ui.cli.output import echo, echo_json, json_option
+from cmux_team.ui.context import team_and_caller
+
+
+@click.command()
+@since_option
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(["text", "markdown", "html"], case_sensitive=False),
+    default="text",
+    help="By default, text.",
+)
+@json_option
+def report(since: str | None, format_name: str, as_json: bool) -> None:
+    """Show on one page what needs you, what failed, and what landed.
+
+    \b
+    Example:
+      cmux-team report --since 8h --format html > report.html
+    """
+    # `cmux-team --help` loads this module, and these are slow to import.
+    from cmux_team.api.morning import build_report
+    from cmux_team.ui.report import render_report
+
+    team, caller = team_and_caller()
+    page = build_report(team, begin_period(team, caller, since, is_look=not as_json))
+    if as_json:
+        echo_json(page)
+    else:
+        echo(render_report(page, format_name))
