@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cmux_team.model.run import Run
 from cmux_team.store.files import atomic_write
+from cmux_team.store.routes import HOST
 from cmux_team.store.runs import run_folder
 from cmux_team.store.team import Team
 from cmux_team.system.git import LOCATION_VARIABLES
@@ -29,7 +30,7 @@ _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CONDA_PREFIX
 
 
 def process_tag(team: Team, *names: str) -> str:
-    """Marks nest, so one prefix finds an agent's processes, a task's or the team's."""
+    """Tags nest, so one prefix finds an agent's processes, a task's or the team's."""
     return "".join(f"{name}/" for name in (team.key, *names))
 
 
@@ -49,14 +50,30 @@ def task_environment(team: Team, run: Run) -> dict[str, str]:
         if kept:
             env[name] = os.pathsep.join(kept)
     if (excludes := excludes_file(team, run.id)).exists():
-        count = int(env.get("GIT_CONFIG_COUNT") or 0)
-        env["GIT_CONFIG_COUNT"] = str(count + 1)
-        env[f"GIT_CONFIG_KEY_{count}"], env[f"GIT_CONFIG_VALUE_{count}"] = "core.excludesFile", str(excludes)
+        env |= git_excludes_variables(env, excludes)
     return _with_command(team, env) | {"CMUX_TEAM_TASK_ID": run.id, "CMUX_TEAM_PORT": str(run.port)}
+
+
+def bypass_http_proxy(env: Mapping[str, str]) -> dict[str, str]:
+    """Agents must reach our proxy directly. They would send even loopback requests to the user's proxy."""
+    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in env):
+        return {}
+    listed = env.get("NO_PROXY") or env.get("no_proxy") or ""
+    hosts = listed if listed == "*" or HOST in listed.split(",") else f"{listed},{HOST}".lstrip(",")
+    return {"NO_PROXY": hosts, "no_proxy": hosts}
 
 
 def excludes_file(team: Team, task_id: str) -> Path:
     return run_folder(team, task_id) / "git.excludes"
+
+
+def git_excludes_variables(env: Mapping[str, str], excludes: Path) -> dict[str, str]:
+    count = int(env.get("GIT_CONFIG_COUNT") or 0)
+    return {
+        "GIT_CONFIG_COUNT": str(count + 1),
+        f"GIT_CONFIG_KEY_{count}": "core.excludesFile",
+        f"GIT_CONFIG_VALUE_{count}": str(excludes),
+    }
 
 
 def install_command(team: Team) -> None:
@@ -71,6 +88,5 @@ def _with_command(team: Team, env: dict[str, str]) -> dict[str, str]:
 
 
 def _is_within(entry: str, checkout: Path) -> bool:
-    return os.path.isabs(entry) and Path(entry).parent.resolve().joinpath(Path(entry).name).is_relative_to(
-        checkout
-    )
+    path = Path(entry)  # its last part is not resolved: `.venv` may be a link to a place outside
+    return path.is_absolute() and (path.parent.resolve() / path.name).is_relative_to(checkout)

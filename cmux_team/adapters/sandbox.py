@@ -1,13 +1,15 @@
-"""`sandbox: true`: what agents, `setup`, `check` and git in a worktree may write to."""
+"""What a task may write to: in our sandbox (`sandbox: true`), and in an agent program's own."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from cmux_team.errors import TeamError
+from cmux_team.model.agent import Agent
 from cmux_team.model.run import BRANCH_PREFIX, Run
+from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.links import own_folders
-from cmux_team.store.runs import run_folder
+from cmux_team.store.runs import AgentFiles, run_folder
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system import bubblewrap
 
@@ -35,44 +37,64 @@ def sandbox_argv(
     The command may write to `checkout`, which by default is the task's worktree.
     """
     own = own_folders(team, run.id if run else "")
-    opened, sealed = _worktree(team, run, checkout or Path(run.worktree)) if run else ([], [])
+    git_paths, read_only = _checkout_paths(team, run, checkout or Path(run.worktree)) if run else ([], [])
     programs = [*argv, *os.get_exec_path()]
     needed = [
         team.repository,
         common_git_folder(team.repository),
         *map(Path, filter(os.path.isabs, programs)),
     ]
-    return bubblewrap.confine(writable=[*own, *opened, *writable], sealed=sealed, needed=needed)
+    return bubblewrap.argv(writable=[*own, *git_paths, *writable], read_only=read_only, needed=needed)
 
 
 def sandbox_environment(team: Team, run: Run | None) -> dict[str, str]:
     """Home is read-only, so the usual caches go to a folder of the task's."""
     env = {"TMPDIR": "/tmp"}
     if run:
-        cache = _cache(team, run)
+        cache = cache_folder(team, run.id)
         env |= {"XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
     return env
 
 
-def _worktree(team: Team, run: Run, worktree: Path) -> tuple[list[Path], list[Path]]:
-    """Enough of the repository to commit on the task's branch, and none of what tells git what to run."""
+def cache_folder(team: Team, task_id: str) -> Path:
+    return run_folder(team, task_id) / "tools.cache"
+
+
+def command_paths(team: Team, agent: Agent, worktree: Path) -> list[Path]:
+    """For an agent program's own sandbox: what commands may write besides the worktree."""
+    return [
+        *own_folders(team, agent.task_id),
+        *commit_paths(team, worktree),
+        cache_folder(team, agent.task_id),
+        AgentFiles(team, agent.id).rpc_dir,
+        inbox_folder(team),
+    ]
+
+
+def commit_paths(team: Team, worktree: Path) -> list[Path]:
+    """The parts of the repository that a commit on a task's branch writes."""
+    common = common_git_folder(team.repository)
+    refs = [common / place / BRANCH_PREFIX for place in ("refs/heads", "logs/refs/heads")]
+    if not _has_reftable(team):
+        for folder in refs:
+            folder.mkdir(parents=True, exist_ok=True)  # a sandbox cannot open what does not exist
+    return [git_folder(worktree), common / "objects", common / "lfs", *refs]
+
+
+def _checkout_paths(team: Team, run: Run, worktree: Path) -> tuple[list[Path], list[Path]]:
+    """What is writable, and what stays read-only within that because it tells git what to run."""
     if _has_reftable(team):  # the sandbox was turned on after `start`
         raise TeamError(f"The sandbox cannot work here: {_REFTABLE}")
     common = common_git_folder(team.repository)
     own = git_folder(worktree)
-    refs = [common / place / BRANCH_PREFIX for place in ("refs/heads", "logs/refs/heads")]
-    for folder in (*refs, _cache(team, run)):
-        folder.mkdir(parents=True, exist_ok=True)
+    cache = cache_folder(team, run.id)
+    cache.mkdir(parents=True, exist_ok=True)
     if own.is_dir():
         (own / "config.worktree").touch()
-    opened = [worktree, own, common / "objects", common / "lfs", *refs, _cache(team, run)]
     pointers = [own / name for name in ("commondir", "gitdir", "config.worktree", OWNER_FILE)]
-    return opened, [worktree / ".git", *pointers, common / "objects/pack", common / "objects/info"]
+    read_only = [worktree / ".git", *pointers, common / "objects/pack", common / "objects/info"]
+    return [worktree, *commit_paths(team, worktree), cache], read_only
 
 
 def _has_reftable(team: Team) -> bool:
     return (common_git_folder(team.repository) / "reftable").is_dir()
-
-
-def _cache(team: Team, run: Run) -> Path:
-    return run_folder(team, run.id) / "tools.cache"

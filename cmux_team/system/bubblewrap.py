@@ -1,4 +1,4 @@
-"""The door to bubblewrap: a read-only system, with a few places opened for writing."""
+"""Builds bubblewrap commands: a read-only system, with a few writable paths."""
 
 import os
 import shutil
@@ -11,13 +11,14 @@ from cmux_team.system import process
 
 # Sockets live in these, and through tmux's, Docker's or the session bus one can run anything.
 _PRIVATE = (Path("/tmp"), Path("/var/tmp"), Path("/run"))
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _STILL_NEEDED = ("/run/systemd/resolve", "/run/resolvconf", "/run/NetworkManager", "/run/current-system")
 
 
-def confine(
-    *, writable: Iterable[Path], sealed: Iterable[Path] = (), needed: Iterable[Path] = ()
+def argv(
+    *, writable: Iterable[Path], read_only: Iterable[Path] = (), needed: Iterable[Path] = ()
 ) -> list[str]:
-    """What to put in front of a command. `sealed` paths are within writable ones, and stay read-only.
+    """What to put in front of a command. `read_only` paths are within writable ones, and stay read-only.
 
     `needed` paths stay visible even if they are in a temporary folder.
     """
@@ -30,24 +31,44 @@ def confine(
     for option, paths in (
         ("--ro-bind-try", sorted(visible)),
         ("--bind-try", writable),
-        ("--ro-bind-try", sealed),
+        ("--ro-bind-try", read_only),
     ):
         for path in paths:
             words += [option, str(path), str(path)]
     return [*words, "--"]
 
 
-def fault() -> str:
-    """Why it cannot work on this machine; empty if it can."""
+def protect(folder: Path, *, writable: Iterable[Path]) -> list[str]:
+    """What to put in front of a command to make one folder read-only. Nothing else changes for it."""
+    words = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", str(folder), str(folder)]
+    for path in writable:
+        words += ["--bind-try", str(path), str(path)]
+    return [*words, "--"]
+
+
+def fault(*options: str) -> str:
+    """Why it cannot work on this machine, with these further options. Empty if it can."""
     if sys.platform != "linux":
         return "bubblewrap runs on Linux only."
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
+    program, *usual = argv(writable=[])
     try:
-        result = process.run([*confine(writable=[]), "true"], cwd=Path("/"), timeout=20)
+        result = process.run([program, *options, *usual, "true"], cwd=Path("/"), timeout=20)
     except ToolError as error:
         return str(error)
-    return "" if result.ok else f"{result.output} It needs unprivileged user namespaces."
+    return "" if result.ok else f"{result.output} {remedy()}"
+
+
+def remedy() -> str:
+    """What to do when bubblewrap cannot create its namespaces."""
+    if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
+        return (
+            "AppArmor restricts user namespaces here, as on Ubuntu 24.04. To allow them for bubblewrap, put "
+            "`abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }` in "
+            "/etc/apparmor.d/bwrap, and run `sudo systemctl reload apparmor`."
+        )
+    return "It needs unprivileged user namespaces."
 
 
 def _hidden_top(path: Path) -> Path | None:

@@ -62,6 +62,7 @@ class MessagesApi(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.scripts = {}
         self.turns = []
+        self.bytes_received = 0
         self.title = "A title"  # the reply to the side requests that name a session
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -76,6 +77,7 @@ class MessagesApi(ThreadingHTTPServer):
         return [turn for turn in self.turns if turn.role == role]
 
     def reply(self, body):
+        self.bytes_received += len(json.dumps(body, ensure_ascii=False).encode())
         if not body.get("tools"):
             return self.title
         turn = Turn(body)

@@ -10,6 +10,20 @@ from tests.support import messages_api
 from tests.support.messages_api import MessagesApi, Refusal, strings
 
 USAGE = {"input_tokens": 1000, "output_tokens": 10, "total_tokens": 1010}
+CONFIG = """
+model_provider = "mine"
+developer_instructions = "Mind the cat."
+sandbox_mode = "read-only"
+tui.animations = false
+
+[model_providers.mine]
+name = "Mine"
+base_url = "{url}/gateway/v1"
+env_key = "MY_KEY"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+TRUST = '[projects.{root}]\ntrust_level = "trusted"\n'
 
 
 def script(code):

@@ -1,16 +1,19 @@
 """What the manager needs from a kind of agent. Each kind is a module with these functions."""
 
+import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from cmux_team.errors import ToolError
 from cmux_team.model.agent import Agent, Event
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.team import Team
+from cmux_team.system import process
 from cmux_team.system.tmux import Screen
 
 # Linux refuses a single argument of 128 KiB.
@@ -37,6 +40,18 @@ class Launch(NamedTuple):
     base_url: str  # the proxy; empty when untraced
 
     @property
+    def prompt(self) -> str:
+        """A resumed conversation already has its assignment."""
+        parts = [self.followups] if self.agent.session else [self.assignment, self.followups]
+        return "\n\n".join(filter(None, parts))
+
+    @property
+    def permissions(self) -> str:
+        """The Master works in the user's checkout, which no command may write without asking."""
+        level = self.settings.permissions
+        return "ask" if level == "sandboxed" and not self.agent.task_id else level
+
+    @property
     def hook(self) -> str:
         """The shell command that passes a hook's payload to the manager."""
         script = Path(__file__).with_name("hook.py")
@@ -56,6 +71,15 @@ class Command(NamedTuple):
     argv: list[str]
     env: Mapping[str, str]
     stdin: Path | None = None
+    uses_rpc: bool = False  # its commands cannot write `.team/`, so the manager does that for them
+    prefix: Sequence[str] = ()  # a program that runs `argv`
+
+
+class Problem(NamedTuple):
+    """Something about an agent program that `doctor` shows."""
+
+    text: str  # the cause and the remedy
+    is_fatal: bool = True  # `start` refuses
 
 
 class Activity(Enum):
@@ -76,11 +100,31 @@ class AgentAdapter(Protocol):
         """Our event for one of its hook payloads."""
 
     def activity(self, agent: Agent, env: Mapping[str, str]) -> Activity:
-        """A second opinion, for the changes of state that fire no hook."""
+        """What the program is doing now. Some changes of state, such as Esc, fire no hook."""
 
     def can_take_message(self, screen: Screen) -> bool:
         """Whether its input box is showing, with nothing typed in it."""
 
+    def problems(self, team: Team, settings: Settings, profile: Profile) -> list[Problem]:
+        """What keeps the installed program from working with these settings."""
+
+    def sandbox_problem(self, profile: Profile) -> str:
+        """Tries the program's own sandbox. Returns the cause and the remedy, or nothing if it works."""
+
 
 class Untraced(Exception):
     """The reason why an agent's requests cannot pass the proxy."""
+
+
+def version_problems(profile: Profile, oldest: tuple[int, ...], package: str) -> list[Problem]:
+    """A program that is missing, or names no version, is not reported here."""
+    try:
+        output = process.run([*profile.program, "--version"], cwd=Path("/"), timeout=20).out
+    except (ToolError, OSError):
+        return []
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", output)
+    if not found or tuple(map(int, found.groups())) >= oldest:
+        return []
+    needed = ".".join(map(str, oldest))
+    remedy = f"Get {needed} or newer with `npm install -g {package}`."
+    return [Problem(f"{profile.kind} {found[0]} is too old. {remedy}")]

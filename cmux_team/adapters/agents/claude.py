@@ -1,21 +1,37 @@
 """Claude Code, interactive in its pane and read through its hooks."""
 
+import os
 import re
+import shutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Untraced
+from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Problem, Untraced
 from cmux_team.adapters.agents.ansi import before_hint, has_colours, unstyled
-from cmux_team.adapters.agents.claude_settings import permission_flags, settings_for
+from cmux_team.adapters.agents.claude_settings import (
+    DIALOG_NOTIFICATIONS,
+    PROMPT_RULES_FILE,
+    config_folder,
+    has_own_sandbox,
+    hide_placeholders,
+    managed_settings,
+    permission_flags,
+    prompt_rules,
+    repository_guard,
+    settings_for,
+    tool_flags,
+)
 from cmux_team.model.agent import Agent, ApiError, Event, EventType
-from cmux_team.model.settings import Settings
+from cmux_team.model.settings import Profile, Settings
 from cmux_team.model.text import one_line
 from cmux_team.skills.injection import claude_plugin
 from cmux_team.store.files import atomic_write, read_or_none, write_record
 from cmux_team.store.team import Team
+from cmux_team.system import bubblewrap
 from cmux_team.system.tmux import Screen
 from cmux_team.trace.upstream import BASE_URL, Untraceable, claude_upstream
 
@@ -42,7 +58,7 @@ class _BackgroundTask(msgspec.Struct):
     command: str = ""
 
     @property
-    def will_wake_it(self) -> bool:
+    def wakes_agent(self) -> bool:
         return self.type == "subagent" or bool(
             re.search(r"cmux-team\s+(await-|delegate\b|.*--wait\b)", self.command)
         )
@@ -78,6 +94,7 @@ def upstream(team: Team, settings: Settings, env: Mapping[str, str], cwd: Path) 
 def build(launch: Launch) -> Command:
     agent, folder = launch.agent, launch.folder
     write_record(folder / "settings.json", settings_for(launch), mode=0o600, durable=False)
+    write_record(folder / PROMPT_RULES_FILE, prompt_rules(launch), durable=False)
     atomic_write(folder / "instructions.md", launch.instructions, durable=False)
     plugin = claude_plugin(launch.team, launch.cwd, folder / "plugin")
     argv = [
@@ -85,20 +102,20 @@ def build(launch: Launch) -> Command:
         *("--settings", str(folder / "settings.json")),
         *("--append-system-prompt-file", str(folder / "instructions.md")),
         *permission_flags(launch),
+        *tool_flags(launch),
         *(("--plugin-dir", str(plugin)) if plugin else ()),
         *((f"--model={agent.model}",) if agent.model else ()),
         *(("--resume", agent.session) if agent.session else ()),
     ]
     env = {BASE_URL: launch.base_url} if launch.base_url else {}
-    prompt = (
-        launch.followups
-        if agent.session
-        else "\n\n".join(filter(None, (launch.assignment, launch.followups)))
-    )
-    if len(prompt.encode()) <= MAX_ARGUMENT and "\0" not in prompt:
-        return Command([*argv, "--", prompt] if prompt else argv, env)  # or --add-dir would swallow it
-    atomic_write(folder / "prompt.md", prompt, durable=False)
-    return Command(argv, env, stdin=folder / "prompt.md")
+    env |= hide_placeholders(launch)
+    command = Command(argv, env, uses_rpc=has_own_sandbox(launch), prefix=repository_guard(launch))
+    prompt = launch.prompt
+    if len(prompt.encode()) > MAX_ARGUMENT or "\0" in prompt:
+        atomic_write(folder / "prompt.md", prompt, durable=False)
+        return command._replace(stdin=folder / "prompt.md")
+    # Without `--`, the flag before the prompt would take it as one more value.
+    return command._replace(argv=[*argv, "--", prompt]) if prompt else command
 
 
 def parse_hook(payload: bytes) -> Event | None:
@@ -114,11 +131,11 @@ def parse_hook(payload: bytes) -> Event | None:
         case "PermissionRequest":
             subject = hook.tool_input.get("command") or hook.tool_input.get("file_path") or hook.tool_input
             return Event(EventType.ASKED, f"{hook.tool_name}: {one_line(str(subject), 300)}")
-        case "Notification" if hook.notification_type in ("agent_needs_input", "elicitation_dialog"):
+        case "Notification" if hook.notification_type in DIALOG_NOTIFICATIONS:
             return Event(EventType.ASKED, hook.message)
         case "Stop":
             running = [task for task in hook.background_tasks if task.status == "running"]
-            others = tuple(task.command or task.type for task in running if not task.will_wake_it)
+            others = tuple(task.command or task.type for task in running if not task.wakes_agent)
             return Event(EventType.STOPPED, words, awaiting=len(others) < len(running), background=others)
         case "StopFailure":
             return Event(EventType.FAILED, words, error=_ERRORS.get(str(hook.error), ApiError.OTHER))
@@ -126,8 +143,8 @@ def parse_hook(payload: bytes) -> Event | None:
 
 
 def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
-    """From its status file, which is undocumented: without one we go by hooks alone."""
-    config = Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    """From its status file, which is undocumented: without one only the hooks count."""
+    config = config_folder(env)
     sessions = filter(None, (read_or_none(path, _Session) for path in config.glob("sessions/*.json")))
     # A killed launch leaves its file behind, with the same conversation in it.
     own = [session for session in sessions if session.session_id == agent.session]
@@ -142,3 +159,33 @@ def can_take_message(screen: Screen) -> bool:
     if not has_colours(screen.lines):  # then only the cursor tells a hint from typing
         return unstyled(line).startswith(_PROMPTS)
     return unstyled(before_hint(line)) in _PROMPTS
+
+
+def problems(team: Team, settings: Settings, profile: Profile) -> list[Problem]:
+    found = [
+        Problem(
+            f"{path} sets {key}, so Claude Code will not run the hooks that tell when an agent has finished. "
+            'Ask your administrator to remove it, or choose another "agent" in .team/team.json.'
+        )
+        for path, managed in managed_settings().items()
+        for key in ("allowManagedHooksOnly", "disableAllHooks")
+        if managed.get(key) is True
+    ]
+    # Claude Code keeps a copy of the settings that it got from the organisation's server.
+    cached = read_or_none(config_folder({**os.environ, **profile.env}) / "remote-settings.json", dict)
+    if settings.trace.enabled and cached:
+        text = (
+            "Your organisation has server-managed settings for Claude Code. Tracing sets "
+            f"{BASE_URL}, which makes Claude Code skip them. To keep them, set "
+            '"trace": {"enabled": false} in .team/team.json. `budget` then has no effect.'
+        )
+        found.append(Problem(text, is_fatal=False))
+    return found
+
+
+def sandbox_problem(profile: Profile) -> str:
+    if sys.platform == "darwin":
+        return ""  # it uses Seatbelt, which is part of macOS
+    if not (shutil.which("bwrap") and shutil.which("socat")):
+        return "Claude Code's sandbox needs bubblewrap and socat: `apt install bubblewrap socat`."
+    return bubblewrap.fault("--unshare-user", "--unshare-net")

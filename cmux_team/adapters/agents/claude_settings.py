@@ -1,37 +1,82 @@
-"""Our hooks and permissions, given to Claude Code for one launch. The user's own settings are left alone."""
+"""Our hooks, permissions and tools, given to Claude Code for one launch. The user's settings stay as is."""
 
 import math
 import re
 import shlex
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from cmux_team.adapters.agents.adapter import EVERYDAY_GIT, READING_GIT, Launch
+from cmux_team.adapters.agents.permission_prompts import PromptRules
+from cmux_team.adapters.environment import bypass_http_proxy, excludes_file, git_excludes_variables
+from cmux_team.adapters.package_managers import registry_hosts
+from cmux_team.adapters.sandbox import command_paths, commit_paths
+from cmux_team.errors import TeamError
 from cmux_team.skills.injection import skill_folders
+from cmux_team.store.files import atomic_write, read_text
 from cmux_team.store.links import own_folders
-from cmux_team.trace.upstream import BASE_URL
+from cmux_team.store.services import base_branch
+from cmux_team.store.team import common_git_folder
+from cmux_team.system import bubblewrap
+from cmux_team.trace import upstream
+from cmux_team.trace.upstream import BASE_URL, network_environment
+
+PROMPT_RULES_FILE = "prompt-rules.json"
+DIALOG_NOTIFICATIONS = ("agent_needs_input", "elicitation_dialog")
 
 _REPORTED = (
     *("SessionStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure"),
     *("PermissionRequest", "Notification", "Stop", "StopFailure"),
 )
-_MODES = {"ask": "acceptEdits", "auto": "auto", "full": "bypassPermissions"}
+_MODES = {"ask": "acceptEdits", "sandboxed": "acceptEdits", "auto": "auto", "full": "bypassPermissions"}
 _HOOK_TIMEOUT = 60
+# While a command runs, its sandbox on Linux puts an empty file at each of these names that is missing.
+PLACEHOLDERS = (
+    *(".bash_profile", ".bashrc", ".profile", ".zprofile", ".zshrc", ".gitconfig", ".gitmodules"),
+    *(".ripgreprc", ".idea", ".vscode", ".mcp.json", ".claude"),
+)
+
+# Every request carries each tool's description. ToolSearch loads MCP tools and the last four on demand.
+_READING_TOOLS = ("Bash", "Read", "Write", "Skill", "ToolSearch", "TaskStop", "WebFetch", "WebSearch")
+_EDITING_TOOLS = (*_READING_TOOLS, "Edit", "NotebookEdit")
+_TOOLS = {
+    **dict.fromkeys(("conductor", "implementer", "tester", "dockeeper", "architect"), _EDITING_TOOLS),
+    **dict.fromkeys(("reviewer", "researcher", "task-manager"), _READING_TOOLS),
+}
 
 
 def settings_for(launch: Launch) -> dict[str, object]:
-    return {
-        # Here it outranks the user's settings, which the process's environment does not.
-        "env": {BASE_URL: launch.base_url} if launch.base_url else {},
+    settings: dict[str, object] = {
+        "env": _environment(launch),  # this outranks the user's settings; the process's environment does not
         "disableAllHooks": False,
         "skipDangerousModePermissionPrompt": True,
         "skillListingBudgetFraction": 0.1,  # by default it drops descriptions from about 70 skills on
         "hooks": _hooks(launch),
-        "permissions": {"allow": _allowed(launch), "deny": [f"Edit({_rule(launch.team.settings_file)})"]},
+        "permissions": _permissions(launch),
     }
+    if launch.agent.task_id:
+        settings |= {
+            "autoMemoryEnabled": False,  # the memory is the user's
+            # These make requests, or add text, for a person who watches.
+            "promptSuggestionEnabled": False,
+            "awaySummaryEnabled": False,
+            "includeGitInstructions": False,
+            "disableBundledSkills": True,
+        }
+    if has_own_sandbox(launch):
+        settings["sandbox"] = _sandbox(launch)
+    elif launch.permissions == "sandboxed":
+        settings["sandbox"] = {"enabled": False}  # it is already in ours
+    return settings
 
 
 def permission_flags(launch: Launch) -> list[str]:
-    flags = ["--permission-mode", _MODES[launch.settings.permissions]]
+    flags = ["--permission-mode", _MODES[launch.permissions]]
     if launch.agent.task_id:
         # Nobody is there to answer: a question is a blocker.
         flags += ["--disallowedTools", "AskUserQuestion", "EnterPlanMode"]
@@ -39,35 +84,144 @@ def permission_flags(launch: Launch) -> list[str]:
     return flags
 
 
-def _hooks(launch: Launch) -> dict[str, object]:
-    def hook(*args: object, matcher: str = "", timeout: float = 0) -> list[object]:
-        command = f"{launch.hook} {shlex.join(map(str, args))}"
-        entry = {"type": "command", "command": command, "timeout": math.ceil(timeout) + _HOOK_TIMEOUT}
-        return [{"matcher": matcher, "hooks": [entry]}]
+def tool_flags(launch: Launch) -> list[str]:
+    """A role that the project adds gets every tool, and a profile may choose its own."""
+    if not launch.agent.task_id:
+        return []
+    flags = [f"--name={launch.agent.id}"]  # otherwise it spends a request on naming the session
+    has_chosen = any(word.startswith("--tools") for word in launch.profile.command)
+    if (tools := _TOOLS.get(launch.agent.role)) and not has_chosen:
+        flags.append(f"--tools={','.join(tools)}")
+    return flags
 
-    hooks: dict[str, object] = {name: hook() for name in _REPORTED}
+
+def prompt_rules(launch: Launch) -> PromptRules:
+    settings, root = launch.settings, str(launch.team.root)
+    applied = [] if launch.permissions == "sandboxed" else list(settings.allow)
+    return PromptRules(root, launch.agent.id, [], applied, settings.prompt_timeout, settings.sandbox)
+
+
+def has_own_sandbox(launch: Launch) -> bool:
+    """Whether Claude Code runs commands in its sandbox, by our choice or by the user's."""
+    if launch.settings.sandbox or not launch.agent.task_id:
+        return False
+    files = [
+        config_folder(launch.env) / "settings.json",
+        launch.cwd / ".claude/settings.json",
+        launch.cwd / ".claude/settings.local.json",
+        launch.team.repository / ".claude/settings.local.json",
+    ]
+    sandboxes = (each.get("sandbox") for each in (*map(_read, files), *managed_settings().values()))
+    is_on = any(isinstance(sandbox, dict) and sandbox.get("enabled") for sandbox in sandboxes)
+    return is_on or launch.permissions == "sandboxed"
+
+
+def repository_guard(launch: Launch) -> list[str]:
+    """What to put in front of Claude Code, whose sandbox lets a worktree move every branch.
+
+    On Linux its settings cannot protect a folder while a folder inside it stays writable.
+    """
+    if sys.platform != "linux" or launch.permissions != "sandboxed" or launch.settings.sandbox:
+        return []
+    common = common_git_folder(launch.team.repository)
+    return bubblewrap.protect(common, writable=commit_paths(launch.team, launch.cwd))
+
+
+def hide_placeholders(launch: Launch) -> dict[str, str]:
+    """The agent's git ignores them, or `git add -A` would fail. The manager's git does not."""
+    if not has_own_sandbox(launch):
+        return {}
+    usual, own = excludes_file(launch.team, launch.agent.task_id), launch.folder / "git.excludes"
+    patterns = "".join(f"\n/{name}" for name in PLACEHOLDERS).encode()
+    atomic_write(own, (usual.read_bytes() if usual.exists() else b"") + patterns, durable=False)
+    return git_excludes_variables(launch.env, own)
+
+
+def config_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def managed_settings() -> dict[Path, dict[str, Any]]:
+    """What an administrator has set on this machine, by file."""
+    folder = upstream.MANAGED
+    files = [folder / "managed-settings.json", *sorted(folder.glob("managed-settings.d/[!.]*.json"))]
+    return {path: _read(path) for path in files}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with suppress(OSError, TeamError, msgspec.DecodeError):  # Claude Code skips such a file too
+        return msgspec.json.decode(read_text(path), type=dict[str, Any])
+    return {}
+
+
+def _environment(launch: Launch) -> dict[str, str]:
+    if not launch.base_url:
+        return {}
+    return {BASE_URL: launch.base_url, **bypass_http_proxy(network_environment(launch.team, launch.env))}
+
+
+def _sandbox(launch: Launch) -> dict[str, object]:
+    writable = command_paths(launch.team, launch.agent, launch.cwd)
+    if launch.permissions != "sandboxed":  # the sandbox is the user's: add only what `cmux-team` needs
+        return {"filesystem": {"allowWrite": list(map(str, writable))}}
+    read_only = [] if sys.platform == "linux" else _repository_state(launch)
+    return {
+        "enabled": True,
+        "failIfUnavailable": True,
+        "autoAllowBashIfSandboxed": True,
+        "filesystem": {"allowWrite": list(map(str, writable)), "denyWrite": list(map(str, read_only))},
+        "network": {"allowedDomains": registry_hosts(launch.team, launch.env), "allowLocalBinding": True},
+    }
+
+
+def _repository_state(launch: Launch) -> list[Path]:
+    common, base = common_git_folder(launch.team.repository), base_branch(launch.team, launch.settings)
+    return [common / name for name in (f"refs/heads/{base}", "packed-refs", "reftable", "HEAD", "index")]
+
+
+def _hooks(launch: Launch) -> dict[str, list[object]]:
+    def hook(command: str, matcher: str = "", timeout: float = 0, background: bool = False) -> object:
+        entry = {"type": "command", "command": command, "timeout": math.ceil(timeout) + _HOOK_TIMEOUT}
+        return {"matcher": matcher, "hooks": [entry | {"async": background}]}
+
+    hooks = {name: [hook(launch.hook)] for name in _REPORTED}
     if launch.agent.task_id:
-        patience = launch.settings.prompt_timeout
-        hooks["PermissionRequest"] = hook("decline-after", patience, timeout=patience)
+        module = [sys.executable, "-P", "-m", "cmux_team.adapters.agents.claude_hook"]
+        command = "exec " + shlex.join([*module, str(launch.folder / PROMPT_RULES_FILE), launch.agent.launch])
+        timeout = 2 * launch.settings.prompt_timeout  # the hook counts only the time that it sleeps
+        hooks["PermissionRequest"] = [hook(command, timeout=timeout)]
+        hooks["Notification"].append(hook(command, "|".join(DIALOG_NOTIFICATIONS), timeout, background=True))
+        hooks["StopFailure"].append(hook(command, "rate_limit", background=True))
     else:
-        folders = own_folders(launch.team, "")
-        hooks["PreToolUse"] = hook("only-in", *folders, matcher="Edit|Write|NotebookEdit")
+        folders = shlex.join(map(str, own_folders(launch.team, "")))
+        hooks["PreToolUse"] = [hook(f"{launch.hook} only-in {folders}", "Edit|Write|NotebookEdit")]
     return hooks
 
 
-def _allowed(launch: Launch) -> list[str]:
-    settings, team = launch.settings, launch.team
+def _permissions(launch: Launch) -> dict[str, list[str]]:
+    team = launch.team
+    readable = [team.folder, launch.cwd / ".team", launch.folder / "plugin", *skill_folders(team)]
+    rules = {
+        "allow": ["Skill", *(f"Read({_rule(folder)}/**)" for folder in readable)],
+        "deny": [f"Edit({_rule(team.settings_file)})"],
+    }
+    if launch.permissions == "sandboxed":
+        # Without this rule it still asks about a command that it cannot parse, such as a loop.
+        rules["allow"].append("Bash")
+        rules["ask"] = ["Bash(dangerouslyDisableSandbox:true)"]
+    else:
+        rules["allow"] += _command_rules(launch)
+    return rules
+
+
+def _command_rules(launch: Launch) -> list[str]:
+    settings = launch.settings
     git = EVERYDAY_GIT if launch.agent.task_id else READING_GIT
     # Claude Code matches each part of a compound command by itself.
     check = re.split(r"&&|\|\||[;|\n]", settings.check or "")
     prefixes = ["cmux-team", "date", *(f"git {verb}" for verb in git), *check, *settings.allow]
     commands = [re.sub(r"[\\()]", r"\\\g<0>", prefix.strip()) for prefix in prefixes if prefix.strip()]
-    readable = [team.folder, launch.cwd / ".team", launch.folder / "plugin", *skill_folders(team)]
-    return [
-        "Skill",
-        *(f"Bash({command} *)" for command in commands),
-        *(f"Read({_rule(folder)}/**)" for folder in readable),
-    ]
+    return [f"Bash({command} *)" for command in commands]
 
 
 def _rule(path: Path) -> str:

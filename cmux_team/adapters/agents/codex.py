@@ -1,26 +1,41 @@
 """Codex, interactive in its pane and read through its hooks."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
-from cmux_team.adapters.agents import codex_screen
-from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Untraced
-from cmux_team.adapters.agents.codex_config import config_flags, duties_for, permission_flags
-from cmux_team.adapters.agents.codex_hook import CUT_SHORT, DUTIES_FILE, OPENING, Hook
-from cmux_team.adapters.agents.codex_session import background_commands, find_transcript, latest_turn
+from cmux_team.adapters.agents.adapter import (
+    MAX_ARGUMENT,
+    Activity,
+    Command,
+    Launch,
+    Problem,
+    Untraced,
+    version_problems,
+)
+from cmux_team.adapters.agents.codex_config import config_flags, hook_handlers, permission_flags
+from cmux_team.adapters.agents.codex_hook import HANDLERS_FILE, PLACEHOLDER_PROMPT, TRUNCATED, Hook
+from cmux_team.adapters.agents.codex_state import (
+    background_commands,
+    find_transcript,
+    has_empty_input_box,
+    latest_turn,
+)
+from cmux_team.errors import ToolError
 from cmux_team.model.agent import Agent, AgentState, Event, EventType
-from cmux_team.model.settings import Settings
+from cmux_team.model.settings import Profile, Settings
 from cmux_team.store.files import write_record
 from cmux_team.store.log import log
-from cmux_team.store.routes import HOST
 from cmux_team.store.team import Team
+from cmux_team.system import bubblewrap, process
 from cmux_team.system.tmux import Screen
 from cmux_team.trace.codex_upstream import Provider, codex_home, codex_provider
 from cmux_team.trace.upstream import Untraceable
 
+OLDEST = (0, 177, 0)  # the oldest that we have run. 0.150 rejects `--no-daemon`
 _CHOOSES_PROVIDER = re.compile(r"^(-p|--profile|--oss)|model_provider|openai_base_url")
 _SHOWN_OF_A_LONG_PROMPT = 2000
 
@@ -32,15 +47,11 @@ def upstream(team: Team, settings: Settings, env: Mapping[str, str], cwd: Path) 
 
 def build(launch: Launch) -> Command:
     agent = launch.agent
-    prompt = (
-        launch.followups
-        if agent.session
-        else "\n\n".join(filter(None, (launch.assignment, launch.followups)))
-    )
+    prompt = launch.prompt
     long_prompt = ""
     if len(prompt.encode()) > MAX_ARGUMENT or "\0" in prompt:  # it reads no stdin, so a hook passes it
-        long_prompt, prompt = prompt, prompt[:_SHOWN_OF_A_LONG_PROMPT].replace("\0", "") + CUT_SHORT
-    write_record(launch.folder / DUTIES_FILE, duties_for(launch, long_prompt), durable=False)
+        long_prompt, prompt = prompt, prompt[:_SHOWN_OF_A_LONG_PROMPT].replace("\0", "") + TRUNCATED
+    write_record(launch.folder / HANDLERS_FILE, hook_handlers(launch, long_prompt), durable=False)
     redirection = _redirection(launch)
     argv = [
         *launch.profile.program,
@@ -51,9 +62,9 @@ def build(launch: Launch) -> Command:
         *((f"--model={agent.model}",) if agent.model else ()),
         "--",
         *((agent.session,) if agent.session else ()),
-        prompt or OPENING,
+        prompt or PLACEHOLDER_PROMPT,
     ]
-    return Command(argv, _past_http_proxy(launch.env) if redirection else {})
+    return Command(argv, {}, uses_rpc=launch.permissions == "sandboxed")
 
 
 def parse_hook(payload: bytes) -> Event | None:
@@ -85,7 +96,20 @@ def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
 
 
 def can_take_message(screen: Screen) -> bool:
-    return codex_screen.has_empty_input_box(screen)
+    return has_empty_input_box(screen)
+
+
+def problems(team: Team, settings: Settings, profile: Profile) -> list[Problem]:
+    return version_problems(profile, OLDEST, "@openai/codex")
+
+
+def sandbox_problem(profile: Profile) -> str:
+    argv = [profile.program[0], "sandbox", "--", "true"]
+    try:
+        result = process.run(argv, cwd=Path("/"), env={**os.environ, **profile.env}, timeout=20)
+    except (ToolError, OSError) as error:
+        return f"Codex's sandbox cannot start: {error}"
+    return "" if result.ok else f"Codex's sandbox cannot start: {result.output} {bubblewrap.remedy()}"
 
 
 def _provider(env: Mapping[str, str]) -> Provider:
@@ -102,11 +126,3 @@ def _redirection(launch: Launch) -> dict[str, object]:
         log(launch.team, "agent_untraced", agent=launch.agent.id, reason="its command chooses a provider")
         return {}
     return _provider(launch.env).redirected_to(launch.base_url)
-
-
-def _past_http_proxy(env: Mapping[str, str]) -> dict[str, str]:
-    """Codex would send even loopback requests to the user's HTTP proxy."""
-    if not any(name.lower() in ("http_proxy", "all_proxy") for name in env):
-        return {}
-    hosts = ",".join(filter(None, (env.get("NO_PROXY") or env.get("no_proxy"), HOST)))
-    return {"NO_PROXY": hosts, "no_proxy": hosts}

@@ -9,11 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cmux_team.adapters.agents.adapter import EVERYDAY_GIT, READING_GIT, Launch
-from cmux_team.adapters.agents.codex_hook import DUTIES_FILE, Duties
+from cmux_team.adapters.agents.codex_hook import HANDLERS_FILE, HookHandlers
+from cmux_team.adapters.agents.permission_prompts import PromptRules
+from cmux_team.adapters.package_managers import CACHE_VARIABLES, registry_hosts
+from cmux_team.adapters.sandbox import command_paths, commit_paths
 from cmux_team.prompts.messages import render_message
 from cmux_team.skills.injection import catalog_for
 from cmux_team.store.links import own_folders
-from cmux_team.store.team import git_folder
+from cmux_team.store.runs import RPC_DIR_VARIABLE, AgentFiles
 
 _PROFILE = "cmux-team"
 _HOOK_TIMEOUT = 60
@@ -28,9 +31,7 @@ def config_flags(launch: Launch, more: dict[str, object]) -> list[str]:
         "hooks": _hooks(launch),
         # A login shell may reset PATH, and the user's policy may pass on next to nothing.
         "allow_login_shell": False,
-        "shell_environment_policy.set": {
-            name: value for name, value in launch.env.items() if _OUR_VARIABLES.fullmatch(name)
-        },
+        "shell_environment_policy.set": _shell_variables(launch),
         # Offers that would wait for a person.
         "check_for_update_on_startup": False,
         "notice.hide_rate_limit_model_nudge": True,
@@ -39,7 +40,7 @@ def config_flags(launch: Launch, more: dict[str, object]) -> list[str]:
 
 
 def permission_flags(launch: Launch) -> list[str]:
-    level = launch.settings.permissions
+    level = launch.permissions
     if level == "full":
         return ["--dangerously-bypass-approvals-and-sandbox"]
     config = {
@@ -49,33 +50,54 @@ def permission_flags(launch: Launch) -> list[str]:
     return ["--ask-for-approval", "on-request", *_flags(config | _sandbox(launch))]
 
 
-def duties_for(launch: Launch, long_prompt: str) -> Duties:
+def hook_handlers(launch: Launch, long_prompt: str) -> HookHandlers:
     team, settings, agent = launch.team, launch.settings, launch.agent
-    git = EVERYDAY_GIT if agent.task_id else READING_GIT
-    allowed = ["cmux-team", *(f"git {verb}" for verb in git), settings.check or "", *settings.allow]
-    allowed = [command for command in allowed if command.strip()]
+    allowed = _allowed_outside_sandbox(launch)
     parts = [launch.instructions, render_message(team, "set", "codex")]
-    if settings.permissions != "full":
-        listing = "\n".join(f"- `{command}`" for command in allowed)
+    if launch.permissions != "full" and (commands := [*allowed, *settings.allow]):
+        listing = "\n".join(f"- `{command}`" for command in commands)
         parts.append(render_message(team, "set", "codex", edition="sandbox", text=listing))
     parts.append(catalog_for(team, launch.cwd, "codex"))
-    return Duties(
-        root=str(team.root),
-        agent_id=agent.id,
+    return HookHandlers(
+        rules=PromptRules(str(team.root), agent.id, allowed, [], settings.prompt_timeout, settings.sandbox),
         instructions="\n\n".join(part.strip() for part in parts if part),
         long_prompt=long_prompt,
-        allowed=allowed,
         own_folders=[str(folder.resolve()) for folder in own_folders(team, agent.task_id)],
-        asks_a_person=settings.permissions == "ask",
-        prompt_timeout=settings.prompt_timeout,
+        asks_a_person=launch.permissions in ("ask", "sandboxed"),
     )
+
+
+def _allowed_outside_sandbox(launch: Launch) -> list[str]:
+    """Besides `allow`. With `sandboxed` there are none: git's hooks and the check can run anything."""
+    if launch.permissions == "sandboxed":
+        return []
+    git = EVERYDAY_GIT if launch.agent.task_id else READING_GIT
+    commands = ["cmux-team", *(f"git {verb}" for verb in git), launch.settings.check or ""]
+    return [command for command in commands if command.strip()]
+
+
+def _shell_variables(launch: Launch) -> dict[str, str]:
+    variables = {name: value for name, value in launch.env.items() if _OUR_VARIABLES.fullmatch(name)}
+    if launch.permissions == "sandboxed":
+        variables |= {name: launch.env[name] for name in CACHE_VARIABLES}
+        variables[RPC_DIR_VARIABLE] = str(AgentFiles(launch.team, launch.agent.id).rpc_dir)
+    return variables
 
 
 def _sandbox(launch: Launch) -> dict[str, object]:
     profile = f"permissions.{_PROFILE}"
+    is_sandboxed = launch.permissions == "sandboxed"
     if launch.settings.sandbox:
-        # Its bubblewrap cannot start inside ours, which confines the files. Its older way shuts the network.
-        return {profile: {"filesystem": {":root": "write"}}, "features.use_legacy_landlock": True}
+        # Its bubblewrap cannot start inside ours, which protects the files. Landlock can block the network.
+        access: dict[str, object] = {"filesystem": {":root": "write"}, "network": {"enabled": is_sandboxed}}
+        return {profile: access, "features.use_legacy_landlock": True}
+    if is_sandboxed:
+        writable = command_paths(launch.team, launch.agent, launch.cwd)
+        domains = dict.fromkeys(registry_hosts(launch.team, launch.env), "allow")
+        network = {"enabled": True, "domains": domains, "allow_local_binding": True}
+        files = _literal_paths(dict.fromkeys(writable, "write"))
+        access = {"extends": ":workspace", "filesystem": files, "network": network}
+        return {profile: access, "features.network_proxy": True}
     base = ":workspace" if launch.agent.task_id else ":read-only"
     return {profile: {"extends": base, "filesystem": _file_access(launch)}}
 
@@ -84,45 +106,42 @@ def _file_access(launch: Launch) -> dict[str, object]:
     """Enough for `cmux-team` and a commit to work inside the sandbox."""
     team = launch.team
     writable = [team.folder, *filter(Path.is_symlink, own_folders(team, launch.agent.task_id))]
-    writable += _written_by_a_commit(launch.cwd) if launch.agent.task_id else []
-    steering = [team.settings_file, team.roles, team.skills, team.templates, team.run / "bin"]
-    access = dict.fromkeys(writable, "write") | dict.fromkeys(steering, "read")
-    # Only in this nested form is a `[` or `*` in a path not taken for a glob.
-    paths = {str(path.resolve()): {".": level} for path, level in access.items() if path.exists()}
-    return {":tmpdir": "write", **paths}
+    writable += commit_paths(launch.team, launch.cwd) if launch.agent.task_id else []
+    settings_paths = [team.settings_file, team.roles, team.skills, team.templates, team.run / "bin"]
+    access = dict.fromkeys(writable, "write") | dict.fromkeys(settings_paths, "read")
+    return {":tmpdir": "write", **_literal_paths(access)}
 
 
-def _written_by_a_commit(worktree: Path) -> list[Path]:
-    own = git_folder(worktree).resolve()
-    common = own.parent.parent
-    return [own, common / "objects", common / "refs/heads/team", common / "logs/refs/heads/team"]
+def _literal_paths(access: Mapping[Path, str]) -> dict[str, object]:
+    """Only in this nested form is a `[` or `*` in a path not taken for a glob."""
+    return {str(path.resolve()): {".": level} for path, level in access.items() if path.exists()}
 
 
 def _hooks(launch: Launch) -> dict[str, object]:
     def run(command: str, **options: object) -> dict[str, object]:
-        handler = {"type": "command", "command": f"exec {command}", "timeout": _HOOK_TIMEOUT, "async": False}
-        return {"hooks": [handler | options]}
+        entry = {"type": "command", "command": f"exec {command}", "timeout": _HOOK_TIMEOUT, "async": False}
+        return {"hooks": [entry | options]}
 
-    def duty(name: str, **options: object) -> dict[str, object]:
-        module = (sys.executable, "-P", "-m", Duties.__module__)
+    def handler(name: str, **options: object) -> dict[str, object]:
+        module = (sys.executable, "-P", "-m", HookHandlers.__module__)
         return run(
-            shlex.join([*module, str(launch.folder / DUTIES_FILE), launch.agent.launch, name]), **options
+            shlex.join([*module, str(launch.folder / HANDLERS_FILE), launch.agent.launch, name]), **options
         )
 
     whole = {"additionalContextLimit": 0}
     background = {"async": True, "timeout": _LONGEST_TURN}
     hooks = {
-        "SessionStart": [duty("brief", **whole)],
-        "UserPromptSubmit": [duty("admit", **whole), duty("follow", **background)],
-        "PreToolUse": [duty("guard") | {"matcher": "apply_patch"}],
-        "PermissionRequest": [duty("permit"), duty("attend", **background)],
+        "SessionStart": [handler("give_instructions", **whole)],
+        "UserPromptSubmit": [handler("submit_prompt", **whole), handler("watch_turn", **background)],
+        "PreToolUse": [handler("check_patch") | {"matcher": "apply_patch"}],
+        "PermissionRequest": [handler("decide_permission"), handler("watch_dialog", **background)],
         "PostToolUse": [run(launch.hook)],
         "Stop": [run(launch.hook)],
     }
-    return {**hooks, "state": _vouch_for(hooks)}
+    return {**hooks, "state": _trusted_hashes(hooks)}
 
 
-def _vouch_for(hooks: dict[str, list[dict[str, object]]]) -> dict[str, object]:
+def _trusted_hashes(hooks: dict[str, list[dict[str, object]]]) -> dict[str, object]:
     """Codex runs a hook only if it knows its hash. We give those of ours; any other still needs the user."""
     state: dict[str, object] = {}
     for event, groups in hooks.items():

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Untraced
+from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Problem, Untraced
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent, Event
-from cmux_team.model.settings import Settings
+from cmux_team.model.settings import Profile, Settings
 from cmux_team.skills.injection import catalog_for
 from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
@@ -43,7 +43,7 @@ def build(launch: Launch) -> Command:
 
 
 def parse_hook(payload: bytes) -> Event | None:
-    return None  # it has no hooks: its exit is all that it says
+    return None  # it has no hooks: only its exit code is read
 
 
 def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
@@ -52,3 +52,11 @@ def activity(agent: Agent, env: Mapping[str, str]) -> Activity:
 
 def can_take_message(screen: Screen) -> bool:
     return False  # a follow-up is a new launch
+
+
+def problems(team: Team, settings: Settings, profile: Profile) -> list[Problem]:
+    return []
+
+
+def sandbox_problem(profile: Profile) -> str:
+    return ""  # it never asks, so `permissions` does not apply to it

@@ -1,4 +1,7 @@
-"""A confined agent's own settings folder. In the user's, it could plant a hook that runs unconfined."""
+"""A private settings folder for an agent in our sandbox.
+
+If it could write the user's folder, it could add a hook that later runs outside the sandbox.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,7 +40,7 @@ def prepare_config_dir(kind: str, private: Path, env: Mapping[str, str]) -> list
         return []
     chosen = env.get(home.variable)
     real = Path(chosen or Path.home() / home.folder)
-    if not private.exists():  # only once: afterwards everything in it is the agent's doing
+    if not private.exists():  # only once: later the agent may have put links there
         private.mkdir(mode=0o700)
         for name in (*home.linked, home.login):
             if (real / name).exists():

@@ -8,8 +8,9 @@ from pathlib import Path
 from cmux_team.adapters.agents.adapter import Launch, Untraced
 from cmux_team.adapters.agents.homes import home_variables, prepare_config_dir
 from cmux_team.adapters.agents.registry import ADAPTERS
-from cmux_team.adapters.environment import process_tag, task_environment, team_environment
-from cmux_team.adapters.sandbox import sandbox_argv, sandbox_environment
+from cmux_team.adapters.environment import bypass_http_proxy, process_tag, task_environment, team_environment
+from cmux_team.adapters.package_managers import cache_environment
+from cmux_team.adapters.sandbox import cache_folder, sandbox_argv, sandbox_environment
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import Run
@@ -39,10 +40,10 @@ def agent_tag(team: Team, agent: Agent) -> str:
 
 
 def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) -> str:
-    """Leave the launch for the pane's wrapper to claim. Returns why it is untraced, if it is."""
+    """Write the file that the pane's wrapper starts the agent from. Returns why it is untraced, if it is."""
     files, cwd = AgentFiles(team, agent.id), Path(run.worktree) if run else team.root
     profile, _ = choose_profile(settings, agent, run)
-    kind = ADAPTERS[profile.kind]
+    adapter = ADAPTERS[profile.kind]
     if run:
         create_symlinks(team, run.id, cwd)
     env = task_environment(team, run) if run else team_environment(team)
@@ -50,14 +51,19 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
     base_url = untraced = ""
     try:
         if settings.trace.enabled:
-            upstream = kind.upstream(team, settings, env, cwd)
+            upstream = adapter.upstream(team, settings, env, cwd)
             route = Route(
                 agent.id, agent.task_id or None, agent.role, upstream, account_key(profile), agent.model
             )
             base_url = open_route(team, route)
     except Untraced as reason:
         untraced = str(reason)
-    command = kind.build(
+    if base_url:
+        env |= bypass_http_proxy(env)
+    if run and settings.permissions == "sandboxed":
+        env |= cache_environment(cache_folder(team, run.id), env)
+    files.rpc_dir.mkdir(parents=True, exist_ok=True)
+    command = adapter.build(
         Launch(
             team,
             settings,
@@ -73,9 +79,13 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
         )
     )
     env |= command.env
-    argv = [_find_program(command.argv[0], env, cwd), *command.argv[1:]]
+    argv = [*command.prefix, _find_program(command.argv[0], env, cwd), *command.argv[1:]]
+    if settings.sandbox or command.uses_rpc:
+        env[RPC_DIR_VARIABLE] = str(files.rpc_dir)
+        for lock in (files.await_lock, files.await_task_lock):
+            lock.touch()  # a sandboxed command can lock these, but not create them
     if settings.sandbox:
-        argv, env = _confine(team, agent, run, argv, env)
+        argv, env = _in_our_sandbox(team, agent, run, argv, env)
     launch = {
         "id": agent.launch,
         "agent": agent.id,
@@ -98,19 +108,12 @@ def open_pane(team: Team, tmux: Tmux, agent: Agent, run: Run | None, *, alone: b
     tmux.open_pane(window, argv, {TAG_VARIABLE: agent_tag(team, agent)}, alone=alone)
 
 
-def _confine(
+def _in_our_sandbox(
     team: Team, agent: Agent, run: Run | None, argv: list[str], env: dict[str, str]
 ) -> tuple[list[str], dict[str, str]]:
     files = AgentFiles(team, agent.id)
-    files.rpc_dir.mkdir(exist_ok=True)
-    for lock in (files.await_lock, files.await_task_lock):
-        lock.touch()
     writable = [files.rpc_dir, inbox_folder(team), *prepare_config_dir(agent.kind, files.home, env)]
-    added = (
-        sandbox_environment(team, run)
-        | home_variables(agent.kind, files.home)
-        | {RPC_DIR_VARIABLE: str(files.rpc_dir)}
-    )
+    added = sandbox_environment(team, run) | home_variables(agent.kind, files.home)
     return [*sandbox_argv(team, run, writable=writable, argv=argv), *argv], env | added
 
 

@@ -1,6 +1,33 @@
-"""The kinds of agent, by the name that a profile gives."""
+"""The kinds of agent, by the name that a profile gives, and the checks of those that a team uses."""
 
 from cmux_team.adapters.agents import claude, codex, command
-from cmux_team.adapters.agents.adapter import AgentAdapter
+from cmux_team.adapters.agents.adapter import AgentAdapter, Problem
+from cmux_team.model.settings import Profile, Settings
+from cmux_team.store.team import Team
 
 ADAPTERS: dict[str, AgentAdapter] = {"claude": claude, "codex": codex, "command": command}
+
+
+def agent_problems(team: Team, settings: Settings) -> list[Problem]:
+    """For `doctor` and `start`."""
+    found = [
+        problem
+        for profile in _profiles_in_use(settings)
+        for problem in ADAPTERS[profile.kind].problems(team, settings, profile)
+    ]
+    if settings.permissions == "sandboxed" and (cause := sandboxed_permissions_problem(settings)):
+        found.append(Problem(f'{cause} Or set "permissions" to "ask" in .team/team.json.'))
+    return list(dict.fromkeys(found))
+
+
+def sandboxed_permissions_problem(settings: Settings) -> str:
+    """Why `permissions: "sandboxed"` cannot work on this machine, with the remedy. Empty if it can."""
+    if settings.sandbox:  # our own sandbox is used instead, and is checked by itself
+        return ""
+    causes = (ADAPTERS[profile.kind].sandbox_problem(profile) for profile in _profiles_in_use(settings))
+    return next(filter(None, causes), "")
+
+
+def _profiles_in_use(settings: Settings) -> list[Profile]:
+    names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
+    return [settings.profile(name) for name in sorted(names)]

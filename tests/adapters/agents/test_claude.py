@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import threading
+import time
 
 import pytest
 
@@ -224,3 +225,24 @@ def test_a_follow_up_reaches_a_squeezed_pane_in_any_theme(project, claude, home,
     project.run("send-agent", "001-implementer", "Go on")
     project.wait(task)
     assert "Go on" in claude.turns[1].news
+
+
+def test_the_menu_of_a_subscriptions_usage_limit_does_not_keep_the_retry_out(project, claude, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN")
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "dummy")
+
+    def limit(turn):
+        values = {"status": "rejected", "reset": int(time.time()) + 6, "representative-claim": "five_hour"}
+        headers = [(f"anthropic-ratelimit-unified-{name}", value) for name, value in values.items()]
+        return Refusal(429, "rate_limit_error", headers)
+
+    claude.scripts["implementer"] = [limit, report(), "Done."]
+    project.start().wait(project.task())
+    assert "[cmux-team message 1]" in claude.turns[1].news
+
+
+def test_a_dialog_of_auto_mode_is_declined_like_any_other_prompt(project, claude):
+    claude.scripts["implementer"] = [bash('python3 -c \'open("ran", "w")\''), report(), "Done."]
+    project.start(permissions="auto", prompt_timeout=1).wait(project.task())
+    assert "Nobody answered" in claude.turns[1].news
+    assert project.git("ls-files") == "README.md"

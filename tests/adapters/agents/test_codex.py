@@ -1,10 +1,7 @@
 """The real Codex under the real manager, with a scripted model."""
 
-import json
-import tempfile
 import threading
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -12,50 +9,14 @@ from cmux_team.system import bubblewrap
 from tests.support import messages_api
 from tests.support.messages_api import Refusal
 from tests.support.protocol import report
-from tests.support.responses_api import ResponsesApi, patch, shell
+from tests.support.responses_api import CONFIG, patch, shell
 
-CONFIG = """
-model_provider = "mine"
-developer_instructions = "Mind the cat."
-sandbox_mode = "read-only"
-tui.animations = false
-
-[model_providers.mine]
-name = "Mine"
-base_url = "{url}/gateway/v1"
-env_key = "MY_KEY"
-request_max_retries = 0
-stream_max_retries = 0
-"""
-TRUST = '[projects.{root}]\ntrust_level = "trusted"\n'
 DONE = (patch(".team/output/implementer.md", "All done.\n\n## Outcome\nDone"), "Done.")
 
 
 @pytest.fixture
-def tmp_path():
-    """Not in /tmp, all of which Codex's sandbox leaves open."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="cmux-team [試験] ") as folder:
-        yield Path(folder)
-
-
-@pytest.fixture
-def config(home):
-    (home / ".codex").mkdir()
-    return home / ".codex/config.toml"
-
-
-@pytest.fixture
-def codex(project, real_agents, config, tmp_path, tmp_path_factory, monkeypatch):
-    """Makes the real Codex the project's agent, and returns the scripted API that it talks to."""
-    api = ResponsesApi()
-    api.trust = TRUST.format(root=json.dumps(str(project.root), ensure_ascii=False))
-    config.write_text(CONFIG.format(url=api.url) + api.trust)
-    monkeypatch.setenv("MY_KEY", "dummy")
-    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
-    project.configure(agent="codex", trace={}, worktrees_dir=str(tmp_path / "worktrees"))
-    yield api
-    project.close()
-    api.close()
+def tmp_path(tmp_path_outside_tmp):
+    return tmp_path_outside_tmp
 
 
 def press(project, agent_id, *keys):

@@ -1,13 +1,16 @@
-"""What no hook of Codex tells: how its latest turn stands, and which commands it has left running."""
+"""What no hook of Codex reports: its latest turn, its background commands, and its input box."""
 
 import mmap
 import re
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
 
+from cmux_team.adapters.agents.ansi import before_hint, unstyled
 from cmux_team.model.agent import ApiError
+from cmux_team.system.tmux import Screen
 
 # Inside a JSON string these quotes would be escaped, so nothing that is said in a conversation matches.
 _STARTED = b'"payload":{"type":"task_started"'
@@ -21,6 +24,9 @@ _ERRORS = {
     "unauthorized": ApiError.LOGIN,
 }
 _STATUSES = {401: ApiError.LOGIN, 403: ApiError.LOGIN, 408: ApiError.SERVER, 429: ApiError.RATE_LIMIT}
+_PROMPTS = ("›", "»")
+_RULE = "──"
+_CHOICE = re.compile(r". \d+\. ")  # a dialog marks its chosen line with the same sign
 _transcripts: dict[str, Path] = {}
 
 
@@ -33,8 +39,8 @@ class Failure(msgspec.Struct):
     codex_error_info: str | dict[str, _Detail] | None = None
 
     @property
-    def words(self) -> str:
-        return re.sub(r", url: \S+", "", self.message)  # which holds the secret of its route
+    def text(self) -> str:
+        return re.sub(r", url: \S+", "", self.message)  # the URL holds the secret of its route
 
     @property
     def kind(self) -> ApiError:
@@ -94,3 +100,22 @@ def background_commands(session: str) -> tuple[str, ...]:
                 commands[pid] = " ".join(process.cmdline())
                 parents.add(process.ppid())
     return tuple(command for pid, command in commands.items() if command and pid not in parents)
+
+
+def has_input_box(screen: Screen) -> bool:
+    """It lies between two rules, or two blank lines in a pane with few colours. A dialog replaces it."""
+    pairs = pairwise(map(unstyled, screen.lines))
+    if any(above.startswith(_RULE) and line.startswith(_PROMPTS) for above, line in pairs):
+        return True
+    above, line, _ = map(unstyled, _around_cursor(screen))
+    return not above and line.startswith(_PROMPTS) and not _CHOICE.match(line)
+
+
+def has_empty_input_box(screen: Screen) -> bool:
+    above, line, below = _around_cursor(screen)
+    is_framed = all(unstyled(edge)[: len(_RULE)] in (_RULE, "") for edge in (above, below))
+    return is_framed and screen.cursor_x == 2 and unstyled(before_hint(line)) in _PROMPTS
+
+
+def _around_cursor(screen: Screen) -> list[str]:
+    return [*["", *screen.lines][screen.cursor_y :], "", "", ""][:3]

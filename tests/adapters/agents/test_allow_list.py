@@ -1,8 +1,8 @@
-"""Which commands leave Codex's sandbox without asking."""
+"""Which commands match `allow`."""
 
 import pytest
 
-from cmux_team.adapters.agents.codex_commands import is_allowed
+from cmux_team.adapters.agents.permission_prompts import is_allowed
 
 CHECK = 'make test > "$TMPDIR/log"'
 ALLOWED = ["cmux-team", "git add", "git checkout --", "cd web && npm run", CHECK]
