@@ -12,6 +12,8 @@ from tests.support.messages_api import Refusal, bash, write
 from tests.support.project import is_alive
 from tests.support.protocol import PROTOCOL_STEPS, SPAWN, report
 
+UNCHANGED = (report(outcome="No change needed"), "Done.")
+
 
 def held(event, reply):
     """A reply that the model is slow to give."""
@@ -57,7 +59,7 @@ def test_the_protocols_own_steps_ask_for_no_permission(project, claude, home):
 
 
 def test_a_message_never_answers_a_permission_prompt_which_times_out_instead(project, claude):
-    claude.scripts["implementer"] = [bash("git push origin main"), report(), "Done."]
+    claude.scripts["implementer"] = [bash("git push origin main"), *UNCHANGED]
     project.start(prompt_timeout=5)
     task = project.task()
     assert "git push" in project.attention("permission")["reason"]
@@ -70,7 +72,7 @@ def test_a_message_never_answers_a_permission_prompt_which_times_out_instead(pro
 
 def test_a_trust_dialog_shows_under_attention_and_is_left_to_the_user(project, claude, home):
     (home / ".claude.json").write_text('{"hasCompletedOnboarding": true}')
-    claude.scripts["implementer"] = [report(), "Done."]
+    claude.scripts["implementer"] = [*UNCHANGED]
     project.start()
     task = project.task()
     project.until(lambda: "trust" in project.attention("dialog")["reason"].lower())
@@ -87,11 +89,11 @@ def test_an_agent_with_no_output_is_reminded_once_and_half_typed_text_survives(
     project, claude, home, terminal
 ):
     (home / ".tmux.conf").write_text(f"set -s default-terminal {terminal}\n")
-    claude.scripts["implementer"] = ["Which one?", "I asked which one.", report(), "Done."]
+    claude.scripts["implementer"] = ["Which one?", "I asked which one.", *UNCHANGED]
     project.start()
     task = project.task()
     assert "I asked which one." in project.attention("no_output")["reason"]
-    assert "without writing" in claude.turns[1].news
+    assert "without stating your outcome" in claude.turns[1].news
 
     pane = project.agent("001-implementer")["pane"]
     project.tmux("send-keys", "-t", pane, "-l", "half typed")
@@ -136,7 +138,7 @@ def test_a_server_left_running_is_ended_after_one_reminder(project, claude, home
 
 @pytest.mark.parametrize("victim", ["agent", "tmux"])
 def test_a_killed_agent_resumes_its_conversation(project, claude, victim):
-    claude.scripts["implementer"] = ["The word is quince.", "Still waiting.", report(), "Done."]
+    claude.scripts["implementer"] = ["The word is quince.", "Still waiting.", *UNCHANGED]
     project.start()
     task = project.task()
     project.attention("no_output")
@@ -151,23 +153,23 @@ def test_a_killed_agent_resumes_its_conversation(project, claude, victim):
 
 def test_a_task_too_long_for_an_argument_arrives_whole(project, claude):
     body = '"q" $(x) #{pane_id} [bold]\t日本語 🎉;\n' * 5000 + "the end;"
-    claude.scripts["implementer"] = [report(), "Done."]
+    claude.scripts["implementer"] = [*UNCHANGED]
     project.start()
     project.run("create-task", "--title", "Long", "--role", "impl", "--body", "-", "--wait", stdin=body)
     assert body in claude.turns[0].text
 
 
-def test_a_usage_limit_pauses_the_team_and_it_resumes_by_itself(project, claude):
+def test_a_usage_limit_holds_only_its_own_account_and_ends_by_itself(project, claude):
     limit = Refusal(429, "rate_limit_error", (("retry-after", "6"),))
-    claude.scripts["implementer"] = [limit, report(), "Done."]
+    claude.scripts["implementer"] = [limit, *UNCHANGED]
     claude.title = Refusal(500, "api_error")  # a success would show that the limit has lifted
     project.start(max_attempts=1)
     task = project.task()
     project.agent("001-implementer", "stalled")
-    assert project.status()["rate_limited_until"]
-    other = project.task("", "--agent", "scripted")
-    project.wait(task, other)
-    assert project.state(other)["assignedAt"] > project.json("trace")[-1]["time"]
+    assert "resets at" in project.attention("limit")["reason"]
+    limited_until = project.status()["rate_limited_until"]
+    same_account, other_account = project.task(), project.task("", "--agent", "scripted")
+    project.wait(task, same_account, other_account)
     assert [turn.news.count("API error") for turn in claude.turns] == [0, 1, 0]
 
 
@@ -217,7 +219,7 @@ def test_the_master_is_silent_until_spoken_to_and_files_tasks_but_edits_nothing(
 def test_a_follow_up_reaches_a_squeezed_pane_in_any_theme(project, claude, home, theme):
     state = home / ".claude.json"
     state.write_text(json.dumps(json.loads(state.read_text()) | {"theme": theme}))
-    claude.scripts["implementer"] = [Refusal(401, "authentication_error"), report(), "Done."]
+    claude.scripts["implementer"] = [Refusal(401, "authentication_error"), *UNCHANGED]
     task = project.start().task()
     project.attention("login")
     pane = project.agent("001-implementer")["pane"]
@@ -236,13 +238,13 @@ def test_the_menu_of_a_subscriptions_usage_limit_does_not_keep_the_retry_out(pro
         headers = [(f"anthropic-ratelimit-unified-{name}", value) for name, value in values.items()]
         return Refusal(429, "rate_limit_error", headers)
 
-    claude.scripts["implementer"] = [limit, report(), "Done."]
+    claude.scripts["implementer"] = [limit, *UNCHANGED]
     project.start().wait(project.task())
     assert "[cmux-team message 1]" in claude.turns[1].news
 
 
 def test_a_dialog_of_auto_mode_is_declined_like_any_other_prompt(project, claude):
-    claude.scripts["implementer"] = [bash('python3 -c \'open("ran", "w")\''), report(), "Done."]
+    claude.scripts["implementer"] = [bash('python3 -c \'open("ran", "w")\''), *UNCHANGED]
     project.start(permissions="auto", prompt_timeout=1).wait(project.task())
     assert "Nobody answered" in claude.turns[1].news
     assert project.git("ls-files") == "README.md"

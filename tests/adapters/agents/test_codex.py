@@ -12,6 +12,7 @@ from tests.support.protocol import report
 from tests.support.responses_api import CONFIG, patch, shell
 
 DONE = (patch(".team/output/implementer.md", "All done.\n\n## Outcome\nDone"), "Done.")
+UNCHANGED = (patch(".team/output/implementer.md", "## Outcome\nNo change needed"), "Done.")
 
 
 @pytest.fixture
@@ -110,7 +111,7 @@ def test_an_approval_shows_under_attention_until_it_is_given_or_times_out(
     def touch(name):
         return shell(f"touch '{project.scratch}/{name}'", escalated=True)
 
-    codex.scripts["implementer"] = [touch("approved"), *DONE, touch("declined"), *DONE]
+    codex.scripts["implementer"] = [touch("approved"), *UNCHANGED, touch("declined"), *UNCHANGED]
     task = project.start().task()
     assert "touch" in project.attention("permission")["reason"]
     project.until(lambda: "Yes, proceed" in project.tmux.text(project.agent("001-implementer")["pane"]))
@@ -139,7 +140,7 @@ def test_a_confined_codex_commits_unasked_and_an_unanswered_prompt_is_declined(p
 
 
 def test_on_auto_codexs_own_reviewer_answers(project, codex):
-    codex.scripts["implementer"] = [shell(f"touch '{project.scratch}/judged'", escalated=True), *DONE]
+    codex.scripts["implementer"] = [shell(f"touch '{project.scratch}/judged'", escalated=True), *UNCHANGED]
     project.wait(project.start(permissions="auto").task())
 
     assert (project.scratch / "judged").exists()
@@ -148,7 +149,7 @@ def test_on_auto_codexs_own_reviewer_answers(project, codex):
 
 def test_passing_api_errors_are_retried_and_a_refused_login_needs_a_person(project, codex):
     refusals = [Refusal(429, "rate_limit_error", [("retry-after", 1)]), Refusal(500, "server_error")]
-    codex.scripts["implementer"] = [*refusals, Refusal(401, "invalid_api_key"), *DONE]
+    codex.scripts["implementer"] = [*refusals, Refusal(401, "invalid_api_key"), *UNCHANGED]
     task = project.start().task()
     reason = project.attention("login")["reason"]
     project.run("send-agent", "001-implementer", "Go on, with $im")  # a skill's name begins so
@@ -164,7 +165,7 @@ def test_esc_shows_under_attention_and_a_command_left_running_is_named(project, 
     codex.scripts["implementer"] = [
         lambda turn: released.wait(60) and "Too late.",
         shell(f"touch '{project.scratch}/anywhere'; sleep 601", background=True),
-        *DONE,
+        *UNCHANGED,
     ]
     task = project.start(permissions="full").task()
     project.until(lambda: codex.turns)
