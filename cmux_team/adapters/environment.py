@@ -50,7 +50,7 @@ def task_environment(team: Team, run: Run) -> dict[str, str]:
         if kept:
             env[name] = os.pathsep.join(kept)
     if (excludes := excludes_file(team, run.id)).exists():
-        env |= git_excludes_variables(env, excludes)
+        env |= git_config_variables(env, ("core.excludesFile", str(excludes)))
     return _with_command(team, env) | {"CMUX_TEAM_TASK_ID": run.id, "CMUX_TEAM_PORT": str(run.port)}
 
 
@@ -67,13 +67,13 @@ def excludes_file(team: Team, task_id: str) -> Path:
     return run_folder(team, task_id) / "git.excludes"
 
 
-def git_excludes_variables(env: Mapping[str, str], excludes: Path) -> dict[str, str]:
+def git_config_variables(env: Mapping[str, str], *entries: tuple[str, str]) -> dict[str, str]:
+    """The variables that add these keys and values to the git settings in `env`."""
     count = int(env.get("GIT_CONFIG_COUNT") or 0)
-    return {
-        "GIT_CONFIG_COUNT": str(count + 1),
-        f"GIT_CONFIG_KEY_{count}": "core.excludesFile",
-        f"GIT_CONFIG_VALUE_{count}": str(excludes),
-    }
+    variables = {"GIT_CONFIG_COUNT": str(count + len(entries))}
+    for index, (key, value) in enumerate(entries, start=count):
+        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return variables
 
 
 def install_command(team: Team) -> None:

@@ -1,9 +1,12 @@
 """What a task may write to: in our sandbox (`sandbox: true`), and in an agent program's own."""
 
 import os
-from collections.abc import Iterable
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from cmux_team.adapters.environment import git_config_variables
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import BRANCH_PREFIX, Run
@@ -12,7 +15,13 @@ from cmux_team.store.links import own_folders
 from cmux_team.store.runs import AgentFiles, run_folder
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system import bubblewrap
+from cmux_team.system.git import Git
 
+# While a command runs, Claude Code's sandbox on Linux puts an empty file at each of these that is missing.
+PLACEHOLDERS = (
+    *(".bash_profile", ".bashrc", ".profile", ".zprofile", ".zshrc", ".gitconfig", ".gitmodules"),
+    *(".ripgreprc", ".idea", ".vscode", ".mcp.json", ".claude"),
+)
 _REFTABLE = (
     "this repository keeps all its refs in one reftable, so a task's branch cannot be opened alone. "
     "`git refs migrate --ref-format=files` converts it."
@@ -79,6 +88,29 @@ def commit_paths(team: Team, worktree: Path) -> list[Path]:
         for folder in refs:
             folder.mkdir(parents=True, exist_ok=True)  # a sandbox cannot open what does not exist
     return [git_folder(worktree), common / "objects", common / "lfs", *refs]
+
+
+def disable_git_push(env: Mapping[str, str]) -> dict[str, str]:
+    """Our sandbox leaves the network open. With these variables, a push over it fails."""
+    prefixes = ("https://", "http://", "ssh://", "git://", "git@")
+    rewrites = [("url.agents-may-not-push://.pushInsteadOf", prefix) for prefix in prefixes]
+    return git_config_variables(env, *rewrites)
+
+
+def remove_placeholders(worktree: Path, git: Git) -> None:
+    """They stay behind if Claude Code is ended while a command runs. Call this before a commit."""
+    if not any(_is_placeholder(worktree / name) for name in PLACEHOLDERS):
+        return
+    for name in git.paths("ls-files", "--others", "--exclude-standard"):
+        if set(Path(name).parts) & set(PLACEHOLDERS) and _is_placeholder(worktree / name):
+            (worktree / name).unlink(missing_ok=True)
+
+
+def _is_placeholder(path: Path) -> bool:
+    with suppress(OSError):
+        status = path.lstat()
+        return stat.S_ISREG(status.st_mode) and status.st_size == 0 and not status.st_mode & stat.S_IWUSR
+    return False
 
 
 def _checkout_paths(team: Team, run: Run, worktree: Path) -> tuple[list[Path], list[Path]]:

@@ -73,6 +73,7 @@ class Command(NamedTuple):
     stdin: Path | None = None
     uses_rpc: bool = False  # its commands cannot write `.team/`, so the manager does that for them
     prefix: Sequence[str] = ()  # a program that runs `argv`
+    untraced: str = ""  # why it does not use `Launch.base_url` after all
 
 
 class Problem(NamedTuple):
@@ -116,15 +117,23 @@ class Untraced(Exception):
     """The reason why an agent's requests cannot pass the proxy."""
 
 
-def version_problems(profile: Profile, oldest: tuple[int, ...], package: str) -> list[Problem]:
-    """A program that is missing, or names no version, is not reported here."""
-    try:
-        output = process.run([*profile.program, "--version"], cwd=Path("/"), timeout=20).out
-    except (ToolError, OSError):
-        return []
-    found = re.search(r"(\d+)\.(\d+)\.(\d+)", output)
-    if not found or tuple(map(int, found.groups())) >= oldest:
-        return []
-    needed = ".".join(map(str, oldest))
-    remedy = f"Get {needed} or newer with `npm install -g {package}`."
-    return [Problem(f"{profile.kind} {found[0]} is too old. {remedy}")]
+class Versions(NamedTuple):
+    """The versions of an agent program that we know about."""
+
+    package: str  # on npm
+    tested: tuple[int, ...]
+    broken_below: tuple[int, ...] = ()
+
+    def problem(self, profile: Profile) -> Problem | None:
+        """A program that is missing, or names no version, is not reported here."""
+        try:
+            output = process.run([*profile.program, "--version"], cwd=Path("/"), timeout=20).out
+        except (ToolError, OSError):
+            return None
+        found = re.search(r"(\d+)\.(\d+)\.(\d+)", output)
+        if not found or (installed := tuple(map(int, found.groups()))) >= self.tested:
+            return None
+        is_broken = installed < self.broken_below
+        cause = "is too old" if is_broken else "is older than any that cmux-team is tested with"
+        remedy = f"Get {'.'.join(map(str, self.tested))} or newer with `npm install -g {self.package}`."
+        return Problem(f"{profile.kind} {found[0]} {cause}. {remedy}", is_fatal=is_broken)

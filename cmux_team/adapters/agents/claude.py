@@ -10,7 +10,15 @@ from typing import Any
 
 import msgspec
 
-from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Problem, Untraced
+from cmux_team.adapters.agents.adapter import (
+    MAX_ARGUMENT,
+    Activity,
+    Command,
+    Launch,
+    Problem,
+    Untraced,
+    Versions,
+)
 from cmux_team.adapters.agents.ansi import before_hint, has_colours, unstyled
 from cmux_team.adapters.agents.claude_settings import (
     DIALOG_NOTIFICATIONS,
@@ -35,6 +43,7 @@ from cmux_team.system import bubblewrap
 from cmux_team.system.tmux import Screen
 from cmux_team.trace.upstream import BASE_URL, Untraceable, claude_upstream
 
+_VERSIONS = Versions("@anthropic-ai/claude-code", tested=(2, 1, 358))
 _ERRORS = {
     "rate_limit": ApiError.RATE_LIMIT,
     "overloaded": ApiError.SERVER,
@@ -171,6 +180,8 @@ def problems(team: Team, settings: Settings, profile: Profile) -> list[Problem]:
         for key in ("allowManagedHooksOnly", "disableAllHooks")
         if managed.get(key) is True
     ]
+    if too_old := _VERSIONS.problem(profile):
+        found.append(too_old)
     # Claude Code keeps a copy of the settings that it got from the organisation's server.
     cached = read_or_none(config_folder({**os.environ, **profile.env}) / "remote-settings.json", dict)
     if settings.trace.enabled and cached:
@@ -184,6 +195,8 @@ def problems(team: Team, settings: Settings, profile: Profile) -> list[Problem]:
 
 
 def sandbox_problem(profile: Profile) -> str:
+    if too_old := _VERSIONS.problem(profile):  # it could ignore the settings that confine it
+        return too_old.text
     if sys.platform == "darwin":
         return ""  # it uses Seatbelt, which is part of macOS
     if not (shutil.which("bwrap") and shutil.which("socat")):

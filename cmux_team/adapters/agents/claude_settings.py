@@ -13,9 +13,9 @@ import msgspec
 
 from cmux_team.adapters.agents.adapter import EVERYDAY_GIT, READING_GIT, Launch
 from cmux_team.adapters.agents.permission_prompts import PromptRules
-from cmux_team.adapters.environment import bypass_http_proxy, excludes_file, git_excludes_variables
+from cmux_team.adapters.environment import bypass_http_proxy, excludes_file, git_config_variables
 from cmux_team.adapters.package_managers import registry_hosts
-from cmux_team.adapters.sandbox import command_paths, commit_paths
+from cmux_team.adapters.sandbox import PLACEHOLDERS, command_paths, commit_paths
 from cmux_team.errors import TeamError
 from cmux_team.skills.injection import skill_folders
 from cmux_team.store.files import atomic_write, read_text
@@ -35,14 +35,10 @@ _REPORTED = (
 )
 _MODES = {"ask": "acceptEdits", "sandboxed": "acceptEdits", "auto": "auto", "full": "bypassPermissions"}
 _HOOK_TIMEOUT = 60
-# While a command runs, its sandbox on Linux puts an empty file at each of these names that is missing.
-PLACEHOLDERS = (
-    *(".bash_profile", ".bashrc", ".profile", ".zprofile", ".zshrc", ".gitconfig", ".gitmodules"),
-    *(".ripgreprc", ".idea", ".vscode", ".mcp.json", ".claude"),
-)
 
-# Every request carries each tool's description. ToolSearch loads MCP tools and the last four on demand.
-_READING_TOOLS = ("Bash", "Read", "Write", "Skill", "ToolSearch", "TaskStop", "WebFetch", "WebSearch")
+# Every request carries each tool's description. ToolSearch loads MCP tools, and these, only on demand.
+_DEFERRED_TOOLS = ("TaskStop", "WebFetch", "WebSearch", "LSP", "ListMcpResourcesTool", "ReadMcpResourceTool")
+_READING_TOOLS = ("Bash", "Read", "Write", "Skill", "ToolSearch", *_DEFERRED_TOOLS)
 _EDITING_TOOLS = (*_READING_TOOLS, "Edit", "NotebookEdit")
 _TOOLS = {
     **dict.fromkeys(("conductor", "implementer", "tester", "dockeeper", "architect"), _EDITING_TOOLS),
@@ -67,6 +63,7 @@ def settings_for(launch: Launch) -> dict[str, object]:
             "awaySummaryEnabled": False,
             "includeGitInstructions": False,
             "disableBundledSkills": True,
+            "skillOverrides": {"plugin-authoring": "off"},
         }
     if has_own_sandbox(launch):
         settings["sandbox"] = _sandbox(launch)
@@ -80,6 +77,7 @@ def permission_flags(launch: Launch) -> list[str]:
     if launch.agent.task_id:
         # Nobody is there to answer: a question is a blocker.
         flags += ["--disallowedTools", "AskUserQuestion", "EnterPlanMode"]
+    if launch.agent.task_id and launch.permissions != "sandboxed":  # a sandbox would put placeholders there
         flags += ["--add-dir", *map(str, own_folders(launch.team, launch.agent.task_id))]
     return flags
 
@@ -132,9 +130,9 @@ def hide_placeholders(launch: Launch) -> dict[str, str]:
     if not has_own_sandbox(launch):
         return {}
     usual, own = excludes_file(launch.team, launch.agent.task_id), launch.folder / "git.excludes"
-    patterns = "".join(f"\n/{name}" for name in PLACEHOLDERS).encode()
+    patterns = "".join(f"\n{name}" for name in PLACEHOLDERS).encode()
     atomic_write(own, (usual.read_bytes() if usual.exists() else b"") + patterns, durable=False)
-    return git_excludes_variables(launch.env, own)
+    return git_config_variables(launch.env, ("core.excludesFile", str(own)))
 
 
 def config_folder(env: Mapping[str, str]) -> Path:
@@ -207,11 +205,19 @@ def _permissions(launch: Launch) -> dict[str, list[str]]:
     }
     if launch.permissions == "sandboxed":
         # Without this rule it still asks about a command that it cannot parse, such as a loop.
-        rules["allow"].append("Bash")
+        rules["allow"] += ["Bash", *_edit_rules(launch)]
         rules["ask"] = ["Bash(dangerouslyDisableSandbox:true)"]
     else:
         rules["allow"] += _command_rules(launch)
     return rules
+
+
+def _edit_rules(launch: Launch) -> list[str]:
+    """A file behind a link needs a rule for each of its two paths."""
+    links = [launch.cwd / ".team" / name for name in ("output", "artifacts", "specs")]
+    return [
+        f"Edit({_rule(folder)}/**)" for folder in (*own_folders(launch.team, launch.agent.task_id), *links)
+    ]
 
 
 def _command_rules(launch: Launch) -> list[str]:

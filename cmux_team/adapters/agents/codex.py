@@ -14,7 +14,7 @@ from cmux_team.adapters.agents.adapter import (
     Launch,
     Problem,
     Untraced,
-    version_problems,
+    Versions,
 )
 from cmux_team.adapters.agents.codex_config import config_flags, hook_handlers, permission_flags
 from cmux_team.adapters.agents.codex_hook import HANDLERS_FILE, PLACEHOLDER_PROMPT, TRUNCATED, Hook
@@ -28,14 +28,14 @@ from cmux_team.errors import ToolError
 from cmux_team.model.agent import Agent, AgentState, Event, EventType
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.store.files import write_record
-from cmux_team.store.log import log
 from cmux_team.store.team import Team
 from cmux_team.system import bubblewrap, process
 from cmux_team.system.tmux import Screen
-from cmux_team.trace.codex_upstream import Provider, codex_home, codex_provider
+from cmux_team.trace.codex_upstream import Provider, codex_home, codex_provider, follow_workspace
 from cmux_team.trace.upstream import Untraceable
 
-OLDEST = (0, 177, 0)  # the oldest that we have run. 0.150 rejects `--no-daemon`
+# 0.150 rejects `--no-daemon`.
+_VERSIONS = Versions("@openai/codex", tested=(0, 177, 0), broken_below=(0, 151, 0))
 _CHOOSES_PROVIDER = re.compile(r"^(-p|--profile|--oss)|model_provider|openai_base_url")
 _SHOWN_OF_A_LONG_PROMPT = 2000
 
@@ -52,7 +52,9 @@ def build(launch: Launch) -> Command:
     if len(prompt.encode()) > MAX_ARGUMENT or "\0" in prompt:  # it reads no stdin, so a hook passes it
         long_prompt, prompt = prompt, prompt[:_SHOWN_OF_A_LONG_PROMPT].replace("\0", "") + TRUNCATED
     write_record(launch.folder / HANDLERS_FILE, hook_handlers(launch, long_prompt), durable=False)
-    redirection = _redirection(launch)
+    untraced = _prepare_route(launch) if launch.base_url else ""
+    is_traced = launch.base_url and not untraced
+    redirection = _provider(launch.env).redirected_to(launch.base_url) if is_traced else {}
     argv = [
         *launch.profile.program,
         *(("resume",) if agent.session else ()),
@@ -64,7 +66,7 @@ def build(launch: Launch) -> Command:
         *((agent.session,) if agent.session else ()),
         prompt or PLACEHOLDER_PROMPT,
     ]
-    return Command(argv, {}, uses_rpc=launch.permissions == "sandboxed")
+    return Command(argv, {}, uses_rpc=launch.permissions == "sandboxed", untraced=untraced)
 
 
 def parse_hook(payload: bytes) -> Event | None:
@@ -100,10 +102,12 @@ def can_take_message(screen: Screen) -> bool:
 
 
 def problems(team: Team, settings: Settings, profile: Profile) -> list[Problem]:
-    return version_problems(profile, OLDEST, "@openai/codex")
+    return [problem] if (problem := _VERSIONS.problem(profile)) else []
 
 
 def sandbox_problem(profile: Profile) -> str:
+    if too_old := _VERSIONS.problem(profile):  # it could ignore the settings that confine it
+        return too_old.text
     argv = [profile.program[0], "sandbox", "--", "true"]
     try:
         result = process.run(argv, cwd=Path("/"), env={**os.environ, **profile.env}, timeout=20)
@@ -119,10 +123,9 @@ def _provider(env: Mapping[str, str]) -> Provider:
     return found
 
 
-def _redirection(launch: Launch) -> dict[str, object]:
-    if not launch.base_url:
-        return {}
-    if any(map(_CHOOSES_PROVIDER.search, launch.profile.command)):  # the route may lead to another one
-        log(launch.team, "agent_untraced", agent=launch.agent.id, reason="its command chooses a provider")
-        return {}
-    return _provider(launch.env).redirected_to(launch.base_url)
+def _prepare_route(launch: Launch) -> str:
+    """Makes the route lead where Codex would go without us. Returns the reason if that cannot be done."""
+    if any(map(_CHOOSES_PROVIDER.search, launch.profile.command)):
+        return "its command chooses a provider"
+    untraceable = follow_workspace(launch.team, launch.agent.id, launch.profile.program, launch.env)
+    return untraceable.reason if untraceable else ""

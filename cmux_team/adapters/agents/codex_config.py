@@ -36,6 +36,8 @@ def config_flags(launch: Launch, more: dict[str, object]) -> list[str]:
         "check_for_update_on_startup": False,
         "notice.hide_rate_limit_model_nudge": True,
     }
+    if launch.agent.task_id:
+        config["memories.generate_memories"] = False  # the memory is the user's
     return _flags(config | more)
 
 

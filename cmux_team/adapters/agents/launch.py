@@ -10,7 +10,7 @@ from cmux_team.adapters.agents.homes import home_variables, prepare_config_dir
 from cmux_team.adapters.agents.registry import ADAPTERS
 from cmux_team.adapters.environment import bypass_http_proxy, process_tag, task_environment, team_environment
 from cmux_team.adapters.package_managers import cache_environment
-from cmux_team.adapters.sandbox import cache_folder, sandbox_argv, sandbox_environment
+from cmux_team.adapters.sandbox import cache_folder, disable_git_push, sandbox_argv, sandbox_environment
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import Run
@@ -62,6 +62,7 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
         env |= bypass_http_proxy(env)
     if run and settings.permissions == "sandboxed":
         env |= cache_environment(cache_folder(team, run.id), env)
+        env |= disable_git_push(env) if settings.sandbox else {}
     files.rpc_dir.mkdir(parents=True, exist_ok=True)
     command = adapter.build(
         Launch(
@@ -98,7 +99,7 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
         "unset": [name for name in os.environ if name not in env and name != TAG_VARIABLE],
     }
     atomic_write(files.launch, marshal.dumps(launch), mode=0o600, durable=False)
-    return untraced
+    return untraced or command.untraced
 
 
 def open_pane(team: Team, tmux: Tmux, agent: Agent, run: Run | None, *, alone: bool) -> None:

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import signal
 import threading
 import time
 
 import pytest
 
-from tests.support.messages_api import Refusal, bash, write
+from tests.support.messages_api import Refusal, bash, tool, write
 from tests.support.project import is_alive
 from tests.support.protocol import PROTOCOL_STEPS, SPAWN, report
 
@@ -72,11 +73,12 @@ def test_a_message_never_answers_a_permission_prompt_which_times_out_instead(pro
 
 def test_a_trust_dialog_shows_under_attention_and_is_left_to_the_user(project, claude, home):
     (home / ".claude.json").write_text('{"hasCompletedOnboarding": true}')
-    claude.scripts["implementer"] = [*UNCHANGED]
-    project.start()
-    task = project.task()
+    claude.scripts["implementer"] = list(UNCHANGED)
+    project.start(max_conductors=1)
+    task, second = project.task(), project.task("", "--agent", "scripted")
     project.until(lambda: "trust" in project.attention("dialog")["reason"].lower())
     assert claude.turns == []
+    assert project.state(second)["status"] == "ready"  # an agent whose hooks are silent keeps its slot
     pane = project.agent("001-implementer")["pane"]
     project.tmux("send-keys", "-t", pane, "Down")
     project.until(lambda: any("❯" in line and "Yes" in line for line in project.tmux.text(pane).splitlines()))
@@ -153,7 +155,7 @@ def test_a_killed_agent_resumes_its_conversation(project, claude, victim):
 
 def test_a_task_too_long_for_an_argument_arrives_whole(project, claude):
     body = '"q" $(x) #{pane_id} [bold]\t日本語 🎉;\n' * 5000 + "the end;"
-    claude.scripts["implementer"] = [*UNCHANGED]
+    claude.scripts["implementer"] = list(UNCHANGED)
     project.start()
     project.run("create-task", "--title", "Long", "--role", "impl", "--body", "-", "--wait", stdin=body)
     assert body in claude.turns[0].text
@@ -162,14 +164,10 @@ def test_a_task_too_long_for_an_argument_arrives_whole(project, claude):
 def test_a_usage_limit_holds_only_its_own_account_and_ends_by_itself(project, claude):
     limit = Refusal(429, "rate_limit_error", (("retry-after", "6"),))
     claude.scripts["implementer"] = [limit, *UNCHANGED]
-    claude.title = Refusal(500, "api_error")  # a success would show that the limit has lifted
     project.start(max_attempts=1)
     task = project.task()
-    project.agent("001-implementer", "stalled")
     assert "resets at" in project.attention("limit")["reason"]
-    limited_until = project.status()["rate_limited_until"]
-    same_account, other_account = project.task(), project.task("", "--agent", "scripted")
-    project.wait(task, same_account, other_account)
+    project.wait(task, project.task("", "--agent", "scripted"))
     assert [turn.news.count("API error") for turn in claude.turns] == [0, 1, 0]
 
 
@@ -229,18 +227,83 @@ def test_a_follow_up_reaches_a_squeezed_pane_in_any_theme(project, claude, home,
     assert "Go on" in claude.turns[1].news
 
 
-def test_the_menu_of_a_subscriptions_usage_limit_does_not_keep_the_retry_out(project, claude, monkeypatch):
-    monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN")
-    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "dummy")
-
-    def limit(turn):
-        values = {"status": "rejected", "reset": int(time.time()) + 6, "representative-claim": "five_hour"}
+def subscription_limit(window, seconds):
+    def refuse(turn):
+        values = {"status": "rejected", "reset": int(time.time()) + seconds, "representative-claim": window}
         headers = [(f"anthropic-ratelimit-unified-{name}", value) for name, value in values.items()]
         return Refusal(429, "rate_limit_error", headers)
 
-    claude.scripts["implementer"] = [limit, *UNCHANGED]
-    project.start().wait(project.task())
+    return refuse
+
+
+@pytest.fixture
+def subscription(claude, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN")
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "dummy")
+
+
+def test_a_subscriptions_usage_limit_shows_and_its_menu_does_not_keep_the_retry_out(
+    project, claude, subscription
+):
+    claude.scripts["implementer"] = [subscription_limit("five_hour", 6), *UNCHANGED]
+    task = project.start().task()
+    assert "the five-hour limit, which resets at" in project.attention("limit")["reason"]
+    project.wait(task)
     assert "[cmux-team message 1]" in claude.turns[1].news
+
+
+@pytest.mark.slow
+def test_one_models_weekly_limit_holds_only_the_work_on_that_model(project, claude, subscription):
+    claude.scripts["implementer"] = [subscription_limit("seven_day_opus", 3 * 86400)]
+    claude.scripts["tester"] = [write("work", "1"), report("tester"), "Done."]
+    project.start(max_conductors=1).task("", "--model", "opus")
+    assert "the weekly limit on Opus" in project.attention("limit")["reason"]
+    held, free = project.task("", "--model", "opus"), project.task("", "--model", "sonnet", role="tester")
+    project.wait(free)
+    assert project.landed() == [free]
+    assert project.state(held)["status"] == "ready"
+    assert len(claude.heard("implementer")) == 1
+
+
+@pytest.mark.slow
+def test_a_command_that_is_added_to_allow_runs_in_a_task_that_has_begun(project, claude):
+    claude.scripts["implementer"] = [bash("sh -c 'echo 1 > work'"), report(), "Done."]
+    task = project.start().task()
+    project.attention("permission")
+    project.configure(allow=["sh -c"])
+    project.wait(task)
+    assert project.git("ls-files").split() == ["README.md", "work"]
+
+
+def test_every_task_sends_the_same_start_with_the_users_own_setup_but_not_their_memory(project, claude, home):
+    memory = f"projects/{re.sub('[^a-zA-Z0-9]', '-', str(project.root))}/memory/MEMORY.md"
+    files = {
+        "CLAUDE.md": "Mind the cat.",
+        "skills/mine/SKILL.md": "---\nname: mine\ndescription: All about mine.\n---\nThe body.\n",
+        memory: "A private memory.",
+    }
+    project.write({home / ".claude" / name: text for name, text in files.items()})
+    state = json.loads((home / ".claude.json").read_text())
+    servers = {"mine": {"command": "cmux-team", "args": ["mcp"]}}
+    (home / ".claude.json").write_text(json.dumps(state | {"mcpServers": servers}))
+    search = tool("ToolSearch", query="mine")  # this waits for the server to start
+    project.start(master=True)
+    for title in ("First", "Second"):
+        claude.scripts["conductor"] = [search, report("conductor", "No change needed"), "Done."]
+        project.wait(project.task(title=title, role=None))
+    project.run("send-agent", "master", "Hello")
+    master = project.until(lambda: claude.heard("master"))[0]
+
+    first, found, _, second, *_ = claude.heard("conductor")
+    assert (first.title, second.title) == ("First", "Second")
+    assert (first.body["tools"], first.body["system"][1:]) == (
+        second.body["tools"],
+        second.body["system"][1:],
+    )
+    for told in ("Mind the cat.", "All about mine.", "mcp__mine__"):
+        assert told in found.everything
+    assert "A private memory." in master.everything
+    assert "/memory" not in first.everything
 
 
 def test_a_dialog_of_auto_mode_is_declined_like_any_other_prompt(project, claude):

@@ -16,6 +16,7 @@ from cmux_team.store.team import Team
 from cmux_team.trace import codex_upstream
 from cmux_team.trace.codex_upstream import codex_provider, follow_workspace
 from cmux_team.trace.upstream import Untraceable
+from tests.support.responses_api import patch
 from tests.support.tracing import CODEX, Upstream, compact, needs_codex
 
 MINE = 'model_provider = "mine"\r\n[model_providers.mine]\r\n'
@@ -124,3 +125,21 @@ def test_a_codex_that_cannot_be_asked_is_untraced_and_one_that_hangs_is_an_outag
 def test_with_an_api_key_codex_is_not_asked(home):
     write_record(home / "auth.json", {"auth_mode": "apikey"})
     assert follow(home, ["false"]) is None
+
+
+@pytest.mark.slow
+def test_an_outage_of_chatgpt_at_launch_costs_no_attempt(project, codex, home, chatgpt, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(home))
+    with (home / "config.toml").open("a") as config:
+        config.write(f'\nopenai_base_url = "{codex.url}/v1"\ntui.animations = false\n{codex.trust}')
+    codex.scripts["implementer"] = [
+        patch(".team/output/implementer.md", "## Outcome\nNo change needed"),
+        "Done.",
+    ]
+    answer_with(chatgpt, 503)
+    task = project.start(max_attempts=1).task()
+    assert "Codex cannot reach ChatGPT" in project.attention("error")["reason"]
+    origin = chatgpt.url.replace("http:", "https:")
+    answer_with(chatgpt, 200, workspace_backend_origin=origin, account_routing_override="NO_CONSTRAINT")
+    project.wait(task)
+    assert "agent_crashed" not in project.log()
