@@ -1,24 +1,34 @@
-"""Listing, searching and adding artifacts."""
+"""Listing, searching, adding and removing artifacts."""
 
 from collections.abc import Sequence
 
 from cmux_team.errors import TeamError
-from cmux_team.model.permissions import Caller
-from cmux_team.model.text import one_line
+from cmux_team.model.permissions import Caller, Permission
 from cmux_team.store import artifacts as store
-from cmux_team.store.artifacts import TYPES, Artifact
+from cmux_team.store.artifacts import TYPES, Artifact, Saved
 from cmux_team.store.files import read_text
+from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
 
-__all__ = ["TYPES", "Artifact", "add_artifact", "artifact_text", "find_artifact", "list_artifacts"]
+__all__ = ["TYPES", "Artifact"]  # also public: all that is defined here
 
 
-def list_artifacts(team: Team, containing: str = "") -> list[Artifact]:
-    """Every artifact, or those with this text in their title, tags or body, in any letter case."""
+def list_artifacts(
+    team: Team, containing: str = "", *, kind: str = "", task_id: str = "", tag: str = ""
+) -> list[Artifact]:
+    """Those that pass every filter. The words of `containing` may be in any order and letter case."""
     artifacts = store.read_artifacts(team)
-    if query := one_line(containing).casefold():
-        return [artifact for artifact in artifacts if query in _searchable_text(artifact)]
-    return artifacts
+    # A clone may have a task's artifacts without the task.
+    if task_id and not any(artifact.task == task_id for artifact in artifacts):
+        _require_task(team, task_id)
+    return [
+        artifact
+        for artifact in artifacts
+        if kind in ("", artifact.type)
+        and task_id in ("", artifact.task)
+        and tag.casefold() in ("", *map(str.casefold, artifact.tags))
+        and _has_words(artifact, containing)
+    ]
 
 
 def find_artifact(team: Team, name: str) -> Artifact:
@@ -44,13 +54,35 @@ def add_artifact(
     tags: Sequence[str] = (),
     task_id: str = "",
     role: str = "",
-) -> Artifact:
-    """For an agent, the author is its `role`, and the task is its own unless `task_id` names another."""
+) -> Saved:
+    """For an agent, the author is its `role`, and the task is its own unless `task_id` names another.
+
+    An agent that is launched again saves its artifacts again, so for it the same title is the same artifact.
+    """
+    if task_id:
+        _require_task(team, task_id)
     artifact = Artifact(id="", file="", type=kind, title=title, body=body, tags=tuple(tags))
     artifact.author = (role or caller.agent_id) if caller.agent_id else "person"
     artifact.task = task_id or caller.task_id
-    return store.add_artifact(team, artifact)
+    return store.add_artifact(team, artifact, once=bool(caller.task_id))
 
 
-def _searchable_text(artifact: Artifact) -> str:
-    return one_line(" ".join([artifact.title, *artifact.tags, artifact.body])).casefold()
+def remove_artifacts(team: Team, caller: Caller, names: Sequence[str]) -> list[Artifact]:
+    """Removes all of them or none. An agent may remove only those of its own task."""
+    with team.lock():
+        artifacts = [find_artifact(team, name) for name in dict.fromkeys(map(store.artifact_id, names))]
+        for artifact in artifacts:
+            if artifact.task != caller.task_id and not caller.may(Permission.MANAGE_TASKS):
+                raise TeamError(f"{artifact.id} is not from your task. Name it in your output instead.")
+        for artifact in artifacts:
+            store.archive_artifact(team, artifact)
+    return artifacts
+
+
+def _require_task(team: Team, task_id: str) -> None:
+    read_tasks(team)[task_id]  # raises if there is no such task
+
+
+def _has_words(artifact: Artifact, words: str) -> bool:
+    text = " ".join([artifact.title, *artifact.tags, artifact.body]).casefold()
+    return all(word in text for word in words.casefold().split())

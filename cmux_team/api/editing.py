@@ -9,16 +9,24 @@ from msgspec.structs import replace
 from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER
+from cmux_team.model.ids import is_ids, parse_ids
 from cmux_team.model.permissions import Caller, Permission
-from cmux_team.model.schedule import find_cycle
-from cmux_team.model.task import MAX_RAISED_BY_ONE_TASK, MAX_TITLE, Status, Task, TaskEntry, TaskType
+from cmux_team.model.task import (
+    MAX_RAISED_BY_ONE_TASK,
+    MAX_TITLE,
+    Status,
+    Task,
+    TaskEntry,
+    TaskType,
+    clean_title,
+)
 from cmux_team.model.text import one_line
 from cmux_team.store.log import log
 from cmux_team.store.services import manager_is_running
 from cmux_team.store.settings import live_settings
 from cmux_team.store.task_files import id_in_name, read_task_file
-from cmux_team.store.task_store import TaskStore
-from cmux_team.store.task_sync import edit_tasks
+from cmux_team.store.task_store import TaskNames, TaskStore
+from cmux_team.store.task_sync import edit_tasks, read_tasks, unseen_edit_remedy
 from cmux_team.store.team import Team
 
 
@@ -32,18 +40,36 @@ class EditResult(NamedTuple):
 def create_task(
     team: Team, caller: Caller, /, *, body: str = "", ready: bool = False, **fields: Any
 ) -> EditResult:
-    """`fields` are those of `Task`, and `title` is required."""
+    """`fields` are those of `Task`, and `title` is required. `depends_on` takes file names and titles too.
+
+    An agent that is launched again files its tasks again, so it gets the open task that has this title.
+    """
+    if caller.task_id:  # what an agent raises is shown, logged and kept in git
+        from cmux_team.analysis.secrets import hide_secrets
+
+        settings = live_settings(team).settings
+        body, fields["title"] = hide_secrets(settings, body), hide_secrets(settings, fields.get("title", ""))
     task = Task(**_checked(team, {"title": "", **fields}), created_by=caller.agent_id or "person")
     status = Status.READY if ready and _may_start(team, caller, task) else Status.DRAFT
     with edit_tasks(team) as store:
+        if existing := _raised_before(store, caller, task):
+            [result] = _results(store, [existing], caller)
+            result.hints.insert(0, f"Task {existing.id} has this title already, so no new task was made.")
+            return result
         if caller.task_id and len(store.raised_in(caller.task_id)) >= MAX_RAISED_BY_ONE_TASK:
             raise TeamError(
                 f"One task may raise {MAX_RAISED_BY_ONE_TASK} tasks. Put the rest in your output."
             )
-        _check_dependencies(store, task)
+        task = replace(task, depends_on=_dependency_ids(store, task.depends_on))
         entry = store.add(task, body, status, caller.agent_id if caller.task_id else "")
     log(team, "task_created", task=entry.id, title=task.title, status=status, by=caller.agent_id)
-    return _result(store, entry, caller)
+    return _results(store, [entry], caller)[0]
+
+
+def draft_ids(team: Team) -> list[str]:
+    """The drafts that are work to do. Blockers, findings and decisions are for a person to read."""
+    drafts = (entry for entry in read_tasks(team).listed() if entry.status is Status.DRAFT)
+    return [entry.id for entry in drafts if entry.task.type is TaskType.TASK]
 
 
 @rpc
@@ -61,6 +87,8 @@ def update_tasks(
     changes = _checked(team, fields)
     with edit_tasks(team, thorough=True) as store:
         entries = [store[task_id] for task_id in task_ids]
+        if "depends_on" in changes:
+            changes["depends_on"] = _dependency_ids(store, changes["depends_on"])
         for entry in entries:
             has_new_accept = changes.get("accept", entry.task.accept) != entry.task.accept
             entry.task = replace(entry.task, **changes)
@@ -69,7 +97,7 @@ def update_tasks(
                 caller.require_person_for_accept(entry.task)
         if "depends_on" in changes:
             for entry in entries:
-                _check_dependencies(store, entry.task)
+                _refuse_cycle(store, entry.task)
         files = [read_task_file(team, entry.file) for entry in entries]
         for entry, file in zip(entries, files, strict=True):
             if changes or body is not None:
@@ -78,7 +106,18 @@ def update_tasks(
                 entry.move(status)
             entry.edited_at = 0
             log(team, "task_updated", task=entry.id, status=entry.status, by=caller.agent_id)
-    return [_result(store, entry, caller) for entry in entries]
+    return _results(store, entries, caller)
+
+
+def _raised_before(store: TaskStore, caller: Caller, task: Task) -> TaskEntry | None:
+    """A blocker holds its task and a finding does not, so one never stands for the other."""
+
+    def identity(each: Task) -> tuple[str, bool]:
+        return clean_title(each.title).casefold(), each.type is TaskType.BLOCKER
+
+    raised = store.raised_in(caller.task_id) if caller.task_id else []
+    still_open = (entry for entry in raised if entry.is_open and entry.id not in store.missing)
+    return next((entry for entry in still_open if identity(entry.task) == identity(task)), None)
 
 
 def _may_start(team: Team, caller: Caller, task: Task) -> bool:
@@ -123,11 +162,26 @@ def _checked(team: Team, fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _check_dependencies(store: TaskStore, task: Task) -> None:
-    for other in (store[task_id] for task_id in task.depends_on):
+def _dependency_ids(store: TaskStore, names: Sequence[str]) -> tuple[str, ...]:
+    ids: list[str] = []
+    for name in filter(str.strip, names):
+        if is_ids(name):
+            ids += parse_ids(name)
+            continue
+        try:
+            ids += [entry.id for entry in TaskNames(store.listed()).find(name)]
+        except TeamError as error:
+            raise TeamError(f"--depends-on: {error}") from None
+    for other in (store[task_id] for task_id in ids):
         if other.status is Status.DELETED:
             raise TeamError(f"Task {other.id} was deleted, so nothing can depend on it. Leave it out.")
         _pin_id(store, other)
+    return tuple(dict.fromkeys(ids))
+
+
+def _refuse_cycle(store: TaskStore, task: Task) -> None:
+    from cmux_team.model.schedule import find_cycle  # slow to import, and a new task makes no cycle
+
     if cycle := find_cycle(task.id, task.depends_on, store.entries):
         raise TeamError(
             f"That would make a cycle: {' -> '.join(cycle)}. Leave out one of these dependencies."
@@ -142,28 +196,36 @@ def _pin_id(store: TaskStore, entry: TaskEntry) -> None:
             store.rewrite(entry, file._replace(task=entry.task))
 
 
-def _result(store: TaskStore, entry: TaskEntry, caller: Caller) -> EditResult:
-    needs_start = entry.status is Status.READY and not manager_is_running(store.team)
-    return EditResult(entry, _hints(store, entry, caller), needs_start)
+def _results(store: TaskStore, entries: list[TaskEntry], caller: Caller) -> list[EditResult]:
+    is_running = manager_is_running(store.team)
+    results = [
+        EditResult(entry, _hints(store, entry, caller), entry.status is Status.READY and not is_running)
+        for entry in entries
+    ]
+    if results and (problem := live_settings(store.team).problem):
+        results[0].hints.insert(0, f"Warning: {problem}")
+    return results
 
 
 def _hints(store: TaskStore, entry: TaskEntry, caller: Caller) -> list[str]:
-    problem = live_settings(store.team).problem
-    hints = [f"Warning: {problem}"] if problem else []
+    task, answer = entry.task, f'`cmux-team answer {entry.id} "..."`'
     if entry.status is Status.ASSIGNED:
-        hints.append(
-            f"Task {entry.id} is running, and keeps the text that it started with until `restart-task`."
-        )
-    elif entry.status is Status.DRAFT and entry.task.type is TaskType.BLOCKER:
-        hints.append(f'It is answered with `cmux-team close-task {entry.id} --journal "..."`.')
-    elif entry.status is Status.DRAFT:
-        who = "Start it" if _may_start(store.team, caller, entry.task) else "A person starts it"
-        hints.append(f"Task {entry.id} is a draft. {who} with `cmux-team update-task {entry.id} --ready`.")
-    elif entry.status is Status.READY:
-        idle = (store.entries[other] for other in entry.task.depends_on if other in store.entries)
-        hints += [
-            f"Task {entry.id} waits for task {other.id}, whose status is {other.status}."
-            for other in idle
-            if other.status in (Status.DRAFT, Status.ABORTED)
-        ]
+        return [f"Task {entry.id} is running. {unseen_edit_remedy(entry.id)}"]
+    if entry.status is Status.DRAFT and task.type is TaskType.BLOCKER:
+        return [f"{'A person answers' if caller.agent_id else 'Answer'} it with {answer}."]
+    if entry.status is Status.DRAFT:
+        who = "Start it" if _may_start(store.team, caller, task) else "A person starts it"
+        return [f"Task {entry.id} is a draft. {who} with `cmux-team update-task {entry.id} --ready`."]
+    if entry.status is not Status.READY:
+        return []
+    dependencies = (store.entries[other] for other in task.depends_on if other in store.entries)
+    hints = [
+        f"Task {entry.id} waits for task {other.id}, whose status is {other.status}."
+        for other in dependencies
+        if other.status in (Status.DRAFT, Status.ABORTED)
+    ]
+    if task.type is TaskType.BLOCKER:
+        hints.append(f"An agent will work on it. To answer it yourself, run {answer}.")
+    if task.accept:
+        hints.append(f"Task {entry.id} will run its `accept` command: {task.accept}")
     return hints

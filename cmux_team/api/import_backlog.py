@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.backlog import formats
 from cmux_team.backlog.item import Backlog
 from cmux_team.backlog.merge import Action as Action
@@ -36,6 +37,13 @@ def import_backlog(
     backlogs = _read(team, paths, text, format_name)
     if dry_run:
         return Merge(read_tasks(team), backlogs, caller, dry_run=True).run(ready)
+    return merge_backlogs(team, caller, backlogs, ready)
+
+
+@rpc
+def merge_backlogs(team: Team, caller: Caller, backlogs: list[Backlog], ready: bool) -> ImportResult:
+    """It takes what was read, and no path to read, so a Master in the sandbox gains no file by it."""
+    caller.require(Permission.MANAGE_TASKS)
     with edit_tasks(team) as store:
         result = Merge(store, backlogs, caller, dry_run=False).run(ready)
     counts = Counter(each.action.value for each in result.tasks)
@@ -52,6 +60,7 @@ def as_json(result: ImportResult) -> dict[str, Any]:
             "status": entry.status,
             "priority": entry.task.priority,
             "depends_on": entry.task.depends_on,
+            "accept": entry.task.accept or None,
             "files": entry.task.files,
             "source": entry.task.source,
             "file": entry.path,

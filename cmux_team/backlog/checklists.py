@@ -27,6 +27,7 @@ _TOP_NUMBER = re.compile(r"\**(\d+)[.)](?!\d)\s*")
 _CHILD_NUMBER = re.compile(r"\**\d+\.\d+")
 _LIST_NAMES = {"todo", "todos", "tasks", "tasklist", "backlog", "inprogress", "doing", "next", "now", "later"}
 _TICKED_HEADING = re.compile(r"^\[[xX]\]|✅|✔|[(\[](?i:done|completed?)[)\]]|\bDONE\b")
+_TESTS_FIRST = re.compile(r"\btests?\W+first\b|\bfailing tests\b|\btests\b.*\b(?:TDD|must fail)\b", re.I)
 _HIGH = re.compile(r"\b(?:high(?:est)?\W+priority|priority\W+high|urgent|critical|must.haves?)\b", re.I)
 _LOW = re.compile(r"\b(?:low(?:est)?\W+priority|priority\W+low|nice.to.haves?|optional|someday)\b", re.I)
 
@@ -83,7 +84,7 @@ def _ordered(
         raise TeamError(f"{document.name} has no {name} phases with checkboxes. Leave out --format.")
     items = []
     unused = set(document.boxes)
-    for phase, title in zip(phases, titles, strict=True):
+    for phase, title in _join_tests_first(phases, titles):
         boxes = document.boxes_in(phase.line, phase.end)
         unused -= set(boxes)
         number, words = _split_number(phase.text)
@@ -98,6 +99,18 @@ def _ordered(
     ]
     feature = next((heading.text for heading in document.headings if heading.level == 1), "")
     return Backlog(name, path, items, in_order=True, title=feature, warnings=warnings)
+
+
+def _join_tests_first(phases: Sequence[Heading], titles: Sequence[str]) -> list[tuple[Heading, str]]:
+    """A phase that only adds failing tests could never pass the check, so it goes with the next one."""
+    joined: list[tuple[Heading, str]] = []
+    for phase, title in zip(phases, titles, strict=True):
+        if joined and _TESTS_FIRST.search(joined[-1][0].text):
+            tests, _ = joined.pop()
+            joined.append((phase._replace(line=tests.line), f"{title}, with its tests"))
+        else:
+            joined.append((phase, title))
+    return joined
 
 
 def read_checklist(document: Document, path: Path | None) -> Backlog:

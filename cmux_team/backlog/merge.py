@@ -177,8 +177,10 @@ class Merge:
     def _make_ready(self, entry: TaskEntry) -> None:
         if entry.task.accept and self._caller.kind is not CallerKind.PERSON:
             self._warnings.append(f"Task {entry.id} has an `accept` command, so a person must make it ready.")
-        else:
-            entry.move(Status.READY)
+            return
+        entry.move(Status.READY)
+        if entry.task.accept:
+            self._warnings.append(f"Task {entry.id} will run its `accept` command: {entry.task.accept}")
 
     def _close(self, item: Item) -> list[ImportedTask]:
         """Closing, unlike deleting, lets the tasks that depend on the draft go on."""
@@ -223,7 +225,8 @@ class Merge:
         lines = [backlog.context[:MAX_CONTEXT]]
         if backlog.path:
             place = f"It is one item of `{self._readable_path(backlog.path)}`."
-            lines.append(f"{place} The other items are other tasks, and ticked boxes are already done.")
+            ticks = "" if backlog.format in ("csv", "jira", "linear") else " Ticked boxes are already done."
+            lines.append(f"{place} The other items are other tasks.{ticks}")
         if backlog.path and backlog.format in ("speckit", "kiro", "openspec"):
             nearby = [backlog.path.with_name(name) for name in _SPEC_NAMES]
             specs = [f"`{self._readable_path(path)}`" for path in nearby if path.exists()]

@@ -1,6 +1,6 @@
 """Draws tasks and their dependencies as text. A pure function."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -18,19 +18,22 @@ class GraphRow(NamedTuple):
     after: list[str]  # the drawn tasks that it depends on
 
 
-def draw_graph(tasks: Iterable[Task], title_width: int = 72) -> list[str]:
+def draw_graph(
+    tasks: Iterable[Task], title_width: int = 72, labels: Mapping[str, str] | None = None
+) -> list[str]:
     """One line for each task. `○` depends on none of the others, and `●` on those in its brackets.
-    `↻` is in a cycle, or waits for one.
+    `↻` is in a cycle, or waits for one. `labels`, by id, end the lines.
 
     ○ 001 Schema
     ├─● 003 Docs  (after 001)
     ● 002 API  (after 001)
     ● 004 Client  (after 002, 003)
     """
-    return [
-        f"{row.drawing} {row.task.id} {one_line(row.task.title, title_width)}{_after(row.after)}"
-        for row in graph_rows(tasks)
-    ]
+    lines = []
+    for drawing, task, after in graph_rows(tasks):
+        label = f"  [{labels[task.id]}]" if labels else ""
+        lines.append(f"{drawing} {task.id} {one_line(task.title, title_width)}{_after(after)}{label}")
+    return lines
 
 
 def graph_rows(tasks: Iterable[Task]) -> list[GraphRow]:

@@ -1,18 +1,20 @@
 """`artifacts/Axxx-slug.md`: knowledge that is worth keeping after its task has ended."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id
-from cmux_team.model.text import did_you_mean, one_line, slug
+from cmux_team.model.text import did_you_mean, one_line, slug, valid_text
 from cmux_team.model.times import epoch, timestamp
 from cmux_team.store import front_matter
 from cmux_team.store.fields import Fields
 from cmux_team.store.files import atomic_write
-from cmux_team.store.task_files import is_task_file
+from cmux_team.store.task_files import archive_file, is_task_file
 from cmux_team.store.team import Team
 
 TYPES = ("research", "decision", "session", "spec", "report")
@@ -30,6 +32,11 @@ class Artifact(Struct):
     tags: tuple[str, ...] = ()
     body: str = ""
     problems: list[str] = []
+
+
+class Saved(NamedTuple):
+    artifact: Artifact
+    is_new: bool
 
 
 def artifact_id(text: str) -> str:
@@ -51,21 +58,62 @@ def read_artifacts(team: Team) -> list[Artifact]:
     return artifacts
 
 
-def add_artifact(team: Team, artifact: Artifact) -> Artifact:
+def add_artifact(team: Team, artifact: Artifact, *, once: bool = False) -> Saved:
+    """Front matter in its text fills in what the artifact lacks, and the other keys there are kept.
+
+    With `once`, the artifact that its task has saved under this title is brought up to date instead.
+    """
     if len(artifact.body.encode()) > MAX_BYTES:
         raise TeamError(f"An artifact may hold up to {MAX_BYTES:,} bytes. Split it.")
-    if not (artifact.title.strip() and artifact.body.strip()):
+    own_keys = _take_front_matter(artifact)
+    if not (artifact.title and artifact.body.strip()):
         raise TeamError("An artifact needs a title and some text. Give a file, or text on standard input.")
+    if artifact.type not in TYPES:
+        raise TeamError(f"An artifact needs a --type.{did_you_mean(artifact.type, TYPES)}")
     with team.lock():
-        taken = filter(None, (_id_in_name(path) for path in team.artifacts.glob("*")))
-        artifact.id = artifact_id(str(max((int(text[1:]) for text in taken), default=0) + 1))
-        artifact.title, artifact.created = one_line(artifact.title), timestamp()
-        path = team.artifacts / f"{artifact.id}-{slug(artifact.title, 'artifact')}.md"
-        artifact.file = f".team/artifacts/{path.name}"
+        if earlier := _saved_before(team, artifact) if once else None:
+            artifact.id, artifact.file, artifact.created = earlier.id, earlier.file, earlier.created
+        else:
+            artifact.id, artifact.created = _next_id(team), timestamp()
+            artifact.file = f".team/artifacts/{artifact.id}-{slug(artifact.title, 'artifact')}.md"
         fields = {key: getattr(artifact, key) for key in ("id", "type", "title", "created", "author", "task")}
         fields = {key: value for key, value in (fields | {"tags": list(artifact.tags)}).items() if value}
-        atomic_write(path, front_matter.render(fields, artifact.body))
-    return artifact
+        fields |= {key: value for key, value in own_keys.items() if key not in fields}
+        atomic_write(team.root / artifact.file, front_matter.render(fields, artifact.body))
+    return Saved(artifact, is_new=earlier is None)
+
+
+def archive_artifact(team: Team, artifact: Artifact) -> None:
+    """Move it to `artifacts/archived/`, where its text is kept and its id stays taken."""
+    archive_file(team.root / artifact.file)
+
+
+def _take_front_matter(artifact: Artifact) -> dict[str, Any]:
+    """Move the front matter out of its body. What cannot be read as such is text, like a rule at the top."""
+    fields: dict[str, Any] = {}
+    with suppress(TeamError):
+        fields, artifact.body = front_matter.parse(artifact.body, "the artifact")
+    artifact.title = one_line(artifact.title or str(fields.get("title", "")))
+    artifact.type = artifact.type or str(fields.get("type", "")).lower()
+    written = fields.get("tags", "")
+    tags = map(str, written) if isinstance(written, list) else str(written).split(",")
+    artifact.tags = tuple(dict.fromkeys(filter(None, map(str.strip, [*artifact.tags, *tags]))))
+    return fields
+
+
+def _saved_before(team: Team, new: Artifact) -> Artifact | None:
+    """Another agent of the task may use the same title for other text, which must not be lost."""
+    for old in read_artifacts(team):
+        is_same = old.author == new.author or old.body.split() == new.body.split()
+        if is_same and (old.task, old.title.casefold()) == (new.task, new.title.casefold()):
+            return old
+    return None
+
+
+def _next_id(team: Team) -> str:
+    paths = [*team.artifacts.glob("*"), *team.artifacts.glob("archived/*")]
+    numbers = (int(text[1:]) for text in map(_id_in_name, paths) if text)
+    return artifact_id(str(max(numbers, default=0) + 1))
 
 
 def _id_in_name(path: Path) -> str:
@@ -74,7 +122,7 @@ def _id_in_name(path: Path) -> str:
 
 
 def _read(path: Path) -> Artifact:
-    artifact = Artifact(id="", file=f".team/artifacts/{path.name}")
+    artifact = Artifact(id="", file=f".team/artifacts/{valid_text(path.name)}")
     try:
         fields = Fields(path, MAX_BYTES)
         artifact.body, artifact.title = fields.body, fields.text("title")
@@ -84,8 +132,8 @@ def _read(path: Path) -> Artifact:
         artifact.task, artifact.tags = _task(fields.text("task")), fields.words("tags")
         artifact.problems = [f"{artifact.file}: {problem}" for problem in _problems(artifact)]
     except (TeamError, OSError) as error:
-        artifact.problems = [str(error)]
-    artifact.id, artifact.title = artifact.id or _id_in_name(path), artifact.title or path.stem
+        artifact.problems = [valid_text(str(error))]
+    artifact.id, artifact.title = artifact.id or _id_in_name(path), artifact.title or valid_text(path.stem)
     return artifact
 
 

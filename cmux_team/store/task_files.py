@@ -199,9 +199,13 @@ def write_task_file(team: Team, name: str, file: TaskFile) -> None:
 def archive_task_file(team: Team, name: str) -> None:
     """Move it to `tasks/archived/`, where its text is kept and its id stays taken in every clone."""
     source = team.tasks / name.partition("/")[0]
-    if not (name and source.exists()):
-        return
-    target = team.tasks / "archived" / source.name
+    if name and source.exists():
+        archive_file(source)
+
+
+def archive_file(source: Path) -> None:
+    """Move it to `archived/` beside it, and overwrite nothing there."""
+    target = source.parent / "archived" / source.name
     if target.exists():
         target = target.with_stem(f"{target.stem}-{os.urandom(2).hex()}")
     target.parent.mkdir(exist_ok=True)

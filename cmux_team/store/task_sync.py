@@ -15,6 +15,7 @@ from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.ids import format_id
 from cmux_team.model.task import MAX_OPEN_TASKS, Status, Task, TaskEntry
 from cmux_team.model.text import printable
+from cmux_team.model.times import epoch
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.files import atomic_write, file_signature
 from cmux_team.store.legacy_typescript import latest_summary
@@ -33,6 +34,7 @@ FILE_FROM_GIT = "Its file arrived through git, so it waits as a draft."
 ACCEPT_FROM_GIT = "Its `accept` command changed through git. Read the command, then make it ready again."
 LEFT_BY_TYPESCRIPT = "Left unfinished by the TypeScript cmux-team, so it waits as a draft."
 
+_READ_AT_EACH_SCAN = "stale"  # a signature that no file has
 _BACKLOG_NAME = re.compile(r"(?:to-?do|tasks|backlog)\.(?:md|markdown)", re.IGNORECASE)
 # Folders of finished tasks, pictures that tasks refer to, and the file that Vim makes to test a folder.
 _NEEDS_NO_MENTION = re.compile(r"archived|closed|.*\.(?:png|jpe?g|gif|svg|webp)|\d+", re.IGNORECASE)
@@ -72,6 +74,13 @@ def edit_tasks(
                 team.initialized_marker.touch()
         finally:
             _finish_staging(team)
+
+
+def unseen_edit_remedy(task_id: str) -> str:
+    return (
+        f"Its lead has the text that it started with. `cmux-team restart-task {task_id}` gives it the new "
+        "text, and keeps its work."
+    )
 
 
 def _is_current(store: TaskStore) -> bool:
@@ -127,6 +136,7 @@ class _Reconciler:
             changes = [change for name in names if (change := self._read(name))]
             self._apply_all(changes)
         self._note_missing_files()
+        self._note_unseen_edits()
         self._note_other_files()
         return self.changed
 
@@ -257,6 +267,9 @@ class _Reconciler:
             entry.move(Status.DRAFT)
         elif entry.status is Status.READY and entry.task.accept != previous.accept:
             self._review_accept(entry, previous)
+        elif entry.status is Status.ASSIGNED and entry.task.accept != previous.accept:
+            # A restart would run it, so it is reviewed once the task has stopped running.
+            self._read_again_later(entry, replace(entry.task, accept=previous.accept), _READ_AT_EACH_SCAN)
 
     def _make_ready(self, entry: TaskEntry, previous: Task) -> None:
         if self._files_from_git is None:
@@ -264,7 +277,7 @@ class _Reconciler:
             if time.time() - entry.edited_at > WARN_OF_BUSY_GIT_AFTER:
                 remedy = f"Let git finish, or run `cmux-team update-task {entry.id} --ready`."
                 self.store.problems.append(f"{entry.path} says ready, but git is busy here. {remedy}")
-        elif entry.file in self._files_from_git:
+        elif entry.file in self._files_from_git or self._is_accept_started_by_git(entry):
             entry.journal = FILE_FROM_GIT
         else:
             entry.move(Status.READY)
@@ -273,12 +286,20 @@ class _Reconciler:
         if self._files_from_git is None:
             self._read_again_later(entry, previous)
             self.store.held[entry.id] = Wait("git to finish writing its file")
-        elif entry.file in self._files_from_git or entry.task.accept == _staged_accept(self.team, entry.file):
+        elif entry.file in self._files_from_git or (
+            entry.task.accept == (_staged_fields(self.team, entry.file).get("accept") or None)
+        ):
             entry.move(Status.DRAFT, ACCEPT_FROM_GIT)
 
-    def _read_again_later(self, entry: TaskEntry, task: Task) -> None:
+    def _is_accept_started_by_git(self, entry: TaskEntry) -> bool:
+        """A person who edits another line of a pulled file has not made it ready."""
+        staged = _staged_fields(self.team, entry.file) if entry.task.accept else {}
+        return bool(staged.get("accept")) and str(staged.get("status")).lower() == Status.READY
+
+    def _read_again_later(self, entry: TaskEntry, task: Task, signature: str = "") -> None:
+        """With no signature, the manager looks again at once."""
         entry.task = task
-        entry.signature = ""
+        entry.signature = signature
         self.store.folder_signature = ""
 
     @cached_property
@@ -313,6 +334,13 @@ class _Reconciler:
                 )
                 self.store.held[entry.id] = Wait(reason, AttentionKind.FILE)
 
+    def _note_unseen_edits(self) -> None:
+        for entry in self.store.entries.values():
+            is_suspect = entry.status is Status.ASSIGNED and entry.edited_at > epoch(entry.assigned_at)
+            if is_suspect and _differs_from_run(self.team, entry):
+                cause = f"{entry.path} was edited after task {entry.id} started."
+                self.store.problems.append(printable(f"{cause} {unseen_edit_remedy(entry.id)}"))
+
     def _note_other_files(self) -> None:
         """Name each file or folder that is not a task, until it has been imported."""
         names = [name for name in self.other_names if is_task_file(name)]
@@ -339,14 +367,27 @@ def _has_nothing_to_import(path: str) -> bool:
     return all(_NEEDS_NO_MENTION.fullmatch(name) or not is_task_file(name) for name in names)
 
 
-def _staged_accept(team: Team, name: str) -> object:
-    """The `accept` in git's index, if any. A person may have edited another line since git wrote it."""
+def _differs_from_run(team: Team, entry: TaskEntry) -> bool:
+    """Whether the file now says something else to the lead than when the task started."""
+    from cmux_team.store.runs import read_run, task_text_path
+
+    try:
+        file, run = read_task_file(team, entry.file), read_run(team, entry.id)
+        body = task_text_path(team, entry.id).read_bytes().decode()
+    except (TeamError, OSError):  # a broken file and a lost record are each reported elsewhere
+        return False
+    now = (file.body.split(), file.task.title, file.task.accept)
+    return run is not None and now != (body.split(), run.task.title, run.task.accept)
+
+
+def _staged_fields(team: Team, name: str) -> dict[str, object]:
+    """The front matter in git's index, if any. A person may have edited another line since git wrote it."""
     from cmux_team.store import front_matter
     from cmux_team.system.git import Git
 
     staged = Git(team.tasks).run("cat-file", "blob", f":./{name}").out
     try:
         text = staged.removeprefix("\ufeff").replace("\r\n", "\n")
-        return front_matter.parse(text, name).fields.get("accept") or None
+        return front_matter.parse(text, name).fields
     except TeamError:
-        return None
+        return {}

@@ -8,15 +8,31 @@ import msgspec
 from cmux_team.api import artifacts as operations
 from cmux_team.api.team import find_team
 from cmux_team.model.ids import parse_id
-from cmux_team.ui.cli.options import text_from
+from cmux_team.ui.cli.options import Command, text_from
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller
 
+_TYPE = click.Choice(operations.TYPES, case_sensitive=False)
+
+
+def _task_id(ctx: click.Context, param: click.Parameter, text: str | None) -> str:
+    return parse_id(text) if text else ""
+
+
+def _filters(command: Command) -> Command:
+    """The keyword arguments of `operations.list_artifacts`."""
+    command = click.option("--tag", help="Only those with this tag.")(command)
+    command = click.option("--task", "task_id", metavar="ID", callback=_task_id, help="Only its own.")(
+        command
+    )
+    return click.option("--type", "kind", type=_TYPE, help="Only this type.")(command)
+
 
 @click.group(invoke_without_command=True)
+@_filters
 @json_option
 @click.pass_context
-def artifacts(ctx: click.Context, as_json: bool) -> None:
+def artifacts(ctx: click.Context, /, as_json: bool, **filters: str | None) -> None:
     """Save and find notes that stay useful after a task ends.
 
     \b
@@ -24,19 +40,20 @@ def artifacts(ctx: click.Context, as_json: bool) -> None:
       cmux-team artifacts search "retry policy"
     """
     if not ctx.invoked_subcommand:
-        ctx.invoke(list_artifacts, as_json=as_json)
+        _list("", filters, as_json)
 
 
 @artifacts.command("list")
+@_filters
 @json_option
-def list_artifacts(as_json: bool) -> None:
-    """List every artifact.
+def list_artifacts(as_json: bool, **filters: str | None) -> None:
+    """List the artifacts.
 
     \b
     Example:
-      cmux-team artifacts list --json
+      cmux-team artifacts list --type decision --task 12
     """
-    _print(operations.list_artifacts(find_team()), as_json)
+    _list("", filters, as_json)
 
 
 @artifacts.command()
@@ -59,25 +76,26 @@ def show(name: str, as_json: bool) -> None:
 
 
 @artifacts.command()
-@click.argument("text")
+@click.argument("words", nargs=-1, required=True)
+@_filters
 @json_option
-def search(text: str, as_json: bool) -> None:
-    """Find literal text in titles, tags and bodies, in any letter case.
+def search(words: tuple[str, ...], as_json: bool, **filters: str | None) -> None:
+    """Find artifacts with all these words in their title, tags or body, in any order and letter case.
 
     \b
     Example:
       cmux-team artifacts search 認証
     """
-    _print(operations.list_artifacts(find_team(), containing=text), as_json)
+    _list(" ".join(words), filters, as_json)
 
 
 @artifacts.command()
 @click.argument("file", default="-", type=click.Path(readable=False))
-@click.option("--type", "kind", required=True, type=click.Choice(operations.TYPES, case_sensitive=False))
-@click.option("--title", required=True)
-@click.option("--task", metavar="ID", help="By default an agent's own task.")
+@click.option("--type", "kind", type=_TYPE, help="Required, unless the text's front matter has it.")
+@click.option("--title", help="Required, unless the text's front matter has it.")
+@click.option("--task", "task_id", metavar="ID", callback=_task_id, help="By default an agent's own task.")
 @click.option("--tags", default="", help="Separated by commas.")
-def add(file: str, kind: str, title: str, task: str | None, tags: str) -> None:
+def add(file: str, kind: str | None, title: str | None, task_id: str, tags: str) -> None:
     """Number a new artifact and write its front matter. Without FILE, it reads standard input.
 
     \b
@@ -85,17 +103,36 @@ def add(file: str, kind: str, title: str, task: str | None, tags: str) -> None:
       cmux-team artifacts add notes.md --type decision --title "Why SQLite" --tags storage
     """
     team, caller = team_and_caller()
-    artifact = operations.add_artifact(
+    body = text_from(None, file) or ""
+    if not (kind and title) and not body.lstrip().startswith("---"):
+        raise click.UsageError(f"Missing option '{'--title' if kind else '--type'}'.")
+    artifact, is_new = operations.add_artifact(
         team,
         caller,
-        kind=kind,
-        title=title,
-        body=text_from(None, file) or "",
+        kind=kind or "",
+        title=title or "",
+        body=body,
         tags=[tag.strip() for tag in tags.split(",") if tag.strip()],
-        task_id=parse_id(task) if task else "",
+        task_id=task_id,
         role=os.environ.get("CMUX_TEAM_ROLE", ""),
     )
     echo(f"ARTIFACT_ID={artifact.id} FILE={artifact.file}")
+    if not is_new:
+        echo_err(f"Your task had saved {artifact.id} with this title. It now has this text.")
+
+
+@artifacts.command()
+@click.argument("names", nargs=-1, required=True, metavar="ID...")
+def remove(names: tuple[str, ...]) -> None:
+    """Remove artifacts. Their files move to .team/artifacts/archived/.
+
+    \b
+    Example:
+      cmux-team artifacts remove A003 A004
+    """
+    team, caller = team_and_caller()
+    for artifact in operations.remove_artifacts(team, caller, " ".join(names).replace(",", " ").split()):
+        echo(f"Removed {artifact.id} {artifact.title}")
 
 
 @artifacts.command()
@@ -116,7 +153,9 @@ def validate(as_json: bool) -> int:
     return int(bool(problems))
 
 
-def _print(found: list[operations.Artifact], as_json: bool) -> None:
+def _list(words: str, filters: dict[str, str | None], as_json: bool) -> None:
+    given = {name: value for name, value in filters.items() if value}
+    found = operations.list_artifacts(find_team(), words, **given)
     _warn(found)
     if as_json:
         echo_json(

@@ -6,7 +6,7 @@ import click
 
 from cmux_team.api import editing
 from cmux_team.api.team import Team
-from cmux_team.model.ids import parse_ids
+from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Priority, Status, TaskType
 from cmux_team.ui.cli.options import Command, task_ids, text_from, timeout_option
@@ -24,7 +24,7 @@ _OPTIONS = (
     click.option("--body-file", type=click.Path(readable=False), help="A file with the body."),
     click.option("--priority", type=_choice(Priority), help="The default is medium."),
     click.option("--type", type=_choice(TaskType), help="A blocker is a question for a person."),
-    click.option("--depends-on", multiple=True, metavar="IDS", help="Tasks that must close first: 3,4."),
+    click.option("--depends-on", multiple=True, metavar="IDS", help="Tasks to wait for: 3,4, or a title."),
     click.option("--accept", metavar="COMMAND", help="A shell command that its work must pass too."),
     click.option("--role", help="Give it to one agent of this role, with no Conductor."),
     click.option("--agent", help="The agent profile, such as claude or codex."),
@@ -48,7 +48,18 @@ def _task_options(command: Command) -> Command:
 
 @click.command("create-task")
 @_task_options
-def create_task(wait: bool, timeout: float | None, as_json: bool, **options: Any) -> int:
+@click.option("--follows", metavar="ID", help="Landed work. The lead gets that task and its diff.")
+@click.option(
+    "--comment", "comments", multiple=True, metavar="FILE:LINE:TEXT", help="On a line of that diff."
+)
+def create_task(
+    follows: str | None,
+    comments: tuple[str, ...],
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+    **options: Any,
+) -> int:
     """File a task. It is a draft unless you say --ready.
 
     \b
@@ -56,38 +67,51 @@ def create_task(wait: bool, timeout: float | None, as_json: bool, **options: Any
       cmux-team create-task --title "Add a --verbose flag" --ready --body - <<'EOF'
       Print each file's name as it is read. Add a test.
       EOF
+      cmux-team create-task --follows 12 --comment "src/cli.py:40:Name it --quiet" --ready
     """
-    if options["title"] is None:
+    if comments and not follows:
+        raise click.UsageError("A comment is on landed work. Name that task with --follows.")
+    if options["title"] is None and not follows:
         raise click.UsageError("Missing option '--title'.")
     team, caller = team_and_caller()
     body, status, fields = _read(options, wait)
-    created = editing.create_task(team, caller, body=body or "", ready=status is Status.READY, **fields)
+    fields |= {"body": body or "", "ready": status is Status.READY}
+    if follows:
+        from cmux_team.api.comments import parse_comment
+        from cmux_team.api.follow_up import create_follow_up
+
+        on_lines = [parse_comment(comment) for comment in comments]
+        created = create_follow_up(team, caller, parse_id(follows), on_lines, **fields)
+    else:
+        created = editing.create_task(team, caller, **fields)
     return _report(team, caller, [created], wait, timeout, as_json)
 
 
 @click.command("update-task")
-@task_ids()
+@task_ids(required=False)
+@click.option("--all", "every_draft", is_flag=True, help="Every draft, but no blocker, finding or decision.")
 @_task_options
-def update_task(ids: list[str], wait: bool, timeout: float | None, as_json: bool, **options: Any) -> int:
+def update_task(
+    ids: list[str], every_draft: bool, wait: bool, timeout: float | None, as_json: bool, **options: Any
+) -> int:
     """Change tasks, or make drafts ready.
 
     \b
     Example:
       cmux-team update-task 3,5-9 --ready
+      cmux-team update-task --all --ready
       cmux-team update-task 12 --priority high --depends-on ""
     """
+    if every_draft == bool(ids):
+        raise click.UsageError("Name a task, as in `12` or `--task-id 12`, or give --all for every draft.")
     team, caller = team_and_caller()
     body, status, fields = _read(options, wait)
     if body is None and status is None and not fields:
         raise click.UsageError("Say what to change, such as --ready or --title.")
-    return _report(
-        team,
-        caller,
-        editing.update_tasks(team, caller, ids, body=body, status=status, **fields),
-        wait,
-        timeout,
-        as_json,
-    )
+    if every_draft and not (ids := editing.draft_ids(team)):
+        echo_err("There are no drafts. `cmux-team tasks` lists every task.")
+    updated = editing.update_tasks(team, caller, ids, body=body, status=status, **fields)
+    return _report(team, caller, updated, wait, timeout, as_json)
 
 
 def _read(options: dict[str, Any], wait: bool) -> tuple[str | None, Status | None, dict[str, Any]]:
@@ -99,7 +123,7 @@ def _read(options: dict[str, Any], wait: bool) -> tuple[str | None, Status | Non
         status = Status.READY
     fields = {key: value for key, value in options.items() if value is not None}
     if depends_on:
-        fields["depends_on"] = tuple(parse_ids(",".join(depends_on)))
+        fields["depends_on"] = depends_on
     return body, Status(status) if status else None, fields
 
 
@@ -120,7 +144,7 @@ def _report(
             echo(f"TASK_ID={entry.id} FILE={entry.path}")
         for hint in hints:
             echo_err(hint)
-    if wait:
+    if wait and entries:
         from cmux_team.ui.cli.await_task import wait_for_tasks
 
         return wait_for_tasks(team, caller, [entry.id for entry in entries], timeout)

@@ -5,7 +5,9 @@ import click
 from cmux_team.api import queries
 from cmux_team.api.reports import task_json
 from cmux_team.api.team import find_team
-from cmux_team.model.task import Status
+from cmux_team.model.graph import draw_graph
+from cmux_team.model.task import Status, TaskType
+from cmux_team.model.times import clock_time, epoch
 from cmux_team.ui.cli.options import task_ids
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, heading, json_option
 from cmux_team.ui.context import team_and_caller
@@ -15,19 +17,30 @@ from cmux_team.ui.context import team_and_caller
 @click.option(
     "--status", type=click.Choice(["open", *map(str, Status)], case_sensitive=False), help="Only these."
 )
+@click.option(
+    "--type", "kind", type=click.Choice(list(map(str, TaskType)), case_sensitive=False), help="Only these."
+)
+@click.option("--graph", is_flag=True, help="Draw the open tasks and their dependencies.")
 @json_option
-def tasks(status: str | None, as_json: bool) -> None:
+def tasks(status: str | None, kind: str | None, graph: bool, as_json: bool) -> None:
     """List tasks.
 
     \b
     Example:
-      cmux-team tasks --status draft
+      cmux-team tasks --status draft --type finding
+      cmux-team tasks --graph
     """
+    if graph and not status:
+        status = "open"
     entries, problems = queries.list_tasks(find_team(), status, thorough=True)
+    entries = [entry for entry in entries if kind in (None, entry.task.type)]
     for problem in problems:
         echo_err(f"Warning: {problem}")
     if as_json:
         echo_json(list(map(task_json, entries)))
+    elif entries and graph:
+        statuses = {entry.id: entry.status for entry in entries}
+        echo("\n".join(draw_graph((entry.task for entry in entries), labels=statuses)))
     elif entries:
         rows = (
             (e.id, e.status, e.task.priority, e.task.type, ",".join(e.task.depends_on), e.task.title)
@@ -53,16 +66,23 @@ def show_task(ids: list[str], as_json: bool) -> None:
         "phase": run and run.phase,
         "worktree": run and run.worktree,
         "waiting": str(wait) if wait else None,
+        "accept": entry.task.accept or None,
+        "files": entry.task.files,
+        "source": entry.task.source or None,
     }
     if as_json:
         echo_json(details | {"body": body, "summary": summary or None})
         return
     heading(f"{entry.id} {entry.task.title}")
+    created = epoch(entry.task.created_at)
     details |= {
         "id": None,
         "title": None,
         "deliverable": None,
         "depends_on": ", ".join(entry.task.depends_on),
+        "files": ", ".join(entry.task.files),
+        "flags": "; ".join(entry.flags),
+        "created_at": clock_time(created) if created else entry.task.created_at,
     }
     echo_table(((key, value) for key, value in details.items() if value), "  ")
     echo("".join(f"\n{text.strip()}\n" for text in (body, summary) if text.strip()))

@@ -1,9 +1,14 @@
-"""The task commands, with no manager running."""
+"""The task commands."""
 
 import json
+import os
 import subprocess
 
 import pytest
+
+from cmux_team.api.editing import create_task
+from cmux_team.api.team import agent_caller
+from tests.support.project import steps
 
 
 def test_32_racing_create_tasks_give_32_tasks(project):
@@ -157,3 +162,103 @@ def test_artifacts_are_numbered_searched_and_validated(project):
     assert "`author` is missing" in faults
     assert "not one clear date" in faults
     assert "A008" not in faults
+
+
+def test_all_means_every_draft_that_is_work_and_the_graph_shows_the_open_tasks(project):
+    project.task(title="Schema", ready=False)
+    project.task("", "--depends-on", "schema", title="API", ready=False)
+    project.task("", "--type", "blocker", title="Which port?", ready=False)
+    project.arrange("close-task", project.task(title="Done", ready=False))
+    assert [row["id"] for row in project.json("update-task", "--all", "--status", "ready")] == ["001", "002"]
+    assert project.run("tasks", "--graph").stdout.splitlines() == [
+        "○ 001 Schema  [ready]",
+        "● 002 API  (after 001)  [ready]",
+        "○ 003 Which port?  [draft]",
+    ]
+    assert [task["id"] for task in project.json("tasks", "--type", "Blocker")] == ["003"]
+    assert "no drafts" in project.run("update-task", "--all", "--wait").stderr
+    project.run("update-task", "1", "--all", "--ready", code=64)
+
+
+def test_an_agent_that_is_launched_again_gets_the_tasks_that_it_has_filed(project):
+    project.start(agents_start_tasks=True, check="test -e fixed || test ! -e broken")
+    parent = project.task("""
+        cmux-team create-task --type finding --title "Slow  start" >> $SCRATCH/ids
+        cmux-team create-task --title "A child" >> $SCRATCH/ids
+        cmux-team create-task --title "a CHILD" >> $SCRATCH/ids
+        if first; then touch broken; else touch fixed; fi
+    """)
+    project.wait(parent)
+    ids = [line.split()[0][-3:] for line in (project.scratch / "ids").read_text().splitlines()]
+    assert ids == ["002", "003", "003"] * 2
+
+
+def test_only_an_open_task_of_the_same_parent_counts_as_filed_already(project):
+    def file(agent_id, **fields):
+        caller = agent_caller(project.team, agent_id)
+        return create_task(project.team, caller, title="Same", **fields).entry.id
+
+    assert [file("008-tester"), file("008-implementer"), file("009-tester")] == ["001", "001", "002"]
+    assert file("008-tester", type="blocker") == "003"
+    project.arrange("close-task", "1")
+    assert file("008-tester") == "004"
+
+
+def test_a_follow_up_gets_the_task_its_diff_and_the_comments_and_outlives_the_manager(project):
+    project.start()
+    first = project.task("printf 'one\\ntwo\\n' > list.txt; gate land", title="Make a list")
+    project.reached("land")
+    assert "--reject" in project.run("create-task", "--follows", first, "--title", "x", code=1).stderr
+    project.open_gate("land")
+    project.wait(first)
+    assert (
+        "no line 9"
+        in project.run("create-task", "--follows", first, "--comment", "list.txt:9:x", code=1).stderr
+    )
+    body = steps("gate go; echo three >> list.txt")
+    flags = ("--comment", "list.txt:2:Go on to three", "--body", body, "--role", "implementer", "--ready")
+    second = project.json("create-task", "--follows", first, *flags)["id"]
+    project.reached("go")
+    project.kill_manager()
+    project.open_gate("go")
+    project.wait(second)
+    [prompt] = project.prompts("002-implementer")
+    for words in ("Follow up on 001: Make a list", "> 2 | two", "Go on to three", "> $ printf", "\n+one\n"):
+        assert words in prompt
+    assert project.git("show", "HEAD:list.txt") == "one\ntwo\nthree"
+
+
+def test_an_edit_to_a_running_tasks_file_is_named_with_the_command_that_delivers_it(project):
+    project.start()
+    task = project.task("heard 'In red' || gate go; touch work")
+    project.reached("go")
+    path = project.team.tasks / project.state(task)["file"]
+    path.write_text(path.read_text() + "\n\n")
+    assert project.status()["attention"] == []
+    path.write_text(path.read_text() + "In red, please.\n")
+    assert "`cmux-team restart-task 001`" in project.attention("file")["reason"]
+    project.run("restart-task", task)
+    project.wait(task)
+    assert project.status()["attention"] == []
+
+
+def test_strange_files_and_titles_stop_no_manager_and_reach_no_commit(project):
+    project.start()
+    os.mkfifo(project.team.tasks / "pipe.md")
+    (project.team.tasks / "loop.md").symlink_to("loop.md")
+    (project.team.tasks / os.fsdecode(b"caf\xe9.md")).write_text("# A\n")
+    body = "# \x1b[31mRed\x1b[0m plan\n$ touch work\n"
+    project.write({".team/tasks/2027 roadmap.md": f"---\nstatus: ready\nrole: implementer\n---\n{body}"})
+    project.wait("1")
+    assert project.git("log", "-1", "--format=%s").startswith("Red plan")
+    assert [item["kind"] for item in project.json("status")["attention"]] == ["file"] * 3
+    assert project.task(ready=False) == "002"
+
+
+def test_a_credential_in_what_an_agent_raises_is_not_kept(project):
+    project.configure(guard_secrets=True)
+    token = "ghp_" + "aB3dE6gH9" * 4
+    agent = agent_caller(project.team, "009-tester")
+    entry = create_task(project.team, agent, title=f"Is {token} right?", body=f"I saw {token}").entry
+    assert entry.task.title == "Is [redacted] right?"
+    assert token not in (project.root / entry.path).read_text() + project.log()
