@@ -1,4 +1,4 @@
-"""`doctor`: checks every prerequisite, and can run one real task to test the agent."""
+"""`doctor`: checks every prerequisite, suggests settings, and can run one real task to test the agent."""
 
 import json
 import platform
@@ -9,16 +9,26 @@ from tempfile import mkdtemp
 
 import msgspec
 
+from cmux_team.adapters.agents.registry import sandboxed_permissions_problem
 from cmux_team.adapters.github.session import Session
 from cmux_team.api import lifecycle
+from cmux_team.api.detect_project import detect_commands
 from cmux_team.api.editing import create_task
-from cmux_team.api.init import init_team
-from cmux_team.api.prerequisites import Diagnostic, check_program, check_repository, check_settings
+from cmux_team.api.init import DAILY_CAP_USD, init_team
+from cmux_team.api.prerequisites import (
+    Diagnostic,
+    check_program,
+    check_repository,
+    check_settings,
+    find_base,
+    warning,
+)
+from cmux_team.api.trial_run import trial_run
 from cmux_team.api.waiting import await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.settings import Settings
-from cmux_team.store.files import atomic_write
+from cmux_team.store.files import atomic_write, read_text
 from cmux_team.store.overview import Overview
 from cmux_team.store.settings import live_settings
 from cmux_team.store.task_sync import read_tasks
@@ -28,22 +38,29 @@ from cmux_team.system.git import Git
 
 LIVE_TIMEOUT = 300.0
 LIVE_TASK = "Create the file hello.txt, holding the one line `hello`. Change nothing else."
+_NEEDED_FOR_A_TRIAL = ("git", "repository", "team.json", "base branch", "sandbox")
 _SCRATCH_GIT = {"user.name": "cmux-team", "user.email": "cmux-team@localhost", "commit.gpgSign": "false"}
 
 
-def diagnose(folder: Path) -> Iterator[Diagnostic]:
-    yield Diagnostic(True, "python", platform.python_version())
-    yield from check_program("git")
-    yield from check_program("tmux")
+def diagnose(folder: Path, progress: Callable[[str], None], *, quick: bool = False) -> list[Diagnostic]:
+    """`quick` leaves out the trial run, which takes as long as `setup` and `check` do."""
+    found = [Diagnostic(True, "python", platform.python_version())]
+    found += [*check_program("git"), *check_program("tmux")]
     if not shutil.which("git"):
-        return
-    team = nearest_team(folder)
-    yield from check_repository(team.root if team else folder)
+        return found
+    team, settings = nearest_team(folder), settings_for(folder)
+    found += check_repository(team.root if team else folder)
     if team:
-        yield from _check_files(team)
-        yield from _check_github(team)
+        found += [*_check_files(team), *_check_github(team)]
     if repository := find_repository(team.root if team else folder):
-        yield from check_settings(team or Team(repository), settings_for(folder))
+        found += check_settings(team or Team(repository), settings)
+    if repository and not team:
+        found.append(warning("team.json", "There is none yet. Run `cmux-team init`, then `doctor` again."))
+    if team and all(each.ok for each in found if each.subject in _NEEDED_FOR_A_TRIAL):
+        if not quick:
+            found += trial_run(team, settings, find_base(team, settings) or "", progress)
+        found += _suggest_settings(team, settings, folder.resolve())
+    return found
 
 
 def settings_for(folder: Path) -> Settings:
@@ -93,6 +110,38 @@ def _check_files(team: Team) -> Iterator[Diagnostic]:
         yield Diagnostic(False, "tasks", problem)
     if not problems:
         yield Diagnostic(True, "tasks", "all read")
+
+
+def _suggest_settings(team: Team, settings: Settings, folder: Path) -> Iterator[Diagnostic]:
+    """What `init` would write today. A key that team.json has is the user's choice, whatever its value."""
+    written = json.loads(read_text(team.settings_file)) if team.settings_file.exists() else {}
+
+    def suggest(reason: str, **values: object) -> Diagnostic:
+        members = json.dumps({key: value for key, value in values.items() if value}, ensure_ascii=False)
+        return warning(list(values)[-1], f"{reason}, put in team.json: {members[1:-1]}")
+
+    detected = detect_commands(team.repository, folder)
+    if detected.check and "check" not in written:
+        setup, report = settings.setup or detected.setup, detected.check_report
+        yield suggest("To test work before it lands", setup=setup, check_report=report, check=detected.check)
+    elif detected.check_report and settings.check and "check_report" not in written:
+        reason = "To compare the tests that really ran"
+        if (detected.check or "").startswith(settings.check):
+            yield suggest(reason, check=detected.check, check_report=detected.check_report)
+        else:
+            yield warning("check_report", f'{reason}, make `check` write JUnit XML, and set "check_report".')
+    if "guard_tests" not in written:
+        yield suggest("To hold work that makes the tests weaker", guard_tests=True)
+    if "guard_secrets" not in written:
+        yield suggest("To keep credentials out of the history", guard_secrets=True)
+    if "budget" not in written and settings.trace.enabled:
+        yield suggest("To cap what a day can cost", budget={"day_usd": DAILY_CAP_USD})
+    if "permissions" not in written and settings.profile(settings.agent).kind != "command":
+        reason = "To let agents run any command in a sandbox, without asking"
+        if problem := sandboxed_permissions_problem(settings):
+            yield warning("permissions", f'{reason}, set "permissions" to "sandboxed". But first: {problem}')
+        else:
+            yield suggest(reason, permissions="sandboxed")
 
 
 def _check_github(team: Team) -> Iterator[Diagnostic]:

@@ -3,10 +3,14 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
+from typing import NamedTuple
 
-from cmux_team.api.detect_project import detect_commands
+from cmux_team.adapters.agents.registry import sandboxed_permissions_problem
+from cmux_team.api.detect_project import Commands, detect_commands
 from cmux_team.api.prerequisites import check_program, check_repository, raise_on_failure
+from cmux_team.model.settings import Settings
 from cmux_team.store.files import atomic_write, locked, read_text
 from cmux_team.store.settings import live_settings, load_settings
 from cmux_team.store.task_sync import edit_tasks
@@ -14,10 +18,19 @@ from cmux_team.store.team import Team, find_repository, nearest_team
 from cmux_team.system.git import Git
 
 IGNORED = ("/task-state.json", "/output/", "/logs/", "/traces/", "/run/", ".*.tmp")
+DAILY_CAP_USD = 50
+_AGENT_PROGRAMS = ("claude", "codex")  # in order of preference
 
 
-def init_team(folder: Path) -> tuple[Team, dict[str, str] | None]:
-    """Returns the team, and the settings that were written. Those are None if team.json already existed."""
+class Proposal(NamedTuple):
+    """The settings of a new team, and what the user should know about them."""
+
+    settings: dict[str, object]
+    notes: list[str]
+
+
+def init_team(folder: Path) -> tuple[Team, Proposal | None]:
+    """Returns the team, and what was written to team.json. That is None if the file already existed."""
     raise_on_failure(check_program("git"))
     team = nearest_team(folder)
     raise_on_failure(check_repository(team.root if team else folder))
@@ -26,9 +39,17 @@ def init_team(folder: Path) -> tuple[Team, dict[str, str] | None]:
         for part in (team.tasks, team.specs, team.artifacts):
             part.mkdir(exist_ok=True)
         _ignore_live_files(team)
-        written = None if team.settings_file.exists() else _write_settings(team)
+        proposal = None if team.settings_file.exists() else _propose(team, folder.resolve())
+        if proposal:
+            text = json.dumps(proposal.settings, indent=2, ensure_ascii=False)
+            atomic_write(team.settings_file, f"{text}\n")
         with edit_tasks(team):
-            return team, written
+            return team, proposal
+
+
+def validate_settings(team: Team) -> None:
+    """Raise an error that names the mistake in team.json, if there is one."""
+    load_settings(team)
 
 
 def _ignore_live_files(team: Team) -> None:
@@ -38,19 +59,44 @@ def _ignore_live_files(team: Team) -> None:
         atomic_write(path, "\n".join([*lines, *missing, ""]))
 
 
-def _write_settings(team: Team) -> dict[str, str]:
-    base = live_settings(team).settings.base_branch or Git(team.repository).current_branch()
-    proposed = {"base_branch": base, "language": _language(), **detect_commands(team.repository)._asdict()}
-    settings = {key: value for key, value in proposed.items() if value}
-    atomic_write(team.settings_file, json.dumps(settings, indent=2, ensure_ascii=False) + "\n")
-    return settings
+def _propose(team: Team, folder: Path) -> Proposal:
+    commands = detect_commands(team.repository, folder)
+    agent = next(filter(shutil.which, _AGENT_PROGRAMS), Settings.agent)
+    sandbox_problem = sandboxed_permissions_problem(Settings(agent=agent))
+    proposed = {
+        "base_branch": live_settings(team).settings.base_branch or Git(team.repository).current_branch(),
+        "language": _language(),
+        "agent": agent if agent != Settings.agent else None,
+        "setup": commands.setup,
+        "check": commands.check,
+        "check_report": commands.check_report,
+        "guard_tests": True,
+        "guard_secrets": True,
+        "budget": {"day_usd": DAILY_CAP_USD},
+        "permissions": None if sandbox_problem else "sandboxed",
+        "allow": commands.allow if sandbox_problem else None,
+    }
+    settings: dict[str, object] = {key: value for key, value in proposed.items() if value}
+    return Proposal(settings, _notes(commands, sandbox_problem))
+
+
+def _notes(commands: Commands, sandbox_problem: str) -> list[str]:
+    notes = []
+    if commands.missing:
+        notes.append(
+            f"This project uses {' and '.join(commands.missing)}, which this machine lacks. "
+            "After you install that, `cmux-team doctor` suggests the commands."
+        )
+    if not commands.check:
+        notes.append('No test command that can run here was found. Set "check", or work lands unchecked.')
+    if sandbox_problem:
+        notes.append(
+            f'Agents will ask before they run a command that is not under "allow". {sandbox_problem} '
+            'Once that works, set "permissions" to "sandboxed".'
+        )
+    return notes
 
 
 def _language() -> str:
     locale = os.environ.get("LC_ALL") or os.environ.get("LC_MESSAGES") or os.environ.get("LANG") or ""
     return match[0] if (match := re.match(r"[a-z]{2,3}(?![a-z])", locale)) else "en"
-
-
-def validate_settings(team: Team) -> None:
-    """Raise an error that names the mistake in team.json, if there is one."""
-    load_settings(team)

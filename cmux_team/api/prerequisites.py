@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cmux_team.adapters.agents.registry import agent_problems
 from cmux_team.adapters.sandbox import sandbox_problem
 from cmux_team.errors import TeamError
 from cmux_team.model.settings import Settings
 from cmux_team.store.services import base_branch, first_branch_path
+from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team, find_repository
 from cmux_team.system import process
 from cmux_team.system.git import Git
@@ -27,6 +29,11 @@ class Diagnostic(NamedTuple):
     ok: bool
     subject: str
     detail: str
+    warning: bool = False  # the team can run, but the user should read this
+
+
+def warning(subject: str, detail: str) -> Diagnostic:
+    return Diagnostic(True, subject, detail, warning=True)
 
 
 def raise_on_failure(diagnostics: Iterator[Diagnostic]) -> None:
@@ -69,16 +76,12 @@ def check_repository(folder: Path) -> Iterator[Diagnostic]:
 
 
 def check_settings(team: Team, settings: Settings) -> Iterator[Diagnostic]:
-    git = Git(team.repository)
-    is_known = settings.base_branch or first_branch_path(team).exists()
-    base = base_branch(team, settings) if is_known else git.current_branch()
-    if base and git.branch_sha(base):
-        yield Diagnostic(True, "base branch", base)
-    else:
-        cause = f"There is no branch {base!r}" if base else "No branch is checked out"
-        yield Diagnostic(
-            False, "base branch", f'{cause} for work to land on. Set "base_branch" in .team/team.json.'
-        )
+    yield _check_base(team, settings)
+    if settings.trace.enabled:
+        from cmux_team.trace.database import sqlite_problem
+
+        if problem := sqlite_problem():
+            yield Diagnostic(False, "sqlite", problem)
     if settings.sandbox:
         problem = sandbox_problem(team)
         refusal = (
@@ -93,8 +96,42 @@ def check_settings(team: Team, settings: Settings) -> Iterator[Diagnostic]:
         except TeamError as error:
             yield Diagnostic(False, "roles", f'"roles" in .team/team.json: {error}')
     names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
-    for name in sorted(names):
-        yield _check_agent(name, settings.profile(name).program[0])
+    programs = [_check_agent(name, settings.profile(name).program[0]) for name in sorted(names)]
+    yield from programs
+    if all(program.ok for program in programs):
+        for text, is_fatal in agent_problems(team, settings):
+            yield Diagnostic(False, "agent", text) if is_fatal else warning("agent", text)
+
+
+def find_base(team: Team, settings: Settings) -> str | None:
+    """The branch that work lands on, or will land on after the first `start`."""
+    is_known = settings.base_branch or first_branch_path(team).exists()
+    return base_branch(team, settings) if is_known else Git(team.repository).current_branch()
+
+
+def base_warning(team: Team) -> str:
+    """What is wrong with a base that exists. Empty if nothing is."""
+    base = _check_base(team, live_settings(team).settings)
+    return base.detail if base.warning else ""
+
+
+def _check_base(team: Team, settings: Settings) -> Diagnostic:
+    git, base = Git(team.repository), find_base(team, settings)
+    if not (base and git.branch_sha(base)):
+        cause = f"There is no branch {base!r}" if base else "No branch is checked out"
+        remedy = 'Set "base_branch" in .team/team.json.'
+        return Diagnostic(False, "base branch", f"{cause} for work to land on. {remedy}")
+    # Nothing is fetched: that could ask for a password, or wait for the network.
+    upstream = git.run("rev-parse", "--abbrev-ref", f"{base}@{{upstream}}")
+    behind = int(git("rev-list", "--count", f"refs/heads/{base}..{base}@{{upstream}}")) if upstream.ok else 0
+    if not behind:
+        return Diagnostic(True, "base branch", base)
+    commits = "1 commit" if behind == 1 else f"{behind} commits"
+    return warning(
+        "base branch",
+        f"{base} is {commits} behind {upstream.out.strip()}, so tasks start from old code. "
+        f"Run `git pull` on {base}.",
+    )
 
 
 def _check_agent(name: str, program: str) -> Diagnostic:

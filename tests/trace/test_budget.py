@@ -51,5 +51,6 @@ def test_a_dollar_cap_binds_an_unknown_model_whose_cost_shows_as_an_estimate(
     assert task_spend(team, "001").estimated == ("claude-opus-99",)
     (row,) = json.loads(printed("cost", "--by", "role", "--json"))
     assert (row["role"], row["cost_usd"], row["unpriced"]) == ("implementer", 0.033, [])
+    assert row["estimated"] == ["claude-opus-99"]
     assert b"~$0.03" in printed("cost")
-    assert b"~$0.03" in printed("trace")
+    assert printed("trace", "1").split()[-3:] == [b"~$0.03", b"200", b"Hi"]

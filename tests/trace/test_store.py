@@ -1,6 +1,7 @@
 import os
 import shutil
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
@@ -165,3 +166,6 @@ def test_an_unknown_task_or_role_is_named(team):
     assert unknown_filter(team, "001", "tester-2") is unknown_filter(team, role="reviewer") is None
     assert unknown_filter(team, "002").startswith("There is no task 002.")
     assert unknown_filter(team, "001", "reviwer").startswith("There is no role 'reviwer'. Did you mean")
+    for words in (["trace", "2"], ["cost", "--task", "2"]):
+        done = subprocess.run(["cmux-team", *words], capture_output=True, text=True)
+        assert (done.returncode, "There is no task 002." in done.stderr) == (1, True)

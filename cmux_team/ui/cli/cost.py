@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cmux_team.api.team import find_team
+from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id
 from cmux_team.model.spend import Spend, format_tokens
 from cmux_team.model.text import one_line
@@ -35,8 +36,12 @@ def cost(by: "Grouping", task: str | None, as_json: bool) -> None:
       cmux-team cost --by role --task 12
     """
     from cmux_team.trace.ledger import totals
+    from cmux_team.trace.lookup import unknown_filter
 
-    rows = totals(find_team(), by, task and parse_id(task))
+    team, task_id = find_team(), task and parse_id(task)
+    rows = totals(team, by, task_id)
+    if not rows and (unknown := unknown_filter(team, task_id)):
+        raise TeamError(unknown)
     if by == "task":
         rows.sort(key=lambda row: len(row.key))  # 999 before 1000
     if as_json:
@@ -60,6 +65,13 @@ def _print(rows: list["Total"], by: str) -> None:
         echo_err(
             f"Unpriced: {', '.join(unpriced)}. Their tokens count, but dollar caps do not apply to them."
         )
+    if estimated := sorted(
+        {one_line(model) or "a model with no name" for row in rows for model in row.estimated}
+    ):
+        echo_err(
+            f"A cost that starts with ~ includes an estimate, for {', '.join(estimated)}: no price is known, "
+            'or a reply had no token counts. "prices" in team.json sets a price.'
+        )
     echo_err("Dollars are list prices; on a subscription they are list-price equivalents, not charges.")
 
 
@@ -70,4 +82,5 @@ def _as_json(row: "Total", by: str) -> dict[str, object]:
         **{count: getattr(row, count) for count in COUNTS},
         "cost_usd": None if row.unpriced and not row.usd else round(row.usd, 8),
         "unpriced": row.unpriced,
+        "estimated": row.estimated,
     }

@@ -1,5 +1,6 @@
 """`init`, `start`, `attach`, `pause`, `resume` and `stop`."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -8,7 +9,7 @@ import click
 
 from cmux_team.api import control, lifecycle, terminal
 from cmux_team.api.init import init_team, validate_settings
-from cmux_team.api.prerequisites import check_program, raise_on_failure
+from cmux_team.api.prerequisites import base_warning, check_program, raise_on_failure
 from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
 from cmux_team.ui.cli.output import echo, echo_err, echo_table
@@ -17,7 +18,9 @@ from cmux_team.ui.context import current_caller, is_terminal, team_and_caller
 
 @click.command()
 def init() -> None:
-    """Make .team/ in this repository, with a proposed setup and check.
+    """Make .team/ in this repository, with settings that suit the project and this machine.
+
+    In a monorepo, run it in the package whose tests should be the check.
 
     \b
     Example:
@@ -25,7 +28,7 @@ def init() -> None:
     """
     team = _init()
     validate_settings(team)
-    echo(f"The team is in {team.folder}. Next: `cmux-team start`.")
+    echo(f"The team is in {team.folder}. Next: `cmux-team doctor`, then `cmux-team start`.")
 
 
 @click.command()
@@ -122,10 +125,16 @@ def attach_terminal(team: Team) -> None:
 
 
 def _init() -> Team:
-    team, written = init_team(Path.cwd())
-    if written is not None:
+    team, proposal = init_team(Path.cwd())
+    if proposal:
         echo(f"Wrote {team.settings_file}:")
-        echo_table(written.items(), "  ")
-        if "check" not in written:
-            echo_err('No test command was found. Set "check" there, or work lands unchecked.')
+        echo_table(((key, _as_text(value)) for key, value in proposal.settings.items()), "  ")
+        for note in proposal.notes:
+            echo_err(note)
+    if text := base_warning(team):
+        echo_err(text)
     return team
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

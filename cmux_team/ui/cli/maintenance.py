@@ -1,20 +1,27 @@
 """`doctor`, `gc` and `completion`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller
 
+if TYPE_CHECKING:
+    from cmux_team.api.prerequisites import Diagnostic
+
 
 @click.command()
 @click.option(
     "--live", is_flag=True, help="Also run one tiny task with your real agent. It costs a few cents."
 )
+@click.option("--quick", is_flag=True, help="Do not make a worktree, or run `setup` and `check`.")
 @json_option
-def doctor(live: bool, as_json: bool) -> int:
+def doctor(live: bool, quick: bool, as_json: bool) -> int:
     """Find what is missing, and say how to get it.
+
+    It runs `setup` and `check` in a clean checkout of the base, and suggests settings that the team lacks.
 
     \b
     Example:
@@ -22,15 +29,21 @@ def doctor(live: bool, as_json: bool) -> int:
     """
     from cmux_team.api.doctor import diagnose, settings_for, smoke_test_agent
 
-    diagnostics = list(diagnose(Path.cwd()))
+    diagnostics = diagnose(Path.cwd(), echo_err, quick=quick)
     if live and all(diagnostic.ok for diagnostic in diagnostics):
         echo_err("Running one task in a scratch repository...")
         diagnostics.append(smoke_test_agent(settings_for(Path.cwd()), echo_err))
     if as_json:
         echo_json([diagnostic._asdict() for diagnostic in diagnostics])
     else:
-        echo_table(("ok" if ok else "FAIL", subject, detail) for ok, subject, detail in diagnostics)
+        echo_table(row for diagnostic in diagnostics for row in _rows(diagnostic))
     return int(not all(diagnostic.ok for diagnostic in diagnostics))
+
+
+def _rows(diagnostic: "Diagnostic") -> list[tuple[str, str, str]]:
+    verdict = "note" if diagnostic.warning else "ok" if diagnostic.ok else "FAIL"
+    first, *others = diagnostic.detail.split("\n")
+    return [(verdict, diagnostic.subject, first), *(("", "", line) for line in others)]
 
 
 @click.command()

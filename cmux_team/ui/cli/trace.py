@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cmux_team.api.team import Team, find_team
+from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id
 from cmux_team.model.spend import format_tokens
 from cmux_team.model.text import one_line
@@ -19,7 +20,8 @@ POSITIVE = click.IntRange(1, 2**62)
 
 
 @click.command()
-@click.option("--task", "--task-id", "task", metavar="ID", help="Only this task's requests.")
+@click.argument("task_argument", metavar="[TASK]", required=False)
+@click.option("--task", "--task-id", "task", metavar="ID", help="Only this task's requests, as with TASK.")
 @click.option("--role", help="Only this role's requests.")
 @click.option("--search", metavar="TEXT", help="Find where this literal text entered a conversation.")
 @click.option("--limit", type=POSITIVE, metavar="N", default=20, help="List this many at most (20).")
@@ -29,6 +31,7 @@ POSITIVE = click.IntRange(1, 2**62)
 @click.option("--response", is_flag=True, help="With --show: print the reply's body.")
 @json_option
 def trace(
+    task_argument: str | None,
     task: str | None,
     role: str | None,
     search: str | None,
@@ -43,26 +46,30 @@ def trace(
 
     \b
     Example:
-      cmux-team trace --task 12 --search "foo-bar.baz()"
+      cmux-team trace 12
+      cmux-team trace --search "foo-bar.baz()"
       cmux-team trace --show 431
     """
     from cmux_team.skills.roles import ALIASES
-    from cmux_team.trace.lookup import find_requests
+    from cmux_team.trace.lookup import find_requests, unknown_filter
     from cmux_team.trace.transcript import read_transcript, render_request
 
     modes = sum([full, request, response])
     if modes > 1 or (modes and show is None):
         raise click.UsageError("Give at most one of --full, --request and --response, with --show ID.")
-    team = find_team()
+    task_ids = {parse_id(given) for given in (task_argument, task) if given}
+    if len(task_ids) > 1:
+        raise click.UsageError("Give one task, as TASK or with --task.")
+    team, task_id = find_team(), next(iter(task_ids), None)
     if show is None:
         role = role and ALIASES.get(role.lower(), role.lower())
-        found = find_requests(
-            team, task_id=task and parse_id(task), role=role, search=search, limit=limit + 1
-        )
+        found = find_requests(team, task_id=task_id, role=role, search=search, limit=limit + 1)
+        if not found and (unknown := unknown_filter(team, task_id, role)):
+            raise TeamError(unknown)
         if as_json:
             echo_json(found[:limit])
         else:
-            _list(found, limit, is_filtered=bool(task or role or search))
+            _list(found, limit, is_filtered=bool(task_id or role or search))
     elif request or response:
         _print_body(team, show, request)
     elif as_json:
@@ -77,8 +84,10 @@ def _list(found: list["Request"], limit: int, *, is_filtered: bool) -> None:
     elif found[0].found_in:
         echo_table([("ID", "TIME", "AGENT", "IN", "EXCERPT"), *map(_hit_row, found[:limit])])
     else:
-        titles = ("ID", "TIME", "AGENT", "MODEL", "TOOK", "IN", "OUT", "COST", "STATUS")
+        titles = ("ID", "TIME", "AGENT", "MODEL", "TOOK", "IN", "OUT", "COST", "STATUS", "DID")
         echo_table([titles, *map(_request_row, found[:limit])])
+        if any(request.estimated for request in found[:limit]):
+            echo_err("A cost that starts with ~ is an estimate.")
     if len(found) > limit:
         echo_err(f"These are the newest {limit}; --limit lists more.")
 
@@ -99,7 +108,8 @@ def _request_row(request: "Request") -> tuple[object, ...]:
         format_tokens(request.input_tokens + request.cache_read_tokens + request.cache_write_tokens),
         format_tokens(request.output_tokens),
         describe_cost(request),
-        one_line(f"{request.status or '-'} {request.error or ''}", 60),
+        request.status or "-",
+        one_line(request.error or request.summary, 60),
     )
 
 

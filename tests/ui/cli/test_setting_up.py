@@ -1,44 +1,140 @@
 """`init`, `doctor` and `gc`, and what `start` refuses."""
 
 import json
+import os
+import re
+import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
-from cmux_team.api.detect_project import detect_commands
 from cmux_team.store.team import OWNER_FILE
 
 EXAMPLE = Path(__file__).parents[3] / ".team.example"
 
 
-def test_init_writes_the_branch_language_and_check_and_is_safe_to_repeat(project):
+def install(folder, name, script=""):
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+
+
+def doctor(project, *flags, code=0):
+    done = project.run("doctor", "--json", *flags, code=code)
+    return {each["subject"]: each for each in json.loads(done.stdout)}
+
+
+def test_init_writes_the_guards_a_cap_and_the_sandbox_and_is_safe_to_repeat(project):
     shutil.rmtree(project.team.folder)
     project.commit({"Cargo.toml": ""})
-    project.run("init", env={"LANG": "ja_JP.UTF-8"})
-    written = {"base_branch": "main", "language": "ja", "setup": "cargo fetch", "check": "cargo test"}
-    assert json.loads(project.team.settings_file.read_text()) == written
+    for name in ("cargo", "claude", "bwrap", "socat"):
+        env = install(project.scratch, name)
+    project.run("init", env=env | {"LANG": "ja_JP.UTF-8"})
+    assert json.loads(project.team.settings_file.read_text()) == {
+        "base_branch": "main",
+        "language": "ja",
+        "setup": "cargo fetch",
+        "check": "cargo test",
+        "guard_tests": True,
+        "guard_secrets": True,
+        "budget": {"day_usd": 50},
+        "permissions": "sandboxed",
+    }
     before = project.git("add", ".team")
     project.run("init")
     assert project.git("diff") == before
 
 
-@pytest.mark.parametrize(
-    ("files", "setup", "check"),
-    [
-        ({"package.json": '{"scripts": {"test": "vitest"}}', "package-lock.json": ""}, "npm ci", "npm test"),
-        ({"package.json": '{"scripts": {"test": "echo no test specified"}}'}, None, None),
-        (
-            {"pyproject.toml": "[project]", "uv.lock": "", "tests/test_a.py": ""},
-            "uv sync --frozen",
-            "uv run --frozen pytest",
-        ),
-        ({"Makefile": "all:\ntest: all\n"}, None, "make test"),
-    ],
-)
-def test_setup_and_check_are_proposed_from_the_projects_files(project, files, setup, check):
-    project.write(files)
-    assert detect_commands(project.root) == (setup, check)
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS always has a sandbox")
+def test_without_a_sandbox_init_says_what_to_install_and_allows_the_projects_tools(project):
+    shutil.rmtree(project.team.folder)
+    project.commit({"Cargo.toml": ""})
+    for name in ("cargo", "claude", "bwrap"):
+        env = install(project.scratch, name, f"test {name} != bwrap")
+    said = project.run("init", env=env).stderr
+    settings = json.loads(project.team.settings_file.read_text())
+    assert "bubblewrap" in said
+    assert "permissions" not in settings
+    assert "cargo clippy" in settings["allow"]
+
+
+def test_the_check_for_a_monorepos_package_runs_its_tests_and_writes_the_report(project):
+    shutil.rmtree(project.team.folder)
+    project.commit({"libs/a/pyproject.toml": "", "libs/a/test_a.py": "def test_a(): pass\n"})
+    project.commit({"libs/b/pyproject.toml": "", "libs/b/test_b.py": "def test_b(): assert False\n"})
+    project.run("init", cwd=project.root / "libs/a")
+    proposed = json.loads(project.team.settings_file.read_text())
+    # The proposed `setup` needs a package index, so this environment stands in for the one that it makes.
+    setup = f"ln -s {shlex.quote(sys.prefix)} libs/a/.venv"
+    project.configure(setup=setup, check=proposed["check"], check_report=proposed["check_report"])
+    found = doctor(project)
+    assert found["setup"]["ok"]
+    assert "passed" in found["check"]["detail"]
+    assert "check_report" not in found
+
+
+def test_doctor_runs_setup_and_check_without_the_users_untracked_files_and_leaves_nothing(project, home):
+    project.write({".env": "A=1"})
+    project.configure(setup="sleep 0.5; no-such-installer", check="cat .env")
+    done = project.run("doctor", code=1)
+    assert "Running `setup`" in done.stderr
+    assert re.search(r"FAIL +setup .* exited with 127.*\n.*not found", done.stdout)
+    assert doctor(project, "--quick").keys().isdisjoint({"worktree", "setup"})
+    project.configure(setup="true")
+    assert '"copy"' in doctor(project, code=1)["check"]["detail"]
+    project.configure(copy=[".env"], check="cat .env >> README.md", check_report="junit.xml")
+    found = doctor(project)
+    assert "changes tracked files (README.md)" in found["check"]["detail"]
+    assert "wrote no file" in found["check_report"]["detail"]
+    assert (project.branches(), len(project.git("worktree", "list").splitlines())) == ([], 1)
+    assert list(home.glob(".local/state/cmux-team/*/*")) == []
+
+
+def test_doctor_leaves_a_running_check_alone(project):
+    waiting = 'touch "$S/check.reached"; until [ -e "$S/go" ]; do sleep 0.1; done'
+    project.start(check=f"S='{project.scratch}'; if [ -e work ]; then {waiting}; fi", max_attempts=1)
+    task = project.task("touch work")
+    project.reached("check")
+    assert doctor(project)["check"]["ok"]
+    project.open_gate("go")
+    project.wait(task)
+
+
+def test_doctor_fails_where_no_worktree_can_be_made(project):
+    project.commit({".gitattributes": "secret filter=crypt\n", "secret": "x"})
+    for key, value in {"clean": "cat", "smudge": "echo no key >&2; false", "required": "true"}.items():
+        project.git("config", f"filter.crypt.{key}", value)
+    assert "no key" in doctor(project, code=1)["worktree"]["detail"]
+    assert project.branches() == []
+
+
+def test_doctor_suggests_the_settings_that_an_older_team_lacks_but_not_those_turned_off(project):
+    project.commit({"test_a.py": ""})
+    project.configure(check=".venv/bin/python -m pytest", trace={}, guard_secrets=False)
+    notes = {name: each["detail"] for name, each in doctor(project, "--quick").items() if each["warning"]}
+    assert notes.keys() == {"check_report", "guard_tests", "budget"}
+    for note in notes.values():
+        project.configure(**json.loads("{" + note.partition("team.json: ")[2] + "}"))
+    assert not any(each["warning"] or not each["ok"] for each in doctor(project, "--quick").values())
+
+
+def test_doctor_and_start_warn_of_a_base_behind_its_fetched_upstream(project):
+    project.git("remote", "add", "origin", str(project.scratch / "nowhere"))
+    newer = project.git("commit-tree", "-p", "HEAD", "-m", "Newer", "HEAD^{tree}")
+    project.git("update-ref", "refs/remotes/origin/main", newer)
+    project.git("branch", "--set-upstream-to", "origin/main")
+    assert "main is 1 commit behind origin/main" in doctor(project, "--quick")["base branch"]["detail"]
+    assert "git pull" in project.run("start", "--detach", "--no-dashboard").stderr
+
+
+def test_doctor_and_start_name_an_agent_that_is_too_old(project):
+    env = install(project.scratch, "codex", "echo codex-cli 0.150.0")
+    project.configure(agent="codex")
+    assert "0.177" in project.run("doctor", "--quick", env=env, code=1).stdout
+    assert "0.177" in project.run("start", env=env, code=1).stderr
 
 
 def test_no_repository_commit_or_name_gets_one_instruction_and_nothing_half_made(project, tmp_path, home):

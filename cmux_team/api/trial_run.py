@@ -1,0 +1,168 @@
+"""Does what a task needs, without a task: makes a worktree, and runs `setup` and `check` on the base."""
+
+import json
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import anyio
+
+from cmux_team.adapters.agents.session import Panes
+from cmux_team.adapters.environment import install_command, process_tag
+from cmux_team.adapters.workspace.worktree import delete
+from cmux_team.api.prerequisites import Diagnostic, warning
+from cmux_team.engine.daemon import real_ports
+from cmux_team.engine.ports import Ports
+from cmux_team.errors import RETRYABLE_ERRORS
+from cmux_team.model.job import Job, JobResult, RunningCommand, Step
+from cmux_team.model.run import BRANCH_PREFIX, RUN_FORMAT, Run
+from cmux_team.model.settings import Settings
+from cmux_team.model.task import Task
+from cmux_team.model.text import last_lines, list_some, one_line
+from cmux_team.model.times import format_duration
+from cmux_team.store.files import atomic_write, locked, read_or_none, read_text
+from cmux_team.store.live import LiveTeam
+from cmux_team.store.log import read_tail
+from cmux_team.store.runs import run_folder, running_command_path, worktrees_folder
+from cmux_team.store.services import ManagerRecord
+from cmux_team.store.team import Team
+from cmux_team.system import process_tree
+from cmux_team.system.git import Git
+
+TASK_ID = "000"
+POLL_SECONDS = 0.1
+PROGRESS_SECONDS = 10.0
+
+Progress = Callable[[str], None]
+
+
+def trial_run(team: Team, settings: Settings, base: str, progress: Progress) -> list[Diagnostic]:
+    try:
+        with locked(team.run / "doctor.lock"), _trial_team(team, settings) as trial:
+            return anyio.run(_try_base, trial, base, progress)
+    except RETRYABLE_ERRORS as error:
+        return [Diagnostic(False, "worktree", f"No task could start: {error}")]
+
+
+@contextmanager
+def _trial_team(team: Team, settings: Settings) -> Iterator[Team]:
+    """A team of its own in the same repository, so that a running manager's checks are left alone.
+
+    Its logs stay until the next trial.
+    """
+    trial, worktrees = Team(team.run / "doctor"), worktrees_folder(team, settings) / ".doctor"
+
+    def clean_up() -> None:
+        process_tree.kill_tagged(process_tag(trial))
+        git = Git(team.repository)
+        for checkout in git.checkouts():
+            if checkout.path.is_relative_to(worktrees):
+                git.run("worktree", "remove", "--force", "--force", str(checkout.path))
+        git.run("update-ref", "-d", f"refs/heads/{_branch(trial)}")
+        with suppress(OSError):
+            delete(worktrees)
+
+    clean_up()  # after a trial that was killed
+    delete(trial.root)
+    written = json.loads(read_text(team.settings_file)) if team.settings_file.exists() else {}
+    atomic_write(trial.settings_file, json.dumps(written | {"worktrees_dir": str(worktrees)}), mode=0o600)
+    install_command(trial)
+    try:
+        yield trial
+    finally:
+        clean_up()
+
+
+def _branch(trial: Team) -> str:
+    return f"{BRANCH_PREFIX}{TASK_ID}-doctor-{trial.key}"
+
+
+async def _try_base(trial: Team, base: str, progress: Progress) -> list[Diagnostic]:
+    live = LiveTeam(trial, ManagerRecord(pid=0, tmux_socket=""))
+    ports = real_ports(live, Panes(live))
+    folder = worktrees_folder(trial, live.settings)
+    run = Run(
+        format=RUN_FORMAT,
+        task=Task(id=TASK_ID, title="doctor"),
+        lead="implementer",
+        base=base,
+        branch=_branch(trial),
+        worktree=str(folder / TASK_ID),
+        port=_free_port(),
+    )
+    run_folder(trial, run.id).mkdir(parents=True)
+    await ports.open_workspace(run).create(repair=False)
+    found = [Diagnostic(True, "worktree", f"can be made in {folder.parent}")]
+    if live.settings.setup or live.settings.check:
+        progress(f"Trying {base} in a clean checkout. `--quick` skips this.")
+        found += await _try_commands(live, ports, run, progress)
+    return found
+
+
+async def _try_commands(live: LiveTeam, ports: Ports, run: Run, progress: Progress) -> list[Diagnostic]:
+    settings = live.settings
+    job = Job(run, await ports.repository.base_sha(run), (Step("check", settings.check or "true"),))
+    async with anyio.create_task_group() as group:
+        group.start_soon(_show_progress, live, progress)
+        try:
+            found = list(_diagnose(settings, run.base, await ports.executor.run(job)))
+        except RETRYABLE_ERRORS as error:
+            found = [Diagnostic(False, "check", f"It could not be run: {error}")]
+        group.cancel_scope.cancel()
+    return found
+
+
+async def _show_progress(live: LiveTeam, progress: Progress) -> None:
+    """Each command as it starts, and from time to time its last line."""
+    shown, started_at, next_line_at = None, 0.0, 0.0
+    while True:
+        command = read_or_none(running_command_path(live.team, TASK_ID), RunningCommand)
+        now = live.clock()
+        if command and command != shown:
+            shown, started_at, next_line_at = command, now, now + PROGRESS_SECONDS
+            progress(f"Running `{command.name}`...")
+        elif command and now >= next_line_at:
+            next_line_at = now + PROGRESS_SECONDS
+            last_line = last_lines(read_tail(live.team.root / command.log, 2000), 1)
+            progress(f"  {format_duration(now - started_at)}  {one_line(last_line, 100)}")
+        await anyio.sleep(POLL_SECONDS)
+
+
+def _diagnose(settings: Settings, base: str, result: JobResult) -> Iterator[Diagnostic]:
+    failed = result.failed
+    if settings.setup and not (failed and failed.step.name == "setup"):
+        yield Diagnostic(True, "setup", f"`{settings.setup}` passed")
+    if failed:
+        lines = (
+            f"`{failed.step.command}` {failed.failure} in a clean checkout of {base}.",
+            last_lines(failed.output, 8, 1000),
+            f'Fix it, or "{failed.step.name}" in .team/team.json. Name untracked files that it needs under '
+            f'"copy". The whole log is {failed.log}',
+        )
+        yield Diagnostic(False, failed.step.name, "\n".join(filter(None, lines)))
+    elif settings.check:
+        check = result.commands[-1]
+        yield Diagnostic(True, "check", f"`{settings.check}` passed in {check.seconds:.1f} s")
+        yield from _warn_about_check(settings, result)
+
+
+def _warn_about_check(settings: Settings, result: JobResult) -> Iterator[Diagnostic]:
+    if result.commands[-1].notes:
+        yield warning("check", "It failed at first, and passed when it was run again.")
+    if result.rewritten:
+        yield warning(
+            "check",
+            f"It changes tracked files ({list_some(result.rewritten)}), so every task would be sent back. "
+            "Commit those changes first.",
+        )
+    if settings.check_report and not result.reports:
+        yield warning(
+            "check_report",
+            f"`check` wrote no file that matches {settings.check_report}, so the tests that ran cannot be "
+            'compared. Make it write one, or fix "check_report".',
+        )
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
