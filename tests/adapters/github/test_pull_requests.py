@@ -161,3 +161,21 @@ def test_a_failure_in_github_s_merge_queue_goes_to_the_lead_with_its_log(project
     prompt = project.prompts("001-conductor")[1]
     assert "In GitHub's merge queue" in prompt
     assert "\nFAILED test_greeting\n" in prompt
+
+
+def test_behind_its_base_it_is_updated_without_the_lead_and_a_blocking_rule_is_shown(project, github):
+    github.requires_up_to_date = True
+    project.start(max_attempts=1).task(role=None)
+    pull = github.pull()
+    with github.lock:
+        pull.is_blocked, pull.review_decision = True, "REVIEW_REQUIRED"
+        github.push("main", {"theirs.txt": "theirs"})
+    pushed(github, pull, "theirs", "theirs.txt")
+    [item] = github.until(lambda: project.status()["attention"])
+    assert (item["kind"], item["task_id"]) == ("github", "001")
+    assert f"{pull.url} needs an approving review" in item["reason"]
+    pull.is_blocked = False
+    github.until(lambda: not project.status()["attention"])
+    github.merge(pull)
+    ends(github, "001", "closed")
+    assert len(project.prompts("001-conductor")) == 1
