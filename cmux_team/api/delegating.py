@@ -12,11 +12,11 @@ from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.permissions import Caller, CallerKind
 from cmux_team.model.text import did_you_mean, one_line
-from cmux_team.prompts.command import Command
+from cmux_team.prompts.command import PromptCommand
 from cmux_team.prompts.invocation import Invocation, render, unfilled_warning
 from cmux_team.prompts.library import CLIMPT, Library, profile_name
 from cmux_team.prompts.messages import render_message
-from cmux_team.prompts.registry import Listing, list_commands
+from cmux_team.prompts.registry import CommandListing, list_commands
 from cmux_team.prompts.search import good_match, named_in, search
 from cmux_team.prompts.template import DEFAULT, Rendered
 from cmux_team.store.team import Team
@@ -26,7 +26,7 @@ TITLE = 72  # it becomes a commit's subject
 
 
 class Delegation(NamedTuple):
-    command: Command
+    command: PromptCommand
     call: Invocation
     file: Path
     title: str
@@ -42,7 +42,7 @@ def prepare(
     agent = only.agent if only else CLIMPT
     commands, warnings = list_commands(library, agent)
     commands = [command for command in commands if not only or command.c1 == only.c1]
-    command = _choose(library, Listing(commands, warnings), request, name)
+    command = _choose(library, CommandListing(commands, warnings), request, name)
     call = replace(
         options,
         profile=options.profile or profile_name(agent, command.c1),
@@ -76,7 +76,7 @@ def submit(
     )
 
 
-def _choose(library: Library, listing: Listing, request: str, name: str) -> Command:
+def _choose(library: Library, listing: CommandListing, request: str, name: str) -> PromptCommand:
     commands = listing.commands
     by_name = {command.name.lower(): command for command in commands}
     if command := by_name.get(one_line(name or request).lower()):
@@ -106,7 +106,7 @@ def _variant(request: str, offered: list[str]) -> str:
     return named[0] if len(named) == 1 else ""
 
 
-def _with_request(library: Library, command: Command, rendered: Rendered, request: str) -> str:
+def _with_request(library: Library, command: PromptCommand, rendered: Rendered, request: str) -> str:
     """Add the request to the prompt, so that the agent can work out any variable that is unfilled."""
     if request in rendered.text and not rendered.unfilled:
         return rendered.text

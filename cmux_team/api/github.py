@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from cmux_team.adapters.github.polling import PollBackoff
 from cmux_team.adapters.github.reporting import report_token
 from cmux_team.adapters.github.session import Session
-from cmux_team.adapters.github.sync import Synced, report, sync, take_issues
+from cmux_team.adapters.github.sync import SyncResult, sync, sync_issues, sync_reports
 from cmux_team.api import lifecycle
 from cmux_team.api.waiting import WaitResult, await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.wait import SLOT
-from cmux_team.store.github import nudge
+from cmux_team.store.github import request_poll
 from cmux_team.store.overview import Overview
 from cmux_team.store.services import manager_is_running
 from cmux_team.store.settings import load_settings
@@ -29,9 +29,9 @@ def connect(team: Team, caller: Caller) -> Session:
     return Session(team, load_settings(team))
 
 
-def sync_now(team: Team, caller: Caller) -> Synced:
-    synced = sync(connect(team, caller), take_issues, report)
-    nudge(team)  # wakes the tasks that wait for their pull requests
+def sync_now(team: Team, caller: Caller) -> SyncResult:
+    synced = sync(connect(team, caller), sync_issues, sync_reports)
+    request_poll(team)  # wakes the tasks that wait for their pull requests
     return synced
 
 
@@ -76,9 +76,9 @@ class ProgressWatcher:
             )
         return result
 
-    def report(self, session: Session) -> Synced:
+    def report(self, session: Session) -> SyncResult:
         """Post the tasks' results to their issues."""
-        synced = sync(session, report)
+        synced = sync(session, sync_reports)
         for news in synced.news:
             self.notify(news)
         self._backoff.calls = session.calls

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cmux_team.adapters.github.issue_import import adopt, tasks_of
+from cmux_team.adapters.github.issue_import import import_issues, tasks_of
 from cmux_team.adapters.github.issues import Issue, on_project, read_issue
 from cmux_team.api.control import restart_tasks
 from cmux_team.api.github import ProgressWatcher, connect
@@ -69,7 +69,7 @@ def iterate_project(watcher: ProgressWatcher, project: int, rounds: int) -> str:
 
 def _tasks(team: Team, caller: Caller, issues: Sequence[Issue]) -> list[TaskEntry]:
     """The tasks of the open issues. Missing ones are created."""
-    adopt(connect(team, caller), issues)
+    import_issues(connect(team, caller), issues)
     return list(tasks_of(read_tasks(team), [issue for issue in issues if issue.is_open]).values())
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from cmux_team.adapters.github.gaps import Filed, file_gaps, read_gaps
-from cmux_team.adapters.github.issue_import import describe, tasks_of
-from cmux_team.adapters.github.issues import Issue, on_project, read_whole
+from cmux_team.adapters.github.gaps import FiledGap, file_gaps, read_gaps
+from cmux_team.adapters.github.issue_import import quote_issue, tasks_of
+from cmux_team.adapters.github.issues import Issue, on_project, read_in_full
 from cmux_team.adapters.github.session import Session
 from cmux_team.api.github import ProgressWatcher, connect
 from cmux_team.errors import TeamError
@@ -24,7 +24,7 @@ MAX_GAPS = 50
 REQUIREMENTS = "requirements.md"
 
 
-def review_project(watcher: ProgressWatcher, project: int) -> list[Filed]:
+def review_project(watcher: ProgressWatcher, project: int) -> list[FiledGap]:
     """Returns the gaps: none if the Reviewer approved. An interrupted review is resumed, not repeated."""
     team, caller = watcher.team, watcher.caller
     session = connect(team, caller)
@@ -43,7 +43,7 @@ def review_project(watcher: ProgressWatcher, project: int) -> list[Filed]:
         watcher.notify(f"Only the first {MAX_GAPS} of {len(gaps)} gaps are filed. The rest are in {path}.")
     filed = file_gaps(connect(team, caller), project, gaps[:MAX_GAPS]) if gaps else []
     with edit_sync_state(team) as sync_state:
-        sync_state.settled.add(entry.id)
+        sync_state.reported.add(entry.id)
     if not gaps and read_verdict(output) is not Verdict.APPROVED:
         raise TeamError(f"The Reviewer neither approved nor named a gap. Read {path}, and run this again.")
     return filed
@@ -56,7 +56,7 @@ def _author(project: int) -> str:
 def _unfinished_review(store: TaskStore, project: int, issues: Sequence[Issue]) -> TaskEntry | None:
     """The latest review, unless its gaps are already filed or more work was done after it was created."""
     reviews = [entry for entry in store.listed() if entry.task.created_by == _author(project)]
-    if not reviews or reviews[-1].id in read_sync_state(store.team).settled:
+    if not reviews or reviews[-1].id in read_sync_state(store.team).reported:
         return None
     latest = reviews[-1]
     is_stale = any(entry.closed_at > latest.task.created_at for entry in tasks_of(store, issues).values())
@@ -65,8 +65,10 @@ def _unfinished_review(store: TaskStore, project: int, issues: Sequence[Issue]) 
 
 def _create_review_task(session: Session, project: int, issues: Sequence[Issue]) -> TaskEntry:
     team = session.team
-    wanted = [issue for issue in read_whole(session, issues) if issue.state_reason != "NOT_PLANNED"]
-    sections = [f"## {issue.url} ({issue.state.lower()})\n\n{describe(session, issue)}\n" for issue in wanted]
+    wanted = [issue for issue in read_in_full(session, issues) if issue.state_reason != "NOT_PLANNED"]
+    sections = [
+        f"## {issue.url} ({issue.state.lower()})\n\n{quote_issue(session, issue)}\n" for issue in wanted
+    ]
     task = Task(
         title=f"Review Project {project}",
         role="reviewer",

@@ -21,7 +21,7 @@ class CommandOptions(msgspec.Struct, frozen=True):
     destination: bool
 
 
-class Command(msgspec.Struct, frozen=True):
+class PromptCommand(msgspec.Struct, frozen=True):
     c1: str
     c2: str
     c3: str
@@ -41,10 +41,10 @@ class Command(msgspec.Struct, frozen=True):
         return {name: purpose for entry in entries for name, purpose in entry.items()}
 
 
-def from_fields(fields: dict[str, Any]) -> Command:
+def from_fields(fields: dict[str, Any]) -> PromptCommand:
     """From a registry's entry or a prompt's front matter, either of which may be written by hand."""
     options = fields["options"] if isinstance(fields.get("options"), dict) else {}
-    return Command(
+    return PromptCommand(
         c1=str(fields["c1"]),
         c2=str(fields["c2"]),
         c3=str(fields["c3"]),
@@ -61,7 +61,9 @@ def from_fields(fields: dict[str, Any]) -> Command:
     )
 
 
-def from_files(profile: PromptProfile, files: list[Path], registered: Command | None = None) -> Command:
+def from_files(
+    profile: PromptProfile, files: list[Path], registered: PromptCommand | None = None
+) -> PromptCommand:
     """From the first file's front matter. Missing fields come from the registry's entry or the text."""
     header, first_line, body = template.read(files[0])
     c2, c3 = files[0].parts[-3:-1]

@@ -12,7 +12,7 @@ import msgspec
 from cmux_team import __version__
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
-from cmux_team.prompts.command import Command, from_fields, from_files
+from cmux_team.prompts.command import PromptCommand, from_fields, from_files
 from cmux_team.prompts.library import CLIMPT, MESSAGES, Library, PromptProfile, profile_name
 from cmux_team.prompts.template import safe_name
 from cmux_team.store.files import atomic_write, file_signature, read_or_none, read_text, write_record
@@ -20,13 +20,13 @@ from cmux_team.store.files import atomic_write, file_signature, read_or_none, re
 MAX_REGISTRY = 32 * 1024 * 1024
 
 
-class Listing(NamedTuple):
-    commands: list[Command]
+class CommandListing(NamedTuple):
+    commands: list[PromptCommand]
     warnings: list[str]
 
 
 class Description(NamedTuple):
-    command: Command
+    command: PromptCommand
     files: list[Path]  # the file that is used for each edition and adaptation
 
 
@@ -69,7 +69,7 @@ def registry_file(library: Library, agent: str = CLIMPT) -> Path:
     return registry_files(library).get(agent, usual)
 
 
-def list_commands(library: Library, agent: str = CLIMPT) -> Listing:
+def list_commands(library: Library, agent: str = CLIMPT) -> CommandListing:
     """Registered commands first. If a prompt file and the registry disagree, the newer file is used."""
     warnings: list[str] = []
     file = registry_file(library, agent)
@@ -85,10 +85,10 @@ def list_commands(library: Library, agent: str = CLIMPT) -> Listing:
         if name not in commands or os.stat(source.files[0]).st_mtime_ns >= registry_mtime
     }
     commands |= _read_through_cache(sources, commands, file, warnings)
-    return Listing(list(commands.values()), warnings)
+    return CommandListing(list(commands.values()), warnings)
 
 
-def write_registry(library: Library, agent: str = CLIMPT) -> Listing:
+def write_registry(library: Library, agent: str = CLIMPT) -> CommandListing:
     """Write the registry from the prompt files. If one of them cannot be read, nothing is written."""
     file = registry_file(library, agent)
     registry = _Registry()
@@ -102,7 +102,7 @@ def write_registry(library: Library, agent: str = CLIMPT) -> Listing:
     commands = [_read_command(source, registered.get(name)) for name, source in sources.items()]
     registry.tools = _Tools(sorted({command.c1 for command in commands}), list(commands))
     atomic_write(file, msgspec.json.format(msgspec.json.encode(registry), indent=2))
-    return Listing(
+    return CommandListing(
         commands, [f"{name} has no prompt file, so it was left out." for name in registered - sources.keys()]
     )
 
@@ -133,8 +133,8 @@ def _read_registry(file: Path) -> _Registry:
         ) from None
 
 
-def _registered_commands(registry: _Registry) -> dict[str, Command]:
-    commands: dict[str, Command] = {}
+def _registered_commands(registry: _Registry) -> dict[str, PromptCommand]:
+    commands: dict[str, PromptCommand] = {}
     for fields in registry.tools.commands:
         if isinstance(fields, dict) and fields.keys() >= {"c1", "c2", "c3"}:
             command = from_fields(fields)
@@ -177,18 +177,21 @@ def _names_in(folder: str) -> list[str]:
         return []
 
 
-def _read_command(source: _CommandFiles, registered: Command | None) -> Command:
+def _read_command(source: _CommandFiles, registered: PromptCommand | None) -> PromptCommand:
     return from_files(source.profile, [Path(file) for file in source.files], registered)
 
 
 def _read_through_cache(
-    sources: dict[str, _CommandFiles], registered: dict[str, Command], registry: Path, warnings: list[str]
-) -> dict[str, Command]:
+    sources: dict[str, _CommandFiles],
+    registered: dict[str, PromptCommand],
+    registry: Path,
+    warnings: list[str],
+) -> dict[str, PromptCommand]:
     """Without the cache, parsing the front matter of a thousand files would be most of a search's time."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     key = f"{zlib.crc32(os.fsencode(registry)):08x}"
     file = home / "cmux-team" / f"prompts-{__version__}-{key}.json"
-    cached = read_or_none(file, dict[str, Command]) or {}
+    cached = read_or_none(file, dict[str, PromptCommand]) or {}
     registry_signature = file_signature(registry)
     current = {}
     for name, source in sources.items():

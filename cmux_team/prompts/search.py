@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
-from cmux_team.prompts.command import Command
+from cmux_team.prompts.command import PromptCommand
 
 # The same values as in Climpt, so that both give the same ranking.
 K1 = 1.2
@@ -27,13 +27,13 @@ _STOP_WORD = re.compile(
 
 
 class SearchHit(NamedTuple):
-    command: Command
+    command: PromptCommand
     score: float  # BM25 for one query; the fused score for several
     ranks: list[int]  # under each query, from 1
     matches: bool  # whether it has any word of any query
 
 
-def rank(commands: Sequence[Command], queries: Sequence[str]) -> list[SearchHit]:
+def rank(commands: Sequence[PromptCommand], queries: Sequence[str]) -> list[SearchHit]:
     """Every command, the best first. Commands with equal scores keep their order."""
     documents = [_terms(_words(f"{command.name} {command.description}")) for command in commands]
     scores_by_query = [_bm25(documents, _terms(_keywords(query))) for query in queries if query.strip()]
@@ -46,12 +46,12 @@ def rank(commands: Sequence[Command], queries: Sequence[str]) -> list[SearchHit]
     return sorted(hits, key=lambda hit: -hit.score)
 
 
-def search(commands: Sequence[Command], queries: Sequence[str], limit: int = 3) -> list[SearchHit]:
+def search(commands: Sequence[PromptCommand], queries: Sequence[str], limit: int = 3) -> list[SearchHit]:
     """The best of those that match at all."""
     return [hit for hit in rank(commands, queries) if hit.matches][:limit]
 
 
-def good_match(commands: Sequence[Command], request: str) -> Command | None:
+def good_match(commands: Sequence[PromptCommand], request: str) -> PromptCommand | None:
     """The command to run without asking.
 
     It scores clearly best, and the request names its action and subject, or uses mostly its words.

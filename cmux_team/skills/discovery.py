@@ -16,7 +16,7 @@ MAX_DEPTH = 5
 MAX_FOLDERS = 5000
 
 
-class Found(NamedTuple):
+class DiscoveredSkills(NamedTuple):
     skills: list[Skill]
     skipped: list[str]  # for each skill that was left out, the reason
 
@@ -47,13 +47,13 @@ def skill_places(team: Team | None, worktree: Path | None = None) -> list[Path]:
     return list(dict.fromkeys(places))
 
 
-def find_skills(places: Iterable[Path]) -> Found:
+def find_skills(places: Iterable[Path]) -> DiscoveredSkills:
     skipped: list[str] = []
     locations = [location for place in places for location in skill_files(place, skipped)]
     return _first_of_each_name(locations, load, skipped)
 
 
-def find_everything(team: Team | None) -> Found:
+def find_everything(team: Team | None) -> DiscoveredSkills:
     """All skills and roles, and the protocol. A role does not hide a skill with the same name."""
     stray_files = [
         f"{entry} is not a folder, so it is no role. A role is <name>/{FILE_NAME}."
@@ -63,7 +63,9 @@ def find_everything(team: Team | None) -> Found:
     ]
     found_roles = _first_of_each_name(roles.role_folders(team).values(), roles.load_role, stray_files)
     found_skills = find_skills(skill_places(team))
-    return Found(found_skills.skills + found_roles.skills, found_skills.skipped + found_roles.skipped)
+    return DiscoveredSkills(
+        found_skills.skills + found_roles.skills, found_skills.skipped + found_roles.skipped
+    )
 
 
 def skill_files(place: Path, skipped: list[str]) -> list[Path]:
@@ -101,7 +103,9 @@ def _subfolders(folder: Path, skipped: list[str]) -> list[Path]:
     return subfolders
 
 
-def _first_of_each_name(paths: Iterable[Path], read: Callable[[Path], Skill], skipped: list[str]) -> Found:
+def _first_of_each_name(
+    paths: Iterable[Path], read: Callable[[Path], Skill], skipped: list[str]
+) -> DiscoveredSkills:
     winners: dict[str, Skill] = {}
     for path in paths:
         try:
@@ -112,4 +116,4 @@ def _first_of_each_name(paths: Iterable[Path], read: Callable[[Path], Skill], sk
         winner = winners.setdefault(skill.key, skill)
         if winner is not skill and not winner.location.samefile(skill.location):
             winner.warnings.append(f"It hides {skill.location}, which has the same name.")
-    return Found([winners[key] for key in sorted(winners)], skipped)
+    return DiscoveredSkills([winners[key] for key in sorted(winners)], skipped)

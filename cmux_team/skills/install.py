@@ -1,4 +1,4 @@
-"""Adds, updates and removes the skills in `.team/skills/`.
+"""Adds, updates and removes the skills in `.team/skills/`, and records each in `.team/skills.lock`.
 
 Every skill is first fetched, copied to a scratch folder and checked. Only then is anything changed.
 """
@@ -16,9 +16,30 @@ from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
 from cmux_team.skills import marketplace, sources
 from cmux_team.skills.files import copy_skill, digest
-from cmux_team.skills.lock import Origin, Pin, read_pins, write_pins
 from cmux_team.skills.skill import Skill, load, name_key
+from cmux_team.store.files import atomic_write, read_text
 from cmux_team.store.team import Team
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The arguments of `skills add`, which `skills update` uses again."""
+
+    source: str
+    ref: str | None = None
+    plugin: str | None = None
+
+
+class Pin(msgspec.Struct, frozen=True):
+    """The exact version of a skill that is installed."""
+
+    origin: Origin
+    commit: str | None  # None for a folder with uncommitted changes, or outside git
+    path: str
+    sha256: str
+
+
+class _LockFile(msgspec.Struct):
+    skills: dict[str, Pin] = {}
 
 
 class SkillChange(NamedTuple):
@@ -27,7 +48,7 @@ class SkillChange(NamedTuple):
     commit: str | None
 
 
-class Report(NamedTuple):
+class InstallReport(NamedTuple):
     changes: list[SkillChange]
     notes: list[str]
 
@@ -39,7 +60,7 @@ class _Staged(NamedTuple):
     pin: Pin
 
 
-def add(team: Team, origin: Origin, only: Sequence[str] = (), *, force: bool = False) -> Report:
+def add(team: Team, origin: Origin, only: Sequence[str] = (), *, force: bool = False) -> InstallReport:
     """Install the skills of `origin`: all of them, or `only` those named."""
     folder = Path(origin.source).expanduser()
     if not sources.is_url(origin.source) and folder.exists():
@@ -50,10 +71,10 @@ def add(team: Team, origin: Origin, only: Sequence[str] = (), *, force: bool = F
     notes: list[str] = []
     with _scratch(team) as scratch:
         staged = _stage(team, origin, [name_key(name) for name in only], scratch, notes)
-        return Report(_install(team, staged, scratch, force), notes)
+        return InstallReport(_install(team, staged, scratch, force), notes)
 
 
-def update(team: Team, names: Sequence[str] = (), *, force: bool = False) -> Report:
+def update(team: Team, names: Sequence[str] = (), *, force: bool = False) -> InstallReport:
     """Update the named skills, or all installed ones, from their sources."""
     pins = read_pins(team)
     by_origin: dict[Origin, list[str]] = {}
@@ -64,7 +85,7 @@ def update(team: Team, names: Sequence[str] = (), *, force: bool = False) -> Rep
     with _scratch(team) as scratch:
         for origin, wanted in by_origin.items():
             staged |= _stage(team, origin, wanted, scratch, notes)
-        return Report(_install(team, staged, scratch, force), notes)
+        return InstallReport(_install(team, staged, scratch, force), notes)
 
 
 def remove(team: Team, names: Sequence[str], *, force: bool = False) -> list[str]:
@@ -79,6 +100,29 @@ def remove(team: Team, names: Sequence[str], *, force: bool = False) -> list[str
             del pins[name]
         write_pins(team, pins)
     return removed
+
+
+def lock_file(team: Team) -> Path:
+    return team.folder / "skills.lock"
+
+
+def read_pins(team: Team) -> dict[str, Pin]:
+    file = lock_file(team)
+    if not file.exists():
+        return {}
+    try:
+        pins = msgspec.json.decode(read_text(file), type=_LockFile).skills
+    except msgspec.DecodeError as error:
+        raise TeamError(f"{file} is damaged ({error}). Restore it from git.") from None
+    for name in pins:
+        if not name or name != name_key(name):
+            raise TeamError(f"{file} lists {name!r}, which is not a skill's name. Remove that entry.")
+    return pins
+
+
+def write_pins(team: Team, pins: dict[str, Pin]) -> None:
+    encoded = msgspec.json.encode(_LockFile(dict(sorted(pins.items()))))
+    atomic_write(lock_file(team), msgspec.json.format(encoded, indent=2) + b"\n")
 
 
 def _installed_name(name: str, pins: dict[str, Pin]) -> str:

@@ -14,7 +14,7 @@ from cmux_team.store.team import Team
 
 class ValidationResult(NamedTuple):
     path: Path
-    faults: list[str]
+    errors: list[str]
 
 
 def validate(team: Team | None, targets: Sequence[str] = ()) -> list[ValidationResult]:

@@ -25,7 +25,8 @@ class SyncState(Struct):
     limited_until: float = 0  # when the rate limit ends
     tasks: dict[str, str] = {}  # task id by the issue's node id, which survives renaming the repository
     chosen: set[str] = set()  # the tasks whose issues the last sync listed
-    settled: set[str] = set()  # the closed tasks that need no more reporting
+    # The closed tasks that need no more reporting.
+    reported: set[str] = msgspec.field(name="settled", default_factory=set)
     unpushed: dict[str, str] = {}  # by task, the remote commit that did not have its work
     pushed: dict[str, list[str]] = {}  # by branch, the commits that we may replace with a force push
 
@@ -60,7 +61,7 @@ def github_write_lock(team: Team) -> Iterator[int]:
         os.close(lock)
 
 
-def nudge(team: Team) -> None:
+def request_poll(team: Team) -> None:
     """Make everything that polls GitHub do so now."""
     atomic_write(team.run / "github-nudge", "", durable=False)
 

@@ -5,7 +5,7 @@ import pytest
 
 from cmux_team.errors import TeamError
 from cmux_team.skills import install, marketplace, sources
-from cmux_team.skills.lock import Origin, lock_file, read_pins
+from cmux_team.skills.install import Origin, lock_file, read_pins
 from cmux_team.system.git import Git
 from tests.support.knowledge_cli import cmux_team
 from tests.support.skill_files import SOUND, write, write_skill

@@ -23,7 +23,7 @@ FORMS = {name: text for name, text in AS_SAVED.items() if name != "hash"} | {
 def test_we_agree_with_the_reference_validator(team, name):
     folder = write_skill(team.skills / name, FORMS[name])
     [verdict] = validate(team, [str(folder)])
-    assert bool(verdict.faults) == bool(skills_ref.validate(folder)), verdict
+    assert bool(verdict.errors) == bool(skills_ref.validate(folder)), verdict
 
 
 def test_a_fault_is_named_with_exit_1(team):

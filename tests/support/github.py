@@ -7,7 +7,7 @@ from itertools import count
 from tempfile import mkdtemp
 from urllib.parse import unquote
 
-from cmux_team.store.github import nudge
+from cmux_team.store.github import request_poll
 from tests.support.github_replies import REPOSITORY_ID, Replies
 from tests.support.github_server import Server
 
@@ -73,7 +73,7 @@ class GitHub:
         def look():
             if next(looks) % 10 == 0:
                 if seen[-1:] in ([], [len(self.server.calls)]):
-                    nudge(self.local.team)
+                    request_poll(self.local.team)
                 seen.append(len(self.server.calls))
             return condition()
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cmux_team.adapters.github.idempotency import mark, with_marker
+from cmux_team.adapters.github.idempotency import marker_for, with_marker
 from cmux_team.adapters.github.issues import Issue, add_to_project, create_issue, on_project, opened_by_us
 from cmux_team.adapters.github.session import Session
 from cmux_team.model.text import one_line
@@ -21,7 +21,7 @@ class Gap(NamedTuple):
     text: str
 
 
-class Filed(NamedTuple):
+class FiledGap(NamedTuple):
     issue: Issue
     is_new: bool
 
@@ -42,7 +42,7 @@ def read_gaps(output: str) -> list[Gap]:
     return list(by_title.values())
 
 
-def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[Filed]:
+def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[FiledGap]:
     """A gap is identified by its title. One that already has an issue, even a closed one, gets no second."""
     filed = []
     with session.writing():
@@ -51,7 +51,7 @@ def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[Filed
         our_issues = opened_by_us(session)
         for gap in gaps:
             key = _title_key(gap.title)
-            marker = mark("gap", project, key)
+            marker = marker_for("gap", project, key)
             existing = [issue for issue in our_issues if issue.body.startswith(marker)]
             existing += [issue for issue in project_issues if _title_key(issue.title) == key]
             if existing:
@@ -60,7 +60,7 @@ def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[Filed
                 issue = create_issue(session, gap.title, with_marker(marker, gap.text))
             if issue.is_open and issue.id not in project_ids:
                 add_to_project(session, project, issue)
-            filed.append(Filed(issue, is_new=not existing))
+            filed.append(FiledGap(issue, is_new=not existing))
     return filed
 
 

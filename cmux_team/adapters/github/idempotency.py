@@ -14,7 +14,7 @@ _CLOSING_KEYWORD = re.compile(
 )
 
 
-def mark(kind: str, *identity: object) -> str:
+def marker_for(kind: str, *identity: object) -> str:
     """The marker for one comment, issue or pull request. The same arguments give the same marker."""
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()
     return f"{MARKER_PREFIX}{kind} {digest[:16]} -->"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cmux_team.adapters.github.comments import from_writers
 from cmux_team.adapters.github.idempotency import fenced
-from cmux_team.adapters.github.issues import Issue, comments_on, issue_at, read_whole
+from cmux_team.adapters.github.issues import Issue, comments_on, issue_at, read_in_full
 from cmux_team.adapters.github.session import Session
 from cmux_team.model.task import MAX_TITLE, Status, Task, TaskEntry
 from cmux_team.model.text import one_line
@@ -32,13 +32,13 @@ def tasks_of(store: TaskStore, issues: Sequence[Issue]) -> dict[str, TaskEntry]:
     return tasks
 
 
-def adopt(session: Session, issues: Sequence[Issue]) -> list[TaskEntry]:
+def import_issues(session: Session, issues: Sequence[Issue]) -> list[TaskEntry]:
     """Create a ready task for each open issue that has never had one. Returns the new tasks."""
     team = session.team
     tasks = tasks_of(read_tasks(team), issues)
     without_task = {issue.id: issue for issue in issues if issue.is_open and issue.id not in tasks}
     deleted = archived_issues(team) if without_task else set()
-    new_issues = read_whole(session, [i for i in without_task.values() if i.url.lower() not in deleted])
+    new_issues = read_in_full(session, [i for i in without_task.values() if i.url.lower() not in deleted])
     bodies = {issue.id: _task_body(session, issue) for issue in new_issues}  # no network under the lock
 
     created = []
@@ -83,7 +83,7 @@ def withdraw_tasks(session: Session, chosen: Sequence[Issue]) -> list[str]:
     return messages
 
 
-def describe(session: Session, issue: Issue) -> str:
+def quote_issue(session: Session, issue: Issue) -> str:
     """The issue's text, and the comments of people with write access, quoted for a prompt."""
     text = fenced(f"{issue.title}\n\n{issue.body}")
     comments = from_writers(session, comments_on(session, issue))
@@ -100,4 +100,4 @@ def _task_for(issue: Issue) -> Task:
 
 
 def _task_body(session: Session, issue: Issue) -> str:
-    return render_message(session.team, "github", "issue", text=describe(session, issue), url=issue.url)
+    return render_message(session.team, "github", "issue", text=quote_issue(session, issue), url=issue.url)

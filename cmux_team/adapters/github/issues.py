@@ -95,7 +95,7 @@ def issue_at(session: Session, url: str) -> Issue | None:
         return None
 
 
-def read_whole(session: Session, issues: Sequence[Issue]) -> list[Issue]:
+def read_in_full(session: Session, issues: Sequence[Issue]) -> list[Issue]:
     """The same issues with their bodies and comments, except any that was deleted or may not be read."""
     whole: list[Issue] = []
     for start in range(0, len(issues), BATCH_SIZE):
@@ -106,7 +106,7 @@ def read_whole(session: Session, issues: Sequence[Issue]) -> list[Issue]:
 
 
 def comments_on(session: Session, issue: Issue) -> list[Comment]:
-    assert issue.comments, "use read_issue or read_whole"
+    assert issue.comments, "use read_issue or read_in_full"
     return all_comments(session, "Issue", issue.id, issue.comments)
 
 

@@ -1,7 +1,7 @@
 """Posts a task's blockers and its summary on its issue, and reads the answers to the blockers."""
 
 from cmux_team.adapters.github.comments import Comment, add_comment, from_writers
-from cmux_team.adapters.github.idempotency import mark
+from cmux_team.adapters.github.idempotency import marker_for
 from cmux_team.adapters.github.issues import close_issue, comments_on, issue_at
 from cmux_team.adapters.github.session import Session
 from cmux_team.model.task import NOTHING, Status, TaskEntry, TaskType
@@ -42,7 +42,7 @@ def report_token(store: TaskStore) -> object:
 def sync_blocker(session: Session, blocker: TaskEntry, url: str) -> str:
     """Post the blocker on the issue or, if it is there already, read the replies. Returns what was done."""
     team = session.team
-    marker = mark("blocker", blocker.id, blocker.task.created_at)
+    marker = marker_for("blocker", blocker.id, blocker.task.created_at)
     with session.writing():
         issue = issue_at(session, url)
         if not issue:
@@ -72,7 +72,7 @@ def report_completion(session: Session, entry: TaskEntry, remote_tips: dict[str,
     has_run = summary_file(session.team, entry.id).exists()
     message = _post_summary(session, entry, close=has_work) if has_work or has_run else ""
     with edit_sync_state(session.team) as state:
-        state.settled.add(entry.id)
+        state.reported.add(entry.id)
         state.unpushed.pop(entry.id, None)
     return message
 
@@ -114,7 +114,7 @@ def _is_on_remote(session: Session, entry: TaskEntry, remote_tips: dict[str, str
 
 def _post_summary(session: Session, entry: TaskEntry, *, close: bool) -> str:
     url = entry.task.issue
-    marker = mark("summary", entry.id, entry.task.created_at)
+    marker = marker_for("summary", entry.id, entry.task.created_at)
     actions = []
     with session.writing():
         issue = issue_at(session, url)

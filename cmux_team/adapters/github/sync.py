@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from cmux_team.adapters.github.issue_import import adopt, withdraw_tasks
+from cmux_team.adapters.github.issue_import import import_issues, withdraw_tasks
 from cmux_team.adapters.github.issues import labelled, on_project
 from cmux_team.adapters.github.reporting import (
     closed_issue_tasks,
@@ -20,7 +20,7 @@ from cmux_team.store.task_sync import read_tasks
 from cmux_team.system.gh import Unavailable
 
 
-class Synced(Struct):
+class SyncResult(Struct):
     """The result of a sync. `github sync --json` prints these fields."""
 
     created: list[str] = []  # task ids
@@ -39,16 +39,16 @@ class Synced(Struct):
             self.problems.append(f"{subject}{error}")
 
 
-Part = Callable[[Session, Synced], None]
+SyncStep = Callable[[Session, SyncResult], None]
 
 
-def sync(session: Session, *parts: Part) -> Synced:
+def sync(session: Session, *steps: SyncStep) -> SyncResult:
     """Safe to run twice at once, and to kill at any point."""
-    synced = Synced()
+    synced = SyncResult()
     try:
-        for part in parts:
+        for step in steps:
             with synced.collect_errors():
-                part(session, synced)
+                step(session, synced)
     except Unavailable as error:
         synced.problems.insert(0, str(error))
     synced.problems += dict.fromkeys(session.forbidden)
@@ -56,22 +56,22 @@ def sync(session: Session, *parts: Part) -> Synced:
     return synced
 
 
-def take_issues(session: Session, synced: Synced) -> None:
+def sync_issues(session: Session, synced: SyncResult) -> None:
     settings = session.settings.github
     if not settings or not (settings.label or settings.project):
         return
     issues = on_project(session, settings.project) if settings.project else []
     issues += labelled(session, settings.label) if settings.label else []
     chosen = [issue for issue in issues if issue.is_open]
-    for entry in adopt(session, chosen):
+    for entry in import_issues(session, chosen):
         synced.created.append(entry.id)
         synced.news.append(f"Task {entry.id}: {entry.task.title} ({entry.task.issue})")
     synced.news += withdraw_tasks(session, chosen)
 
 
-def report(session: Session, synced: Synced) -> None:
+def sync_reports(session: Session, synced: SyncResult) -> None:
     store = read_tasks(session.team)
-    reported = read_sync_state(session.team).settled
+    reported = read_sync_state(session.team).reported
     for blocker, url in open_blockers(store):
         with synced.collect_errors(f"{url}: "):
             synced.news.append(sync_blocker(session, blocker, url))

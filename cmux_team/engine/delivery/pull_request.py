@@ -7,7 +7,7 @@ from typing import TypeVar
 from anyio import to_thread
 
 from cmux_team.adapters.github.feedback import failed_checks, new_comments
-from cmux_team.adapters.github.idempotency import fenced, mark, without_closing_words
+from cmux_team.adapters.github.idempotency import fenced, marker_for, without_closing_words
 from cmux_team.adapters.github.polling import PollBackoff, last_push
 from cmux_team.adapters.github.pulls import Pull, find_pull, open_pull, read_pull
 from cmux_team.adapters.github.session import Session
@@ -84,7 +84,7 @@ async def _call(function: Callable[..., T], *args: object) -> T:
 
 def _marker(task: RunningTask) -> str:
     """Of this run, so that a restarted task is not ended again by the pull request that was closed."""
-    return mark("pull-request", task.run.id, task.run.history[0][1])
+    return marker_for("pull-request", task.run.id, task.run.history[0][1])
 
 
 async def _record_url(task: RunningTask, url: str) -> None:

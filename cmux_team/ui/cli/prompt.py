@@ -15,7 +15,7 @@ from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, headi
 
 if TYPE_CHECKING:
     from cmux_team.prompts.library import Library
-    from cmux_team.prompts.registry import Listing
+    from cmux_team.prompts.registry import CommandListing
 
 STDIN_NOTICE_DELAY = 5.0  # seconds of silence on stdin before we say what we are waiting for
 
@@ -167,12 +167,12 @@ def init() -> None:
       cmux-team prompt init
     """
     from cmux_team.api.team import project_root
+    from cmux_team.prompts.init import create_starter_prompts
     from cmux_team.prompts.library import Library, find_library
-    from cmux_team.prompts.setup import initialise
 
     nearest, top = find_library(), project_root(Path.cwd())
     library = nearest if nearest.folder.is_dir() and nearest.root.is_relative_to(top) else Library(top)
-    for file in (written := initialise(library)):
+    for file in (written := create_starter_prompts(library)):
         echo(os.path.relpath(file))
     echo_err(
         "Next: `cmux-team prompt list`."
@@ -217,8 +217,8 @@ def link(folder: Path, force: bool) -> None:
       cmux-team prompt link
       climpt-git decide-branch working-branch
     """
+    from cmux_team.prompts.init import link as make_links
     from cmux_team.prompts.library import find_library
-    from cmux_team.prompts.setup import link as make_links
 
     folder = folder.expanduser().absolute()
     for script in make_links(find_library(), folder, force=force):
@@ -256,7 +256,7 @@ def piped_text() -> str:
     return piped.decode("utf-8-sig")
 
 
-def _listing(library: "Library", agent: str) -> "Listing":
+def _listing(library: "Library", agent: str) -> "CommandListing":
     from cmux_team.prompts.registry import list_commands
 
     listing = list_commands(library, agent)

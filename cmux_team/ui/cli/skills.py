@@ -15,8 +15,8 @@ from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_
 from cmux_team.ui.context import team_and_caller
 
 if TYPE_CHECKING:
-    from cmux_team.skills.discovery import Found
-    from cmux_team.skills.install import Report
+    from cmux_team.skills.discovery import DiscoveredSkills
+    from cmux_team.skills.install import InstallReport
     from cmux_team.skills.skill import Skill
 
 
@@ -125,11 +125,11 @@ def validate(ctx: click.Context, targets: tuple[str, ...], as_json: bool) -> Non
 
     verdicts = check(nearest_team(), targets)
     if as_json:
-        echo_json([{"path": str(path), "valid": not faults, "faults": faults} for path, faults in verdicts])
+        echo_json([{"path": str(path), "valid": not errors, "faults": errors} for path, errors in verdicts])
     else:
-        for path, faults in verdicts:
-            echo("\n  ".join([f"{'invalid' if faults else 'valid'}: {path}", *faults]))
-    ctx.exit(1 if any(faults for _, faults in verdicts) else 0)
+        for path, errors in verdicts:
+            echo("\n  ".join([f"{'invalid' if errors else 'valid'}: {path}", *errors]))
+    ctx.exit(1 if any(errors for _, errors in verdicts) else 0)
 
 
 @skills.command()
@@ -176,7 +176,7 @@ def add(source: str, plugin: str | None, only: tuple[str, ...], ref: str | None,
       cmux-team skills add github:anthropics/skills --plugin example-skills
     """
     from cmux_team.skills import install
-    from cmux_team.skills.lock import Origin
+    from cmux_team.skills.install import Origin
 
     _print_report(install.add(_team_for_admin(), Origin(source, ref, plugin), only, force=force))
 
@@ -230,16 +230,16 @@ def run(engine: str | None, name: str, script: str, arguments: tuple[str, ...]) 
     Example:
       cmux-team skills run release-notes collect.py --since v1.2
     """
-    from cmux_team.skills import container, scripts
+    from cmux_team.skills import scripts
 
     skill = _all_skills().named(name)
     path = scripts.find_script(skill, script)
     arguments = arguments[1:] if arguments[:1] == ("--",) else arguments
-    if engine != "none" and container.recipe(skill):
-        engine = container.working_engine(skill, [engine] if engine else container.ENGINES)
-        argv = container.in_container(engine, skill, path, arguments)
+    if engine != "none" and scripts.dockerfile(skill):
+        engine = scripts.working_engine(skill, [engine] if engine else scripts.ENGINES)
+        argv = scripts.container_command(engine, skill, path, arguments)
     else:
-        argv = scripts.on_this_machine(skill, path, arguments)
+        argv = scripts.local_command(skill, path, arguments)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the script would inherit that
     try:
         os.execvpe(argv[0], argv, os.environ | {"SKILL_DIR": str(skill.folder)})
@@ -253,7 +253,7 @@ def _team_for_admin() -> Team:
     return team
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "InstallReport") -> None:
     echo_table((change.outcome, change.name, (change.commit or "")[:12]) for change in report.changes)
     for text in report.notes:
         echo_err(f"Warning: {text}")
@@ -265,7 +265,7 @@ def _print_report(report: "Report") -> None:
         )
 
 
-def _all_skills() -> "Found":
+def _all_skills() -> "DiscoveredSkills":
     from cmux_team.skills.discovery import find_everything
 
     return find_everything(nearest_team())
@@ -289,6 +289,6 @@ def _warn(skill: "Skill") -> None:
         echo_err(f"Warning: {skill.name}: {warning}")
 
 
-def _warn_skipped(found: "Found") -> None:
+def _warn_skipped(found: "DiscoveredSkills") -> None:
     for reason in found.skipped:
         echo_err(f"Skipped: {reason}")

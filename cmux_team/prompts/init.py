@@ -29,7 +29,7 @@ _USER_YML = """params:
 """
 
 
-def initialise(library: Library) -> list[Path]:
+def create_starter_prompts(library: Library) -> list[Path]:
     """Write the starter prompts and return their paths. Does nothing if there are profiles already."""
     if library.profile_names():
         return []
