@@ -56,7 +56,7 @@ def test_without_a_sandbox_init_says_what_to_install_and_allows_the_projects_too
         env = install(project.scratch, name, f"test {name} != bwrap")
     said = project.run("init", env=env).stderr
     settings = json.loads(project.team.settings_file.read_text())
-    assert "bubblewrap" in said
+    assert "user namespaces" in said
     assert "permissions" not in settings
     assert "cargo clippy" in settings["allow"]
 
