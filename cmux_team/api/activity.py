@@ -109,7 +109,7 @@ def spend_since(team: Team, moment: float) -> Spend | None:
         return None
     from cmux_team.trace import period  # SQLite is slow to import
 
-    with suppress(TeamError):
+    with suppress(TeamError, OSError):
         spend = period.spend_since(team, moment)
         return spend if spend.requests else None
     return None

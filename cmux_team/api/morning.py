@@ -79,7 +79,7 @@ def build_report(team: Team, since: float) -> Report:
             for entry in activity.drafts
         ],
         running=[
-            TaskReport(run.id, run.task.title, overview.describe_phase(run), spend=spends.get(run.id))
+            TaskReport(run.id, run.task.title, overview.describe_run(run), spend=spends.get(run.id))
             for run in overview.runs.values()
         ],
         queued=len(overview.waits.keys() - overview.runs.keys()),
@@ -96,7 +96,7 @@ def _notices(overview: Overview) -> list[str]:
 
 
 def _spend_by_task(team: Team) -> dict[str, Spend]:
-    with suppress(TeamError):  # a report without costs is better than none
+    with suppress(TeamError, OSError):  # a report without costs is better than none
         return {total.key: total.spend for total in totals(team, "task") if total.key}
     return {}
 

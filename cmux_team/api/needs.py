@@ -16,6 +16,8 @@ _HOLDS_ALL_WORK = (AttentionKind.DISK, AttentionKind.CRASH_LOOP, AttentionKind.S
 
 def needs_of(overview: Overview, task_ids: Collection[str]) -> list[Attention]:
     """What a person has to do before these tasks, and the tasks that they depend on, can end."""
+    if not overview.manager and not _is_stopped(overview.store.team):
+        return []  # it is starting, and has not brought the records up to date
     needed = _with_dependencies(overview, task_ids)
     # Tasks that wait for the same reason share one item, which names no task.
     team_kinds = {
@@ -54,7 +56,7 @@ def _is_for_the_lead(overview: Overview, item: Attention) -> bool:
 def _not_started(overview: Overview, task_ids: Collection[str], needed: set[str]) -> Iterator[Attention]:
     """These are a person's own choices, so `status` does not list them. They still make a wait endless."""
     entries = [entry for entry in overview.store.entries.values() if entry.id in needed]
-    if _is_stopped(overview.store.team):
+    if not overview.manager:
         yield Attention(None, AttentionKind.STOPPED, "The team is stopped. Start it with `cmux-team start`.")
     if overview.paused and any(entry.status is Status.READY for entry in entries):
         yield Attention(None, AttentionKind.PAUSED, "No new task starts until `cmux-team resume`.")

@@ -1,10 +1,9 @@
 """The JSON shapes of tasks, agents, status and waits, which scripts rely on."""
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cmux_team.api.activity import Activity, activity_since, describe_ending, last_looked, spend_since
-from cmux_team.api.waiting import WaitResult
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import Run
 from cmux_team.model.task import Status, TaskEntry
@@ -13,6 +12,9 @@ from cmux_team.store.overview import Overview
 from cmux_team.store.routes import proxy_pid
 from cmux_team.store.summaries import read_summary
 from cmux_team.store.task_store import TaskStore
+
+if TYPE_CHECKING:
+    from cmux_team.api.waiting import WaitResult
 
 Json = dict[str, Any]
 
@@ -78,7 +80,7 @@ def status_json(overview: Overview, log_lines: int = 5, activity: Activity | Non
     }
 
 
-def wait_json(overview: Overview, result: WaitResult) -> Json:
+def wait_json(overview: Overview, result: "WaitResult") -> Json:
     store = overview.store
 
     def summary(task_id: str) -> str:

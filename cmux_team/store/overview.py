@@ -87,8 +87,11 @@ class Overview(Struct):
         )
         return unchecked + untraced
 
-    def describe_phase(self, run: Run) -> str:
-        return str(run.phase) if self.manager else "stopped"
+    def describe_run(self, run: Run) -> str:
+        """What a task that has started is doing now, in a few words."""
+        if not (wait := self.waits.get(run.id)):
+            return str(run.phase)
+        return "needs you" if wait.attention_kind else one_line(str(wait), 100)
 
     def subject_of(self, item: Attention) -> str:
         entry = self.store.entries.get(item.task_id or "")
@@ -124,7 +127,7 @@ def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
     pause, refused = (manager.pause, manager.refused) if manager else (STOPPED, {})
     waits = plan_team(store, list(runs.values()), settings, usage, pause, held=refused).waits
     for run in runs.values():
-        if run.waiting and not _is_decided(store[run.id], run):
+        if run.waiting and not _has_person_acted(store[run.id], run):
             waits[run.id] = run.waiting
         elif not manager:
             waits[run.id] = STOPPED
@@ -181,10 +184,12 @@ def plan_team(
     )
 
 
-def _is_decided(entry: TaskEntry, run: Run) -> bool:
-    """Whether a person has approved or rejected the work, and the manager has yet to act on that."""
-    awaits_approval = run.waiting is not None and run.waiting.attention_kind is AttentionKind.APPROVAL
-    return awaits_approval and entry.approval is not None and entry.approval.revision == run.revision
+def _has_person_acted(entry: TaskEntry, run: Run) -> bool:
+    """Whether the run waits for something that a person has just done, which the manager has yet to see."""
+    kind = run.waiting.attention_kind if run.waiting else None
+    if kind is AttentionKind.APPROVAL:
+        return entry.approval is not None and entry.approval.revision == run.revision
+    return kind is AttentionKind.TAKEN and entry.submission > run.rework_count
 
 
 def _read_progress(team: Team, task_id: str) -> CommandProgress | None:

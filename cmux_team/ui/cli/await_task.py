@@ -65,7 +65,8 @@ def wait_for_tasks(
     last_message: dict[str, str] = {}
 
     def report_progress(overview: Overview, pending: list[str]) -> None:
-        for task_id in pending:
+        shown_at_the_end = {item.task_id for item in overview.attention} if until_attention else set()
+        for task_id in (each for each in pending if each not in shown_at_the_end):
             message = _waiting_reason(overview, task_id) or (
                 _progress(overview, task_id) if sys.stderr.isatty() else ""
             )

@@ -127,13 +127,11 @@ def _show_runs(overview: Overview) -> None:
 
 
 def _run_details(overview: Overview, run: Run) -> list[str]:
-    details = [overview.describe_phase(run)]
+    details = [overview.describe_run(run)]
     if overview.manager:
         details.append(format_duration(time.time() - run.history[0][1]))
     if (spend := overview.usage.task(run.id)).requests:
         details.append(spend.dollars())
-    if wait := overview.waits.get(run.id):
-        details.append("needs you" if wait.attention_kind else one_line(str(wait), 100))
     return details
 
 

@@ -80,7 +80,7 @@ def test_a_running_check_shows_and_a_slow_one_needs_attention_until_the_team_sto
     project.reached("end")
     project.close()
     said = project.arrange("status", "--log", 0)
-    assert f"{working} A task  (stopped, waits for the team to be started" in said
+    assert f"{working} A task  (waits for the team to be started" in said
     for word in ("running", "working", "checking", "silent", "slow_check"):
         assert word not in said + project.arrange("agents")
 
