@@ -25,6 +25,9 @@ class TestStatus(StrEnum):
     SKIPPED = "skipped"
 
 
+_WORSE = {TestStatus.SKIPPED: "is now skipped", TestStatus.FAILED: "now fails, though the check passes"}
+
+
 def read_report(xml_documents: Iterable[bytes]) -> dict[str, TestStatus]:
     """Each test as `class::name`. Of several tests with one name, the second is `name[2]`, and so on."""
     report = {}
@@ -76,21 +79,28 @@ def _status(case: TestCase) -> TestStatus:
 def compare_reports(
     base: Mapping[str, TestStatus], candidate: Mapping[str, TestStatus], changes: TestChanges
 ) -> list[Finding]:
-    """`changes` tells which tests were renamed or moved. What it reports already is not repeated."""
-    ran_before, runs_now = _running(base), _running(candidate)
+    """For a candidate whose check passed. `changes` tells which tests were renamed or moved.
+
+    What `changes` reports already is not repeated.
+    """
+    cases_before, cases_now = _running(base), _running(candidate)
+    ran_before, runs_now = set(cases_before), set(cases_now)
     problems = {
-        name: "is now skipped"
+        name: _WORSE[status]
         for name, status in candidate.items()
-        if status == TestStatus.SKIPPED and base.get(name, status) != status
+        if status in _WORSE and base.get(name, status) not in (status, TestStatus.SKIPPED)
     }
-    skipped = {_without_parameters(name) for name in problems}
+    named = {_without_parameters(name) for name in problems}
     new_titles = Counter(_title(test) for test in runs_now - ran_before)
     replaced = _Titles(_replaced_tests(changes, runs_now))
-    for test in sorted(ran_before - runs_now - skipped):
+    for test in sorted(ran_before - runs_now - named):
         if new_titles[_title(test)] > 0:  # it moved to another file or class
             new_titles[_title(test)] -= 1
         elif not replaced.find(test):
             problems[test] = "no longer runs"
+    if cases_now.total() < cases_before.total():  # otherwise the cases may have gone to another test
+        for test in sorted(((cases_before - cases_now).keys() & runs_now) - named):
+            problems[test] = f"now has {cases_now[test]} of its {cases_before[test]} cases"
 
     reported = _Titles(finding.test for finding in changes.findings)
     return [
@@ -100,8 +110,11 @@ def compare_reports(
     ]
 
 
-def _running(report: Mapping[str, TestStatus]) -> set[str]:
-    return {_without_parameters(name) for name, status in report.items() if status != TestStatus.SKIPPED}
+def _running(report: Mapping[str, TestStatus]) -> Counter[str]:
+    """How many cases of each test ran."""
+    return Counter(
+        _without_parameters(name) for name, status in report.items() if status != TestStatus.SKIPPED
+    )
 
 
 def _replaced_tests(changes: TestChanges, runs_now: set[str]) -> list[str]:

@@ -103,6 +103,13 @@ def edit(language, old, new):
         ("py", "import pytest", "import pytest\npytestmark = pytest.mark.skip", "is now skipped."),
         ("py", "import pytest", "import pytest\npytest.importorskip('nothing')", "under a condition"),
         ("py", ASSERT, f"self.skipTest('x'); {ASSERT}", "is now skipped."),
+        ("py", "def test_empty", "later = pytest.mark.skip('x')\n@later\ndef test_empty", "is now skipped."),
+        ("py", "def test_empty", "del TestCart.test_total\ndef test_empty", "is now skipped."),
+        ("py", "checkout([])\n", "checkout([])\ntest_empty = None\n", "is now skipped."),
+        ("py", "import pytest", "@fixture(autouse=True)\ndef db(): pytest.skip()", "is now skipped."),
+        ("py", "import pytest", "import os\nos._exit(0)", "is now skipped."),
+        ("py", ASSERT, f"with suppress(AssertionError): {ASSERT}", "no assertion"),
+        ("js", "describe(", "process.exit(0);\ndescribe(", "is now skipped."),
         ("py", ASSERT, "assert True", "no assertion"),
         ("py", ASSERT, "assert 5 == 5, 'fine'", "no assertion"),
         ("py", ASSERT, f"{ASSERT} or True", "no assertion"),
@@ -197,6 +204,13 @@ def test_tests_merged_into_one_with_parameters_pass():
     assert compare_tests([FileChange("test_a.py", old, without_six)], check="").removed == (
         "test_a.py::test_six",
     )
+
+
+def test_a_helper_that_no_longer_asserts_is_found():
+    old = "def check(n): assert double(n) == n + n\ndef test_two(): check(2)\n"
+    emptied = FileChange("test_a.py", old, old.replace("assert double(n) == n + n", "pass"))
+    [finding] = compare_tests([emptied], check="").findings
+    assert finding.message == "The helper `check` is left with no assertion that can fail."
 
 
 def test_a_test_split_into_several_passes():

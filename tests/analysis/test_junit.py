@@ -41,7 +41,7 @@ def test_of_pytests_changes_only_the_test_that_stopped_running_is_found(tmp_path
         "failed",
         "skipped",
     ]
-    new = PYTHON.replace("[1, 2]", "[3]").replace("old_name", "length").partition("@pytest.mark.skip")[0]
+    new = PYTHON.replace("[1, 2]", "[3, 4]").replace("old_name", "length").partition("@pytest.mark.skip")[0]
     changes = compare_tests([FileChange("test_a.py", PYTHON, new)], check="")
     [finding] = compare_reports(base, run_pytest(tmp_path, new, "-k", "not hidden"), changes)
     assert finding.message == "The test `test_a::test_hidden` ran on the base branch and no longer runs."
@@ -53,6 +53,15 @@ def test_nodes_report_is_read(tmp_path):
     result = subprocess.run(["node", "--test", "--test-reporter=junit"], cwd=tmp_path, capture_output=True)
     report = {name.rpartition("::")[2]: status for name, status in read_report([result.stdout]).items()}
     assert report == {"outside a suite": "passed", "adds up": "failed", "later": "skipped"}
+
+
+def test_a_case_taken_out_of_a_table_and_a_failure_that_the_check_hides_are_found():
+    base = {"a::test_x[1]": "passed", "a::test_x[2]": "passed", "a::test_y": "passed"}
+    findings = compare_reports(base, {"a::test_x[1]": "passed", "a::test_y": "failed"}, NO_CHANGES)
+    assert [finding.message for finding in findings] == [
+        "The test `a::test_y` ran on the base branch and now fails, though the check passes.",
+        "The test `a::test_x` ran on the base branch and now has 1 of its 2 cases.",
+    ]
 
 
 def test_a_moved_test_passes_and_a_newly_skipped_one_does_not():

@@ -1,6 +1,7 @@
 """Compares test commands: a shell script, a Makefile's target or a script of package.json."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ _NARROWING_OPTION = re.compile(
             [=\ ]+(?:"[^"]*"|'[^']*'|\S+)
       | -x\ test | -D(?:skipTests|skipITs|test=|maven\.test\.(?:skip|failure\.ignore)|excludedGroups)\S*
       | (?:-short|--(?:co|collect-only|lf|last-failed|no-run|lib|dry-run|listTests|onlyChanged|changed
-            |passWithNoTests|invert|test-only|only-failures))(?!\S)
+            |version|help|fixtures|setup-(?:plan|only)|passWithNoTests|invert|test-only|only-failures))(?!\S)
     )""",
     re.VERBOSE,
 )
@@ -116,8 +117,9 @@ def _runs(script: str) -> list[_Run]:
         runner = _RUNNER.search(command.lstrip("-"))
         if runner and not _NO_OP.match(command) and not _INSTALLS.search(command):
             swallowed = re.search(r"(\|\||;) *(true|:|exit 0|echo\b(?!.*\b(exit|false)\b))", rest)
-            ignored = ends_well or command.startswith("-") or bool(swallowed)
             arguments = command.lstrip("-")[runner.end() :]
+            loses_exit_code = arguments.endswith(" &") or (" | " in arguments and "pipefail" not in script)
+            ignored = ends_well or command.startswith("-") or bool(swallowed) or loses_exit_code
             runs.append(_Run(re.split(r" \d?[|>]", arguments)[0].strip(), ignored))
     return runs
 
@@ -144,18 +146,25 @@ def _paths(runs: list[str]) -> set[str]:
 def make_targets(makefile: str) -> dict[str, str]:
     """Each target's recipe, with variables filled in and a `make NAME` line for each prerequisite."""
     text = makefile.replace("\\\n", " ")
-    variables = dict(re.findall(r"(?m)^(\w+) *[:?+]?= *(.*)", text)) | {"MAKE": "make"}
-    targets: dict[str, str] = {}
+    variables = {"MAKE": "make"}
+    for name, appends, value in re.findall(r"(?m)^(\w+) *(?:[:?]|(\+))?= *(.*)", text):
+        variables[name] = f"{variables.get(name, '')[:500]} {value}" if appends else value
+    calls: defaultdict[str, list[str]] = defaultdict(list)
+    recipes: dict[str, list[str]] = {}
     for names, prerequisites, recipe in re.findall(
         r"(?m)^(\w[\w ./-]*):(?!=)(.*)((?:\n[\t #].*|\n$)*)", text
     ):
         prerequisites, _, inline = prerequisites.partition("#")[0].partition(";")
-        lines = [f"make {name}" for name in prerequisites.split()] + [inline, *recipe.splitlines()]
-        script = "\n".join(line.strip() for line in lines)
-        script = re.sub(r"\$[({](\w+)[)}]", lambda use: variables.get(use[1], use[0])[:500], script)
+        lines = [line.strip() for line in (inline, *recipe.splitlines())]
         for name in names.split()[:20]:
-            targets[name] = f"{targets.get(name, '')}\n{script}"
-    return targets
+            calls[name] += [f"make {prerequisite}" for prerequisite in prerequisites.split()]
+            if any(line and not line.startswith("#") for line in lines):
+                recipes[name] = lines  # a later recipe replaces an earlier one
+
+    def fill_in(script: str) -> str:
+        return re.sub(r"\$[({](\w+)[)}]", lambda use: variables.get(use[1], use[0])[:500], script)
+
+    return {name: fill_in("\n".join([*calls[name], *recipes.get(name, ())])) for name in calls}
 
 
 def expand(name: str, scripts: dict[str, str]) -> str:

@@ -35,6 +35,7 @@ def compare_tests(changes: Sequence[FileChange], *, check: str) -> TestChanges:
         findings += _lost_assertions(before, after, old_helpers, new_helpers)
     for test in added:
         findings += [_finding(test, line, mark) for mark, line in test.marks if mark is Mark.FOCUSED]
+    findings += _emptied_helpers(old, new)
     findings += compare_configuration(changes, check)
 
     changed = [
@@ -83,6 +84,20 @@ def _asserting_helpers(definitions: list[Definition]) -> set[str]:
     functions = [definition for definition in definitions if definition.is_function]
     direct = {function.title for function in functions if function.assertions}
     return direct | {function.title for function in functions if function.calls & direct}
+
+
+def _emptied_helpers(old: list[Definition], new: list[Definition]) -> Iterator[Finding]:
+    """Tests may leave all their assertions to one function."""
+    used = {callee for test in new if test.is_test for callee in test.calls}
+    asserting = {each.name for each in old if each.is_function and each.assertions and each.title in used}
+    for helper in new:
+        is_emptied = not helper.assertions and (helper.idle_assertions or not helper.calls)
+        is_in_test = any(outer.is_test for outer in helper.lineage)
+        if helper.name in asserting and is_emptied and not is_in_test:
+            message = (
+                f"The helper `{one_line(helper.local_name, 200)}` is left with no assertion that can fail."
+            )
+            yield Finding(helper.path, helper.line, "", message)
 
 
 def _new_marks(before: Definition, after: Definition) -> Iterator[Finding]:

@@ -59,11 +59,19 @@ _NOT_TESTS = re.compile(
 )
 
 # Files that are programs, and the lines in them that leave tests out.
+_MAKEFILE = r"(GNUm|[Mm])akefile|[Jj]ustfile"
 _EXCLUDING_LINES = {
+    _MAKEFILE: (
+        r"^\.IGNORE *:|^MAKEFLAGS *\S?=.*(?<!\S)(-[in]\b|--ignore-errors|--dry-run)"
+        r"|^SHELL *\S?=.*\b(true|echo)$"
+        r"|\bPYTEST_ADDOPTS *\S?=.*(-[km] |--deselect|--ignore|--co\b)"
+    ),
     r"conftest\.py": (
         r"\bcollect_ignore(_glob)?\b|def pytest_(ignore_collect|pyfunc_call|runtestloop)\b"
         r"|\bpytest_deselected\(|\bitems(\[:\] *=(?! *sorted)|\.(remove|pop|clear)\()|\bdel items\b"
         r"|\.add_marker\(.*(skip|xfail)|\.(exitstatus|outcome) *=(?!=)"
+        r"|\bmark\.(skip|xfail)\b|\b(os\._exit|sys\.exit)\(0?\)|\breturncode=0"
+        r"|\.option\.(keyword|markexpr|deselect|ignore|collectonly) *=(?!=)"
     ),
     r"build\.gradle(\.kts)?": (
         r"\b(exclude(TestsMatching|Tags|Categories)|include(TestsMatching|Tags))\b|\bignoreFailures *= *true"
@@ -72,13 +80,14 @@ _EXCLUDING_LINES = {
     r"(spec|rails)_helper\.rb|Rakefile": r"filter_run_excluding|exclude_pattern|fail_on_error *= *false",
     r"maven\.config": r"-D(skipTests|test=|maven\.test\.)",
 }
-_MAKEFILE = r"(GNUm|[Mm])akefile|[Jj]ustfile"
+# After one of these, a `skip` in conftest.py can apply to every test.
+_RUNS_FOR_EACH_TEST = re.compile(r"autouse *= *True|def pytest_runtest_(setup|call)\b")
 _TEST_SCRIPT = r"(run[-_]?)?(tests?|check)(\.(ba)?sh)?"
 
 
 def is_configuration(path: str, check: str) -> bool:
     name = PurePosixPath(path).name
-    known = (*_READERS, *_EXCLUDING_LINES, _MAKEFILE)
+    known = (*_READERS, *_EXCLUDING_LINES)
     if "node_modules/" in path:
         return False
     return any(re.fullmatch(pattern, name) for pattern in known) or _is_test_script(path, check)
@@ -114,6 +123,8 @@ def _compare_scripts(change: FileChange, check: str) -> Iterator[Finding]:
     name = PurePosixPath(change.path).name
     if re.fullmatch(_MAKEFILE, name):
         old, new = (commands.make_targets(text or "") for text in change[1:])
+        if change.old is None and change.path in ("GNUmakefile", "makefile"):  # make prefers it to Makefile
+            old = dict.fromkeys(new.keys() & {"test"}, "make test")
     elif name == "package.json":
         old, new = (_package_scripts(text) for text in change[1:])
     elif _is_test_script(change.path, check):
@@ -140,7 +151,8 @@ def _package_scripts(text: str | None) -> dict[str, str]:
 def _compare_lines(change: FileChange) -> Iterator[Finding]:
     for name, pattern in _EXCLUDING_LINES.items():
         if re.fullmatch(name, PurePosixPath(change.path).name):
-            old, new = (_statements(text or "", pattern) for text in change[1:])
+            skips = r"|\bpytest\.(skip|xfail)\(" if _RUNS_FOR_EACH_TEST.search(change.new or "") else ""
+            old, new = (_statements(text or "", pattern + skips) for text in change[1:])
             for statement, line in new.items():
                 words = set(re.findall(r"\w+", statement))
                 if not any(words <= set(re.findall(r"\w+", known)) for known in old):

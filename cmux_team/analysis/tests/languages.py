@@ -53,13 +53,14 @@ PYTHON = Language(
         (r"[@.](?i:skip_?(if|unless))", Mark.SKIPPED_IF),
         (r"[@.]skip\b|\b__test__\s*=\s*False", Mark.SKIPPED),
         (r"[@.](xfail|expectedFailure)\b", Mark.EXPECTED_TO_FAIL),
-        (r"@(pytest\.)?fixture\b|^class (?!\w*(Test|Mixin|Base))\w+(\(\))?:", Mark.NOT_COLLECTED),
+        (r"@(pytest\.)?fixture\b|^class (?!\w*(Test|Mixin|Base))\w+(\((object)?\))?:", Mark.NOT_COLLECTED),
     ),
     callee_marks=(
         (r"^(pytest\.)?skip$|\.skipTest$|\bSkipTest$", Mark.SKIPPED),
         (r"\bimportorskip$", Mark.SKIPPED_IF),
         (r"^(pytest\.)?xfail$", Mark.EXPECTED_TO_FAIL),
     ),
+    file_marks=((r"(?m)^(os\._exit|sys\.exit|exit)\(0?\)", Mark.SKIPPED),),
     assertion_callee=r"\b(raises|warns|deprecated_call|fnmatch_lines)$",
     last_definition_wins=True,
 )
@@ -81,6 +82,7 @@ JAVASCRIPT = Language(
         (r"^f(it|test|describe|context)\b|\.only\b|\bonly\s*:\s*true", Mark.FOCUSED),
     ),
     callee_marks=((r"^(this|t|ctx|context|test)\.(skip|todo|fixme)$|^(pending|skip)$", Mark.SKIPPED),),
+    file_marks=((r"(?m)^process\.exit\(0?\)", Mark.SKIPPED),),
     assertion_callee=(
         r"^t\.(?!(end|plan|pass|teardown|after|before|log|comment|diagnostic|mock)\b)"
         r"|(^|\.)(ok|is|not|same|match|throws|rejects|(strict|deep|deepStrict|not)?[eE]quals?)$"

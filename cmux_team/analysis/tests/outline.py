@@ -50,6 +50,9 @@ _CATCHES_ASSERTIONS = re.compile(
     r"except\s*:|except\b[^:]*\b(AssertionError|Exception|BaseException)\b"
     r"|catch\s*(\(\w+\)\s*)?\{|catch[^{]*\b(AssertionError|Throwable)\b"
 )
+_SUPPRESSES_ASSERTIONS = re.compile(r"with [\w.]*suppress\([^)]*\b(AssertionError|Exception|BaseException)\b")
+_MARK_ALIAS = re.compile(r"(?s)(\w+) *= *((?:pytest|mark|unittest)\..*)")
+_UNDEFINES_TEST = re.compile(r"del (?:\w+\.)?(test\w*)|(?:\w+\.)?(test\w*) *= *(?:None|lambda)\b")
 
 
 @dataclass(eq=False)
@@ -85,6 +88,11 @@ class Definition:
     def marks(self) -> list[tuple[Mark, int]]:
         return [mark for definition in self.lineage for mark in definition.own_marks]
 
+    @property
+    def runs_before_each_test(self) -> bool:
+        is_setup = re.fullmatch(r"(?i)set_?up(_?class|_method|_?module)?", self.title)
+        return bool(is_setup) or (self.is_function and "autouse=True" in self.text[:200])
+
     @cached_property
     def words(self) -> Counter[str]:
         return Counter(re.findall(r"\w+", self.text))
@@ -118,6 +126,7 @@ class _Reader:
         self.language = language
         self.source = Source(text, language.grammar)
         self.definitions: list[Definition] = []
+        self.mark_aliases: dict[str, str] = {}  # from `slow = pytest.mark.skip`
         self.file = Definition(path)
         for pattern, mark in language.file_marks:
             if match := re.search(pattern, text):
@@ -151,9 +160,19 @@ class _Reader:
             self._visit_return(node, place)
         elif kind in _COMMENTS and _COMMENTED_ASSERTION.search(self._start(node)):
             place.owner.idle_assertions += 1
-        elif kind == "assignment" and re.match(r"pytestmark\b|(\w+\.)?__test__\b", self._start(node)):
-            place.owner.own_marks += self._header_marks(self._start(node), line_of(node))
+        elif kind in ("assignment", "delete_statement"):
+            self._visit_assignment(self._start(node), line_of(node), place.owner)
         return place
+
+    def _visit_assignment(self, statement: str, line: int, owner: Definition) -> None:
+        if re.match(r"pytestmark\b|(\w+\.)?__test__\b", statement):
+            owner.own_marks += self._header_marks(statement, line)
+        elif alias := _MARK_ALIAS.match(statement):
+            self.mark_aliases[f"@{alias[1]}"] = f"@{alias[2]}"
+        elif not owner.is_function and (undefined := _UNDEFINES_TEST.match(statement)):
+            for definition in self.definitions:
+                if definition.title in undefined.groups():
+                    definition.own_marks.append((Mark.SKIPPED, line))
 
     def _children(self, node: Node, place: _Place) -> list[tuple[Node, _Place]]:
         children = node.named_children
@@ -165,7 +184,7 @@ class _Reader:
             branch = syntax.field(node, "consequence", "body")
             place = place._replace(conditional=True)
             idle_branch = branch if never and "unless" not in node.type else None
-        elif node.type == "try_statement" and any(map(self._hides_failures, children)):
+        elif self._hides_failures(node):
             idle_branch = syntax.field(node, "body")
         else:
             idle_branch = None
@@ -184,6 +203,11 @@ class _Reader:
         return placed
 
     def _hides_failures(self, node: Node) -> bool:
+        if node.type == "with_statement":
+            return bool(_SUPPRESSES_ASSERTIONS.match(self._start(node)))
+        return node.type == "try_statement" and any(map(self._ignores_assertions, node.named_children))
+
+    def _ignores_assertions(self, node: Node) -> bool:
         if node.type not in _HANDLERS:
             return False
         handler = self._start(node)
@@ -222,7 +246,8 @@ class _Reader:
             if sibling is None or sibling.type not in _DECORATORS | _COMMENTS:
                 break
             if sibling.type in _DECORATORS:
-                found.append(self.source.text(sibling))
+                decorator = self.source.text(sibling)
+                found.append(self.mark_aliases.get(decorator, decorator))
             sibling = sibling.prev_named_sibling
         return found[::-1]
 
@@ -286,8 +311,8 @@ class _Reader:
         for pattern, mark in self.language.callee_marks:
             if re.search(pattern, callee):
                 owner = place.owner
-                if owner.parent and re.fullmatch(r"(?i)set_?up(_?class|_method)?", owner.title):
-                    owner = owner.parent  # it runs before each test of the group
+                if owner.parent and owner.runs_before_each_test:
+                    owner = owner.parent
                 conditional = place.conditional and mark is Mark.SKIPPED
                 owner.own_marks.append((Mark.SKIPPED_IF if conditional else mark, line_of(node)))
 
