@@ -38,12 +38,12 @@ class DemoProject(NamedTuple):
     model: Model
 
     def create_tasks(self) -> list[str]:
-        """Returns the backlog: the tasks that land with no help."""
+        """Returns the backlog: the tasks that the demo lands by itself."""
         backlog = []
         for task in self.model.script.tasks:
             fields = {"title": task.title, "role": task.role, "depends_on": task.depends_on}
             made = create_task(self.team, PERSON, body=task.body, ready=True, **fields)
-            backlog += [] if task.asks else [made.entry.id]
+            backlog += [] if task.needs_approval else [made.entry.id]
         return backlog
 
 
@@ -104,6 +104,7 @@ def _create_project(folder: Path, script: Script, model_url: str) -> Team:
         "agent": "scripted",
         "agents": {"scripted": {"kind": "command", "command": agent, "env": {"PYTHON": sys.executable}}},
         "check": f"{shlex.quote(sys.executable)} -B -m unittest",
+        "guard_tests": True,
         "worktrees_dir": str(folder / "worktrees"),
         "trace": {"upstream": model_url},
         "budget": {"day_usd": 2},

@@ -1,6 +1,7 @@
 """Runs the demo's backlog to its end: in tmux on a terminal, otherwise as lines of progress."""
 
 import os
+import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,22 +10,27 @@ from typing import NamedTuple
 
 from cmux_team.api import control
 from cmux_team.demo.project import DemoProject
-from cmux_team.errors import ToolError
+from cmux_team.errors import TeamError, ToolError
+from cmux_team.model.candidate import ReworkReason
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.schedule import failed_dependency
-from cmux_team.model.task import Status
+from cmux_team.model.task import Status, TaskType
+from cmux_team.model.times import epoch
 from cmux_team.store.overview import Overview, read_overview
+from cmux_team.store.runs import read_history
 from cmux_team.store.services import is_paused
 from cmux_team.system.git import Git
 from cmux_team.system.tmux import SESSION, Tmux
 
 TIMEOUT = 120.0  # seconds in which the backlog must land, once nobody watches
+ANSWER_DELAY = 12.0  # seconds in which a person who watches may answer the question
 CLOSE_DELAY = 8.0  # seconds without a key press after which a finished demo closes
 CLOSE_DELAY_AFTER_KEY = 45.0
 
 
 class Outcome(NamedTuple):
     commits: list[str]
+    highlights: list[str]  # what was caught, and what was asked
     waiting: list[str]  # what still needs the user
     not_landed: list[str]
 
@@ -48,7 +54,8 @@ def _wait_until_done(
     project: DemoProject, backlog: Sequence[str], tmux: Tmux, is_attached: Callable[[], bool]
 ) -> None:
     began = time.time()
-    while is_attached() and not _has_ended(read_overview(project.team), backlog):
+    while is_attached() and not _has_ended(overview := read_overview(project.team), backlog):
+        _answer_questions(project, overview, after=ANSWER_DELAY)
         time.sleep(0.2)
     ended = time.time()
     while is_attached():
@@ -58,6 +65,13 @@ def _wait_until_done(
             return
         _set_status_line(tmux, f"Demo over: closes in {closing - time.time():.0f} s, or on q.")
         time.sleep(0.25)
+
+
+def _answer_questions(project: DemoProject, overview: Overview, *, after: float) -> None:
+    for item in overview.attention:
+        if item.blocker_id and time.time() - epoch(overview.store[item.blocker_id].task.created_at) >= after:
+            with suppress(TeamError):  # the person may have answered just now
+                control.answer(project.team, PERSON, item.blocker_id, project.model.script.answer)
 
 
 def _set_status_line(tmux: Tmux, text: str) -> None:
@@ -82,6 +96,7 @@ def progress(project: DemoProject, backlog: Sequence[str], *, from_now: bool) ->
         overview = read_overview(project.team)
         yield from (message for message in _messages(overview) if message not in reported)
         reported.update(_messages(overview))
+        _answer_questions(project, overview, after=0)
         if _has_ended(overview, backlog) or not overview.manager:
             return
         time.sleep(0.05)
@@ -89,7 +104,9 @@ def progress(project: DemoProject, backlog: Sequence[str], *, from_now: bool) ->
 
 def _messages(overview: Overview) -> Iterator[str]:
     for entry in overview.store.listed():
-        if not entry.is_open:
+        if not entry.is_open and entry.task.type is TaskType.BLOCKER:
+            yield f"{entry.raised_in}  Answered: {entry.journal}"
+        elif not entry.is_open:
             yield f"{entry.id}  {entry.journal.partition(chr(10))[0]}"
     for run in overview.runs.values():
         yield f"{run.id}  Started: {run.task.title}"
@@ -97,6 +114,8 @@ def _messages(overview: Overview) -> Iterator[str]:
             if agent.id != run.lead_id:
                 yield f"{run.id}  The {run.lead} spawned its {agent.role}: {agent.title}"
         yield from (f"{run.id}  {note}" for note in run.notes if note.startswith("Sent back"))
+        if ReworkReason.WEAKER_TESTS in run.rework_reasons[-1:]:
+            yield from (f"{run.id}  {finding}" for finding in re.findall(r"(?m)^- (\S+: .*)", run.feedback))
     for item in overview.attention:
         reason = item.reason.partition("\n")[0].partition(", so it")[0]
         yield f"{item.task_id or '   '}  Needs you (the demo goes on): {reason}"
@@ -118,6 +137,7 @@ def outcome(project: DemoProject, backlog: Sequence[str]) -> Outcome:
     }
     return Outcome(
         log.splitlines()[1:],
+        list(_highlights(overview)),
         [
             f"{it.task_id} {entries[it.task_id].task.title} ({it.kind})"
             for it in overview.attention
@@ -125,3 +145,12 @@ def outcome(project: DemoProject, backlog: Sequence[str]) -> Outcome:
         ],
         [task_id for task_id in backlog if task_id not in landed],
     )
+
+
+def _highlights(overview: Overview) -> Iterator[str]:
+    for entry in overview.store.listed():
+        history = read_history(overview.store.team, entry.id)
+        if history and ReworkReason.WEAKER_TESTS in history.run.rework_reasons:
+            yield f"{entry.id}  Caught: its agent skipped a test that it broke. The work went back to it."
+        if entry.task.type is TaskType.BLOCKER and entry.status is Status.CLOSED:
+            yield f'{entry.raised_in}  Asked: "{entry.task.title}" Answered: "{entry.journal}"'

@@ -17,17 +17,18 @@ class Step(Struct, forbid_unknown_fields=True):
 
 
 class DemoTask(Struct, forbid_unknown_fields=True):
-    """One task. One that `asks` waits for the user, so the demo ends without it."""
+    """One task. One that `needs_approval` waits for the user, so the demo ends without it."""
 
     title: str
     body: str
     steps: list[Step]
     role: str = ""
     depends_on: tuple[str, ...] = ()
-    asks: bool = False
+    needs_approval: bool = False
 
 
 class Script(Struct, forbid_unknown_fields=True):
+    answer: str  # to the question that one agent asks, unless the user is quicker
     project: dict[str, str]
     tasks: list[DemoTask]
 

@@ -13,7 +13,7 @@ from cmux_team.demo.script import read_script
 from tests.support.project import eventually
 from tests.support.terminal import Terminal
 
-BACKLOG = [task.title for task in read_script().tasks if not task.asks]
+BACKLOG = [task.title for task in read_script().tasks if not task.needs_approval]
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +43,10 @@ def test_it_lands_its_backlog_without_a_key_a_git_identity_or_an_answer(scratch,
     assert sorted(re.findall(r"^  [0-9a-f]{7,} (.*)", done.stdout, re.MULTILINE)) == sorted(BACKLOG)
     assert "(approval)" in done.stdout
     assert "cmux-team start" in done.stdout
+    assert "008  Caught: its agent skipped a test" in done.stdout
+    assert '004  Asked: "Round a tip up, or to the nearest cent?" Answered: "Round it up."' in done.stdout
+    assert "The test `Money::test_shows_dollars_and_cents` is now skipped." in done.stderr
+    assert "skip" not in next(scratch.glob("*/tally/tests/test_money.py")).read_text()
     for message in ("002  Sent back to the lead", "005  The conductor spawned its tester", "Needs you"):
         assert message in done.stderr
     assert "b pays a $3.00" in next(scratch.glob("*/tally/README.md")).read_text()

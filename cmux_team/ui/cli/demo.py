@@ -42,6 +42,7 @@ def demo(keep: bool) -> None:
         outcome = runner.outcome(project, backlog)
     for title, rows in (
         ("Landed on main, each one tested", outcome.commits),
+        ("On the way", outcome.highlights),
         ("Left for you", outcome.waiting),
     ):
         if rows:
