@@ -8,6 +8,7 @@ from cmux_team.model.candidate import Blob, Candidate, GateResult, Pass, Rework,
 from cmux_team.model.run import Phase
 
 LISTED = 40
+_COMMIT_MESSAGE = "a commit message"  # in place of a path
 
 
 class HygieneGate(Gate):
@@ -45,7 +46,7 @@ class HygieneGate(Gate):
         repository = self.task.repository
         paths = [blob.path for blob in blobs]
         versions = list(zip(paths, await repository.read_blobs(blobs), strict=True))
-        versions.append(("(a commit message)", await repository.commit_messages(candidate)))
+        versions.append((_COMMIT_MESSAGE, await repository.commit_messages(candidate)))
         # With the changed files of the base, so that moving a line that is there already is no finding.
         on_base = await repository.read_files(candidate.base, [*paths, *candidate.files])
         return await to_thread.run_sync(_scan, versions, list(on_base.values()))
@@ -61,4 +62,8 @@ def _scan(versions: list[tuple[str, str]], base_texts: list[str]) -> list[Secret
 
 
 def _describe(secrets: list[Secret]) -> str:
-    return "\n".join(f"{secret.path}:{secret.line}: {secret.kind}" for secret in secrets[:LISTED])
+    return "\n".join(f"{_place(secret)}: {secret.kind}" for secret in secrets[:LISTED])
+
+
+def _place(secret: Secret) -> str:
+    return secret.path if secret.path == _COMMIT_MESSAGE else f"{secret.path}:{secret.line}"
