@@ -36,6 +36,7 @@ SECTIONS = {
         "create-task": "task_editing",
         "update-task": "task_editing",
         "import": "import_backlog",
+        "answer": "task_control",
         "approve-task": "task_control",
         "close-task": "task_control",
         "abort-task": "task_control",

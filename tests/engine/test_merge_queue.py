@@ -1,0 +1,42 @@
+"""Order, speculation and conflicts. On fake ports."""
+
+import pytest
+
+from cmux_team.model.task import Status
+
+
+def test_tasks_that_finish_together_land_in_the_time_of_one_check(sim):
+    sim.configure(max_conductors=8)
+    sim.world.check_seconds = 600
+    for number in range(8):
+        sim.task({f"file-{number}": "good"})
+    sim.drain()
+    assert (len(sim.world.landed()), len(sim.world.jobs)) == (8, 8)
+    assert sim.now < 700
+
+
+def test_the_tasks_behind_one_that_fails_are_checked_again_without_it(sim):
+    sim.configure(max_attempts=1)
+    failing = sim.task({"first": "bad"})
+    others = [sim.task({name: "good"}) for name in ("second", "third")]
+    sim.drain()
+    assert sorted(sim.world.landed()) == others
+    assert sim.entry(failing).status is Status.ABORTED
+
+
+@pytest.mark.parametrize("method", ["run", "create_commit", "move_base"])
+def test_a_bug_ends_its_own_task_and_holds_up_nobody_in_the_queue(sim, method, capsys):
+    first, second = (sim.task({name: "good"}) for name in ("first", "second"))
+    sim.world.bugs[method] = first
+    sim.drain(seconds=30)
+    assert sim.world.landed() == [second]
+    assert "ZeroDivisionError" in sim.entry(first).journal
+    assert sim.manager.queues["main"].places == []
+
+
+def test_tasks_that_all_change_one_file_need_at_most_two_launches_each(sim):
+    sim.configure(max_conductors=10)
+    tasks = [sim.task({"shared": f"good {number}"}) for number in range(20)]
+    sim.drain()
+    assert sorted(sim.world.landed()) == tasks
+    assert max(sim.world.launches.values()) <= 2

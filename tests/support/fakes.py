@@ -1,0 +1,306 @@
+"""The engine's ports, in memory. `World` is what outlives a killed manager: commits, worktrees and agents."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from cmux_team.errors import InfraError
+from cmux_team.model.agent import AgentState
+from cmux_team.model.candidate import TRAILER, Candidate, Landing, MergeConflict, SavedWork
+from cmux_team.model.job import CommandResult, JobResult
+from cmux_team.store.files import atomic_write
+from cmux_team.store.runs import AgentFiles, save_agent
+
+CRASH = "crash"  # as an agent's turn
+APPROVED = "## Verdict\nApproved"
+
+
+@dataclass
+class Commit:
+    files: dict
+    parents: tuple = ()
+    task_id: str = ""
+
+
+@dataclass
+class Worktree:
+    files: dict
+    head: str
+    merging: str = ""
+
+
+@dataclass
+class World:
+    """The check fails on a file that says `bad`, and where the files `left` and `right` are both there."""
+
+    commits: dict = field(default_factory=lambda: {"c0": Commit({})})
+    base: str = "c0"
+    worktrees: dict = field(default_factory=dict)  # by task
+    # By task, what each turn does: the files that a lead writes, or a Reviewer's output. The last one repeats.
+    turns: dict = field(default_factory=dict)
+    reviews: dict = field(default_factory=lambda: defaultdict(lambda: [APPROVED]))
+    work_seconds: float = 10
+    check_seconds: float = 5
+    is_flaky: object = lambda job: False
+    failing_calls: Counter = field(default_factory=Counter)  # by port method: how many of the next calls fail
+    bugs: dict = field(default_factory=dict)  # by port method: the task for which it raises a bug, once
+    # What has happened.
+    launches: Counter = field(default_factory=Counter)  # by agent
+    turns_taken: Counter = field(default_factory=Counter)
+    jobs: list = field(default_factory=list)
+    busy: Counter = field(default_factory=Counter)  # by task: its agents and checks that are at work now
+    most_busy: int = 0
+    green_trees: set = field(default_factory=set)
+    reviewed_changes: set = field(default_factory=set)
+
+    def commit(self, files, *parents, task_id=""):
+        sha = f"c{len(self.commits)}"
+        self.commits[sha] = Commit(dict(files), parents, task_id)
+        return sha
+
+    def commit_to_base(self, files):
+        self.base = self.commit(self.files(self.base) | files, self.base)
+
+    def files(self, commit):
+        return self.commits[commit].files
+
+    def tree(self, commit):
+        return repr(sorted(self.files(commit).items()))
+
+    def change(self, old, new):
+        before = self.files(old)
+        return {name: text for name, text in self.files(new).items() if before.get(name) != text}
+
+    def ancestors(self, commit):
+        found, frontier = set(), [commit]
+        while frontier:
+            if (each := frontier.pop()) not in found:
+                found.add(each)
+                frontier += self.commits[each].parents
+        return found
+
+    def landings(self):
+        """The tasks' commits on the base, oldest first."""
+        found, commit = [], self.base
+        while self.commits[commit].parents:
+            if self.commits[commit].task_id:
+                found.insert(0, commit)
+            commit = self.commits[commit].parents[0]
+        return found
+
+    def landed(self):
+        return [self.commits[commit].task_id for commit in self.landings()]
+
+    def merge(self, ours, theirs):
+        """The merged files, and the names of those that both sides changed."""
+        shared = max(self.ancestors(ours) & self.ancestors(theirs), key=lambda sha: int(sha[1:]))
+        mine, other = self.change(shared, ours), self.change(shared, theirs)
+        conflicts = [name for name in mine if other.get(name, mine[name]) != mine[name]]
+        return self.files(shared) | other | mine, conflicts
+
+    def passes_check(self, commit):
+        files = self.files(commit)
+        return "bad" not in files.values() and not {"left", "right"} <= files.keys()
+
+    def before_call(self, method, task_id):
+        if self.bugs.get(method) == task_id:
+            del self.bugs[method]
+            raise ZeroDivisionError(method)
+        if self.failing_calls[method] > 0:
+            self.failing_calls[method] -= 1
+            raise InfraError(f"{method} failed.")
+
+    async def keep_busy(self, task_id, seconds):
+        self.busy[task_id] += 1
+        self.most_busy = max(self.most_busy, len(+self.busy))
+        try:
+            await anyio.sleep(seconds)
+        finally:
+            self.busy[task_id] -= 1
+
+
+class FakeRepository:
+    def __init__(self, world, live):
+        self._world, self._live = world, live
+
+    async def base_sha(self, run):
+        return self._world.base
+
+    async def tree_of(self, commit):
+        return self._world.tree(commit)
+
+    async def branch_contains(self, branch, commit):
+        return commit in self._world.ancestors(self._world.base)
+
+    async def diff(self, candidate, *options):
+        return repr(self._world.change(candidate.base, candidate.head))
+
+    async def read_files(self, commit, paths):
+        return {path: text for path, text in self._world.files(commit).items() if path in paths}
+
+    async def new_blobs(self, candidate):
+        return []
+
+    async def landings(self, old, new, paths):
+        return []
+
+    async def find_landing(self, run, since):
+        commits = [each for each in self._world.landings() if self._world.commits[each].task_id == run.id]
+        return Landing(commits[0], run.id) if commits else None
+
+    async def merge_ahead(self, run, candidate, ahead):
+        files, conflicts = self._world.merge(candidate.head, ahead.head)
+        if conflicts:
+            return None
+        head = self._world.commit(files, ahead.head, candidate.head)
+        return Candidate(ahead.head, head, self._world.tree(head), candidate.change_id, "", candidate.files)
+
+    async def create_commit(self, candidate, message, *, squash):
+        task_id = message.rpartition(f"{TRAILER}: ")[2].strip()
+        self._world.before_call("create_commit", task_id)
+        files = self._world.files(candidate.head)
+        return self._world.commit(files, candidate.base, candidate.head, task_id=task_id)
+
+    async def move_base(self, run, old, new):
+        def swap():
+            self._world.before_call("move_base", run.id)
+            is_unmoved = self._world.base == old
+            self._world.base = new if is_unmoved else self._world.base
+            return is_unmoved
+
+        return await self._live.write(swap)  # so that the manager can be killed on either side of it
+
+
+class FakeExecutor:
+    def __init__(self, world):
+        self._world = world
+
+    async def run(self, job):
+        world, step = self._world, job.steps[0]
+        world.before_call("run", job.run.id)
+        world.jobs.append(job)
+        if step.name == "base-check":  # one at a time, and for all tasks, so it takes no slot
+            await anyio.sleep(world.check_seconds)
+        else:
+            await world.keep_busy(job.run.id, world.check_seconds)
+        has_passed = world.passes_check(job.commit) and not world.is_flaky(job)
+        if has_passed:
+            world.green_trees.add(world.tree(job.commit))
+        failure = "" if has_passed else "exited with 1"
+        return JobResult((CommandResult(step, failure, world.check_seconds, Path("check.log"), ""),))
+
+
+class FakeWorkspace:
+    def __init__(self, world, run):
+        self._world, self._run = world, run
+
+    @property
+    def _tree(self):
+        return self._world.worktrees[self._run.id]
+
+    @property
+    def is_valid(self):
+        return self._run.id in self._world.worktrees
+
+    async def create(self, *, repair):
+        world = self._world
+        world.before_call("create", self._run.id)
+        world.worktrees.setdefault(self._run.id, Worktree(dict(world.files(world.base)), world.base))
+
+    async def commit(self):
+        world, tree = self._world, self._tree
+        world.before_call("commit", self._run.id)
+        if tree.merging or tree.files != world.files(tree.head):
+            tree.head = world.commit(tree.files, tree.head, *filter(None, [tree.merging]))
+            tree.merging = ""
+
+    async def merge_base_branch(self):
+        world, tree, previous, base = self._world, self._tree, self._run.candidate, self._world.base
+        is_same_work = previous and previous.head == tree.head
+        if base not in world.ancestors(tree.head):
+            files, conflicts = world.merge(tree.head, base)
+            tree.files = files
+            if conflicts:
+                tree.merging = base
+                raise MergeConflict(base, self._run.base, conflicts, None)
+            tree.head = world.commit(files, tree.head, base)
+        change = world.change(base, tree.head)
+        change_id = previous.change_id if is_same_work else repr(sorted(change.items()))
+        first_head = previous.first_head if is_same_work else tree.head
+        return Candidate(base, tree.head, world.tree(tree.head), change_id, first_head, tuple(change))
+
+    async def abort_merge(self):
+        self._tree.files, self._tree.merging = dict(self._world.files(self._tree.head)), ""
+
+    async def differs_from(self, candidate):
+        tree = self._tree
+        return bool(tree.merging) or (tree.head, tree.files) != (candidate.head, self._world.files(tree.head))
+
+    async def ignored_files(self):
+        return []
+
+    async def save(self):
+        return SavedWork(self.is_valid, [], None)
+
+    async def remove(self, *, keep_branch):
+        self._world.worktrees.pop(self._run.id, None)
+
+    async def _do_nothing(self, *args):
+        pass
+
+    set_up = prepare_review = free_disk_space = _do_nothing
+
+
+class FakeSession:
+    def __init__(self, world, live, agent, run, may_act):
+        self.agent = agent
+        self._world, self._live, self._run, self._may_act = world, live, run, may_act
+        self._turn = anyio.CancelScope()
+
+    async def supervise(self):
+        agent = self.agent
+        while True:
+            await self._live.changes.wait_for(self._can_work)
+            if agent.state is AgentState.QUEUED:
+                self._world.launches[agent.id] += 1
+                agent.pending_messages.clear()
+                await self._set_state(AgentState.WORKING)
+            with anyio.CancelScope() as self._turn:
+                await self._world.keep_busy(agent.task_id, self._world.work_seconds)
+                await self._end_turn()
+
+    async def send(self, key, text):
+        self.agent.enqueue_message(key, text)
+        await self._live.write(save_agent, self._live.team, self.agent)
+
+    async def stop(self, state):
+        self._turn.cancel()
+        await self._set_state(state)
+
+    def _can_work(self):
+        state = self.agent.state
+        return state is AgentState.WORKING or (state is AgentState.QUEUED and self._may_act(self.agent))
+
+    async def _end_turn(self):
+        world, agent, task_id = self._world, self.agent, self._run.id
+        if agent.state is not AgentState.WORKING:
+            return
+        script = world.reviews[task_id] if agent.reviews else world.turns[task_id]
+        turn = script[min(world.turns_taken[task_id, agent.role], len(script) - 1)]
+        world.turns_taken[task_id, agent.role] += 1
+        if turn == CRASH:
+            agent.crash("exited with 1", "")
+        elif isinstance(turn, str):
+            atomic_write(AgentFiles(self._live.team, agent.id).output, turn)
+            if agent.reviews and turn == APPROVED:
+                candidate = self._run.candidate
+                world.reviewed_changes.add(repr(sorted(world.change(candidate.base, candidate.head).items())))
+        elif task_id in world.worktrees:
+            world.worktrees[task_id].files.update(turn)
+        await self._set_state(agent.state if turn == CRASH else AgentState.COMPLETED, agent.problem)
+
+    async def _set_state(self, state, problem=None):
+        self.agent.set_state(state, problem)
+        await self._live.write(save_agent, self._live.team, self.agent)
