@@ -29,7 +29,7 @@ def revert_task(team: Team, caller: Caller, task_id: str) -> RevertResult:
         landed = store[task_id]
         entry = _earlier_revert(store, task_id) or _add_revert(store, landed)
     log(team, "revert_filed", task=entry.id, reverts=task_id)
-    return RevertResult(entry, _warnings(store, task_id), not manager_is_running(team))
+    return RevertResult(entry, revert_warnings(store, task_id), not manager_is_running(team))
 
 
 def _earlier_revert(store: TaskStore, task_id: str) -> TaskEntry | None:
@@ -75,7 +75,7 @@ def _base_of(team: Team, entry: TaskEntry) -> str:
     return entry.task.base_branch or base_branch(team, live_settings(team).settings)
 
 
-def _warnings(store: TaskStore, task_id: str) -> list[str]:
+def revert_warnings(store: TaskStore, task_id: str) -> list[str]:
     dependants = _dependants(store, task_id)
     landed = [entry.id for entry in dependants if entry.deliverable and entry.deliverable.sha]
     waiting = [entry.id for entry in dependants if entry.is_open]

@@ -24,7 +24,7 @@ from cmux_team.store.team import Team
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MODULES = ("agents", "control", "editing")
+_MODULES = ("agents", "control", "editing", "import_backlog")
 _OPERATIONS: dict[str, Callable[..., object]] = {}
 
 
@@ -59,7 +59,7 @@ def rpc(operation: Callable[Concatenate[Team, Caller, P], T]) -> Callable[Concat
 def _send(team: Team, caller: Caller, call: _Call) -> _Reply:
     request = Path(caller.rpc_dir, f"{os.urandom(8).hex()}.call")
     reply_path = request.with_suffix(".reply")
-    write_record(request, call)
+    write_record(request, msgspec.to_builtins(call, enc_hook=os.fspath))
     publish_event(team, caller.agent_id, Event(EventType.WAKE))
     while not (reply := read_record(reply_path, _Reply)):
         time.sleep(0.02)
@@ -85,5 +85,12 @@ def _run(team: Team, caller: Caller, call: _Call) -> object:
     types = get_type_hints(operation)
     _team, _caller, *parameters = types
     given = dict(zip(parameters, call.args, strict=False)) | call.options
-    arguments = {name: msgspec.convert(value, types.get(name, Any)) for name, value in given.items()}
+    arguments = {
+        name: msgspec.convert(value, types.get(name, Any), dec_hook=_path) for name, value in given.items()
+    }
     return operation(team, caller, **arguments)
+
+
+def _path(_: type, text: str) -> Path:
+    """The only type of an argument that msgspec does not know."""
+    return Path(text)

@@ -3,10 +3,12 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache, partial
 
 import anyio
 from anyio.abc import TaskGroup
 
+from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.ports import AgentSession, Ports
 from cmux_team.engine.scheduler import Slot
 from cmux_team.model.agent import Agent, AgentState, ApiError
@@ -29,6 +31,7 @@ class AgentGroup:
         self._live, self._ports, self._run, self._slot = live, ports, run, slot
         self.sessions: dict[str, AgentSession] = {}
         self._task_group: TaskGroup | None = None
+        self._files = cache(partial(AgentFiles, live.team))  # they are looked at after every change
         self.load_new_agents()
 
     @asynccontextmanager
@@ -58,7 +61,7 @@ class AgentGroup:
         return self.sessions[agent.id]
 
     def output_of(self, agent_id: str) -> str:
-        return read_output(AgentFiles(self._live.team, agent_id).output)
+        return hide_secrets(self._live.settings, read_output(self._files(agent_id).output))
 
     @property
     def lead(self) -> AgentSession:
@@ -103,7 +106,7 @@ class AgentGroup:
         return max(reasons, key=lambda reason: bool(reason.attention_kind), default=otherwise)
 
     def _reason_stuck(self, agent: Agent) -> Wait | None:
-        live, files = self._live, AgentFiles(self._live.team, agent.id)
+        live, files = self._live, self._files(agent.id)
         is_lead = agent.id == self._run.lead_id
         if is_lead and agent.state is AgentState.KILLED:
             remedy = f"Wake it with `cmux-team send-agent {agent.id}`, or abort the task."
@@ -134,7 +137,7 @@ class AgentGroup:
         return is_outage or (agent.problem is not None and agent.problem.attention_kind in _SHARED_PROBLEMS)
 
     def _needs_slot(self, agent: Agent) -> bool:
-        files = AgentFiles(self._live.team, agent.id)
+        files = self._files(agent.id)
         if agent.state is AgentState.QUEUED:
             return self._has_room_for(agent)
         if agent.state is AgentState.STARTING or agent.pending_messages or self._has_shared_problem(agent):

@@ -1,22 +1,27 @@
 """Runs `check` and `accept` on candidates and on the base, and remembers what has passed."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import anyio
 
 from cmux_team.engine.ports import Executor, Repository
+from cmux_team.errors import RETRYABLE_ERRORS
 from cmux_team.model.candidate import Candidate, Pass, ReworkReason
 from cmux_team.model.job import Job, JobResult, Step
 from cmux_team.model.run import Run
 from cmux_team.model.task import Priority
 from cmux_team.store import check_cache
 from cmux_team.store.live import LiveTeam
+from cmux_team.system.waiting import run_until_interrupted
 
 # A red base is checked again after this long, in case the failure was flaky. The time doubles each time.
 FIRST_RECHECK_SECONDS = 20.0
 LONGEST_RECHECK_SECONDS = 1800.0
+TIME_BASE_AFTER_SECONDS = 8.0
 
 
 class _Failure(NamedTuple):
@@ -39,6 +44,7 @@ class CheckRunner:
         self._failures: dict[str, _Failure] = {}  # by task: its latest, until a gate has used it
         self._base_checks: dict[str, _BaseCheck] = {}  # by key
         self._told_of_red_base: set[str] = set()  # bases, until they are green again
+        self._jobs_running = 0
         self._base_lock = anyio.Lock()
 
     def usual_seconds(self) -> float | None:
@@ -60,7 +66,9 @@ class CheckRunner:
             return True
         if self.has_unused_failure(run, candidate):
             return False
-        result = await self._run(Job(run, candidate.head, self.steps(run)), keys)
+        check = partial(self._run, Job(run, candidate.head, self.steps(run)), keys)
+        result = await run_until_interrupted(check, partial(self._time_the_base, run))
+        assert result, "timing the base never interrupts it"
         if not result.ok:
             self._failures[run.id] = _Failure(keys, result)
         return result.ok
@@ -116,6 +124,15 @@ class CheckRunner:
             return kept
         return list((await self._run(Job(run, commit, (Step(log_name, command),)), [key])).reports)
 
+    async def _time_the_base(self, run: Run) -> None:
+        """Until one check has passed, a slow check cannot be told from one that hangs and holds up others."""
+        await self._live.changes.sleep(TIME_BASE_AFTER_SECONDS)
+        await self._live.changes.wait_for(lambda: self._jobs_running > 1)
+        if self.usual_seconds() is None:
+            with suppress(*RETRYABLE_ERRORS):
+                await self.check_base(run, await self._repository.base_sha(run), green_since=None)
+        await anyio.sleep_forever()
+
     def _keys(self, run: Run, candidate: Candidate) -> list[str]:
         return [self.key(candidate.tree, step.command) for step in self.steps(run)]
 
@@ -136,7 +153,12 @@ class CheckRunner:
         return result
 
     async def _run(self, job: Job, keys: list[str]) -> JobResult:
-        live, result = self._live, await self._executor.run(job)
+        live = self._live
+        self._jobs_running += 1
+        try:
+            result = await self._executor.run(job)
+        finally:
+            self._jobs_running -= 1
         for key, command in zip(keys, result.commands, strict=False):
             if command.failure or result.rewritten:
                 self._cache.passed.pop(key, None)

@@ -5,7 +5,6 @@ from functools import partial
 
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.running_task import RunningTask
-from cmux_team.engine.summary import hide_secrets
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.agent_output import Outcome, read_outcome
 from cmux_team.model.candidate import Rework, ReworkReason
@@ -154,8 +153,7 @@ async def _take_outcome(task: RunningTask) -> bool:
     stated = read_outcome(output)
     run.outcome = stated.outcome if stated else None
     if stated and stated.outcome is Outcome.BLOCKED:
-        question, report = hide_secrets(live.settings, stated.details), hide_secrets(live.settings, output)
-        await live.edit_tasks(partial(_add_blocker, run, question, report))
+        await live.edit_tasks(partial(_add_blocker, run, stated.details, output))
     return bool(_open_blocker(task) or _undelivered_answers(task))
 
 

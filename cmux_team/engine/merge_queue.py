@@ -18,8 +18,8 @@ from cmux_team.store.live import LiveTeam
 from cmux_team.system.waiting import run_until_interrupted
 
 MIN_SPECULATION_SECONDS = 1.0  # a quicker check is simply run again
+MIN_STALL_SECONDS = 10.0
 STALL_FACTOR = 3  # the first task is overtaken once it takes this many times as long as usual
-FIRST_GUESS_SECONDS = 3.0
 
 Merge = Callable[[Candidate], Awaitable[Candidate | None]]
 Check = Callable[[Candidate], Awaitable[bool]]
@@ -106,8 +106,10 @@ class MergeQueue:
 
     def _overtake_if_stalled(self) -> None:
         """A check that hangs must not stop the others. Its task enters the queue again if it does pass."""
-        usual = self._usual_seconds() or FIRST_GUESS_SECONDS
-        if len(self.places) > 1 and self._live.clock() - self._first_since > STALL_FACTOR * (usual + 1):
+        usual = self._usual_seconds() if self._live.settings.check else 0
+        if usual is None or len(self.places) < 2:
+            return
+        if self._live.clock() - self._first_since > max(STALL_FACTOR * usual, MIN_STALL_SECONDS):
             self._remove(self.places[0])
 
     def _remove(self, place: Place) -> None:

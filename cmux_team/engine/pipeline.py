@@ -14,13 +14,14 @@ from cmux_team.engine import lead, takeover
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.conflicts import send_back_conflict
 from cmux_team.engine.delivery import deliver, is_checked_in_queue
+from cmux_team.engine.planning import read_only_result
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import landed_result, teardown
 from cmux_team.errors import RETRYABLE_ERRORS, InfraError
 from cmux_team.model.candidate import MergeConflict, Rework, ReworkReason, ReworkRequired
 from cmux_team.model.job import CommandResult
 from cmux_team.model.run import Phase
-from cmux_team.model.task import NOTHING, RunResult, Status
+from cmux_team.model.task import RunResult
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.times import epoch
 from cmux_team.model.wait import AttentionKind, Wait
@@ -82,7 +83,7 @@ async def _prepare(task: RunningTask) -> None:
 
 async def _commit(task: RunningTask) -> None:
     if task.run.task.read_only:
-        await task.finish(RunResult(Status.CLOSED, "It is read-only, so nothing landed.", NOTHING))
+        await task.finish(await read_only_result(task))
         return
     await task.acquire_slot()
     await task.workspace.commit()
@@ -170,6 +171,7 @@ async def _reconcile(task: RunningTask) -> None:
     if run.result:
         await task.save()  # we are here again because that write failed
         return
+    await _follow_renamed_base(task)
     if run.pending_merge_sha:  # the base may have moved without our seeing it
         if await task.repository.branch_contains(run.base, run.pending_merge_sha):
             await task.finish(landed_result(run, run.pending_merge_sha))
@@ -182,6 +184,18 @@ async def _reconcile(task: RunningTask) -> None:
         await task.agents.requeue_workers()
     elif lead.is_reopened(task):
         await task.enter(Phase.WORKING)
+
+
+async def _follow_renamed_base(task: RunningTask) -> None:
+    """A task keeps the base that it started with, unless that branch is gone and another is named."""
+    run = task.run
+    named = (task.entry.task if task.entry else run.task).base_branch or task.live.settings.base_branch
+    if not named or named == run.base:
+        return
+    if not await task.repository.branch_contains(run.base, f"refs/heads/{run.base}"):
+        task.note(f"{run.base} is gone, so it lands on {named}.")
+        run.base = named
+        await task.save()
 
 
 def _requested_result(task: RunningTask) -> RunResult | None:

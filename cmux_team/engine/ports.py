@@ -112,6 +112,9 @@ class Repository(Protocol):
     async def find_landing(self, run: Run, since: float) -> Landing | None:
         """The commit with which this task has landed already, if there is one."""
 
+    async def branch_prefix(self) -> str:
+        """For the names of new task branches."""
+
     async def archive_branch(self, branch: str) -> str | None:
         """Give the branch another name, and return it. None if there is no such branch."""
 
@@ -155,4 +158,4 @@ class Ports(NamedTuple):
     open_workspace: Callable[[Run], Workspace]
     open_session: Callable[[Agent, Run, MayAct], AgentSession]
     kill_processes: Callable[[str], Awaitable[None]]  # of the task with this id, known to us or not
-    upstream: Upstream = None  # type: ignore[assignment]
+    upstream: Upstream

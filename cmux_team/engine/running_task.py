@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.agent_group import AgentGroup
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.circuit_breaker import CircuitBreaker, Failure
@@ -13,7 +14,6 @@ from cmux_team.engine.gates.gate import Gate
 from cmux_team.engine.merge_queue import MergeQueue
 from cmux_team.engine.ports import Ports
 from cmux_team.engine.scheduler import Slot
-from cmux_team.engine.summary import hide_secrets
 from cmux_team.engine.teardown import landed_result
 from cmux_team.engine.upstream_sync import UpstreamSync
 from cmux_team.model.candidate import Blocked, Candidate, Pass, Rework, ReworkReason, ReworkRequired

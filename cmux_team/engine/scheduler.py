@@ -59,6 +59,7 @@ class Scheduler:
         self.runs: dict[str, Run] = {}
         self.holders: dict[str, Task] = {}  # only a `Slot` changes it
         self._refusals_expire_at = 0.0
+        self._branch_prefix = BRANCH_PREFIX
 
     @contextmanager
     def slot(self, run: Run) -> Iterator[Slot]:
@@ -92,7 +93,7 @@ class Scheduler:
         try:
             due = [entry for entry in planned if _starts_without_slot(entry) or slots[entry.id].try_acquire()]
             if due:
-                await self._clear_earlier_runs(due)
+                await self._prepare_to_assign(due)
                 started = await live.edit_tasks(partial(self._assign_all, due, refused))
                 self.runs |= {run.id: run for run in started}
                 self._refusals_expire_at = live.clock() + REFUSAL_SECONDS
@@ -106,7 +107,7 @@ class Scheduler:
 
     async def assign_now(self, task_id: str) -> Run:
         """Give a task its record, whatever is ahead of it."""
-        await self._clear_earlier_runs([self.live.tasks[task_id]])
+        await self._prepare_to_assign([self.live.tasks[task_id]])
         others = records.read_runs(self.live.team)[0]
         return await self.live.edit_tasks(lambda store: self._assign(store, store[task_id], others))
 
@@ -134,7 +135,9 @@ class Scheduler:
         plan = plan_team(store, runs, live.settings, live.usage, live.record.pause, held=refused | not_yet)
         return [store[task_id] for task_id in plan.start]
 
-    async def _clear_earlier_runs(self, due: list[TaskEntry]) -> None:
+    async def _prepare_to_assign(self, due: list[TaskEntry]) -> None:
+        """What needs git or takes time, and so is done before the team's lock is taken."""
+        self._branch_prefix = await self._ports.repository.branch_prefix()
         for entry in due:
             if entry.status is Status.ASSIGNED:
                 await self._ports.kill_processes(entry.id)  # or two leads would share one worktree
@@ -170,7 +173,7 @@ class Scheduler:
             task=task,
             lead=find_role(team, task.role or "conductor").name,
             base=base,
-            branch=entry.branch or f"{BRANCH_PREFIX}{task.id}-{slug(task.title)}",
+            branch=entry.branch or f"{self._branch_prefix}{task.id}-{slug(task.title)}",
             worktree=str(records.worktrees_folder(team, settings) / task.id),
             port=_free_ports(team.key, {other.port for other in others}),
             previous_result=RECORD_LOST if is_orphan else entry.journal,

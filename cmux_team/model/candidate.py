@@ -15,6 +15,13 @@ MAX_NEW_LOG_MB = 5
 _LOG_SUFFIXES = (".log", ".out", ".dump", ".trace")
 
 
+class BeforeConflict(Struct, frozen=True):
+    """The task's side of a merge that had conflicts."""
+
+    base: str  # the last commit that both sides share
+    head: str
+
+
 class Candidate(Struct, frozen=True):
     """The task's work with the base merged in. Gates judge it, and its tree is what lands."""
 
@@ -25,6 +32,7 @@ class Candidate(Struct, frozen=True):
     change_id: str = ""
     first_head: str = ""  # `head` before any such merge, which stands for the agents' own commits
     files: tuple[str, ...] = ()  # where it differs from `base`
+    own_merge: BeforeConflict | None = None  # if the agents merged a newer base themselves, or rebased on it
 
 
 class Blob(NamedTuple):
@@ -81,11 +89,13 @@ class ReworkReason(StrEnum):
     REJECTED = "rejected"
     OUTCOME = "outcome"
     COMMIT = "commit"
+    MESSAGE = "message"
     REPOSITORY = "repository"
     WORKTREE = "worktree"
     CRASH = "crash"
     COMMENTS = "comments"
     CI = "ci"
+    PLAN = "plan"
 
 
 class Rework(NamedTuple):
@@ -116,13 +126,6 @@ class ReworkRequired(Exception):
     def __init__(self, rework: Rework) -> None:
         super().__init__(rework.cause)
         self.rework = rework
-
-
-class BeforeConflict(Struct, frozen=True):
-    """The task's side of a merge that had conflicts."""
-
-    base: str  # the last commit that both sides share
-    head: str
 
 
 class MergeConflict(Exception):

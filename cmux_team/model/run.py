@@ -10,6 +10,7 @@ from cmux_team.model.task import Premade, RunResult, Task
 from cmux_team.model.wait import AttentionKind, Wait
 
 BRANCH_PREFIX = "team/"
+OTHER_BRANCH_PREFIX = "cmux-team/"  # where a branch is named `team`, which rules out any `team/...`
 RUN_FORMAT = 2
 
 
@@ -112,6 +113,10 @@ class Run(Struct, kw_only=True):
     def has_work_to_land(self) -> bool:
         """A merge of the upstream has to land even if it changes no file."""
         return self.candidate is not None and (bool(self.candidate.files) or self.is_upstream_merge)
+
+    @property
+    def branch_prefix(self) -> str:
+        return OTHER_BRANCH_PREFIX if self.branch.startswith(OTHER_BRANCH_PREFIX) else BRANCH_PREFIX
 
     def has_passed(self, gate: str, key: str) -> bool:
         return gate in self.passes and self.passes[gate].key == key

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from cmux_team.errors import TeamError
-from cmux_team.model.text import one_line
+from cmux_team.model.text import one_line, without_terminal_escapes
 from cmux_team.model.times import timestamp
 
 MAX_TASK_BYTES = 1024 * 1024
@@ -16,13 +16,12 @@ MAX_OPEN_TASKS = 5000
 MAX_BACKLOG_BYTES = 20 * 1024 * 1024
 MAX_RAISED_BY_ONE_TASK = 50
 
-_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def clean_title(text: str, limit: int | None = None) -> str:
     """One line with no control characters, since a title becomes a commit's subject."""
-    visible = _CONTROL.sub(" ", _TERMINAL_ESCAPE.sub("", text))
+    visible = _CONTROL.sub(" ", without_terminal_escapes(text))
     return one_line(visible, limit) or "Untitled"
 
 

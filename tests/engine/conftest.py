@@ -4,8 +4,8 @@ from tests.support.simulation import Simulation
 
 
 @pytest.fixture
-def sim(tmp_path):
+def sim():
     """A team on fake ports and a virtual clock."""
-    simulation = Simulation(tmp_path / "sim")
+    simulation = Simulation()
     yield simulation
     simulation.close()

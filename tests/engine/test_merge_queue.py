@@ -7,12 +7,13 @@ from cmux_team.model.task import Status
 
 def test_tasks_that_finish_together_land_in_the_time_of_one_check(sim):
     sim.configure(max_conductors=8)
-    sim.world.check_seconds = 600
+    sim.world.check_seconds = 60
     for number in range(8):
         sim.task({f"file-{number}": "good"})
     sim.drain()
-    assert (len(sim.world.landed()), len(sim.world.jobs)) == (8, 8)
-    assert sim.now < 700
+    assert len(sim.world.landed()) == 8
+    assert [job.steps[0].name for job in sim.world.jobs] == ["check"] * 8 + ["base-check"]
+    assert sim.now < 80
 
 
 def test_the_tasks_behind_one_that_fails_are_checked_again_without_it(sim):

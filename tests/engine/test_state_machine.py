@@ -1,8 +1,5 @@
 """The real pipeline, under any order of tasks, kills, failures, approvals and commits to the base."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -19,8 +16,7 @@ REVIEWS = [APPROVED, "## Verdict\nChanges Requested", "Looks fine", CRASH]
 class Team(RuleBasedStateMachine):
     @initialize(slots=st.integers(1, 3), review=st.booleans(), approve=st.booleans())
     def start(self, slots, review, approve):
-        self.folder = TemporaryDirectory()
-        self.sim = Simulation(Path(self.folder.name), max_conductors=slots, review=review, approve=approve)
+        self.sim = Simulation(max_conductors=slots, review=review, approve=approve)
         self.world, self.approved_changes = self.sim.world, set()
         self.sim.run(1)
 
@@ -100,7 +96,6 @@ class Team(RuleBasedStateMachine):
             assert "task_error" not in self.log()
         finally:
             self.sim.close()
-            self.folder.cleanup()
 
     def open_tasks(self):
         return [task for task in self.world.turns if self.sim.entry(task).is_open]

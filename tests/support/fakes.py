@@ -38,7 +38,7 @@ class World:
     commits: dict = field(default_factory=lambda: {"c0": Commit({})})
     base: str = "c0"
     worktrees: dict = field(default_factory=dict)  # by task
-    # By task, what each turn does: the files that a lead writes, or a Reviewer's output. The last one repeats.
+    # By task, each turn: the files that a lead writes, or a Reviewer's output. The last one repeats.
     turns: dict = field(default_factory=dict)
     reviews: dict = field(default_factory=lambda: defaultdict(lambda: [APPROVED]))
     work_seconds: float = 10
@@ -127,6 +127,9 @@ class FakeRepository:
 
     async def base_sha(self, run):
         return self._world.base
+
+    async def branch_prefix(self):
+        return "team/"
 
     async def tree_of(self, commit):
         return self._world.tree(commit)
@@ -238,6 +241,9 @@ class FakeWorkspace:
         tree = self._tree
         return bool(tree.merging) or (tree.head, tree.files) != (candidate.head, self._world.files(tree.head))
 
+    async def landing_message(self, summary):
+        return f"{self._run.task.title}\n\n{TRAILER}: {self._run.id}\n"
+
     async def ignored_files(self):
         return []
 
@@ -272,8 +278,9 @@ class FakeSession:
                 await self._end_turn()
 
     async def send(self, key, text):
-        self.agent.enqueue_message(key, text)
-        await self._live.write(save_agent, self._live.team, self.agent)
+        if key not in self.agent.message_keys:
+            self.agent.enqueue_message(key, text)
+            await self._live.write(save_agent, self._live.team, self.agent)
 
     async def stop(self, state):
         self._turn.cancel()

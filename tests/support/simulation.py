@@ -4,6 +4,8 @@ import asyncio
 import json
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import anyio
@@ -20,6 +22,8 @@ from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
 from tests.support.fakes import FakeExecutor, FakeRepository, FakeSession, FakeWorkspace, World
 from tests.support.virtual_time import VirtualTimeLoop
+
+IN_MEMORY = Path("/dev/shm")  # on a disk, renames would take most of the time
 
 
 class Killed(BaseException):
@@ -38,8 +42,10 @@ async def _kill_no_processes(task_id):
 class Simulation:
     """A killed manager is started again at once, as its pane would do."""
 
-    def __init__(self, root, **settings):
-        self.team, self.world = Team(root), World()
+    def __init__(self, **settings):
+        self._exits = ExitStack()
+        root = self._exits.enter_context(TemporaryDirectory(dir=IN_MEMORY if IN_MEMORY.is_dir() else None))
+        self.team, self.world = Team(Path(root)), World()
         self.team.tasks.mkdir(parents=True)
         self.settings = {"base_branch": "main", "check": "check", "master": False}
         self.configure(**settings)
@@ -47,7 +53,6 @@ class Simulation:
         self.writes = self.kills = 0
         self._kill_at = None  # counts the sides of writes: before the first, after it, before the second...
         self._is_dead = False
-        self._exits = ExitStack()
         self._exits.enter_context(patch("anyio.to_thread.run_sync", _call_inline))
         self._exits.enter_context(patch("os.fsync", lambda descriptor: None))
         self._loop = VirtualTimeLoop()

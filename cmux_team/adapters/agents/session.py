@@ -15,6 +15,7 @@ from cmux_team.adapters.agents import launch
 from cmux_team.adapters.agents.registry import ADAPTERS
 from cmux_team.adapters.agents.turns import TurnMonitor
 from cmux_team.adapters.environment import team_environment
+from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.errors import RETRYABLE_ERRORS, TeamError, ToolError
 from cmux_team.model.agent import Agent, AgentState, Event, EventType
 from cmux_team.model.run import Run
@@ -139,7 +140,7 @@ class PaneSession:
 
     def _apply(self, event: Event) -> None:
         agent = self.agent
-        agent.apply_event(event)
+        agent.apply_event(msgspec.structs.replace(event, text=hide_secrets(self._live.settings, event.text)))
         self._turns.note_activity()
         if event.type is EventType.CLEARED:
             self._live.log("agent_cleared", agent=agent.id)

@@ -41,7 +41,9 @@ class ApprovalGate(Gate):
     def _reasons(self, candidate: Candidate) -> list[str]:
         settings, passes = self.task.live.settings, self.task.run.passes.values()
         reasons = [
-            each.result.concern for each in passes if each.result.concern and each.key == candidate.change_id
+            each.result.concern
+            for each in passes
+            if each.result.concern and each.key.startswith(candidate.change_id)
         ]
         if protected := _protected_files(candidate.files, settings.protected):
             reasons.append(f"It changes protected files ({list_some(protected)}), so it needs your approval.")

@@ -35,6 +35,7 @@ class Gate(ABC):
         """Everything that the result depends on. None if the gate does not apply.
 
         A pass is stored under this key, and holds for any candidate with the same one.
+        A gate whose pass can have a concern begins its key with the change's id.
         """
 
     @abstractmethod

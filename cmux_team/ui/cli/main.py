@@ -37,6 +37,7 @@ SECTIONS = {
         "update-task": "task_editing",
         "import": "import_backlog",
         "answer": "task_control",
+        "plan": "plan",
         "approve-task": "task_control",
         "close-task": "task_control",
         "abort-task": "task_control",
@@ -48,6 +49,7 @@ SECTIONS = {
     },
     "Follow it (people and agents)": {
         "status": "status",
+        "report": "report",
         "tasks": "task_reading",
         "show-task": "task_reading",
         "diff": "task_reading",

@@ -1,9 +1,10 @@
+"""`import`, through the installed command."""
+
 import json
-from contextlib import chdir
 
-from click.testing import CliRunner
-
-from cmux_team.ui.cli.import_backlog import import_
+from cmux_team.api import sandbox_rpc
+from cmux_team.api.import_backlog import import_backlog
+from cmux_team.api.team import agent_caller
 
 # A scripted agent runs the lines that begin with `$ `. Each phase needs the work of the one before.
 SPEC_KIT = """# Tasks: Greeting
@@ -28,23 +29,18 @@ $ grep two greeting.txt && echo three >> greeting.txt
 """
 
 
-def run_import(project, *args, stdin=None):
-    with chdir(project.root):
-        return CliRunner().invoke(import_, args, input=stdin, catch_exceptions=False)
-
-
 def test_a_spec_kit_file_lands_phase_by_phase(project):
     project.commit({"specs/001-greeting/tasks.md": SPEC_KIT})
-    assert "The team is not running" in run_import(project, "specs", "--ready").stderr
+    assert "The team is not running" in project.run("import", "specs", "--ready").stderr
     project.start(max_conductors=3)
     project.wait()
     assert project.landed() == ["001", "002", "003"]
     assert project.git("show", "HEAD:greeting.txt") == "one\ntwo\nthree"
-    assert run_import(project, "specs").stdout.endswith("0 created, 3 unchanged, 1 left out.\n")
+    assert project.run("import", "specs").stdout.endswith("0 created, 3 unchanged, 1 left out.\n")
 
 
 def test_a_dry_run_draws_the_graph_and_makes_nothing(project):
-    assert run_import(project, "-", "--dry-run", "--ready", stdin=SPEC_KIT).stdout.splitlines() == [
+    assert project.run("import", "-", "--dry-run", "--ready", stdin=SPEC_KIT).stdout.splitlines() == [
         "Left out (finished): Phase 1: Setup",
         "○ 001 Phase 2: Foundation",
         "● 002 Phase 3: User Story 1 (Priority: P3)  (after 001)",
@@ -56,7 +52,7 @@ def test_a_dry_run_draws_the_graph_and_makes_nothing(project):
 
 
 def test_json_is_alone_on_stdout_and_the_hint_names_the_drafts(project):
-    done = run_import(project, "-", "--json", stdin="\ufeff- [ ] One\r\n- [ ] Two\r\n- [x] Three\r\n")
+    done = project.run("import", "-", "--json", stdin="\ufeff- [ ] One\r\n- [ ] Two\r\n- [x] Three\r\n")
     printed = json.loads(done.stdout)
     assert [(task["id"], task["action"], task["title"]) for task in printed["tasks"]] == [
         ("001", "created", "One"),
@@ -64,3 +60,30 @@ def test_json_is_alone_on_stdout_and_the_hint_names_the_drafts(project):
     ]
     assert printed["left_out"] == [{"title": "Three", "source": "stdin#/three", "reason": "finished"}]
     assert "`cmux-team update-task 1-2 --ready`" in done.stderr
+
+
+def test_a_phase_of_failing_tests_goes_with_the_phase_that_makes_them_pass(project):
+    older = (
+        "## Phase 3.1: Setup\n- [ ] T001 Start\n## Phase 3.2: Tests First (TDD)\n- [ ] T002 A failing test\n"
+        "## Phase 3.3: Core\n- [ ] T003 Make it pass\n"
+    )
+    project.run("import", "-", stdin=older)
+    assert [task["title"] for task in project.json("tasks")] == [
+        "Phase 3.1: Setup",
+        "Phase 3.3: Core, with its tests",
+    ]
+    assert "T002 A failing test\n## Phase 3.3: Core\n- [ ] T003" in project.json("show-task", "2")["body"]
+
+
+def test_a_master_in_the_sandbox_imports_through_the_manager(project, monkeypatch):
+    def serve_at_once(team, agent_id, event):
+        sandbox_rpc.serve(team, master, next(project.scratch.glob("*.call")))
+
+    monkeypatch.setattr(sandbox_rpc, "publish_event", serve_at_once)
+    project.write({"specs/001-greeting/tasks.md": SPEC_KIT})
+    master = agent_caller(project.team, "master")
+    result = import_backlog(
+        project.team, master._replace(rpc_dir=str(project.scratch)), [project.root / "specs"]
+    )
+    assert [each.entry.task.depends_on for each in result.tasks] == [(), ("001",), ("002",)]
+    assert project.run("import", "specs").stdout.endswith("0 created, 3 unchanged, 1 left out.\n")
