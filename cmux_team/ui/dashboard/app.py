@@ -2,32 +2,39 @@
 
 import asyncio
 import os
-import subprocess
 import sys
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from typing import Any, ClassVar, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual import work
-from textual.app import App, SuspendNotSupported, SystemCommand
+from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from cmux_team.api import terminal
+from cmux_team.api.activity import record_look
 from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller
-from cmux_team.model.task import Status
-from cmux_team.model.text import printable
+from cmux_team.ui.dashboard import programs
 from cmux_team.ui.dashboard.home import Home
 from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS
-from cmux_team.ui.dashboard.rows import Selection
+from cmux_team.ui.dashboard.operation import Done, Operation
+from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.theme import DARK, LIGHT
 from cmux_team.ui.dashboard.worker import LatestOnlyWorker
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from cmux_team.ui.dashboard.dialog import Dialog
+
 _BY_ACTION = {key.action: key for key in KEYS}
+PRELOAD_AFTER = 2  # seconds
+LOOK_INTERVAL = 60  # seconds between two records that the person is here
 
 
 class Dashboard(App[None]):
@@ -45,6 +52,7 @@ class Dashboard(App[None]):
         super().__init__()
         self.team, self.caller, self.is_home = team, caller, is_home
         self.home = Home(team, caller)
+        self._last_look = 0.0
         self.animation_level = "none"
         self.ansi_theme_dark, self.ansi_theme_light = DARK.terminal(), LIGHT.terminal()
         for palette in (DARK, LIGHT):
@@ -54,12 +62,14 @@ class Dashboard(App[None]):
     def on_mount(self) -> None:
         if not hasattr(sys.stdout, "encoding"):  # libtmux reads it on import; Textual's stdout lacks it
             vars(sys.stdout)["encoding"] = "utf-8"
-        self.set_timer(
-            2,
-            partial(
-                LatestOnlyWorker().submit, partial(import_module, "cmux_team.ui.dashboard.action_dialogs")
-            ),
-        )
+        preload = partial(import_module, "cmux_team.ui.dashboard.actions")
+        self.set_timer(PRELOAD_AFTER, partial(LatestOnlyWorker().submit, preload))
+
+    def on_key(self) -> None:
+        """Only a key press counts as a look, so a dashboard that is left open all night hides nothing."""
+        if time.time() > self._last_look + LOOK_INTERVAL:
+            self._last_look = time.time()
+            self.run_worker(partial(record_look, self.team, self.caller), thread=True)
 
     def get_default_screen(self) -> Screen[None]:
         return self.home
@@ -69,52 +79,98 @@ class Dashboard(App[None]):
             if screen is self.home and key.is_offered(self.home.selection) and key.key != "ctrl+p":
                 yield SystemCommand(key.about, f"Key: {key.key}", partial(self.run_action, key.action))
 
-    def show_message(self, message: str | None) -> None:
-        if message:
-            self.notify(printable(message), markup=False)
-
-    async def _call_in_thread(self, on_submit: Callable[[], T]) -> T | None:
+    @contextmanager
+    def _showing_errors(self) -> Iterator[None]:
         try:
-            return await asyncio.to_thread(on_submit)
+            yield
         except (TeamError, OSError) as error:
-            self.notify(printable(str(error)), title="That did not work", severity="error", markup=False)
-            return None
+            self.home.tell(f"✗ {error}", "red")
 
     def _selected_for(self, action: str) -> Selection | None:
-        if (key := _BY_ACTION[action]).is_offered(selection := self.home.selection):
-            return selection
-        self.notify(f"“{key.about}” does not apply to this row.", severity="warning", timeout=2)
-        return None
+        selection = self.home.selection
+        if refusal := _BY_ACTION[action].refusal(selection):
+            self.home.tell(refusal, "yellow")
+            return None
+        return selection
+
+    async def _perform(self, operation: Operation, dialog: "Dialog | None" = None) -> None:
+        """The screen shows the result, and the cursor is in its place, before the next key acts."""
+        origin = self.home.origin()  # now, because the row may move while the operation runs
+        done = await asyncio.to_thread(operation)
+        state = await asyncio.to_thread(self.home.read_state)
+        if dialog and not dialog.is_active:  # the person did not wait, and may be at another row by now
+            done = Done(done.message, moves_on=False)
+        self.home.show_result(done, state, origin)
+
+    @work
+    async def on_dialog_chosen(self, chosen: "Dialog.Chosen") -> None:
+        with self._showing_errors():
+            try:
+                await self._perform(chosen.operation, chosen.dialog)
+            except (TeamError, OSError) as error:
+                if not chosen.dialog.is_active:
+                    raise
+                chosen.dialog.fail(str(error))
+            else:
+                chosen.dialog.succeed()
+
+    def on_dialog_text_kept(self) -> None:
+        self.home.tell("What you typed is kept. Open the form again to go on.")
+
+    async def _open(self, dialog: "Dialog") -> None:
+        self.home.tell("")
+        await self.push_screen(dialog)
 
     async def action_act(self, name: str) -> None:
-        from cmux_team.ui.dashboard import action_dialogs
+        from cmux_team.ui.dashboard import actions
+        from cmux_team.ui.dashboard.dialog import Dialog
 
         if selection := self._selected_for(f"act('{name}')"):
-            await self.push_screen(getattr(action_dialogs, name)(selection), self.show_message)
+            with self._showing_errors():
+                step = getattr(actions, name)(selection)
+                await (self._open(step) if isinstance(step, Dialog) else self._perform(step))
 
     async def action_new(self) -> None:
-        from cmux_team.ui.dashboard.action_dialogs import new_task
+        from cmux_team.ui.dashboard.team_dialogs import task_form
 
-        await self.push_screen(new_task(self.team, self.caller), self.show_message)
+        await self._open(task_form(self.team, self.caller, self.home.unsent))
 
     async def action_help(self) -> None:
-        from cmux_team.ui.dashboard.action_dialogs import key_help
+        from cmux_team.ui.dashboard.team_dialogs import key_help
 
-        await self.push_screen(key_help())
+        await self._open(key_help())
 
-    def action_ready(self) -> None:
-        from cmux_team.api.editing import update_tasks
+    async def action_start_team(self) -> None:
+        from cmux_team.ui.dashboard.team_dialogs import start_team
 
-        if selection := self._selected_for("ready"):
-            ready = partial(
-                update_tasks, self.team, self.caller, [selection.row.task_id], status=Status.READY
-            )
-            self.run_worker(self._call_in_thread(ready))
+        overview = self.home.state.overview
+        if overview and overview.manager:
+            self.home.tell("The team is running already.")
+        else:
+            await self._open(start_team(self.team, self.caller))
 
-    def action_pause(self) -> None:
+    async def action_pause(self) -> None:
         from cmux_team.api.control import pause
 
-        self.run_worker(self._call_in_thread(partial(pause, self.team, self.caller, not self.home.is_paused)))
+        with self._showing_errors():
+            await asyncio.to_thread(pause, self.team, self.caller, not self.home.is_paused)
+
+    def action_edit(self) -> None:
+        selection = self._selected_for("edit")
+        if not (selection and (entry := selection.entry)):
+            return
+        with self._showing_errors():
+            programs.run_editor(self, self.team.root / entry.path)
+            state = self.home.read_state()
+            self.home.show(state)
+            if state.overview and entry.id in state.overview.runs:
+                self.home.tell(f"Task {entry.id} keeps the text that it started with, until R restarts it.")
+
+    def action_shell(self) -> None:
+        selection = self._selected_for("shell")
+        if selection and selection.run:
+            with self._showing_errors():
+                programs.run_shell(self, Path(selection.run.worktree))
 
     def action_jump(self) -> None:
         selection = self._selected_for("jump")
@@ -123,32 +179,31 @@ class Dashboard(App[None]):
 
     @work(exclusive=True, group="attach")
     async def _go_to_pane(self, agent_id: str) -> None:
-        def focus_pane() -> bool:
-            terminal.focus(self.team, self.caller, agent_id)
-            return True
-
-        is_focused = await self._call_in_thread(focus_pane)
-        if not is_focused or terminal.is_inside_session(self.team):
-            return
-        try:
-            with self.suspend():
-                error = self._run_tmux_client()
-        except SuspendNotSupported:
-            error = "tmux cannot take over this terminal. Use `cmux-team attach`."
-        self.show_message(error)
-
-    def _run_tmux_client(self) -> str:
-        """Show the team's tmux session until the person detaches. Returns tmux's error output."""
-        command = terminal.attach_command(self.team, "Back to your dashboard: #{prefix} then d")
-        env = {name: value for name, value in os.environ.items() if name != "TMUX"}
-        return subprocess.run(command, env=env, stderr=subprocess.PIPE, text=True, check=False).stderr.strip()
+        with self._showing_errors():
+            await asyncio.to_thread(terminal.focus, self.team, self.caller, agent_id)
+            if not terminal.is_inside_session(self.team):
+                programs.run_tmux(self, self.team)
 
     async def action_quit(self) -> None:
         """In the team's own pane this only detaches, so the dashboard is still there at the next `attach`."""
+        commented = [task_id for task_id, comments in self.home.unsent.comments.items() if comments]
         if self.is_home and terminal.is_inside_session(self.team):
-            self.run_worker(self._call_in_thread(partial(terminal.detach, self.team)))
+            with self._showing_errors():
+                await asyncio.to_thread(terminal.detach, self.team)
+        elif commented:
+            from cmux_team.ui.dashboard.team_dialogs import confirm_leaving
+
+            await self.push_screen(
+                confirm_leaving(commented), lambda is_sure: self.exit() if is_sure else None
+            )
         else:
             self.exit()
+
+    def action_mark(self) -> None:
+        self.home.toggle_mark()
+
+    def action_mark_section(self) -> None:
+        self.home.mark_section()
 
     def action_filter(self) -> None:
         self.home.open_filter()

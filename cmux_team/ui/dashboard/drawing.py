@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from io import StringIO
 
 from rich.console import Console, RenderableType
+from rich.rule import Rule
 from rich.segment import Segment
 from rich.text import Text
 from rich.theme import Theme
@@ -39,6 +40,10 @@ def plain(text: str, style: str = "") -> Text:
 def single_line(text: str, style: str = "") -> Text:
     """On one line, cut where there is no room."""
     return Text(printable(one_line(text, 600)), style, no_wrap=True, overflow="ellipsis")
+
+
+def divider(title: str) -> Rule:
+    return Rule(single_line(title, "bold not dim default"), align="left", style=f"dim {MUTED}")
 
 
 def fitted(text: Text, width: int) -> Text:

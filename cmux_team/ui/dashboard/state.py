@@ -6,13 +6,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cmux_team.api import queries
+from cmux_team.api.activity import Activity, activity_since, last_looked, spend_since
 from cmux_team.api.queries import Overview, read_overview
 from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
+from cmux_team.model.spend import Spend
 from cmux_team.ui.dashboard.rows import Section, sections_of
 
 POLL_INTERVAL = 0.1
 REREAD_INTERVAL = 10.0  # for changes that the change token misses, such as a rate limit that ends
+REREAD_INTERVAL_IN_CHECK = 1.0  # for a running check's last line and silence
 
 
 class DashboardState(NamedTuple):
@@ -20,15 +23,28 @@ class DashboardState(NamedTuple):
 
     overview: Overview | None = None
     sections: tuple[Section, ...] = ()
+    activity: Activity | None = None  # since the person last looked
+    spend: Spend | None = None  # in the same period
     problem: str = ""
+    read_at: float = 0  # when the reading began, by `time.monotonic`
 
 
 def read_state(team: Team, last: DashboardState) -> DashboardState:
+    now = time.monotonic()
     try:
         overview = read_overview(team)
-        return DashboardState(overview, sections_of(overview))
+        activity = activity_since(overview.store, last_looked(team))
+        spend = last.spend if _has_same_spend(last, overview, activity) else spend_since(team, activity.since)
+        return DashboardState(overview, sections_of(overview, activity.since), activity, spend, read_at=now)
     except Exception as error:  # noqa: BLE001  show any error, so the screen is never silently stale
-        return last._replace(problem=explain(error))
+        return last._replace(problem=explain(error), read_at=now)
+
+
+def _has_same_spend(last: DashboardState, overview: Overview, activity: Activity) -> bool:
+    """Adding up the traces is slow, so it is done only after a request, or for another period."""
+    if not (last.overview and last.activity):
+        return False
+    return last.activity.since == activity.since and last.overview.usage.day_spend == overview.usage.day_spend
 
 
 def explain(error: Exception) -> str:
@@ -41,7 +57,8 @@ def follow(team: Team, on_change: Callable[[DashboardState], object], ended: thr
     while not ended.is_set():
         token = queries.change_token(team)
         if token != seen or time.monotonic() > due:
-            seen, due = token, time.monotonic() + REREAD_INTERVAL
-            state = read_state(team, state)
+            seen, state = token, read_state(team, state)
+            is_checking = state.overview and state.overview.commands
+            due = time.monotonic() + (REREAD_INTERVAL_IN_CHECK if is_checking else REREAD_INTERVAL)
             on_change(state)
         time.sleep(POLL_INTERVAL)

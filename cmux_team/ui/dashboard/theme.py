@@ -26,6 +26,10 @@ QUEUED = Icon("○", "cyan")
 DRAFT = Icon("◇", MUTED)
 DONE = Icon("✓", "green")
 FAILED = Icon("✗", "red")
+FLAGGED = Icon("⚑", "yellow")  # finished, and worth a second look
+NO_CHANGE = Icon("=", MUTED)
+STOPPED = Icon("‖", MUTED)
+MARKED = "■"  # in place of a row's own shape
 
 TASK_ICONS = {
     Status.DRAFT: DRAFT,

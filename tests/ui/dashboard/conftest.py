@@ -5,6 +5,7 @@ import time
 from contextlib import asynccontextmanager
 
 import pytest
+from textual import events
 
 from cmux_team.model.permissions import PERSON
 from cmux_team.ui.dashboard.app import Dashboard
@@ -38,18 +39,35 @@ class Person:
         """Move to the row whose key begins so, once there is one."""
         tasks = self.home.tasks
         await self.until(lambda: any(row.key.startswith(key) for row in tasks.rows))
-        while not tasks.selected.key.startswith(key):
+        while not (tasks.selected and tasks.selected.key.startswith(key)):
             await self.press("g" if tasks.selected is tasks.rows[-1] else "j")
+
+    async def paste(self, text):
+        self.app.post_message(events.Paste(text))
+        await self.sees(text.splitlines()[-1])
+
+    async def comment(self, text, *moves):
+        """In a diff: move to a line, and comment on it."""
+        await self.press(*moves, "c")
+        await self.sees("Comment on ")
+        await self.paste(text)
+        await self.press("enter")
+        await self.reads(f"» {text}")
 
     async def is_back_home(self):
         await self.until(lambda: self.app.screen is self.home)
+
+
+@pytest.fixture(params=[(80, 24), (160, 45)], ids=["80x24", "160x45"])
+def size(request):
+    return request.param
 
 
 @pytest.fixture
 def dashboard(project):
     @asynccontextmanager
     async def opened(size=(100, 36)):
-        async with Dashboard(project.team, PERSON).run_test(size=size, notifications=True) as pilot:
+        async with Dashboard(project.team, PERSON).run_test(size=size) as pilot:
             person = Person(pilot)
             await person.until(lambda: person.home.state.overview or person.home.state.problem)
             yield person

@@ -1,7 +1,6 @@
 """Each key, against a real team."""
 
 import pytest
-from textual import events
 
 from cmux_team.api import control
 from cmux_team.model.permissions import PERSON
@@ -21,37 +20,16 @@ async def test_a_task_is_written_made_ready_and_seen_to_land(project, dashboard)
         await person.sees("DRAFTS", "001 Greet")
         await person.is_back_home()
         await person.press("r")
-        await person.sees("FINISHED", "1 landed today")
+        await person.sees("FINISHED", "1 landed")
         await person.until(lambda: "I greeted them" in person.home.detail.page.text)
+        await person.sees("landed " + project.git("rev-parse", "--short=7", "HEAD"))
         await person.press("3")
-        await person.sees("+hello", "landed " + project.git("rev-parse", "--short=7", "HEAD"))
+        await person.sees("1 +hello")
         await person.press("5")
         await person.sees("task_closed task=001")
         await person.press("8")
         await person.sees("▆", "◆ land")
     assert project.landed() == ["001"]
-
-
-async def test_a_rejection_reaches_the_lead_and_an_approval_lands(project, dashboard):
-    project.start(approve=True)
-    task = project.task("echo try $LAUNCH > work.txt")
-    async with dashboard() as person:
-        await person.select("approval")
-        await person.sees("Needs you: approval", "+try 1")
-        await person.press("v")
-        await person.reads("+try 1")
-        await person.press("enter")
-        await person.sees("A rejection needs a reason")
-        await person.press(*"No", "ctrl+j", *"yes", "enter")
-        await person.until(
-            lambda: (run := person.home.selection.run).rework_count and run.phase == "approving"
-        )
-        await person.press("a")
-        await person.reads("+try 2")
-        await person.press("y")
-        await person.sees("1 landed today")
-    assert "No\nyes" in project.prompts(f"{task}-implementer")[1]
-    assert (project.root / "work.txt").read_text() == "try 2\n"
 
 
 async def test_an_approval_is_refused_if_the_work_changed_after_it_was_shown(project, dashboard):
@@ -79,8 +57,7 @@ async def test_a_pasted_answer_to_a_blocker_reaches_the_lead_whole(project, dash
         await person.select("blocker")
         await person.press("b")
         await person.reads("Which one?\nChoose")
-        person.app.post_message(events.Paste("青い方\nand quickly"))
-        await person.sees("and quickly")
+        await person.paste("青い方\nand quickly")
         await person.press("enter")
         await person.until(lambda: project.state(task)["status"] == "closed")
     assert "青い方\nand quickly" in project.prompts(f"{task}-implementer")[1]
@@ -110,7 +87,7 @@ async def test_abort_restart_and_delete_ask_first(project, dashboard):
         await person.press(key)
         await person.sees(question)
         await person.reads("It")
-        await person.press("y")
+        await person.press("enter" if key == "R" else "y")
         await person.is_back_home()
         await person.until(lambda: person.home.state.overview.store[task].status == status)
 

@@ -33,7 +33,7 @@ async def test_sections_come_in_order_and_the_header_tells_spend_and_limits(proj
     project.configure(budget={"day_usd": 5}, trace={}, check="true")
     write_usage(project.team, UsageSnapshot(local_day(), Spend(1.25, 10, 1), limited_until=time.time() + 600))
     async with dashboard() as person:
-        seen = await person.sees("$1.25 of $5.00", "Rate limit", "manager is not running", "Slots 0/3")
+        seen = await person.sees("$1.25 of $5.00", "the usage limit", "Manager stopped")
     order = ["NEEDS YOU", "Which?", "QUEUED", "003 Next", "DRAFTS", "002 Idea", "FINISHED", "001 Old"]
     assert sorted(order, key=seen.index) == order
 
@@ -63,7 +63,7 @@ async def test_the_filter_and_the_mouse_choose_rows_and_tabs(dashboard, draft):
         await person.sees("▌◇ 002")
         await person.pilot.click("#artifacts")
         await person.sees("no artifacts yet")
-        await person.pilot.click("#footer", offset=(2, 0))
+        await person.pilot.click("#footer", offset=(8, 0))
         await person.sees("QUEUED")
 
 
@@ -89,7 +89,7 @@ async def test_damage_is_named_and_outlived(project, dashboard, draft):
         project.team.state_file.write_text("{")
         await person.sees("damaged", "001 Still here")
         await person.press("r")
-        await person.sees("That did not work")
+        await person.until(lambda: "damaged" in person.home.message.text)
         project.team.state_file.write_text(state)
         project.team.settings_file.write_text("{")
         await person.sees("NEEDS YOU", "settings")
@@ -128,7 +128,7 @@ async def test_traces_are_searched_and_artifacts_read(project, dashboard, draft)
         await person.sees("Older words")
 
 
-async def test_dependencies_are_a_tree_even_with_a_cycle(project, dashboard, draft):
+async def test_dependencies_are_a_graph_even_with_a_cycle(project, dashboard, draft):
     root = draft("Root")
     draft("Join", depends_on=(draft("Left", depends_on=(root,)), draft("Right", depends_on=(root,))))
     project.write(
@@ -136,7 +136,7 @@ async def test_dependencies_are_a_tree_even_with_a_cycle(project, dashboard, dra
     )
     async with dashboard() as person:
         await person.press("z", "left", "h")
-        await person.sees("├─ ◇ 002 Left", "│  └─ ◇ 004 Join", "└─ ◇ 003 Right", "└─ ◇ 009 Loop", "see above")
+        await person.sees("▌○ 001 Root", "├─● 00", "● 004 Join", "after 002, 003", "↻ 009 Loop")
 
 
 async def test_the_help_lists_every_key_on_a_small_screen(dashboard):

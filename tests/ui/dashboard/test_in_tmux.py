@@ -35,5 +35,22 @@ def test_from_outside_enter_lends_the_terminal_and_q_leaves_the_team_running(pro
     assert project.running("001")
 
 
+def test_a_task_is_edited_in_the_editor_and_a_broken_edit_is_named(project, draft, size, monkeypatch):
+    draft("Old title")
+    editor = project.scratch / "my editor"
+    editor.write_text('echo Editing; read line; sed "s/^title: .*/$line/" "$1" > "$1.tmp"; mv "$1.tmp" "$1"')
+    monkeypatch.setenv("EDITOR", f"sh '{editor}'")
+    with Terminal("cmux-team dashboard", project.root, size) as terminal:
+        terminal.shows("▌◇ 001 Old title")
+        terminal.press("e")
+        terminal.shows("Editing")
+        terminal.press("title: New title", "Enter")
+        terminal.shows("▌◇ 001 New title")
+        terminal.press("e")
+        terminal.shows("Editing")
+        terminal.press("status: raedy", "Enter")
+        terminal.shows("Needs you: file")
+
+
 def test_without_a_terminal_it_points_to_status(project):
     assert "cmux-team status" in project.run("dashboard", code=1).stderr

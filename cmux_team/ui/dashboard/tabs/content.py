@@ -5,11 +5,11 @@ from importlib import import_module
 from typing import NamedTuple
 
 from rich.console import RenderableType
-from rich.rule import Rule
 from textual.strip import Strip
 
-from cmux_team.ui.dashboard.drawing import lines, plain, single_line
-from cmux_team.ui.dashboard.rows import Row, Selection
+from cmux_team.ui.dashboard.drawing import lines, plain
+from cmux_team.ui.dashboard.rows import Row
+from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.state import explain
 from cmux_team.ui.dashboard.theme import MUTED
 
@@ -31,18 +31,15 @@ class TabContent(NamedTuple):
     choices: Sequence[Row] = ()
     chosen: str = ""
     scroll_to_end: bool = False
+    scroll_to_line: int = 0  # it is brought into view when the tab first shows this selection
 
 
 def placeholder(text: str) -> TabContent:
     return TabContent([plain(text, MUTED)])
 
 
-def divider(title: str) -> Rule:
-    return Rule(single_line(title, "bold not dim default"), align="left", style=f"dim {MUTED}")
-
-
 # Each is a module here with a `draw`, loaded when it is first shown so that the first paint need not wait.
-TABS = ("task", "pane", "diff", "traces", "log", "artifacts", "tree", "timeline")
+TABS = ("task", "pane", "diff", "traces", "log", "artifacts", "graph", "timeline")
 # Every tab is redrawn when the team changes. These can change at other times, so they also use a timer.
 REFRESH_SECONDS = {"pane": 0.3, "log": 1.0, "timeline": 1.0, "diff": 3.0}
 

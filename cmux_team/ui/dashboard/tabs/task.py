@@ -1,5 +1,6 @@
 """The Task tab: what the task waits for, what it says, and what its agents wrote."""
 
+import time
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -8,17 +9,20 @@ from rich.panel import Panel
 from rich.text import Text
 
 from cmux_team.api import queries
+from cmux_team.api.activity import describe_ending
 from cmux_team.api.team import Team
 from cmux_team.model.attention import ActionKind, Attention
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Priority, TaskEntry
-from cmux_team.ui.dashboard.drawing import plain
-from cmux_team.ui.dashboard.keys import KEYS
+from cmux_team.model.times import clock_time, epoch
+from cmux_team.ui.dashboard.drawing import divider, plain, single_line
+from cmux_team.ui.dashboard.keys import ROW_KEYS
 from cmux_team.ui.dashboard.markdown import MAX_WIDTH, markdown
-from cmux_team.ui.dashboard.rows import Selection
-from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, divider, placeholder
-from cmux_team.ui.dashboard.theme import ATTENTION, MUTED, TASK_ICONS, WAITING
+from cmux_team.ui.dashboard.rows import task_icon
+from cmux_team.ui.dashboard.selection import Selection
+from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
+from cmux_team.ui.dashboard.theme import ATTENTION, FLAGGED, MUTED, RUNNING, STOPPED, WAITING, Icon
 
 
 def draw(request: TabRequest) -> TabContent:
@@ -33,13 +37,18 @@ def draw(request: TabRequest) -> TabContent:
     parts: list[RenderableType] = [
         plain(f"{entry.id} {entry.task.title}", "bold"),
         _status_line(selection, entry),
+        *_notes(selection, entry),
     ]
     parts += (
         _attention_panel(selection, item, request.width) for item in ([row.item] if row.item else items)
     )
     for title, text in _texts(selection, entry):
         if text.strip():
-            parts += ["", *([divider(title)] if title else []), markdown(text, request.width)]
+            parts += [
+                "",
+                *([divider(title)] if title else []),
+                markdown(text, request.width, keep_lines=True),
+            ]
     if selection.action(ActionKind.APPROVE) and (run := selection.run):
         parts += ["", *_approval_diff(selection.team, selection.caller, run.id, run.candidate)]
     return TabContent(parts)
@@ -51,14 +60,14 @@ def _approval_diff(
 ) -> list[RenderableType]:
     """Cached by `candidate`, so git runs once however long the task waits."""
     from cmux_team.api.changes import task_change
-    from cmux_team.ui.dashboard.tabs.diff import patch_parts
+    from cmux_team.ui.dashboard.patch import draw_patch
 
-    return patch_parts(task_change(team, caller, task_id), task_id)
+    return draw_patch(task_change(team, caller, task_id), task_id)
 
 
 def _status_line(selection: Selection, entry: TaskEntry) -> Text:
     task, run, overview = entry.task, selection.run, selection.overview
-    wait, spend, icon = overview.waits.get(entry.id), overview.usage.task(entry.id), TASK_ICONS[entry.status]
+    wait, spend = overview.waits.get(entry.id), overview.usage.task(entry.id)
     details = (
         str(wait) if wait and not wait.attention_kind else "",
         "" if task.priority is Priority.MEDIUM else f"{task.priority} priority",
@@ -66,15 +75,42 @@ def _status_line(selection: Selection, entry: TaskEntry) -> Text:
         f"raised by {entry.raised_by}" if entry.raised_by else "",
         spend.describe() if spend.requests else "",
         f"kept on {entry.branch}" if entry.branch and not run else "",
+        clock_time(epoch(entry.ended_at)) if entry.ended_at else "",
     )
-    icon = WAITING if run and wait else icon
-    state = (f"{icon.shape} {run.phase if run else entry.status}", icon.colour)
-    return Text.assemble(state, plain("".join(f" · {fact}" for fact in details if fact), MUTED))
+    icon, state = _state(selection, entry)
+    facts = plain("".join(f" · {fact}" for fact in details if fact), MUTED)
+    return Text.assemble((f"{icon.shape} {state}", icon.colour), facts)
+
+
+def _state(selection: Selection, entry: TaskEntry) -> tuple[Icon, str]:
+    if not entry.is_open:
+        sha = entry.deliverable.sha[:7] if entry.deliverable else ""
+        return task_icon(entry), f"{describe_ending(entry)} {sha}".strip()
+    if not (run := selection.run):
+        return task_icon(entry), entry.status
+    if not selection.overview.manager:
+        return STOPPED, "stopped"
+    return WAITING if entry.id in selection.overview.waits else RUNNING, run.phase
+
+
+def _notes(selection: Selection, entry: TaskEntry) -> Iterator[Text]:
+    overview = selection.overview
+    yield from (plain(f"{FLAGGED.shape} Worth a second look: {flag}", FLAGGED.colour) for flag in entry.flags)
+    if entry.task.accept:
+        yield plain(f"It must pass: {entry.task.accept}", "magenta")
+    if command := overview.commands.get(entry.id):
+        yield plain(f"{command.describe(time.time())} · {command.log}", "magenta")
+        yield single_line(command.last_line, MUTED)
+    for agent in overview.agents.get(entry.id, ()):
+        for message in overview.messages.get(agent.id, ()):
+            yield single_line(f"Queued for {agent.id}: {message}", "cyan")
+    if count := len(selection.comments):
+        yield plain(f"» {count} comment{'s' * (count > 1)} not sent yet", "yellow")
 
 
 def _attention_panel(selection: Selection, item: Attention, width: int) -> Panel:
     """What waits for a person, and the keys that deal with it."""
-    keys = [key for key in KEYS if key.requires and key.is_offered(selection)][:2]
+    keys = [key for key in ROW_KEYS if key.is_offered(selection)][:3]
     reason = plain(item.reason)
     reason.highlight_regex(r"`[^`\n]+`", "magenta")
     return Panel(

@@ -13,11 +13,12 @@ from cmux_team.model.run import Phase, Run
 from cmux_team.model.times import clock_time, format_duration
 from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.drawing import fitted, left_and_right, single_line
+from cmux_team.ui.dashboard.rows import task_icon
 from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
 from cmux_team.ui.dashboard.theme import MUTED, Icon
 
 MAX_LISTED = 40
-DURATION_WIDTH = 8  # columns
+DURATION_WIDTH = 8
 _EMPTY = Icon()
 BARS = {
     "prepare": Icon("▂", MUTED),
@@ -79,18 +80,22 @@ def timeline(overview: Overview, width: int, count: int) -> list[Text]:
 
 
 def _latest(overview: Overview, count: int) -> list[Span]:
-    store, now = overview.store, time.time()
-    spans = [
-        Span(run, theme.WAITING, now, max((agent.since for agent in overview.agents[run.id]), default=0))
-        if run.waiting
-        else Span(run, theme.RUNNING, now)
-        for run in list(overview.runs.values())[:count]
-    ]
+    store = overview.store
+    spans = [_open_span(overview, run) for run in list(overview.runs.values())[:count]]
     ran = (entry for entry in store.entries.values() if entry.ended_at and entry.assigned_at)
     for entry in nlargest(count - len(spans), ran, key=lambda entry: entry.ended_at):
         if history := queries.last_run(store.team, entry.id):
-            spans.append(Span(history.run, theme.TASK_ICONS[entry.status], history.ended))
+            spans.append(Span(history.run, task_icon(entry), history.ended))
     return sorted((span for span in spans if span.run.history), key=lambda span: span.start)
+
+
+def _open_span(overview: Overview, run: Run) -> Span:
+    last_change = max((agent.since for agent in overview.agents[run.id]), default=0)
+    if not overview.manager:  # it ends at the last thing that is known to have happened
+        return Span(run, theme.STOPPED, max([last_change, *(moment for _, moment in run.history)]))
+    if run.waiting:
+        return Span(run, theme.WAITING, time.time(), last_change)
+    return Span(run, theme.RUNNING, time.time())
 
 
 def _bar(span: Span, origin: float, seconds_a_cell: float, cells: int) -> Text:

@@ -10,8 +10,10 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widgets import Input, Tab, Tabs
 
-from cmux_team.ui.dashboard.rows import Selection
+from cmux_team.ui.dashboard.drawing import line, plain
+from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.tabs.content import REFRESH_SECONDS, TABS, TabContent, TabRequest, draw_tab
+from cmux_team.ui.dashboard.theme import MUTED
 from cmux_team.ui.dashboard.widgets.page import Page
 from cmux_team.ui.dashboard.widgets.row_list import RowList
 from cmux_team.ui.dashboard.worker import LatestOnlyWorker
@@ -35,9 +37,8 @@ class Detail(Vertical):
         self.tabs = TabBar(*(Tab(f"[dim]{at}[/] {name.title()}", id=name) for at, name in enumerate(TABS, 1)))
         self.search = Input(placeholder="s searches every request of this task", id="search", compact=True)
         self.choices, self.page = RowList("choices"), Page("page")
-        self._tab_workers: dict[str, LatestOnlyWorker] = defaultdict(
-            LatestOnlyWorker
-        )  # so that a hung tmux holds up its own tab only
+        # One for each tab, so that a hung tmux holds up its own tab only.
+        self._tab_workers: dict[str, LatestOnlyWorker] = defaultdict(LatestOnlyWorker)
         self._shown: tuple[object, ...] = ()
 
     def compose(self) -> ComposeResult:
@@ -91,8 +92,11 @@ class Detail(Vertical):
             self.redraw()
 
     def redraw(self) -> None:
-        if not (self.selection and self.page.content_width):
-            self.page.show([])
+        if not self.page.content_width:
+            return
+        if not self.selection:
+            self.choices.display = False
+            self.page.show([line(plain("No row is selected.", MUTED))])
             return
         subject, chosen = self._subject, self.choices.selected
         choice = chosen.key if chosen and self._shown[:2] == subject else ""
@@ -108,6 +112,8 @@ class Detail(Vertical):
         if self._shown[:2] != drawn.subject:
             self.choices.show([])
         self.choices.show(list(content.choices))
+        if not self.choices.selected:
+            self.choices.select_first([content.chosen])
         self.choices.display = bool(content.choices)
         shown = (*drawn.subject, content.chosen)
         is_new = shown != self._shown
@@ -117,4 +123,5 @@ class Detail(Vertical):
         if content.scroll_to_end and (is_new or was_at_end):
             page.scroll_end(animate=False)
         elif is_new:
-            page.scroll_home(animate=False, immediate=True)
+            top = max(0, content.scroll_to_line - page.size.height // 2)
+            page.scroll_to(y=top, animate=False, immediate=not top)

@@ -2,11 +2,13 @@
 
 from typing import ClassVar
 
+from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
 from textual.message import Message
+from textual.reactive import reactive
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
@@ -14,6 +16,8 @@ from textual.strip import Strip
 class Page(ScrollView, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("j", "scroll_down"), Binding("k", "scroll_up")]
     ALLOW_SELECT = False
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"page--highlight"}
+    highlighted = reactive(range(0))  # line numbers
 
     class Resized(Message):
         """Its lines should be drawn again, for its new size."""
@@ -44,7 +48,11 @@ class Page(ScrollView, can_focus=True):
     def render_line(self, y: int) -> Strip:
         at = y + self.scroll_offset.y
         line = self.lines[at] if at < len(self.lines) else Strip([])
-        return line.apply_style(self._background).adjust_cell_length(self.size.width, self._background)
+        style = self._background
+        if at in self.highlighted:
+            style = self.get_component_rich_style("page--highlight")
+            line = Strip([Segment("▌", Style(color="blue")), *line.crop(1)])
+        return line.apply_style(style).adjust_cell_length(self.size.width, style)
 
     def on_resize(self) -> None:
         if self.size != self._fitted:

@@ -1,6 +1,11 @@
-"""A list whose cursor stays on its row while the rows change. Only those in view are drawn."""
+"""A list whose cursor stays on its row while the rows change. Only those in view are drawn.
+
+The cursor never moves to another task by itself, since the next key would act on that one. If its row
+is gone, nothing is selected until a person moves it.
+"""
 
 import time
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import ClassVar
 
@@ -15,8 +20,8 @@ from textual.strip import Strip
 
 from cmux_team.model.times import format_duration
 from cmux_team.ui.dashboard.drawing import fitted, left_and_right, line, single_line
-from cmux_team.ui.dashboard.rows import Row
-from cmux_team.ui.dashboard.theme import MUTED
+from cmux_team.ui.dashboard.rows import Row, task_key
+from cmux_team.ui.dashboard.theme import MARKED, MUTED, Icon
 
 FAR = 10**9
 ASIDE_WIDTH = 15  # the columns of cost and time
@@ -42,6 +47,7 @@ class RowList(ScrollView, can_focus=True):
         super().__init__(id=id)
         self.rows: list[Row] = []
         self.selected: Row | None = None
+        self.marked: frozenset[str] = frozenset()  # task ids
         self._is_spaced, self._background = False, Style()
         self._lines: list[tuple[Row | None, bool]] = []  # each with whether it is its row's note
         self._cursor_lines: list[int] = []  # the lines on which the cursor can be
@@ -52,10 +58,9 @@ class RowList(ScrollView, can_focus=True):
         if (rows, spaced) == (self.rows, self._is_spaced):
             return
         # A list at its top stays there, since that is where what needs a person appears.
-        is_followed = (
-            self.scroll_y and self._cursor_lines and self.window_region.overlaps(self._cursor_region())
-        )
+        is_followed = self.scroll_y and self.selected and self.window_region.overlaps(self._cursor_region())
         before = self.selected and self.selected.key
+        was_empty = not self._cursor_lines
         self.rows, self._is_spaced, self._lines = rows, spaced, []
         for row in rows:
             is_heading = not row.key
@@ -65,17 +70,41 @@ class RowList(ScrollView, can_focus=True):
         self._cursor_lines = [
             at for at, (row, is_note) in enumerate(self._lines) if row and row.key and not is_note
         ]
-        self._put_cursor(self._find_again([row for row in rows if row.key]))
+        position = 0 if was_empty else self._find_again()
+        if position is None:
+            self.selected = None
+        else:
+            self._put_cursor(position)
         self.virtual_size = Size(0, len(self._lines))
         self.refresh()
         if is_followed or before != (self.selected and self.selected.key):
             self.call_after_refresh(self._reveal)
 
-    def _find_again(self, rows: list[Row]) -> int:
-        """The index of the same row. If it is gone, of its task's row, or else the same position."""
-        keys = [row.key for row in rows]
-        wanted = (self.selected.key, f"task {self.selected.task_id}") if self.selected else ()
-        return next((keys.index(key) for key in wanted if key in keys), self._cursor)
+    @property
+    def selectable(self) -> list[Row]:
+        return [row for row in self.rows if row.key]
+
+    def _find_again(self) -> int | None:
+        """The position of the selected row, or else of its task's row."""
+        if not self.selected:
+            return None
+        keys = [row.key for row in self.selectable]
+        wanted = (self.selected.key, task_key(self.selected.task_id))
+        return next((keys.index(key) for key in wanted if key in keys), None)
+
+    def select_first(self, keys: Iterable[str]) -> None:
+        """Selects the first of these rows that is listed, if any is."""
+        positions = {row.key: at for at, row in enumerate(self.selectable)}
+        position = next((positions[key] for key in keys if key in positions), None)
+        if position is not None:
+            self._put_cursor(position)
+            self.refresh()
+            self.call_after_refresh(self._reveal)
+
+    def mark(self, task_ids: Iterable[str]) -> None:
+        """These replace the marks so far."""
+        self.marked = frozenset(task_ids)
+        self.refresh()
 
     def _put_cursor(self, position: int) -> None:
         self._cursor = max(0, min(position, len(self._cursor_lines) - 1))
@@ -86,23 +115,30 @@ class RowList(ScrollView, can_focus=True):
         return Region(0, max(0, self._cursor_lines[self._cursor] - 1), self.size.width, 3)
 
     def _reveal(self) -> None:
-        if self._cursor_lines:
+        if self.selected:
             self.scroll_to_region(self._cursor_region(), animate=False, immediate=True, x_axis=False)
 
     def action_move(self, steps: int) -> None:
-        if self._cursor_lines:
+        if not self.selected and steps == 1:
+            steps = 0  # the row below has moved up to where the selected one was
+        self._move_to(self._cursor + steps)
+
+    def _move_to(self, position: int) -> None:
+        if not self._cursor_lines:
+            return
+        if self.selected:
             self.refresh_lines(self._cursor_lines[self._cursor], 2)
-            self._put_cursor(self._cursor + steps)
-            self._reveal()
-            self.refresh_lines(self._cursor_lines[self._cursor], 2)
-            self.post_message(self.Moved())
+        self._put_cursor(position)
+        self._reveal()
+        self.refresh_lines(self._cursor_lines[self._cursor], 2)
+        self.post_message(self.Moved())
 
     async def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
         if offset is not None and (at := offset.y + self.scroll_offset.y) < len(self._lines):
             row, is_note = self._lines[at]
             if row and row.key:
-                self.action_move(self._cursor_lines.index(at - is_note) - self._cursor)
+                self._move_to(self._cursor_lines.index(at - is_note))
 
     def on_resize(self) -> None:
         if self.scroll_y:
@@ -125,6 +161,8 @@ class RowList(ScrollView, can_focus=True):
         if not row:
             return Strip.blank(width, self._background)
         is_selected = row is self.selected
+        if row.task_id in self.marked and not row.branch:
+            row = row._replace(icon=Icon(MARKED, row.icon.colour))
         clock = format_duration(time.time() - row.since) if row.since else ""
         style = self.get_component_rich_style("row-list--cursor") if is_selected else self._background
         return (
@@ -138,7 +176,8 @@ def _draw(row: Row, is_note: bool, is_selected: bool, clock: str, width: int) ->
         title = Text.assemble(" ", (row.title.upper(), f"bold {row.icon.colour}"), (f"  {row.state}", MUTED))
         return line(title)
     if is_note:
-        body = fitted(Text(" " * (3 + len(row.label))) + single_line(row.note, MUTED), width - 2)
+        indent = 10 if row.branch else 3 + len(row.label)
+        body = fitted(Text(" " * indent) + single_line(row.note, MUTED), width - 2)
     else:
         body = left_and_right(_subject(row, is_selected), _status_columns(row, clock, width), width - 2)
     return line(Text.assemble(("▌" if is_selected else " ", "blue"), body))

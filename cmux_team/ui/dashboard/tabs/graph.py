@@ -1,0 +1,50 @@
+"""The Graph tab: the open tasks and their dependencies, as `tasks --graph` draws them."""
+
+from rich.text import Text
+
+from cmux_team.model.graph import GraphRow, graph_rows
+from cmux_team.model.task import TaskEntry
+from cmux_team.model.text import list_some
+from cmux_team.ui.dashboard.drawing import left_and_right, single_line
+from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
+from cmux_team.ui.dashboard.theme import MUTED, TASK_ICONS
+
+MAX_LINES = 300
+MAX_WIDTH = 100
+
+
+def draw(request: TabRequest) -> TabContent:
+    overview, selected = request.selection.overview, request.selection.row.task_id
+    rows = graph_rows(entry.task for entry in _connected(overview.store.listed()))
+    if not rows:
+        return placeholder("No open task depends on another. `--depends-on` makes one wait for others.")
+    position = next((at for at, row in enumerate(rows) if row.task.id == selected), 0)
+    first = max(0, min(position - MAX_LINES // 2, len(rows) - MAX_LINES))
+    width = min(request.width, MAX_WIDTH)
+    drawn = [
+        _line(row, overview.store[row.task.id], row.task.id == selected, width)
+        for row in rows[first : first + MAX_LINES]
+    ]
+    if len(rows) > MAX_LINES:
+        drawn.append(single_line(f"`cmux-team tasks --graph` draws all {len(rows):,} tasks.", MUTED))
+    return TabContent(drawn, scroll_to_line=position - first)
+
+
+def _connected(entries: list[TaskEntry]) -> list[TaskEntry]:
+    """The open tasks that depend on others, and those others, even if they have finished."""
+    waiting = [entry for entry in entries if entry.is_open and entry.task.depends_on]
+    wanted = {task_id for entry in waiting for task_id in (entry.id, *entry.task.depends_on)}
+    return [entry for entry in entries if entry.id in wanted]
+
+
+def _line(row: GraphRow, entry: TaskEntry, is_selected: bool, width: int) -> Text:
+    colour = TASK_ICONS[entry.status].colour
+    left = Text.assemble(
+        ("▌" if is_selected else " ", "blue"),
+        (row.drawing[:-1], MUTED),
+        (row.drawing[-1], colour),
+        (f" {entry.id} ", MUTED),
+        single_line(entry.task.title, "bold" if is_selected else ""),
+    )
+    after = f"after {list_some(row.after, 3)}" if row.after else ""
+    return left_and_right(left, Text.assemble((after, MUTED), (f"{entry.status:>9}", colour)), width)
