@@ -1,10 +1,14 @@
 """A lead that resolves a conflict may not drop what another task has landed."""
 
+from functools import partial
+
 from anyio import to_thread
 
 from cmux_team.analysis.lost_work import DroppedLine, dropped_lines
+from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.gates.gate import Gate
-from cmux_team.model.candidate import Candidate, GateResult, Pass, Rework, ReworkReason
+from cmux_team.model.agent_output import read_short_summary
+from cmux_team.model.candidate import BeforeConflict, Candidate, GateResult, Pass, Rework, ReworkReason
 from cmux_team.model.run import Phase
 from cmux_team.model.text import list_some, one_line
 
@@ -19,12 +23,12 @@ class LostWorkGate(Gate):
     phase = Phase.COMMITTING
 
     def key(self, candidate: Candidate) -> str | None:
-        return candidate.change_id if self.task.run.before_conflict and candidate.files else None
+        return candidate.change_id if self._before_merge(candidate) and candidate.files else None
 
     async def evaluate(self, candidate: Candidate) -> GateResult:
-        run = self.task.run
-        assert run.before_conflict
-        dropped = await self._dropped(run.before_conflict.base, candidate.base, candidate, candidate.files)
+        run, before = self.task.run, self._before_merge(candidate)
+        assert before
+        dropped = await self._dropped(before.base, candidate.base, candidate, candidate.files)
         if not dropped:
             return Pass()
         by_task = await self._attribute(dropped, candidate)
@@ -36,13 +40,19 @@ class LostWorkGate(Gate):
         if ReworkReason.LOST_WORK not in run.rework_reasons:
             cause = f"its conflict resolution drops the work of {names}"
             return Rework(ReworkReason.LOST_WORK, cause, evidence, costs_attempt=False)
-        concern = f"Its conflict resolution drops the work of {names}, and its lead kept it so.\n{evidence}"
+        words = one_line(read_short_summary(self.task.agents.output_of(run.lead_id))) or "(none)"
+        concern = f"Its conflict resolution drops the work of {names}.\n{evidence}\nIts lead's words: {words}"
         return Pass(concern, flag=f"it dropped work of {names}", concern=concern)
+
+    def _before_merge(self, candidate: Candidate) -> BeforeConflict | None:
+        """A lead that merges the base itself can drop work without our meeting any conflict."""
+        return candidate.own_merge or self.task.run.before_conflict
 
     async def _dropped(self, old: str, new: str, candidate: Candidate, paths: tuple[str, ...]) -> Dropped:
         """What the base gained between two of its commits, and the candidate lacks."""
-        assert self.task.run.before_conflict
-        commits = (old, new, candidate.head, self.task.run.before_conflict.head)
+        before = self._before_merge(candidate)
+        assert before
+        commits = (old, new, candidate.head, before.head)
         versions = [await self.task.repository.read_files(commit, paths) for commit in commits]
 
         def compare() -> Dropped:
@@ -53,10 +63,10 @@ class LostWorkGate(Gate):
 
     async def _attribute(self, dropped: Dropped, candidate: Candidate) -> dict[str, Dropped]:
         """For each task that landed some of these lines: which."""
-        run = self.task.run
+        before = self._before_merge(candidate)
+        assert before
         by_task: dict[str, Dropped] = {}
-        assert run.before_conflict
-        landings = await self.task.repository.landings(run.before_conflict.base, candidate.base, dropped)
+        landings = await self.task.repository.landings(before.base, candidate.base, dropped)
         for landing in [each for each in landings if each.task_id][:SEARCHED_LANDINGS]:
             its_lines = await self._dropped(f"{landing.commit}^", landing.commit, candidate, tuple(dropped))
             for path, lines in its_lines.items():
@@ -67,8 +77,9 @@ class LostWorkGate(Gate):
 
     def _describe(self, task_id: str, dropped: Dropped) -> str:
         entry = self.task.live.tasks.entries.get(task_id)
+        hide = partial(hide_secrets, self.task.live.settings)
         rows = [
-            f"{path}:{line.line}: {'(it had deleted this) ' * line.restored}{one_line(line.text, 200)}"
+            f"{path}:{line.line}: {'(it had deleted this) ' * line.restored}{one_line(hide(line.text), 200)}"
             for path, lines in dropped.items()
             for line in lines
         ]
