@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+RELEASE := a907375
 
 .PHONY: demo test test-slow lint bench docs pins
 
@@ -8,10 +9,10 @@ demo: .venv/installed
 	@tests/install-programs git tmux
 	@$(BIN)/cmux-team demo
 
-test: lint .tools/installed
+test: lint .tools/installed .tools/release/installed
 	tests/isolated $(BIN)/pytest -q -n 5
 
-test-slow: .venv/installed .tools/installed
+test-slow: .venv/installed .tools/installed .tools/release/installed
 	tests/isolated $(BIN)/pytest -q -n 3 -m slow
 
 lint: .venv/installed
@@ -41,4 +42,11 @@ pins:
 .tools/installed: Makefile
 	tests/install-programs git tmux ps npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap socat)
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools $(AGENTS)
+	@touch $@
+
+# The released version, for the upgrade test. It shares the libraries of .venv.
+.tools/release/installed: | .venv/installed
+	$(BIN)/python -m venv --without-pip .tools/release
+	$(BIN)/pip --python .tools/release/bin/python install -q --no-deps "git+file://$(CURDIR)@$(RELEASE)"
+	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > "$$(echo .tools/release/lib/*/site-packages)/shared.pth"
 	@touch $@

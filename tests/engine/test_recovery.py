@@ -17,14 +17,6 @@ from cmux_team.store.team import OWNER_FILE
 from cmux_team.system.waiting import Clock
 from tests.support.project import is_alive
 
-SABOTAGE = Path(__file__).parent.parent / "support/sabotage"
-
-
-@pytest.fixture
-def sabotage(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(SABOTAGE))
-    return lambda how: monkeypatch.setenv("SABOTAGE", how)
-
 
 def test_a_task_lands_once_though_the_manager_dies_at_every_boundary(project, sabotage, home):
     sabotage("boundaries")

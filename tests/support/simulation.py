@@ -90,7 +90,7 @@ class Simulation:
 
     def restart(self, between=lambda: None):
         self._is_dead, self._between = True, between
-        self._scope.cancel()
+        self._loop.call_soon(self._scope.cancel)
         self.run(1)
 
     def run(self, seconds):

@@ -37,7 +37,26 @@ def die_around(owner, name, describe=lambda *args: ""):
     setattr(owner, name, fatal_coroutine if iscoroutinefunction(original) else fatal)
 
 
+def record_thread(owner, name):
+    original = getattr(owner, name)
+
+    def recording(*args, **options):
+        try:
+            place = asyncio.get_running_loop() and f"the event loop: {traceback.format_stack(limit=4)}"
+        except RuntimeError:
+            place = "a worker"
+        with open(Path.home() / "blocking", "a") as file:
+            print(name, "in", place, file=file)
+        return original(*args, **options)
+
+    setattr(owner, name, recording)
+
+
 if "cmux_team.engine" in sys.orig_argv:
+    import asyncio
+    import shutil
+    import traceback
+
     from cmux_team.adapters.agents import launch
     from cmux_team.adapters.executors.local import LocalExecutor
     from cmux_team.adapters.workspace import repository, workspace
@@ -51,6 +70,9 @@ if "cmux_team.engine" in sys.orig_argv:
         die_around(workspace.GitWorkspace, "remove")
         die_around(teardown, "_record_result")
         die_around(teardown, "remove_run")
+    elif os.environ["SABOTAGE"] == "blocking":
+        record_thread(os, "fsync")
+        record_thread(shutil, "rmtree")
     else:  # a recovery that takes a task whose check was cut short for one that changed nothing
         recover = scheduler._recover_runs
 
