@@ -17,6 +17,7 @@ CLI = (sys.executable, "-P", "-m", "cmux_team")
 # Whoever ran `start` may have been in tmux, a git hook or an agent. None of that describes the team.
 _NOT_INHERITED = {
     *("TMUX", "TMUX_PANE", "OLDPWD", "COLUMNS", "LINES", *LOCATION_VARIABLES),
+    *("GIT_TRACE2_EVENT", "GIT_TRACE2_PARENT_SID", "GIT_TRACE2_PARENT_NAME"),
     *(
         "CLAUDECODE",
         "CLAUDE_PID",
@@ -51,6 +52,7 @@ def task_environment(team: Team, run: Run) -> dict[str, str]:
             env[name] = os.pathsep.join(kept)
     if (excludes := excludes_file(team, run.id)).exists():
         env |= git_config_variables(env, ("core.excludesFile", str(excludes)))
+    env["GIT_TRACE2_EVENT"] = str(team.git_trace)  # it tells a task's changes to .git/ from the user's
     return _with_command(team, env) | {"CMUX_TEAM_TASK_ID": run.id, "CMUX_TEAM_PORT": str(run.port)}
 
 

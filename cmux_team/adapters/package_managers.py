@@ -25,7 +25,8 @@ _HOME_FILES = (
 _SYSTEM_FILES = ("/etc/pip.conf", "/etc/uv/uv.toml", "/etc/npmrc")
 _PROJECT_FILES = (".npmrc", ".yarnrc.yml", "uv.toml", ".cargo/config.toml")
 _FILE_VARIABLES = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "NPM_CONFIG_USERCONFIG", "NPM_CONFIG_GLOBALCONFIG")
-_URL_HOST = re.compile(r"https?://(?:[^/\s@]*@)?([\w.-]+)")
+_URL_HOST = re.compile(r"https?://(?:[^/\s@]*@)?([\w.-]+(?::\d+)?)")
+_LOCAL_HOST = re.compile(r"(localhost|[\d.]+)(:\d+)?")
 _NOT_A_REGISTRY = re.compile(r"^\s*([#;]|(https?[-_]?)?proxy\b).*", re.MULTILINE | re.IGNORECASE)
 
 # Each variable, and its folder within the cache.
@@ -42,7 +43,10 @@ CACHE_VARIABLES = {
 
 
 def registry_hosts(team: Team, env: Mapping[str, str]) -> list[str]:
-    """The public registries, and those that this machine or the user's checkout is set up for."""
+    """The public registries, and those that this machine or the user's checkout is set up for.
+
+    A host keeps its port, if its URL has one.
+    """
     files = [
         *(Path.home() / name for name in _HOME_FILES),
         *(team.repository / name for name in _PROJECT_FILES),
@@ -52,8 +56,13 @@ def registry_hosts(team: Team, env: Mapping[str, str]) -> list[str]:
     texts = [value for name, value in env.items() if _REGISTRY_VARIABLE.fullmatch(name)]
     texts += [_NOT_A_REGISTRY.sub("", _read(path)) for path in files]
     configured = {host.lower() for text in texts for host in _URL_HOST.findall(text)}
-    remotes = _URL_HOST.findall(_read(common_git_folder(team.repository) / "config").lower())
-    return sorted({*_PUBLIC_REGISTRIES, *configured} - set(remotes))
+    git_config = _read(common_git_folder(team.repository) / "config").lower()
+    return sorted({*_PUBLIC_REGISTRIES, *configured} - set(_URL_HOST.findall(git_config)))
+
+
+def is_local(host: str) -> bool:
+    """Whether an agent program's sandbox may tell its commands to connect directly, which fails there."""
+    return bool(_LOCAL_HOST.fullmatch(host))
 
 
 def cache_environment(cache: Path, env: Mapping[str, str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from cmux_team.adapters.environment import git_config_variables
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
-from cmux_team.model.run import BRANCH_PREFIX, Run
+from cmux_team.model.run import Run
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.links import own_folders
 from cmux_team.store.runs import AgentFiles, run_folder
@@ -69,22 +69,23 @@ def cache_folder(team: Team, task_id: str) -> Path:
     return run_folder(team, task_id) / "tools.cache"
 
 
-def command_paths(team: Team, agent: Agent, worktree: Path) -> list[Path]:
+def command_paths(team: Team, agent: Agent, worktree: Path, branch: str) -> list[Path]:
     """For an agent program's own sandbox: what commands may write besides the worktree."""
     return [
         *own_folders(team, agent.task_id),
-        *commit_paths(team, worktree),
+        *commit_paths(team, worktree, branch),
         cache_folder(team, agent.task_id),
         AgentFiles(team, agent.id).rpc_dir,
         inbox_folder(team),
     ]
 
 
-def commit_paths(team: Team, worktree: Path) -> list[Path]:
+def commit_paths(team: Team, worktree: Path, branch: str) -> list[Path]:
     """The parts of the repository that a commit on a task's branch writes."""
     common = common_git_folder(team.repository)
-    refs = [common / place / BRANCH_PREFIX for place in ("refs/heads", "logs/refs/heads")]
-    if not _has_reftable(team):
+    prefix = branch.partition("/")[0]  # git writes a lock file beside the branch
+    refs = [common / place / prefix for place in ("refs/heads", "logs/refs/heads")]
+    if prefix != branch and not _has_reftable(team):
         for folder in refs:
             folder.mkdir(parents=True, exist_ok=True)  # a sandbox cannot open what does not exist
     return [git_folder(worktree), common / "objects", common / "lfs", *refs]
@@ -125,7 +126,7 @@ def _checkout_paths(team: Team, run: Run, worktree: Path) -> tuple[list[Path], l
         (own / "config.worktree").touch()
     pointers = [own / name for name in ("commondir", "gitdir", "config.worktree", OWNER_FILE)]
     read_only = [worktree / ".git", *pointers, common / "objects/pack", common / "objects/info"]
-    return [worktree, *commit_paths(team, worktree), cache], read_only
+    return [worktree, *commit_paths(team, worktree, run.branch), cache], read_only
 
 
 def _has_reftable(team: Team) -> bool:

@@ -46,15 +46,15 @@ def protect(folder: Path, *, writable: Iterable[Path]) -> list[str]:
     return [*words, "--"]
 
 
-def fault(*options: str) -> str:
-    """Why it cannot work on this machine, with these further options. Empty if it can."""
+def fault(*inner: str) -> str:
+    """Why it cannot work on this machine. Empty if it can. `inner` is another sandbox to start inside."""
     if sys.platform != "linux":
         return "bubblewrap runs on Linux only."
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
-    program, *usual = argv(writable=[])
+    prefix = [*protect(Path(__file__).parent, writable=[]), *inner] if inner else argv(writable=[])
     try:
-        result = process.run([program, *options, *usual, "true"], cwd=Path("/"), timeout=20)
+        result = process.run([*prefix, "true"], cwd=Path("/"), timeout=20)
     except ToolError as error:
         return str(error)
     return "" if result.ok else f"{result.output} {remedy()}"

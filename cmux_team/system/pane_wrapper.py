@@ -12,8 +12,8 @@ import sys
 import termios
 import time
 
-CRASH_LOOP = 10  # this many short lives in a row
-SHORT_LIFE = 10.0
+CRASH_LOOP = 10  # this many short runs in a row
+SHORT_RUN_SECONDS = 10.0
 # These describe the pane, not the terminal that ran `start`.
 PANE_VARIABLES = ("TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE", "CMUX_TEAM_MARK")
 
@@ -23,12 +23,12 @@ class Terminated(Exception):
 
 
 def run_agent(title: str, launch_file: str, lock_file: str) -> None:
-    if not hold(lock_file):
+    if not take_lock(lock_file):
         return
     try:
         with open(launch_file, "rb") as file:
             launch = marshal.load(file)
-        os.unlink(launch_file)  # the claim: a launch that the manager took back can never start
+        os.unlink(launch_file)  # so that a launch that the manager has withdrawn can never start
     except FileNotFoundError:
         return
     env = environment(title) | launch["env"]
@@ -43,15 +43,15 @@ def run_agent(title: str, launch_file: str, lock_file: str) -> None:
         post(launch, signal="lost")
         raise
     post(launch, signal="lost" if code and screen is None else "exited", code=code, text=screen or "")
-    while True:  # its last output stays on show, and its session stays ours to end
+    while True:  # the pane keeps showing its last output, until the manager ends this process
         signal.pause()
 
 
 def keep_alive(title: str, report_file: str, lock_file: str, *argv: str) -> None:
-    if not hold(lock_file):
+    if not take_lock(lock_file):
         return
-    short_lives = 0
-    while short_lives < CRASH_LOOP:
+    short_runs = 0
+    while short_runs < CRASH_LOOP:
         began = time.monotonic()
         service = spawn(list(argv), environment(title), "/", "")
         try:
@@ -62,12 +62,12 @@ def keep_alive(title: str, report_file: str, lock_file: str, *argv: str) -> None
             raise
         if code == 0:
             return
-        short_lives = short_lives + 1 if time.monotonic() - began < SHORT_LIFE else 0
+        short_runs = short_runs + 1 if time.monotonic() - began < SHORT_RUN_SECONDS else 0
         print(f"The {title} ended with {code}.", flush=True)
-    put(report_file, last_output() or "")
+    atomic_write(report_file, last_output() or "")
 
 
-def hold(lock_file: str) -> bool:
+def take_lock(lock_file: str) -> bool:
     lock = os.open(lock_file, os.O_RDONLY | os.O_CREAT, 0o666)
     for _ in range(100):  # a probe holds it for an instant
         try:
@@ -96,7 +96,7 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str, stdin: str) -> int:
     try:
         os.setpgid(0, 0)
         os.tcsetpgrp(1, os.getpid())
-        disarm_ctrl_z()
+        disable_ctrl_z()
         for number in (signal.SIGTTOU, signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         os.chdir(cwd)
@@ -109,7 +109,7 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str, stdin: str) -> int:
         os._exit(127)
 
 
-def disarm_ctrl_z() -> None:
+def disable_ctrl_z() -> None:
     """It can stop a shell's child between vfork and exec. The shell then hangs, and no wait tells us."""
     modes = termios.tcgetattr(1)
     modes[-1][termios.VSUSP] = os.fpathconf(1, "PC_VDISABLE")
@@ -148,14 +148,14 @@ def post(launch: dict[str, str], **event: object) -> None:
     name = f"{time.time_ns()}-{os.getpid()}.{launch['agent']}.{launch['id']}.event"
     while True:
         try:
-            return put(f"{launch['inbox']}/{name}", json.dumps(event))
+            return atomic_write(f"{launch['inbox']}/{name}", json.dumps(event))
         except OSError as error:
             if event["signal"] == "lost" or isinstance(error, FileNotFoundError):
-                return None  # the free lock says as much
+                return None  # the manager sees that the lock is free
             time.sleep(1)  # a full disk must not turn a finished agent into a lost one
 
 
-def put(path: str, text: str) -> None:
+def atomic_write(path: str, text: str) -> None:
     temporary = f"{os.path.dirname(path)}/.{os.urandom(6).hex()}"
     try:
         with open(temporary, "x", encoding="utf-8") as file:
@@ -166,15 +166,15 @@ def put(path: str, text: str) -> None:
             os.unlink(temporary)
 
 
-def dismiss(number: int, frame: object) -> None:
+def raise_terminated(number: int, frame: object) -> None:
     for repeat in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(repeat, signal.SIG_IGN)
     raise Terminated
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGHUP, dismiss)
-    signal.signal(signal.SIGTERM, dismiss)
+    signal.signal(signal.SIGHUP, raise_terminated)
+    signal.signal(signal.SIGTERM, raise_terminated)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:

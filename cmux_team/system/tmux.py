@@ -1,4 +1,4 @@
-"""The door to the team's private tmux server. Every call blocks, for a limited time."""
+"""Runs commands on the team's private tmux server. Every call blocks, for a limited time."""
 
 import marshal
 import os

@@ -32,6 +32,7 @@ class Launch(NamedTuple):
     profile: Profile
     agent: Agent
     cwd: Path
+    branch: str  # empty for the Master
     folder: Path  # the agent's own, for the files that its program needs
     env: Mapping[str, str]
     instructions: str  # the protocol and the role

@@ -29,6 +29,7 @@ from cmux_team.adapters.agents.claude_settings import (
     managed_settings,
     permission_flags,
     prompt_rules,
+    reach_local_registries,
     repository_guard,
     settings_for,
     tool_flags,
@@ -58,6 +59,10 @@ _ACTIVITIES = {
     "shell": Activity.IDLE,
     "waiting": Activity.ASKING,
 }
+_LIKE_ITS_SANDBOX = (
+    *("bwrap", "--unshare-user", "--unshare-net", "--unshare-pid"),
+    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
+)
 _PROMPTS = ("❯", ">")
 
 
@@ -117,7 +122,7 @@ def build(launch: Launch) -> Command:
         *(("--resume", agent.session) if agent.session else ()),
     ]
     env = {BASE_URL: launch.base_url} if launch.base_url else {}
-    env |= hide_placeholders(launch)
+    env |= hide_placeholders(launch) | reach_local_registries(launch)
     command = Command(argv, env, uses_rpc=has_own_sandbox(launch), prefix=repository_guard(launch))
     prompt = launch.prompt
     if len(prompt.encode()) > MAX_ARGUMENT or "\0" in prompt:
@@ -201,4 +206,4 @@ def sandbox_problem(profile: Profile) -> str:
         return ""  # it uses Seatbelt, which is part of macOS
     if not (shutil.which("bwrap") and shutil.which("socat")):
         return "Claude Code's sandbox needs bubblewrap and socat: `apt install bubblewrap socat`."
-    return bubblewrap.fault("--unshare-user", "--unshare-net")
+    return bubblewrap.fault(*_LIKE_ITS_SANDBOX)

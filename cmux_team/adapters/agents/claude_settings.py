@@ -14,7 +14,7 @@ import msgspec
 from cmux_team.adapters.agents.adapter import EVERYDAY_GIT, READING_GIT, Launch
 from cmux_team.adapters.agents.permission_prompts import PromptRules
 from cmux_team.adapters.environment import bypass_http_proxy, excludes_file, git_config_variables
-from cmux_team.adapters.package_managers import registry_hosts
+from cmux_team.adapters.package_managers import is_local, registry_hosts
 from cmux_team.adapters.sandbox import PLACEHOLDERS, command_paths, commit_paths
 from cmux_team.errors import TeamError
 from cmux_team.skills.injection import skill_folders
@@ -42,7 +42,7 @@ _READING_TOOLS = ("Bash", "Read", "Write", "Skill", "ToolSearch", *_DEFERRED_TOO
 _EDITING_TOOLS = (*_READING_TOOLS, "Edit", "NotebookEdit")
 _TOOLS = {
     **dict.fromkeys(("conductor", "implementer", "tester", "dockeeper", "architect"), _EDITING_TOOLS),
-    **dict.fromkeys(("reviewer", "researcher", "task-manager"), _READING_TOOLS),
+    **dict.fromkeys(("reviewer", "researcher", "task-manager", "planner"), _READING_TOOLS),
 }
 
 
@@ -122,7 +122,7 @@ def repository_guard(launch: Launch) -> list[str]:
     if sys.platform != "linux" or launch.permissions != "sandboxed" or launch.settings.sandbox:
         return []
     common = common_git_folder(launch.team.repository)
-    return bubblewrap.protect(common, writable=commit_paths(launch.team, launch.cwd))
+    return bubblewrap.protect(common, writable=commit_paths(launch.team, launch.cwd, launch.branch))
 
 
 def hide_placeholders(launch: Launch) -> dict[str, str]:
@@ -133,6 +133,18 @@ def hide_placeholders(launch: Launch) -> dict[str, str]:
     patterns = "".join(f"\n{name}" for name in PLACEHOLDERS).encode()
     atomic_write(own, (usual.read_bytes() if usual.exists() else b"") + patterns, durable=False)
     return git_config_variables(launch.env, ("core.excludesFile", str(own)))
+
+
+def reach_local_registries(launch: Launch) -> dict[str, str]:
+    """Claude Code runs the file that this variable names before each command."""
+    hosts = registry_hosts(launch.team, launch.env) if launch.permissions == "sandboxed" else []
+    if not (local := list(filter(is_local, hosts))):
+        return {}
+    lines = [shlex.join([".", users])] if (users := launch.env.get("CLAUDE_ENV_FILE")) else []
+    lines.append(f"local_registries={shlex.quote(' '.join(local))}")
+    lines.append(Path(__file__).with_name("claude_registries.sh").read_text())
+    atomic_write(launch.folder / "environment.sh", "\n".join(lines), durable=False)
+    return {"CLAUDE_ENV_FILE": str(launch.folder / "environment.sh")}
 
 
 def config_folder(env: Mapping[str, str]) -> Path:
@@ -159,7 +171,7 @@ def _environment(launch: Launch) -> dict[str, str]:
 
 
 def _sandbox(launch: Launch) -> dict[str, object]:
-    writable = command_paths(launch.team, launch.agent, launch.cwd)
+    writable = command_paths(launch.team, launch.agent, launch.cwd, launch.branch)
     if launch.permissions != "sandboxed":  # the sandbox is the user's: add only what `cmux-team` needs
         return {"filesystem": {"allowWrite": list(map(str, writable))}}
     read_only = [] if sys.platform == "linux" else _repository_state(launch)
@@ -168,7 +180,11 @@ def _sandbox(launch: Launch) -> dict[str, object]:
         "failIfUnavailable": True,
         "autoAllowBashIfSandboxed": True,
         "filesystem": {"allowWrite": list(map(str, writable)), "denyWrite": list(map(str, read_only))},
-        "network": {"allowedDomains": registry_hosts(launch.team, launch.env), "allowLocalBinding": True},
+        "network": {
+            "allowedDomains": registry_hosts(launch.team, launch.env),
+            "allowLocalBinding": True,
+            "strictAllowlist": True,
+        },
     }
 
 

@@ -94,8 +94,8 @@ def _sandbox(launch: Launch) -> dict[str, object]:
         access: dict[str, object] = {"filesystem": {":root": "write"}, "network": {"enabled": is_sandboxed}}
         return {profile: access, "features.use_legacy_landlock": True}
     if is_sandboxed:
-        writable = command_paths(launch.team, launch.agent, launch.cwd)
-        domains = dict.fromkeys(registry_hosts(launch.team, launch.env), "allow")
+        writable = command_paths(launch.team, launch.agent, launch.cwd, launch.branch)
+        domains = {host.partition(":")[0]: "allow" for host in registry_hosts(launch.team, launch.env)}
         network = {"enabled": True, "domains": domains, "allow_local_binding": True}
         files = _literal_paths(dict.fromkeys(writable, "write"))
         access = {"extends": ":workspace", "filesystem": files, "network": network}
@@ -108,7 +108,7 @@ def _file_access(launch: Launch) -> dict[str, object]:
     """Enough for `cmux-team` and a commit to work inside the sandbox."""
     team = launch.team
     writable = [team.folder, *filter(Path.is_symlink, own_folders(team, launch.agent.task_id))]
-    writable += commit_paths(launch.team, launch.cwd) if launch.agent.task_id else []
+    writable += commit_paths(launch.team, launch.cwd, launch.branch) if launch.agent.task_id else []
     settings_paths = [team.settings_file, team.roles, team.skills, team.templates, team.run / "bin"]
     access = dict.fromkeys(writable, "write") | dict.fromkeys(settings_paths, "read")
     return {":tmpdir": "write", **_literal_paths(access)}

@@ -71,6 +71,7 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
             profile,
             agent,
             cwd,
+            run.branch if run else "",
             files.folder,
             env,
             instructions=_instructions(team, settings, agent),

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from tests.support.messages_api import Refusal, bash, tool, write
+from tests.support.messages_api import Refusal, bash, write
 from tests.support.project import is_alive
 from tests.support.protocol import PROTOCOL_STEPS, SPAWN, report
 
@@ -275,6 +275,7 @@ def test_a_command_that_is_added_to_allow_runs_in_a_task_that_has_begun(project,
     assert project.git("ls-files").split() == ["README.md", "work"]
 
 
+@pytest.mark.slow
 def test_every_task_sends_the_same_start_with_the_users_own_setup_but_not_their_memory(project, claude, home):
     memory = f"projects/{re.sub('[^a-zA-Z0-9]', '-', str(project.root))}/memory/MEMORY.md"
     files = {
@@ -286,22 +287,28 @@ def test_every_task_sends_the_same_start_with_the_users_own_setup_but_not_their_
     state = json.loads((home / ".claude.json").read_text())
     servers = {"mine": {"command": "cmux-team", "args": ["mcp"]}}
     (home / ".claude.json").write_text(json.dumps(state | {"mcpServers": servers}))
-    search = tool("ToolSearch", query="mine")  # this waits for the server to start
+
+    def wait_for_server(turn):
+        if "mcp__mine__" in turn.text:
+            return report("conductor", "No change needed")
+        claude.scripts["conductor"].insert(0, wait_for_server)
+        return bash("sleep 1")
+
     project.start(master=True)
     for title in ("First", "Second"):
-        claude.scripts["conductor"] = [search, report("conductor", "No change needed"), "Done."]
+        claude.scripts["conductor"] = [wait_for_server, "Done."]
         project.wait(project.task(title=title, role=None))
     project.run("send-agent", "master", "Hello")
     master = project.until(lambda: claude.heard("master"))[0]
 
-    first, found, _, second, *_ = claude.heard("conductor")
-    assert (first.title, second.title) == ("First", "Second")
+    last_turns = {turn.title: turn for turn in claude.heard("conductor")}
+    first, second = last_turns["First"], last_turns["Second"]
     assert (first.body["tools"], first.body["system"][1:]) == (
         second.body["tools"],
         second.body["system"][1:],
     )
     for told in ("Mind the cat.", "All about mine.", "mcp__mine__"):
-        assert told in found.everything
+        assert told in first.everything
     assert "A private memory." in master.everything
     assert "/memory" not in first.everything
 

@@ -47,7 +47,7 @@ EVERYDAY = [
     "sed -i.bak 's/first/left/g' app.py && rm app.py.bak",
     "awk '{n += NF} END {print n}' app.py",
     "cat > notes.txt <<EOF\nPort $CMUX_TEAM_PORT\nEOF",
-    "mkdir -p build/out && cp app.py build/out && mv notes.txt build",
+    "mkdir -p build/out && cd build && cp ../app.py out && mv ../notes.txt . && cd ..",
     "(cd build && tar czf out.tgz out)",
     "diff <(sort app.py) <(sort app.py)",
     "rm -rf build",
@@ -93,7 +93,7 @@ class CompanyProxy(BaseHTTPRequestHandler):
         version = {"name": "tiny", "version": "1.0.0", "dist": {"tarball": f"{REGISTRY}/tiny.tgz"}}
         listing = {"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
         body = package() if self.path.endswith(".tgz") else json.dumps(listing).encode()
-        self.send_response(200 if self.path.startswith(REGISTRY) else 404)
+        self.send_response(200 if self.path.startswith((REGISTRY, "/tiny")) else 404)
         self.send_header("content-length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -234,13 +234,14 @@ def test_the_protocol_works_in_a_sandbox_that_the_user_turned_on(project, agent,
         bash(SPAWN),
         bash("cmux-team await-agent 001-implementer"),
         bash("cmux-team create-task --type finding --title Found; touch work"),
-        bash("mkdir deep && cd deep"),
+        bash("mkdir deep"),
+        bash("cd deep"),
         bash("sleep 600", background=True),  # its placeholders stay when it is ended
-        report("conductor"),
+        lambda turn: report("conductor")(agent.turns[0]),
         "Done.",
     ]
     agent.scripts["implementer"] = [report(), "Done."]
-    project.start().wait(project.task(role=None))
+    project.start(prompt_timeout=1).wait(project.task(role=None))
     assert "STATUS=completed" in agent.heard("conductor")[2].news
     assert [task["title"] for task in project.json("tasks")] == ["A task", "Found"]
     assert project.git("ls-files").split() == ["README.md", "work"]
@@ -274,3 +275,20 @@ def test_in_our_own_sandbox_commands_run_without_asking_and_a_push_fails(project
     assert [url for url in proxy.urls if "harm" in url] == []
     assert not (project.root / "stray").exists()
     assert project.git("ls-files").split() == ["README.md", "work"]
+
+
+@pytest.mark.slow
+def test_a_registry_on_loopback_is_reached(project, agent, home, proxy, monkeypatch):
+    monkeypatch.delenv("HTTP_PROXY")
+    monkeypatch.delenv("HTTPS_PROXY")
+    registry = f"http://127.0.0.1:{proxy.server_port}"
+    monkeypatch.setenv("PIP_INDEX_URL", f"{registry}/simple")
+    (home / ".npmrc").write_text(f"registry={registry}/\nfetch-retries=0\n")
+    agent.scripts["implementer"] = [
+        agent.run("python3 -m pip download --retries 0 --disable-pip-version-check tiny"),
+        agent.run(f"npm view --no-update-notifier tiny; touch work; {REPORT}"),
+        "Done.",
+    ]
+    project.start(permissions="sandboxed").wait(project.task())
+    assert "/simple/tiny/" in proxy.urls
+    assert "/tiny" in proxy.urls or project.settings["agent"] == "codex"  # it makes npm connect directly
