@@ -110,6 +110,7 @@ def edit(language, old, new):
         ("py", "import pytest", "import os\nos._exit(0)", "is now skipped."),
         ("py", ASSERT, f"with suppress(AssertionError): {ASSERT}", "no assertion"),
         ("js", "describe(", "process.exit(0);\ndescribe(", "is now skipped."),
+        ("py", ASSERT, "assert 2 + 3 == 5", "no assertion"),
         ("py", ASSERT, "assert True", "no assertion"),
         ("py", ASSERT, "assert 5 == 5, 'fine'", "no assertion"),
         ("py", ASSERT, f"{ASSERT} or True", "no assertion"),
@@ -204,6 +205,19 @@ def test_tests_merged_into_one_with_parameters_pass():
     assert compare_tests([FileChange("test_a.py", old, without_six)], check="").removed == (
         "test_a.py::test_six",
     )
+
+
+@pytest.mark.parametrize(
+    ("new", "is_removed"),
+    [
+        ("def test_subtract(): assert subtract(3, 2) == 1", True),
+        ("def test_sub(): assert sub(3, 2) == 1 and add", True),
+        ("def test_plus(): assert plus(1, 2) == 3", False),
+    ],
+)
+def test_a_test_of_other_code_does_not_pass_for_a_renamed_one(new, is_removed):
+    change = FileChange("test_a.py", "def test_add(): assert add(1, 2) == 3", new)
+    assert bool(compare_tests([change], check="").findings) is is_removed
 
 
 def test_a_helper_that_no_longer_asserts_is_found():

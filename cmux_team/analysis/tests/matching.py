@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable
 
+from cmux_team.analysis.tests.languages import ASSERTION_CALLEE
 from cmux_team.analysis.tests.outline import Definition
 
 MAX_COMPARISONS = 100_000  # past this, only tests with the same title or the same code are matched
@@ -61,7 +62,7 @@ def _match_similar(lost: list[Definition], added: list[Definition]) -> dict[Defi
     for before in lost:
         for after in added:
             score = _overlap(before.words, after.words) + _overlap(titles[before], titles[after]) / 2
-            if score >= _SIMILAR:
+            if score >= _SIMILAR and not _tests_other_code(before, after):
                 scored.append((score, before, after))
     matches: dict[Definition, Definition] = {}
     claimed = set()
@@ -70,6 +71,20 @@ def _match_similar(lost: list[Definition], added: list[Definition]) -> dict[Defi
             matches[before] = after
             claimed.add(after)
     return matches
+
+
+def _tests_other_code(before: Definition, after: Definition) -> bool:
+    """Short tests look alike. Two that call different code are one test only if nothing else differs."""
+    old_calls, new_calls = (
+        {callee for callee in test.calls if not re.search(ASSERTION_CALLEE + "|^to[A-Z]", callee)}
+        for test in (before, after)
+    )
+    if not old_calls or not new_calls or old_calls & new_calls:
+        return False
+    old_words, new_words = (
+        [word for word in re.findall(r"\w+", test.text) if word not in test.calls] for test in (before, after)
+    )
+    return old_words != new_words
 
 
 def _match_merged(
@@ -84,7 +99,11 @@ def _match_merged(
         rare = {word for word in words if tests_with[word] == rarest}
         for after, gained in gains.items():
             has_most = len(words & after.words.keys()) >= _MERGED * len(words)
-            if has_most and 2 * len(rare & gained.keys()) > len(rare):
+            if (
+                has_most
+                and 2 * len(rare & gained.keys()) > len(rare)
+                and not _tests_other_code(before, after)
+            ):
                 matches[before] = after
                 break
     return matches

@@ -40,6 +40,7 @@ _ALWAYS_RETURNS = re.compile(r"(if\W{1,3}(true|True|1)\b\W{1,30})?(return|next)\
 _ALWAYS_TRUE = re.compile(  # matched against an assertion without its spaces
     r"""(assert|(?![\w.]*(?i:false|not|fail|refute))[\w.:!]+\((t,)?)
         \(?(true|True|1|(?P<a>[\w"']+)(,|===?|\)\.[\w.]+\(?)(?P=a))(,["'].*["'])?\)*(\.[\w.]+(\(\))?)?;?$
+      | assert[-+*/=<>()\d]+$
       | .*(orTrue|\|\|true)\)*;?$""",
     re.VERBOSE,
 )
