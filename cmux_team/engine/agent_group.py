@@ -113,7 +113,7 @@ class AgentGroup:
             return Wait(f"Its lead was ended with kill-agent. {remedy}", AttentionKind.KILLED)
         if agent.state in (AgentState.QUEUED, AgentState.STALLED) or agent.id in live.usage.held:
             choice = live.settings.choose_agent(agent.role, agent.profile, agent.model, self._run.task.agent)
-            if wait := usage_limit_wait(live.usage, choice, time.time()):
+            if wait := usage_limit_wait(live.settings, live.usage, choice, time.time()):
                 return wait
         if agent.problem and (is_lead or not agent.is_done) and not self._has_shared_problem(agent):
             is_answered = agent.pending_messages and agent.problem.attention_kind is AttentionKind.IDLE

@@ -9,6 +9,13 @@ from cmux_team.model.wait import AttentionKind, Wait
 
 MASTER = "master"
 MAX_AGENTS_IN_ONE_TASK = 200
+MESSAGES_KEPT = 5
+KEPT_MESSAGE_LENGTH = 10_000
+_ABOUT_THE_CONVERSATION = (
+    "retry-",
+    "remind-",
+    "hand-over-",
+)  # the keys of messages that say nothing of the work
 
 
 class AgentState(StrEnum):
@@ -112,6 +119,9 @@ class Agent(Struct, kw_only=True):
     pending_messages: list[Message] = field(name="mail", default_factory=list)
     last_message_in_prompt: int = field(name="carried", default=0)
     message_keys: list[str] = field(name="told", default_factory=list)
+    # For a fallback profile, which has none of the conversation.
+    latest_messages: list[str] = []
+    hand_overs: list[str] = []  # one sentence each, for the summary
 
     @property
     def id(self) -> str:
@@ -145,6 +155,8 @@ class Agent(Struct, kw_only=True):
         if key in self.message_keys:
             return
         self.message_keys.append(key)
+        if not key.startswith(_ABOUT_THE_CONVERSATION):
+            self.latest_messages = [*self.latest_messages, text[:KEPT_MESSAGE_LENGTH]][-MESSAGES_KEPT:]
         self.pending_messages.append(Message(len(self.message_keys), text))
         if self.is_done or (self.state is AgentState.IDLE and not self.launch):
             is_listening = self.launch and self.is_interactive and self.state is not AgentState.KILLED

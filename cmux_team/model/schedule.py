@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
+from cmux_team.model.profiles import Profile
 from cmux_team.model.run import Run
 from cmux_team.model.settings import AgentChoice, Settings
 from cmux_team.model.spend import UsageSnapshot, reached_cap, reached_limit
@@ -144,9 +145,22 @@ def team_pause(settings: Settings, usage: UsageSnapshot, paused: bool) -> Wait |
     return Wait("room in the budget (day_usd)") if reached_cap(settings.budget, usage, None) else None
 
 
-def usage_limit_wait(usage: UsageSnapshot, choice: AgentChoice, now: float) -> Wait | None:
+def usage_limit_wait(
+    settings: Settings, usage: UsageSnapshot, choice: AgentChoice, now: float
+) -> Wait | None:
     limit = reached_limit(usage, choice.profile, choice.model, now)
-    return Wait(f"the rate limit to lift, at {clock_time(limit.until)}") if limit else None
+    if not limit or available_fallback(settings, usage, choice.profile, now):
+        return None
+    return Wait(f"the rate limit to lift, at {clock_time(limit.until)}")
+
+
+def available_fallback(settings: Settings, usage: UsageSnapshot, profile: Profile, now: float) -> str | None:
+    """The first profile in its chain of fallbacks that is not at a limit itself."""
+    while name := profile.fallback:
+        profile = settings.profile(name)
+        if not reached_limit(usage, profile, profile.model or "", now):
+            return name
+    return None
 
 
 def held_by_usage_limits(
@@ -157,7 +171,7 @@ def held_by_usage_limits(
     for entry in entries.values() if usage.active_limits(now) else ():
         with suppress(TeamError):  # an unknown profile, which shows when the task is to start
             choice = settings.choose_agent(entry.task.role or "conductor", entry.task.agent, entry.task.model)
-            if entry.status is Status.READY and (wait := usage_limit_wait(usage, choice, now)):
+            if entry.status is Status.READY and (wait := usage_limit_wait(settings, usage, choice, now)):
                 held[entry.id] = wait
     return held
 

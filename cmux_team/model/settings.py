@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from cmux_team.errors import TeamError
+from cmux_team.model.profiles import BUILT_IN_PROFILES
+from cmux_team.model.profiles import Profile as Profile
 from cmux_team.model.text import did_you_mean
 
 # What steers agents, or runs with the user's rights without anyone asking.
@@ -46,24 +48,6 @@ SETUP_INPUTS = (
 
 def _bounded(default: float | None, **bounds: float) -> Any:
     return field(default=default, metadata=bounds)
-
-
-@dataclass(frozen=True, repr=False)
-class Profile:
-    """How to run one agent program."""
-
-    kind: Literal["claude", "codex", "command"] = "command"
-    command: tuple[str, ...] = ()
-    model: str | None = None
-    env: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if self.kind == "command" and not self.command:
-            raise ValueError('a "command" profile needs "command", such as ["sh", "agent.sh"]')
-
-    @property
-    def program(self) -> tuple[str, ...]:
-        return self.command or (self.kind,)
 
 
 class AgentChoice(NamedTuple):
@@ -148,18 +132,20 @@ class Settings:
     github: GitHubSettings | None = None
 
     def profile(self, name: str) -> Profile:
-        profiles = {"claude": Profile("claude"), "codex": Profile("codex"), **self.agents}
+        profiles = BUILT_IN_PROFILES | self.agents
         if name not in profiles:
             hint = did_you_mean(name, profiles)
             raise TeamError(f'There is no agent profile {name!r} under "agents" in team.json.{hint}')
         return profiles[name]
 
+    def profile_name(self, role: str, profile: str = "", task_profile: str = "") -> str:
+        """The nearest choice wins: the agent's own, its role's, its task's, the team's."""
+        return profile or self.role(role).agent or task_profile or self.agent
+
     def choose_agent(
         self, role: str, profile: str = "", model: str = "", task_profile: str = ""
     ) -> AgentChoice:
-        """The nearest choice wins: the agent's own, its role's, its task's, the team's."""
-        by_role = self.role(role)
-        name = profile or by_role.agent or task_profile or self.agent
+        by_role, name = self.role(role), self.profile_name(role, profile, task_profile)
         chosen = self.profile(name)
         # A role's model is for the role's agent program, which the task may have replaced.
         role_model = by_role.model if name == (by_role.agent or self.agent) else None

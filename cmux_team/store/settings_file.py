@@ -78,7 +78,22 @@ def _validate(written: dict[str, Any]) -> Settings:
         except TeamError as error:
             raise _BadKey(path, str(error)) from None
     _check_globs(settings)
+    _check_fallbacks(settings)
     return settings
+
+
+def _check_fallbacks(settings: Settings) -> None:
+    for name, profile in settings.agents.items():
+        chain = [name]
+        while profile.fallback:
+            key = ("agents", chain[-1], "fallback")
+            chain.append(profile.fallback)
+            if profile.fallback in chain[:-1]:
+                raise _BadKey(key, f"the fallbacks make a loop: {' -> '.join(chain)}. Remove one.")
+            try:
+                profile = settings.profile(profile.fallback)
+            except TeamError as error:
+                raise _BadKey(key, str(error)) from None
 
 
 def _check_globs(settings: Settings) -> None:

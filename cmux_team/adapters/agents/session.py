@@ -5,13 +5,14 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 import msgspec
 from anyio import to_thread
 
-from cmux_team.adapters.agents import launch
+from cmux_team.adapters.agents import fallback, launch
 from cmux_team.adapters.agents.registry import ADAPTERS
 from cmux_team.adapters.agents.turns import TurnMonitor
 from cmux_team.adapters.environment import team_environment
@@ -20,6 +21,7 @@ from cmux_team.errors import RETRYABLE_ERRORS, TeamError, ToolError
 from cmux_team.model.agent import Agent, AgentState, Event, EventType
 from cmux_team.model.run import Run
 from cmux_team.model.spend import reached_cap, reached_limit
+from cmux_team.model.text import one_line
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.files import atomic_write, is_locked
 from cmux_team.store.inbox import InboxEntry, list_inbox
@@ -33,6 +35,7 @@ CLAIM_SECONDS = 15.0  # for a new pane's wrapper to take its launch
 MAX_LOST_PANES = 25  # in a row; past this, it must be the agent that closes its own pane
 RETRY_SECONDS = 2.0
 PROBE_SECONDS = 0.5
+CANNOT_EXECUTE = (126, 127)  # a shell's exit codes for a program that cannot run, and for one that is missing
 RPC_TIMEOUT = 120.0
 COMMAND_START_SECONDS = 15.0  # for a `cmux-team` command that was left running to begin its wait
 
@@ -64,6 +67,7 @@ class PaneSession:
         self._saved_state = agent.state
         self._save_lock = anyio.Lock()
         self._claim_deadline = self._next_probe = self._next_try = 0.0
+        self._failed_start = ""  # why its profile could not start
         self._exited_at: float | None = None
         self._may_have_processes = agent.launches > 0 or is_locked(self._files.pane_lock)
 
@@ -128,6 +132,7 @@ class PaneSession:
             self._apply(Event(EventType.LOST))
         if any(self._files.rpc_dir.glob("*.call")):
             await to_thread.run_sync(self._answer_calls, abandon_on_cancel=True)
+        await self._hand_over_if_stuck()
         if agent.state is AgentState.QUEUED:
             await self._launch_when_allowed()
         elif agent.state is AgentState.KILLED and self._may_have_processes:
@@ -139,7 +144,7 @@ class PaneSession:
             await self._complete_after_exit()
 
     def _apply(self, event: Event) -> None:
-        agent = self.agent
+        agent, was_starting = self.agent, self.agent.state is AgentState.STARTING
         agent.apply_event(msgspec.structs.replace(event, text=hide_secrets(self._live.settings, event.text)))
         self._turns.note_activity()
         if event.type is EventType.CLEARED:
@@ -151,6 +156,8 @@ class PaneSession:
             self._live.reload_usage()
             if self._is_at_usage_limit() or (agent.id in self._live.usage.held and self._is_at_cap()):
                 agent.set_state(AgentState.QUEUED)  # it gave up on a request that we or the API held back
+            elif was_starting or event.code in CANNOT_EXECUTE:
+                self._note_failed_start(agent.last_output)
 
     def _wrapper_died(self) -> bool:
         """Whether the pane's wrapper has gone without an event, as after a SIGKILL or a reboot."""
@@ -181,6 +188,29 @@ class PaneSession:
             taken = call.rename(call.with_suffix(".taken"))  # so that it is carried out once at most
             argv = [sys.executable, "-P", "-m", "cmux_team.api", str(team.root), str(taken)]
             process.run(argv, cwd=team.root, env=env, timeout=RPC_TIMEOUT)
+
+    # Handing over to a fallback profile.
+
+    def _find_fallback(self) -> str | None:
+        with suppress(TeamError):  # its profile is gone from the settings, which its launch reports
+            return fallback.find_fallback(self._live, self.agent, self._run) if self._run else None
+        return None
+
+    def _note_failed_start(self, output: str) -> bool:
+        """True if there is a fallback. The agent is then queued for it, so this costs no attempt."""
+        if self._find_fallback():
+            self._failed_start = f"could not start ({one_line(output, 200) or 'no output'})"
+            self.agent.set_state(AgentState.QUEUED)
+        return bool(self._failed_start)
+
+    async def _hand_over_if_stuck(self) -> None:
+        live, agent, run = self._live, self.agent, self._run
+        if not (run and (name := self._find_fallback())):
+            return
+        if cause := self._failed_start or fallback.reason_to_hand_over(live, agent, run):
+            self._failed_start = ""
+            await fallback.hand_over(live, agent, run, name, cause)
+            await self._kill_processes()
 
     # Launching.
 
@@ -215,6 +245,8 @@ class PaneSession:
         except TeamError as error:
             agent.launch = ""
             agent.crash("could not be launched", str(error))
+            if self._note_failed_start(str(error)):
+                agent.launches = launches
 
     async def _launch(self) -> None:
         live, agent, run = self._live, self.agent, self._run

@@ -1,0 +1,67 @@
+"""A second profile takes over when the first is at its usage limit or cannot start."""
+
+import time
+
+import pytest
+
+from cmux_team.errors import TeamError
+from cmux_team.model.profiles import Profile
+from cmux_team.model.spend import UsageLimit, UsageSnapshot, account_key
+from cmux_team.store.settings import load_settings
+from cmux_team.store.usage import write_usage
+from tests.support.messages_api import Refusal, write
+
+
+def with_profiles(project, **profiles):
+    return project.settings["agents"] | profiles
+
+
+def test_a_task_begun_by_claude_code_is_finished_by_another_agent_after_a_usage_limit(project, claude):
+    limit = Refusal(429, "rate_limit_error", (("retry-after", "3600"),))
+    claude.scripts["implementer"] = [write("work", "begun\n"), limit]
+    claude.title = Refusal(500, "api_error")  # a success would show that the limit has lifted
+    agents = with_profiles(project, claude={"kind": "claude", "fallback": "scripted"})
+    project.start(agents=agents, max_attempts=1)
+    summary = project.wait(project.task("echo finished >> work"))
+
+    assert project.git("show", "HEAD:work") == "begun\nfinished"
+    assert "As implementer, `scripted` took over from `claude`, which reached" in summary
+    [prompt] = project.prompts("001-implementer")
+    assert "You take over this work from another agent, `claude`" in prompt
+    assert "?? work" in prompt
+
+
+def test_new_tasks_use_the_fallback_during_a_limit_and_the_first_profile_after_it(project):
+    first = {"command": ["touch", "by-first"], "fallback": "scripted"}
+    account = account_key(Profile(command=("touch", "by-first")))
+    project.start(agents=with_profiles(project, first=first), agent="first")
+    write_usage(project.team, UsageSnapshot(limits=[UsageLimit(time.time() + 3600, account=account)]))
+    project.attention("limit")
+    assert "`scripted` ran in place of `first`" in project.wait(project.task("touch by-second"))
+    write_usage(project.team, UsageSnapshot())
+    project.wait(project.task())
+    assert project.git("ls-files").split() == ["README.md", "by-first", "by-second"]
+
+
+def test_a_chain_of_profiles_that_cannot_start_costs_no_attempt(project):
+    missing = {"command": ["no-such-agent"], "fallback": "wrapped"}
+    wrapped = {"command": ["sh", "-c", "no-such-agent"], "fallback": "scripted"}
+    project.start(agents=with_profiles(project, missing=missing, wrapped=wrapped), max_attempts=1)
+    summary = project.wait(project.task("touch work", "--agent", "missing"))
+    assert "`missing`, which could not start (no-such-agent: command not found" in summary
+    assert project.landed() == ["001"]
+
+
+@pytest.mark.parametrize(
+    ("fallbacks", "message"),
+    [
+        ({"a": "b", "b": "a"}, "a loop: a -> b -> a"),
+        ({"a": "a"}, "a loop: a -> a"),
+        ({"a": "codexx"}, "no agent profile 'codexx'"),
+    ],
+)
+def test_a_chain_that_loops_or_leads_nowhere_is_a_settings_error(project, fallbacks, message):
+    profiles = {name: {"command": ["true"], "fallback": other} for name, other in fallbacks.items()}
+    project.configure(agents=with_profiles(project, **profiles))
+    with pytest.raises(TeamError, match=message):
+        load_settings(project.team)
