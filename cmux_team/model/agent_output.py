@@ -74,6 +74,12 @@ def read_outcome(output: str) -> StatedOutcome | None:
     return None
 
 
+def read_unclear_outcome(output: str) -> str:
+    """For output with no readable outcome: the words that seem meant as one, such as `Gave up`."""
+    blocked_without_heading = re.search(r"(?im)^\W{0,9}outcome\W{1,20}blocked\b.*", output)
+    return read_section(output, "Outcome") or (blocked_without_heading[0] if blocked_without_heading else "")
+
+
 def read_short_summary(output: str, limit: int = 1000) -> str:
     """The `## Summary` section, or else the first paragraph that is not for the manager."""
     ours = ("outcome", "test changes", "commit message")

@@ -1,7 +1,7 @@
 """The lead has to state its outcome clearly, and that has to agree with what it changed."""
 
 from cmux_team.engine.gates.gate import Gate
-from cmux_team.model.agent_output import Outcome, read_section
+from cmux_team.model.agent_output import Outcome, read_unclear_outcome
 from cmux_team.model.candidate import Candidate, GateResult, Pass, Rework, ReworkReason
 from cmux_team.model.run import Phase
 from cmux_team.model.text import last_lines, list_some, one_line
@@ -47,7 +47,7 @@ class OutcomeGate(Gate):
         if run.outcome:
             return self._question_after_outcome()
         # A `command` lead that states no outcome is done. One that states `Gave up` is not.
-        return one_line(read_section(self.task.agents.output_of(run.lead_id), "Outcome"), QUOTED)
+        return one_line(read_unclear_outcome(self.task.agents.output_of(run.lead_id)), QUOTED)
 
     def _question_after_outcome(self) -> str:
         """After rework, a lead may end its turn with a question, and leave its earlier `Done` in place."""
