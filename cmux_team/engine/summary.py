@@ -67,9 +67,10 @@ def write_summary(store: TaskStore, run: Run, agents: list[Agent], evidence: Evi
         for agent_id, texts in queued_messages(team, agents).items()
         for text in texts
     ]
+    hand_overs = [line for agent in agents for line in agent.hand_overs]
     sections = {
         "## Result": "\n\n".join(_result_lines(run, evidence)),
-        EVIDENCE_HEADING: _bullets(_evidence_lines(store, run, evidence)),
+        EVIDENCE_HEADING: _bullets(_evidence_lines(store, run, evidence) + hand_overs),
         "## Files changed": _bullets(files),
         "## Ignored by git, so left out": _bullets(run.ignored),
         "## Checks and reviews": _bullets(run.notes),
