@@ -1,14 +1,13 @@
 """Creating tasks and changing what they say."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import MASTER
 from cmux_team.model.ids import is_ids, parse_ids
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.task import (
@@ -23,11 +22,14 @@ from cmux_team.model.task import (
 from cmux_team.model.text import one_line
 from cmux_team.store.log import log
 from cmux_team.store.services import manager_is_running
-from cmux_team.store.settings import live_settings
+from cmux_team.store.settings_cache import settings_problem
 from cmux_team.store.task_files import id_in_name, read_task_file
 from cmux_team.store.task_store import TaskNames, TaskStore
 from cmux_team.store.task_sync import edit_tasks, read_tasks, unseen_edit_remedy
 from cmux_team.store.team import Team
+
+if TYPE_CHECKING:
+    from cmux_team.model.settings import Settings
 
 
 class EditResult(NamedTuple):
@@ -47,7 +49,7 @@ def create_task(
     if caller.task_id:  # what an agent raises is shown, logged and kept in git
         from cmux_team.analysis.secrets import hide_secrets
 
-        settings = live_settings(team).settings
+        settings = _settings(team)
         body, fields["title"] = hide_secrets(settings, body), hide_secrets(settings, fields.get("title", ""))
     task = Task(**_checked(team, {"title": "", **fields}), created_by=caller.agent_id or "person")
     status = Status.READY if ready and _may_start(team, caller, task) else Status.DRAFT
@@ -120,10 +122,16 @@ def _raised_before(store: TaskStore, caller: Caller, task: Task) -> TaskEntry | 
     return next((entry for entry in still_open if identity(entry.task) == identity(task)), None)
 
 
+def _settings(team: Team) -> "Settings":
+    from cmux_team.store.settings import live_settings  # slow to import, and most edits need no setting
+
+    return live_settings(team).settings
+
+
 def _may_start(team: Team, caller: Caller, task: Task) -> bool:
     if task.accept and caller.agent_id:
         return False
-    return caller.may(Permission.MANAGE_TASKS) or live_settings(team).settings.agents_start_tasks
+    return caller.may(Permission.MANAGE_TASKS) or _settings(team).agents_start_tasks
 
 
 def _check_editable(team: Team, caller: Caller, entry: TaskEntry, status: Status | None) -> None:
@@ -147,13 +155,14 @@ def _checked(team: Team, fields: dict[str, Any]) -> dict[str, Any]:
         if not 0 < len(fields["title"]) <= MAX_TITLE:
             raise TeamError(f"A task needs a title of 1 to {MAX_TITLE} characters. Put the rest in its body.")
     if fields.get("role"):
+        from cmux_team.model.agent import MASTER
         from cmux_team.skills.roles import find_role
 
         fields["role"] = find_role(team, fields["role"]).name
         if fields["role"] == MASTER:
             raise TeamError("The Master takes no tasks. Choose a role such as implementer, or none.")
     if fields.get("agent"):
-        live_settings(team).settings.profile(fields["agent"])
+        _settings(team).profile(fields["agent"])
     if base := fields.get("base_branch"):
         from cmux_team.system.git import Git
 
@@ -202,7 +211,7 @@ def _results(store: TaskStore, entries: list[TaskEntry], caller: Caller) -> list
         EditResult(entry, _hints(store, entry, caller), entry.status is Status.READY and not is_running)
         for entry in entries
     ]
-    if results and (problem := live_settings(store.team).problem):
+    if results and (problem := settings_problem(store.team)):
         results[0].hints.insert(0, f"Warning: {problem}")
     return results
 

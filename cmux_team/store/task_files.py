@@ -1,10 +1,11 @@
 """The Markdown files in `tasks/`: which names are tasks, and how one is read and written."""
 
-import json
 import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
 
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import format_id, is_ids, parse_id, parse_ids
@@ -181,14 +182,14 @@ def render_task_file(file: TaskFile) -> bytes:
 
 def _yaml(value: bool | str | tuple[str, ...]) -> str:
     if isinstance(value, bool):
-        return json.dumps(value)
+        return str(value).lower()
     if isinstance(value, tuple):
         return f"[{', '.join(map(_yaml, value))}]"
     if _PLAIN_YAML.fullmatch(value):
         return str(value)
     if value.isprintable() and "#" not in value:
         return "'" + value.replace("'", "''") + "'"
-    quoted = json.dumps(value.encode(errors="replace").decode(), ensure_ascii=False)
+    quoted = msgspec.json.encode(value.encode(errors="replace").decode()).decode()
     return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in quoted)
 
 

@@ -43,12 +43,14 @@ class TaskStore:
         self.held: dict[str, Wait] = {}  # open tasks whose file is broken or gone
         self.missing: set[str] = set()  # open tasks whose file is gone
         self.new_files: list[str] = []  # their numbers are taken, even if they cannot be read
-        self._encoded: dict[str, tuple[TaskEntry, bytes]] = {}
+        # Each entry as it was last encoded, and its line. Copies of the store share these.
+        self._as_encoded: dict[str, TaskEntry] = {}
+        self._lines: dict[str, bytes] = {}
 
     def copy(self) -> "TaskStore":
         """Changes to the copy's entries leave this store as it is."""
         other = copy(self)
-        other.entries = {task_id: replace(entry) for task_id, entry in self.entries.items()}
+        other.entries = dict(zip(self.entries, map(replace, self.entries.values()), strict=True))
         return other
 
     def __getitem__(self, task_id: str) -> TaskEntry:
@@ -113,14 +115,11 @@ class TaskStore:
 
     def encode(self) -> bytes:
         """One task a line, so that a person can read and fix it. Only changed entries are encoded again."""
-        encoded = {}
         for task_id, entry in self.entries.items():
-            cached = self._encoded.get(task_id)
-            if cached is None or cached[0] != entry:
-                cached = replace(entry), b'"%s": %s' % (task_id.encode(), msgspec.json.encode(entry))
-            encoded[task_id] = cached
-        self._encoded = encoded
-        return b"{\n" + b",\n".join([line for _, line in encoded.values()]) + b"\n}\n"
+            if self._as_encoded.get(task_id) != entry:
+                self._as_encoded[task_id] = replace(entry)
+                self._lines[task_id] = b'"%s": %s' % (task_id.encode(), msgspec.json.encode(entry))
+        return b"{\n%s\n}\n" % b",\n".join(map(self._lines.__getitem__, self.entries))
 
     def save(self, encoded: bytes) -> None:
         atomic_write(self.team.state_file, encoded)

@@ -2,6 +2,7 @@
 
 import os
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -312,3 +313,16 @@ def test_an_edit_from_the_previous_store_leaves_it_alone_and_sees_what_others_sa
     (project.team.tasks / "002-b.md").write_text("# B\n")
     with edit_tasks(project.team, previous=third) as fourth:
         assert list(fourth.entries) == ["001", "002"]
+
+
+def test_an_edit_from_the_previous_store_reads_and_encodes_only_what_changed(project, drop, monkeypatch):
+    store = drop({f"{number:03}-a.md": READY for number in range(1, 21)})
+    looked_at, encoded = [], []
+    stat, encode = os.stat, msgspec.json.encode
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", lambda path, **more: looked_at.append(str(path)) or stat(path, **more))
+        patch.setattr(msgspec.json, "encode", lambda entry: encoded.append(entry.id) or encode(entry))
+        with edit_tasks(project.team, previous=store) as store:
+            store["007"].move(Status.ASSIGNED)
+    assert ([path for path in looked_at if path.endswith(".md")], encoded) == ([], ["007"])
+    assert drop({}).entries == store.entries
