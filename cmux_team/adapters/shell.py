@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import anyio
@@ -14,6 +14,7 @@ from anyio.abc import Process
 
 from cmux_team.adapters.environment import task_environment
 from cmux_team.adapters.sandbox import sandbox_argv, sandbox_environment
+from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.model.job import CommandResult, RunningCommand, Step
 from cmux_team.model.run import Run
@@ -33,6 +34,17 @@ DEFAULT_MEMORY_SHARE = 0.75
 
 async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag: str) -> CommandResult:
     """Its output goes to `output/<id>/<name>-N.log`. Every process that it starts is ended with it."""
+    shared = shared_git_folder(live.team)
+    await to_thread.run_sync(shared.look)
+    try:
+        with shared.during_setup() if step.name == "setup" else nullcontext():
+            return await _run(live, run, step, folder, tag)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await to_thread.run_sync(shared.put_back)
+
+
+async def _run(live: LiveTeam, run: Run, step: Step, folder: Path, tag: str) -> CommandResult:
     team, started = live.team, live.clock()
     log = next_log_path(team, run.id, step.name)
     shown = RunningCommand(step.name, str(log.relative_to(team.root)), time.time())

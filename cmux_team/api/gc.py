@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.adapters.executors.local import pool_folder
+from cmux_team.adapters.workspace.spares import SPARES
 from cmux_team.adapters.workspace.worktree import delete
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
-from cmux_team.model.run import BRANCH_PREFIX
+from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX
 from cmux_team.store.runs import old_records, worktrees_folder
 from cmux_team.store.services import base_branch, manager_is_running
 from cmux_team.store.settings import load_settings
@@ -57,10 +58,11 @@ def _worktrees(store: TaskStore) -> Iterator[Leftover]:
 
 
 def _spare_checkouts(store: TaskStore) -> Iterator[Leftover]:
-    """The checkouts in which checks run hold nobody's work. The next check makes a new one."""
+    """These hold nobody's work, and only save time."""
     pool = pool_folder(store.team, load_settings(store.team))
-    if pool.exists() and not manager_is_running(store.team):
-        yield Leftover(f"check folders {pool}", partial(delete, pool))
+    for what, folder in (("check folders", pool), ("spare worktrees", pool.with_name(SPARES))):
+        if folder.exists() and not manager_is_running(store.team):
+            yield Leftover(f"{what} {folder}", partial(delete, folder))
 
 
 def _holds_no_work(folder: Path) -> bool:
@@ -78,7 +80,12 @@ def _remove_worktree(git: Git, folder: Path) -> None:
 
 def _branches(store: TaskStore) -> Iterator[Leftover]:
     team, git = store.team, Git(store.team.repository)
-    listing = ("for-each-ref", "--format=%(refname:lstrip=2)", f"refs/heads/{BRANCH_PREFIX}")
+    prefixes = (BRANCH_PREFIX, OTHER_BRANCH_PREFIX)
+    listing = (
+        "for-each-ref",
+        "--format=%(refname:lstrip=2)",
+        *(f"refs/heads/{prefix}" for prefix in prefixes),
+    )
     try:
         base = base_branch(team, load_settings(team))
     except TeamError:
@@ -86,7 +93,7 @@ def _branches(store: TaskStore) -> Iterator[Leftover]:
     merged = set(git(*listing, f"--merged=refs/heads/{base}").split()) - {base}
     in_use = {checkout.branch for checkout in git.checkouts()}
     for branch in git(*listing).split():
-        if _has_ended_task(store, branch.removeprefix(BRANCH_PREFIX)):
+        if _has_ended_task(store, branch.partition("/")[2]):
             if branch in merged - in_use:
                 yield Leftover(f"branch {branch}", partial(git, "branch", "--delete", "--force", branch))
             else:

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from cmux_team.adapters.environment import CLI, inherited, install_command, process_tag
 from cmux_team.adapters.services import MODULES, service_command
+from cmux_team.adapters.workspace.copied_project import claim_worktrees_folder, forget_copied_runs
 from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Event, EventType
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.text import last_lines
 from cmux_team.store import services
+from cmux_team.store.backup import delete_backup
 from cmux_team.store.files import atomic_write, is_locked, locked
 from cmux_team.store.inbox import MANAGER, publish_event
 from cmux_team.store.log import log
@@ -44,6 +46,7 @@ def start(team: Team, caller: Caller, *, dashboard: bool = True, with_manager: b
     with locked(team.run / "start.lock"):
         if not settings.base_branch and not services.first_branch_path(team).exists():
             atomic_write(services.first_branch_path(team), Git(team.repository).current_branch() or "")
+        claim_worktrees_folder(team)
         install_command(team)
         for service in MODULES:
             services.crash_report_path(team, service).unlink(missing_ok=True)
@@ -74,6 +77,9 @@ def stop(team: Team, caller: Caller) -> dict[str, str]:
                     services.wait_for_git(team)
                     if manager:
                         log(team, "manager_stopped")
+                    delete_backup(team)
+                    forget_copied_runs(team)
+                    _put_back_git_folder(team)
                     return _put_work_on_branches(team)
 
 
@@ -129,6 +135,15 @@ def _wait_for_watchdogs(team: Team) -> None:
     deadline = time.monotonic() + 10
     while any(map(is_locked, locks)) and time.monotonic() < deadline:
         time.sleep(0.01)
+
+
+def _put_back_git_folder(team: Team) -> None:
+    from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
+
+    try:
+        shared_git_folder(team).put_back()
+    except (TeamError, OSError) as error:  # the work still has to be saved
+        log(team, "git_change_not_undone", error=error)
 
 
 def _put_work_on_branches(team: Team) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The manager's process: connects the engine to the real adapters, and to the changes in `.team/`."""
 
+import time
 from functools import partial
 
 import anyio
@@ -12,8 +13,10 @@ from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.environment import process_tag
 from cmux_team.adapters.executors.local import LocalExecutor, stop_leftover_jobs
 from cmux_team.adapters.format_1 import upgrade_run
+from cmux_team.adapters.workspace.copied_project import detach_from_original, forget_copied_runs
 from cmux_team.adapters.workspace.crash_recovery import repair_repository
 from cmux_team.adapters.workspace.repository import GitRepository
+from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
 from cmux_team.adapters.workspace.upstream import GitUpstream
 from cmux_team.adapters.workspace.workspace import GitWorkspace
 from cmux_team.engine.github_sync import sync_forever
@@ -22,19 +25,26 @@ from cmux_team.engine.notify import notify_forever
 from cmux_team.engine.ports import Ports
 from cmux_team.engine.service_supervisor import ServiceSupervisor
 from cmux_team.engine.teardown import end_without_pipeline
+from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Event, EventType
 from cmux_team.model.run import Run
-from cmux_team.model.task import RunResult
+from cmux_team.model.task import RunResult, Status
+from cmux_team.store.backup import Backup
 from cmux_team.store.files import file_signature
 from cmux_team.store.inbox import MANAGER, InboxEntry, inbox_folder, list_inbox
 from cmux_team.store.live import LiveTeam
+from cmux_team.store.runs import remove_run, running_ids, save_run
 from cmux_team.store.services import ManagerRecord
+from cmux_team.store.task_store import TaskStore
 from cmux_team.store.team import Team
 from cmux_team.system import process_tree
+from cmux_team.system.waiting import run_until_interrupted
 
 TICK_SECONDS = 1.0
 WATCH_STEP_MS = 14  # most of an idle manager's CPU goes to waking this often
 FULL_SCAN_SECONDS = 10.0  # for file systems that drop events
+BACKUP_SECONDS = 0.2  # the backup of a busy team is at most this far behind
+GIT_CLEAN_SECONDS = 3.0  # how long to wait for a `git clean` to finish deleting
 THREADS = 256  # each task's git and tmux calls block one, and a call that hangs must not stop the rest
 
 
@@ -66,6 +76,7 @@ def end_task_without_manager(team: Team, run: Run, requested: RunResult) -> None
         await end_without_pipeline(live, real_ports(live, Panes(live)), run, requested)
 
     stop_leftover_jobs(team)
+    detach_from_original(team, run)
     upgrade_run(team, run)
     anyio.run(end)
 
@@ -77,12 +88,16 @@ class Daemon:
         self._manager = Manager(live, real_ports(live, panes), group)
         self._services = ServiceSupervisor(live, panes, self._manager.scheduler)
         self._wakeup = anyio.Event()
+        self._folders_replaced = anyio.Event()
+        self._backup = Backup(live.team)
         self._next_scan = 0.0
         self._tasks_signature = ""
 
     async def serve(self) -> None:
         live, group = self._live, self._group
         await self._recover()
+        await self._update_backup()
+        group.start_soon(self._guard_files)
         group.start_soon(self._watch_files)
         group.start_soon(self._manager.dispatch_forever)
         group.start_soon(self._services.run_forever)
@@ -93,6 +108,7 @@ class Daemon:
         live.save_record()
         while True:
             self._wakeup = anyio.Event()
+            await try_or_alert(live, "restore", self._restore_deleted_files)
             await try_or_alert(live, "files", self._read_files)
             await try_or_alert(live, "inbox", self._dispatch_events)
             live.changes.notify_all()
@@ -101,6 +117,8 @@ class Daemon:
 
     async def _recover(self) -> None:
         team = self._live.team
+        await to_thread.run_sync(forget_copied_runs, team)
+        await try_or_alert(self._live, "git folder", self._look_at_git_folder)
         runs = await self._manager.scheduler.recover()
         await to_thread.run_sync(stop_leftover_jobs, team)
         await try_or_alert(self._live, "recovery", partial(to_thread.run_sync, repair_repository, team, runs))
@@ -109,22 +127,71 @@ class Daemon:
         for run in runs:
             await self._manager.start(run)
 
-    async def _watch_files(self) -> None:
-        """It watches folders, since a rename replaces a file's inode. If it fails, the tick is enough."""
-        team = self._live.team
-        folders = (team.folder, team.tasks, inbox_folder(team))
+    async def _guard_files(self) -> None:
+        """Apart from the main loop, which may itself be waiting for deleted files to come back."""
+        live = self._live
         while True:
+            changed = live.changes.next_change()
+            await try_or_alert(live, "restore", self._restore_deleted_files)
+            await self._update_backup()
+            await try_or_alert(live, "git folder", self._look_at_git_folder)
+            await anyio.sleep(BACKUP_SECONDS)
+            with anyio.move_on_after(TICK_SECONDS):
+                await changed.wait()
+
+    async def _update_backup(self) -> None:
+        await to_thread.run_sync(self._backup.update, list(self._manager.tasks))
+
+    async def _look_at_git_folder(self) -> None:
+        await to_thread.run_sync(shared_git_folder(self._live.team).look)
+
+    async def _restore_deleted_files(self) -> None:
+        if self._live.team.is_deleted_under_manager:
+            self._restore_backup()  # on the event loop, so that no task acts on what is missing
+            self._folders_replaced.set()
+            await self._live.edit_tasks(self._save_runs)
+
+    def _restore_backup(self) -> None:
+        team, deadline = self._live.team, time.monotonic() + GIT_CLEAN_SECONDS
+        while process_tree.is_running_in("git", team.repository) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        self._backup.restore()
+        if not team.manager_lock_file.exists():
+            raise TeamError(f"{team.run} was deleted. Run `cmux-team stop`, then `cmux-team start`.")
+        self._live.log("deleted_files_restored")
+        self._live.save_record()
+
+    def _save_runs(self, store: TaskStore) -> None:
+        """The backup may have been a moment behind."""
+        runs = dict(self._manager.scheduler.runs)
+        for task_id in {*running_ids(store.team), *runs}:
+            is_assigned = task_id in store.entries and store[task_id].status is Status.ASSIGNED
+            if task_id in runs and not runs[task_id].result:
+                save_run(store.team, runs[task_id])
+            elif task_id not in runs and not is_assigned:
+                remove_run(store.team, task_id)
+
+    async def _watch_files(self) -> None:
+        """If watching fails, the tick is enough."""
+        while True:
+            self._folders_replaced = anyio.Event()
             try:
-                watch = watchfiles.awatch(
-                    *folders, watch_filter=None, recursive=False, step=WATCH_STEP_MS, debounce=50
-                )
-                async for changes in watch:
-                    if any(path.startswith(f"{team.tasks}/") for _, path in changes):
-                        self._next_scan = 0
-                    self._wakeup.set()
+                await run_until_interrupted(self._wake_on_changes, self._folders_replaced.wait)
             except (OSError, RuntimeError) as error:
                 self._live.log("watch_failed", error=error)
                 await anyio.sleep(60)
+
+    async def _wake_on_changes(self) -> None:
+        """It watches folders, since a rename replaces a file's inode."""
+        team = self._live.team
+        folders = (team.folder, team.tasks, inbox_folder(team))
+        watch = watchfiles.awatch(
+            *folders, watch_filter=None, recursive=False, step=WATCH_STEP_MS, debounce=50
+        )
+        async for changes in watch:
+            if any(path.startswith(f"{team.tasks}/") for _, path in changes):
+                self._next_scan = 0
+            self._wakeup.set()
 
     async def _read_files(self) -> None:
         live, team = self._live, self._live.team

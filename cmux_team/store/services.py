@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -13,8 +13,16 @@ from msgspec import Struct, field
 from cmux_team.errors import TeamError
 from cmux_team.model.settings import Settings
 from cmux_team.model.wait import Wait
-from cmux_team.store.files import atomic_write, is_locked, open_lock, read_or_none, read_text, write_record
-from cmux_team.store.team import Team
+from cmux_team.store.files import (
+    atomic_write,
+    is_locked,
+    locked,
+    open_lock,
+    read_or_none,
+    read_text,
+    write_record,
+)
+from cmux_team.store.team import Team, git_folder
 
 STOP = signal.SIGUSR1  # any other end of the manager is a crash, after which it is restarted
 GIT_WAIT_SECONDS = 60.0
@@ -30,7 +38,7 @@ class ManagerRecord(Struct):
 
 
 def manager_is_running(team: Team) -> bool:
-    return is_locked(team.run / "manager.lock")
+    return is_locked(team.manager_lock_file) or is_locked(team.outer_lock_file)
 
 
 def read_manager(team: Team) -> ManagerRecord | None:
@@ -43,16 +51,19 @@ def read_manager(team: Team) -> ManagerRecord | None:
 @contextmanager
 def manager_lock(team: Team, record: ManagerRecord | None = None) -> Iterator[bool]:
     """Try to be the one process that acts on running tasks; with a `record`, be known as the manager."""
-    locks = [open_lock(team.run / "manager.lock"), open_lock(team.run / "manager-record.lock")]
-    try:
-        has_lock = any(_take(locks[0]) for _ in range(20))  # a reader's probe holds it for an instant
+    with ExitStack() as held:
+
+        def take(path: Path) -> bool:
+            lock = open_lock(path)
+            held.callback(os.close, lock)
+            return any(_take(lock) for _ in range(20))  # a reader's probe holds it for an instant
+
+        is_in_git = git_folder(team.repository).is_dir()
+        has_lock = (not is_in_git or take(team.outer_lock_file)) and take(team.manager_lock_file)
         if has_lock and record:
             save_manager(team, record)
-            fcntl.flock(locks[1], fcntl.LOCK_EX)
+            held.enter_context(locked(team.run / "manager-record.lock"))
         yield has_lock
-    finally:
-        for lock in reversed(locks):
-            os.close(lock)
 
 
 def save_manager(team: Team, record: ManagerRecord) -> None:

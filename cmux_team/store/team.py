@@ -1,17 +1,19 @@
 """Where a team is, and where each thing lives in its `.team/`."""
 
 import os
+import time
 import zlib
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
-from cmux_team.store.files import locked, read_text
+from cmux_team.store.files import is_locked, locked, read_text
 
 FORMAT = 1
 # A file in a worktree's own git folder, which nothing done to the worktree's files can remove.
 OWNER_FILE = "cmux-team-root"
+RESTORE_WAIT_SECONDS = 10.0
 
 
 class Team(NamedTuple):
@@ -76,6 +78,20 @@ class Team(NamedTuple):
         return self.folder / "run"
 
     @property
+    def private_folder(self) -> Path:
+        """In the git folder, for what has to outlast a `git clean`."""
+        return git_folder(self.repository) / "cmux-team" / self.key
+
+    @property
+    def manager_lock_file(self) -> Path:
+        return self.run / "manager.lock"
+
+    @property
+    def outer_lock_file(self) -> Path:
+        """The manager holds this one too, since the other can be deleted."""
+        return self.private_folder / "manager.lock"
+
+    @property
     def git_trace(self) -> Path:
         """Where git records the commands that tasks run."""
         return self.run / "git-trace.jsonl"
@@ -96,6 +112,10 @@ class Team(NamedTuple):
         return self.initialized_marker.exists() or self.format_file.exists()
 
     @property
+    def is_deleted_under_manager(self) -> bool:
+        return not self.manager_lock_file.exists() and is_locked(self.outer_lock_file)
+
+    @property
     def repository(self) -> Path:
         return find_repository(self.root) or self.root
 
@@ -104,7 +124,14 @@ class Team(NamedTuple):
 
     def lock(self) -> AbstractContextManager[int]:
         """The one lock that writers of shared files take. It is not re-entrant."""
+        self.wait_for_restore()
         return locked(self.run / "team.lock")
+
+    def wait_for_restore(self) -> None:
+        """If `.team/` has been deleted under a running manager, that manager is about to put it back."""
+        deadline = time.monotonic() + RESTORE_WAIT_SECONDS
+        while self.is_deleted_under_manager and time.monotonic() < deadline:
+            time.sleep(0.02)
 
 
 def find_repository(start: Path) -> Path | None:
@@ -137,10 +164,12 @@ def nearest_team(start: Path | None = None) -> Team | None:
         candidates = [Path(named).resolve()]
     else:
         candidates = [up for up in (here, *here.parents) if up.is_relative_to(repository or here.anchor)]
-    team = next((Team(root) for root in candidates if Team(root).folder.is_dir()), None)
-    if team:
-        _refuse_newer_format(team)
-    return team
+    for team in map(Team, candidates):
+        team.wait_for_restore()
+        if team.folder.is_dir():
+            _refuse_newer_format(team)
+            return team
+    return None
 
 
 def find_team(start: Path | None = None) -> Team:

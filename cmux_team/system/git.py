@@ -137,4 +137,13 @@ class Git:
             facts = dict(line.partition(" ")[::2] for line in block.split("\n"))
             branch = facts["branch"].removeprefix("refs/heads/") if "branch" in facts else None
             found.append(Checkout(Path(facts["worktree"]), branch))
+        main = found[0]
+        if main.branch and not (main.path / ".git").exists():
+            found[0] = main._replace(path=self._checkout_of(main.path))
         return found
+
+    def _checkout_of(self, git_folder: Path) -> Path:
+        """git lists a git folder that lies elsewhere, as a submodule's does, in its checkout's place."""
+        if Path(self("rev-parse", "--absolute-git-dir")) == git_folder:
+            return self.folder
+        return (git_folder / (self.query("config", "core.worktree") or "")).resolve()

@@ -11,6 +11,7 @@ from cmux_team.adapters.environment import process_tag
 from cmux_team.adapters.shell import run_command
 from cmux_team.adapters.workspace import untracked
 from cmux_team.adapters.workspace.checkout import PrivateCheckout
+from cmux_team.adapters.workspace.status import read_status
 from cmux_team.adapters.workspace.worktree import delete
 from cmux_team.model.job import CommandResult, Job, JobResult, Step
 from cmux_team.model.settings import Settings
@@ -165,10 +166,13 @@ class _JobInCheckout:
         git, commit = self._checkout.git(self._job.run), self._job.commit
         result = result._replace(reports=self._read_reports())
         rewritten = [] if result.failed else git.paths("diff", "--name-only", commit)
+        false_edits = read_status(git).false_edits if rewritten else []
+        rewritten = [name for name in rewritten if name not in false_edits]
         if not rewritten:
             return result
+        not_edited = [f":(exclude,literal){name}" for name in false_edits]
         patch = result.commands[-1].log.with_suffix(".patch")
-        git("diff-index", "--patch", "--binary", f"--output={patch}", commit)
+        git("diff-index", "--patch", "--binary", f"--output={patch}", commit, "--", ".", *not_edited)
         return result._replace(rewritten=tuple(map(valid_text, rewritten)), patch=patch)
 
     def _read_reports(self) -> tuple[bytes, ...]:

@@ -8,12 +8,16 @@ clean-up that it needs.
 import os
 from pathlib import Path
 
-from cmux_team.adapters.workspace.worktree import delete, make_worktrees_folder, task_git
+from cmux_team.adapters.workspace.worktree import (
+    NO_HOOKS,
+    delete,
+    make_worktrees_folder,
+    prepare_git_folder,
+    task_git,
+)
 from cmux_team.model.run import Run
-from cmux_team.store.team import OWNER_FILE, Team, common_git_folder
+from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system.git import Git
-
-_NO_HOOKS = f"core.hooksPath={os.devnull}"
 
 
 class PrivateCheckout:
@@ -24,21 +28,25 @@ class PrivateCheckout:
         self.git_folder = path.with_name(f"{path.name}.git")
 
     def git(self, run: Run) -> Git:
-        return task_git(self.team, run, self.path, _NO_HOOKS, "core.sparseCheckout=false")
+        return task_git(self.team, run, self.path, NO_HOOKS, "core.sparseCheckout=false")
 
     def switch(self, run: Run, commit: str) -> bool:
         """Make every tracked file that of the commit. False if the checkout had to be made anew."""
         args = ("checkout", "--quiet", "--force", "--detach", commit)
         if self._is_valid() and self.git(run).run(*args).ok:
             return True
-        self._create(commit)
+        self.create(commit)
         self.git(run)(*args)
         return False
 
     def _is_valid(self) -> bool:
-        return (self.path / ".git").is_file() and (self.git_folder / OWNER_FILE).is_file()
+        """One that was copied or moved with its project still points at the old place."""
+        owner = self.git_folder / OWNER_FILE
+        is_ours = owner.is_file() and owner.read_bytes() == os.fsencode(self.team.root)
+        return is_ours and git_folder(self.path) == self.git_folder
 
-    def _create(self, commit: str) -> None:
+    def create(self, commit: str) -> None:
+        """It has no files yet."""
         common = common_git_folder(self.team.repository)
         make_worktrees_folder(self.team, self.path.parent)
         for folder in (self.git_folder, self.path):
@@ -55,5 +63,6 @@ class PrivateCheckout:
         }
         for path, text in files.items():
             path.write_bytes(os.fsencode(text))
-        Git(self.path, _NO_HOOKS)("update-ref", "--no-deref", "HEAD", commit)
+        prepare_git_folder(self.team, self.path)
+        Git(self.path, NO_HOOKS)("update-ref", "--no-deref", "HEAD", commit)
         (self.git_folder / OWNER_FILE).write_bytes(os.fsencode(self.team.root))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
+from cmux_team.adapters.workspace.symlinks import link_problem
 from cmux_team.adapters.workspace.worktree import Worktree
 from cmux_team.model.candidate import (
     BeforeConflict,
@@ -21,12 +22,15 @@ _MARKERS = r"^(<{7}|>{7})( |$)"
 
 
 def forbidden_paths(worktree: Worktree, new: Iterable[str]) -> dict[str, str]:
-    """The new paths that git would not really store, or that are too large for any history, and why."""
+    """The new paths that git would not really store, or that must be in no history, and why."""
     found = {}
     for name in new:
         path = worktree.path / name
         with suppress(OSError):
-            if path.is_dir() and not path.is_symlink():
+            if path.is_symlink():
+                if problem := link_problem(worktree, name):
+                    found[name] = problem
+            elif path.is_dir():
                 if not _is_submodule(worktree, name):
                     found[name] = "is a git repository of its own"
             elif (problem := size_problem(name, os.lstat(path).st_size)) and not _is_in_lfs(worktree, name):
@@ -37,7 +41,7 @@ def forbidden_paths(worktree: Worktree, new: Iterable[str]) -> dict[str, str]:
 def reject_forbidden_paths(worktree: Worktree, new: Iterable[str]) -> None:
     if found := forbidden_paths(worktree, new):
         evidence = "\n".join(f"{name} {why}" for name, why in found.items())
-        cause = "it adds a nested repository or a huge file"
+        cause = "it adds a nested repository, a huge file or an unsafe link"
         raise ReworkRequired(Rework(ReworkReason.REPOSITORY, cause, evidence))
 
 

@@ -2,21 +2,24 @@
 
 import hashlib
 import os
+from functools import partial
 
+from cmux_team.adapters.sandbox import remove_placeholders
 from cmux_team.adapters.workspace import commit_guards
+from cmux_team.adapters.workspace.commit_message import choose_message
+from cmux_team.adapters.workspace.hooks import run_with_timeout
+from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.adapters.workspace.untracked import exclude_caches
-from cmux_team.adapters.workspace.worktree import Worktree
-from cmux_team.errors import ToolError, ToolTimeout
-from cmux_team.model.candidate import Candidate, Rework, ReworkReason, ReworkRequired
+from cmux_team.adapters.workspace.worktree import Worktree, is_on_branch
+from cmux_team.errors import ToolError
+from cmux_team.model.candidate import BeforeConflict, Candidate, Rework, ReworkReason, ReworkRequired
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.store.team import git_folder
 from cmux_team.system.git import Change
 from cmux_team.system.process import Result
 
-SHORTEST_HOOK_TIMEOUT = 10.0
-LONGEST_HOOK_TIMEOUT = 120.0
-TIMEOUT_HINT = "It timed out: a git hook may hang, or a signer may be waiting for a passphrase."
+_LINK_MODE = "120000"
 _UNFINISHED = {"rebase-merge": "rebase", "rebase-apply": "rebase or `git am`", "BISECT_LOG": "bisect"}
 
 
@@ -30,7 +33,8 @@ def commit_work(worktree: Worktree, settings: Settings) -> None:
     left = commit_guards.work_in_submodules(worktree)
     previous = worktree.run.candidate
     if has_committed and previous and previous.tree == worktree.git("rev-parse", "HEAD^{tree}"):
-        left = left or worktree.git.paths("status", "--porcelain")  # or we would commit nothing for ever
+        status = read_status(worktree.git, untracked="normal")
+        left = left or [*status.changed, *status.untracked]  # or we would commit nothing for ever
     if left:
         raise _rework("it has changes that cannot be committed here", "\n".join(left))
 
@@ -38,15 +42,17 @@ def commit_work(worktree: Worktree, settings: Settings) -> None:
 def merge_base_branch(worktree: Worktree, settings: Settings) -> Candidate:
     git, state, previous = worktree.git, worktree.state, worktree.run.candidate
     base = _base_to_merge(worktree, settings)
-    is_same_work = previous is not None and git("rev-parse", "HEAD") == previous.head
+    is_same_work = previous is not None and worktree.head() == previous.head
     merge_base = git.query("merge-base", "HEAD", base)
+    own_merge = (previous.own_merge if previous else None) or _own_merge(worktree, merge_base)
     if settings.delivery != "pr" and _is_rewritten(worktree, base, merge_base):
         _rebase_onto_rewritten_base(worktree, base, settings)
         merge_base = base
     if not merge_base:
         raise _rework(f"the work no longer shares any history with {worktree.run.base}")
-    changes = git.changes(merge_base, "HEAD")
-    if _strip_managed_files(worktree, merge_base, changes) or merge_base != base:
+    changes = [] if is_same_work and merge_base != base else git.changes(merge_base, "HEAD")
+    was_stripped = not is_same_work and _strip_managed_files(worktree, merge_base, changes, settings)
+    if was_stripped or merge_base != base:
         merge(worktree, base, worktree.run.base, settings)
         changes = git.changes(base, "HEAD")
     if state.merge_base_sha != base:
@@ -55,13 +61,12 @@ def merge_base_branch(worktree: Worktree, settings: Settings) -> Candidate:
     head, tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
     files = tuple(valid_text(change.path) for change in changes)
     if previous and is_same_work:  # only the base is new, and it merged cleanly
-        return Candidate(base, head, tree, previous.change_id, previous.first_head, files)
-    commit_guards.reject_forbidden_paths(
-        worktree, [change.path for change in changes if change.status == "A"]
-    )
+        return Candidate(base, head, tree, previous.change_id, previous.first_head, files, own_merge)
+    new = [change.path for change in changes if change.status == "A" or change.mode == _LINK_MODE]
+    commit_guards.reject_forbidden_paths(worktree, new)
     if changes:
         commit_guards.reject_conflict_markers(worktree, base, "HEAD")
-    return Candidate(base, head, tree, change_id(changes), head, files)
+    return Candidate(base, head, tree, change_id(changes), head, files, own_merge)
 
 
 def change_id(changes: list[Change]) -> str:
@@ -72,8 +77,14 @@ def change_id(changes: list[Change]) -> str:
 def merge(worktree: Worktree, commit: str, name: str, settings: Settings) -> None:
     """A conflict is left in the worktree, for the lead to resolve."""
     options = ("--quiet", "--ff", "--commit", "--no-squash", "--no-verify", "--no-verify-signatures")
+    message = f"Merge {name} into {worktree.run.branch}"  # the form that commit linters let pass
+    git = worktree.git
+    run_merge = partial(run_with_timeout, git, settings, "merge", *options, "-m", message, commit)
     with worktree.without_symlinks():
-        result = _run_with_hooks(worktree, settings, "merge", *options, "-m", f"Merge {name}", commit)
+        result = run_merge()
+        if not result.ok and not worktree.is_merging and (false_edits := read_status(git).false_edits):
+            hide_false_edits(git, false_edits)
+            result = run_merge()
         if result.ok:
             return
         if conflicted := commit_guards.conflicted_files(worktree):
@@ -84,19 +95,19 @@ def merge(worktree: Worktree, commit: str, name: str, settings: Settings) -> Non
 
 def _commit_changes(worktree: Worktree, settings: Settings) -> bool:
     """False if there was nothing to commit."""
-    status = worktree.git.paths("status", "--porcelain", "--no-renames", "--untracked-files=all")
-    if not status and not worktree.is_merging:
+    remove_placeholders(worktree.path, worktree.git)
+    status = read_status(worktree.git, untracked="all")
+    hide_false_edits(worktree.git, status.false_edits)
+    new = exclude_caches(worktree, status.untracked)
+    if not (status.changed or new or worktree.is_merging):
         return False
-    caches = exclude_caches(worktree, [line[3:] for line in status if line[0] == "?"])
-    new = [line[3:] for line in status if line[0] in "?A" and not line[3:].startswith(caches)]
-    commit_guards.reject_forbidden_paths(worktree, new)
+    commit_guards.reject_forbidden_paths(worktree, [*new, *status.added])
     if worktree.is_merging:
         commit_guards.reject_untouched_conflicts(worktree)
     worktree.git("add", "--all")
     if worktree.is_merging:
         commit_guards.reject_conflict_markers(worktree, "MERGE_HEAD", "--cached")
-    options = ("--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-")
-    result = _run_with_hooks(worktree, settings, "commit", *options, stdin=worktree.run.task.title)
+    result = _commit_with_hooks(worktree, settings)
     if result.ok:
         return True
     if "No space left" in result.output or not worktree.git.run("var", "GIT_AUTHOR_IDENT").ok:
@@ -104,12 +115,16 @@ def _commit_changes(worktree: Worktree, settings: Settings) -> bool:
     raise ReworkRequired(Rework(ReworkReason.COMMIT, "git refused the commit", last_lines(result.output, 60)))
 
 
-def _run_with_hooks(worktree: Worktree, settings: Settings, *args: str, stdin: str = "") -> Result:
-    timeout = min(max(settings.check_timeout, SHORTEST_HOOK_TIMEOUT), LONGEST_HOOK_TIMEOUT)
-    try:
-        return worktree.git.run(*args, stdin=stdin, timeout=timeout)
-    except ToolTimeout as error:
-        raise ToolTimeout(f"{error} {TIMEOUT_HINT}") from None
+def _commit_with_hooks(worktree: Worktree, settings: Settings) -> Result:
+    """A formatter in a hook fixes files and then fails. As a person would, add its fixes and try again."""
+    options = ("--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-")
+    message = choose_message(worktree, settings)
+    commit = partial(run_with_timeout, worktree.git_with_hooks, settings, "commit", *options, stdin=message)
+    result = commit()
+    if not result.ok and (fixed := read_status(worktree.git).unstaged):
+        worktree.git.for_paths("add", paths=fixed)
+        result = commit()
+    return result
 
 
 def _return_to_branch(worktree: Worktree) -> None:
@@ -117,7 +132,7 @@ def _return_to_branch(worktree: Worktree) -> None:
     for marker, operation in _UNFINISHED.items():
         if (own / marker).exists():
             raise _rework(f"a {operation} is unfinished", "Finish it, or abort it.")
-    if (own / "HEAD").read_text().strip() == f"ref: refs/heads/{branch}" or git.current_branch() == branch:
+    if is_on_branch(worktree.path, branch):
         return
     tip = git.branch_sha(branch)
     if not git.resolve("HEAD") or (tip and not git.contains("HEAD", tip)):
@@ -135,6 +150,15 @@ def _base_to_merge(worktree: Worktree, settings: Settings) -> str:
     return worktree.git("for-each-ref", "--count=1", "--format=%(objectname)", *merged_remote) or base
 
 
+def _own_merge(worktree: Worktree, merge_base: str | None) -> BeforeConflict | None:
+    """The task's side, if the agents have merged a newer base themselves or rebased on it."""
+    git, last_merged = worktree.git, worktree.state.merge_base_sha
+    if not merge_base or last_merged in ("", merge_base) or not git.contains(merge_base, last_merged):
+        return None
+    merges = git("rev-list", "--merges", "--first-parent", f"{merge_base}..HEAD").split()
+    return BeforeConflict(last_merged, git("rev-parse", f"{merges[0]}^") if merges else last_merged)
+
+
 def _is_rewritten(worktree: Worktree, base: str, merge_base: str | None) -> bool:
     """Whether the user has amended, rebased or reset the base since it was last merged in."""
     last_merged = worktree.state.merge_base_sha
@@ -144,16 +168,19 @@ def _is_rewritten(worktree: Worktree, base: str, merge_base: str | None) -> bool
 def _rebase_onto_rewritten_base(worktree: Worktree, base: str, settings: Settings) -> None:
     """A plain merge would bring back what the user dropped. So merge the rewrite as one new commit."""
     git, run, state = worktree.git, worktree.run, worktree.state
+    message = choose_message(worktree, settings)
     rewrite = git(
         "commit-tree", "--no-gpg-sign", "-p", state.merge_base_sha, f"{base}^{{tree}}", stdin=run.base
     )
     state.merge_base_sha = rewrite
     worktree.save_state()
     merge(worktree, rewrite, run.base, settings)
-    git("update-ref", "HEAD", git("commit-tree", "-p", base, "HEAD^{tree}", stdin=run.task.title))
+    git("update-ref", "HEAD", git("commit-tree", "-p", base, "HEAD^{tree}", stdin=message))
 
 
-def _strip_managed_files(worktree: Worktree, merge_base: str, changes: list[Change]) -> bool:
+def _strip_managed_files(
+    worktree: Worktree, merge_base: str, changes: list[Change], settings: Settings
+) -> bool:
     """Take `.team/` and the copied files out of the agents' commits. False if they were in none.
 
     A copied file may hold a secret, so it has to leave the history too.
@@ -170,10 +197,11 @@ def _strip_managed_files(worktree: Worktree, merge_base: str, changes: list[Chan
     ]
     if not (managed or is_in_history):
         return False
+    message = choose_message(worktree, settings)
     git("reset", "--quiet", "--soft", merge_base)
     if managed:
         git.for_paths("reset", "--quiet", merge_base, paths=managed)
-    git("commit", "--quiet", "--no-verify", "--allow-empty", "--file=-", stdin=worktree.run.task.title)
+    git("commit", "--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-", stdin=message)
     worktree.skip_team_files()
     return True
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cmux_team.adapters.workspace.repository import branch_contains
-from cmux_team.model.run import BRANCH_PREFIX, Run
+from cmux_team.model.run import Run
 from cmux_team.store.log import log
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system import process_tree
@@ -16,7 +16,8 @@ from cmux_team.system.git import Git, literal
 def repair_repository(team: Team, runs: Sequence[Run]) -> None:
     common = common_git_folder(team.repository)
     if runs:
-        branch_locks = common.glob(f"refs/heads/{BRANCH_PREFIX}*.lock")
+        prefixes = {run.branch_prefix for run in runs}
+        branch_locks = [lock for prefix in prefixes for lock in common.glob(f"refs/heads/{prefix}*.lock")]
         _remove_stale_locks(team, [common / "packed-refs.lock", *branch_locks])
     for run in runs:
         _forget_half_made_worktrees(common, run)

@@ -2,20 +2,24 @@
 
 import threading
 from collections.abc import Iterable
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from cmux_team.adapters.workspace.checkout import PrivateCheckout
-from cmux_team.adapters.workspace.commits import TIMEOUT_HINT
-from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree
+from cmux_team.adapters.workspace.commit_message import title_trailer
+from cmux_team.adapters.workspace.hooks import TIMEOUT_HINT
+from cmux_team.adapters.workspace.status import hide_false_edits, read_status
+from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, branch_tip, is_on_branch
 from cmux_team.errors import ToolError, ToolTimeout
 from cmux_team.model.candidate import TRAILER, Blob, Candidate, CheckoutBlocked, Landing
-from cmux_team.model.run import BRANCH_PREFIX, Run
+from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.runs import worktrees_folder
-from cmux_team.store.team import git_folder
+from cmux_team.store.team import common_git_folder, git_folder
 from cmux_team.system.git import WHOLE_DIFF, Git, literal
+from cmux_team.system.process import Result
 from cmux_team.system.waiting import in_thread
 
 SIGNING_TIMEOUT = 60.0
@@ -81,7 +85,7 @@ class GitRepository:
     @in_thread
     def find_landing(self, run: Run, since: float) -> Landing | None:
         """Another clone's team may use the same id, so the title has to be in the message too."""
-        search = ("--fixed-strings", "--all-match", f"--grep={TRAILER}: {run.id}", f"--grep={run.task.title}")
+        search = ("--fixed-strings", f"--grep={run.task.title}", f"--grep={title_trailer(run.task.title)}")
         if not self._git.branch_sha(run.base):
             return None
         found = self._landings(*search, f"--max-age={int(since)}", f"refs/heads/{run.base}", "--")
@@ -90,9 +94,11 @@ class GitRepository:
     @in_thread
     def branch_prefix(self) -> str:
         """git cannot have both `team` and `team/001`, here or on a remote."""
+        if any(common_git_folder(self._git.folder).glob(f"refs/heads/{BRANCH_PREFIX}*")):
+            return BRANCH_PREFIX
         name = f"{BRANCH_PREFIX[:-2]}[{BRANCH_PREFIX[-2]}]"  # as a glob, it does not match what is under it
         is_taken = self._git("for-each-ref", "--ignore-case", f"refs/heads/{name}", f"refs/remotes/*/{name}")
-        return f"cmux-{BRANCH_PREFIX}" if is_taken else BRANCH_PREFIX
+        return OTHER_BRANCH_PREFIX if is_taken else BRANCH_PREFIX
 
     # Writing.
 
@@ -178,9 +184,8 @@ def move_base(git: Git, run: Run, old: str, new: str) -> bool:
     ref, checkout = f"refs/heads/{run.base}", _find_checkout(git, run.base)
     if not checkout:
         result = git.run("update-ref", "-m", f"cmux-team: task {run.id}", ref, new, old)
-    elif Git(checkout)("rev-parse", "HEAD", "--symbolic-full-name", "HEAD").split() == [old, ref]:
-        options = ("--quiet", "--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
-        result = Git(checkout).run("merge", *options, "--no-verify-signatures", new)
+    elif is_on_branch(checkout, run.base) and branch_tip(checkout, run.base) == old:
+        result = _fast_forward(Git(checkout), old, new)
     else:
         return False
     if result.ok:
@@ -193,10 +198,23 @@ def move_base(git: Git, run: Run, old: str, new: str) -> bool:
     raise ToolError(f"git cannot move {run.base}: {result.output}")
 
 
+def _fast_forward(git: Git, old: str, new: str) -> Result:
+    options = ("--quiet", "--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
+    merge = partial(git.run, "merge", *options, "--no-verify-signatures", new)
+    result = merge()
+    if result.ok or (git_folder(git.folder) / "index.lock").exists():
+        return result
+    landing = {change.path for change in git.changes(old, new)}
+    if false_edits := [name for name in read_status(git).false_edits if name in landing]:
+        hide_false_edits(git, false_edits)
+        return merge()
+    return result
+
+
 def _find_checkout(git: Git, base: str) -> Path | None:
     """Where the base is checked out. Raises if a person is in the middle of an operation on it."""
     with WORKTREE_ADMIN_LOCK:
-        checkouts = [checkout for checkout in git.checkouts() if checkout.path.is_dir()]
+        checkouts = [checkout for checkout in git.checkouts() if (checkout.path / ".git").exists()]
     for path, branch in checkouts:
         if operation := _operation_on(base, git_folder(path), is_checked_out=branch == base):
             raise CheckoutBlocked(path, f"a {operation} is under way there.")

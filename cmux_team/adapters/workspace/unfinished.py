@@ -5,7 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cmux_team.adapters.sandbox import remove_placeholders
 from cmux_team.adapters.workspace.commit_guards import forbidden_paths, work_in_submodules
+from cmux_team.adapters.workspace.status import read_status
 from cmux_team.adapters.workspace.untracked import exclude_setup_outputs
 from cmux_team.adapters.workspace.worktree import Worktree, task_git
 from cmux_team.errors import ToolError
@@ -27,6 +29,7 @@ def save_work(worktree: Worktree) -> SavedWork:
     if worktree.is_valid:
         with suppress(ToolError):
             worktree.clear_stale_locks()
+            remove_placeholders(worktree.path, worktree.git)
             exclude_setup_outputs(worktree)
             left_out = commit_wip(worktree, run.branch)
             is_all_in_git = not (left_out or work_in_submodules(worktree))
@@ -62,7 +65,8 @@ def working_tree(worktree: Worktree) -> tuple[str, list[str]]:
         shutil.copy2(git_folder(worktree.path) / "index", index)
         git = task_git(worktree.team, worktree.run, worktree.path, index=index)
         left_out = list(forbidden_paths(worktree, git.paths("ls-files", "--others", "--exclude-standard")))
-        git("add", "--all", "--", ".", *(f":(exclude,literal){name}" for name in left_out))
+        not_added = [*left_out, *read_status(git).false_edits]
+        git("add", "--all", "--", ".", *(f":(exclude,literal){name}" for name in not_added))
         staged = git.paths("diff", "--cached", "--name-only")
         if team_files := [name for name in staged if worktree.is_team_path(name)]:
             git.for_paths("reset", "--quiet", paths=team_files)

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from cmux_team.adapters.environment import excludes_file
+from cmux_team.adapters.workspace.status import read_status
+from cmux_team.adapters.workspace.symlinks import replaces_ignored_folder
 from cmux_team.adapters.workspace.worktree import Worktree
 from cmux_team.model.globs import from_root, matching
 from cmux_team.model.settings import Settings
@@ -68,19 +70,21 @@ def write_excludes(worktree: Worktree) -> None:
     atomic_write(excludes_file(worktree.team, worktree.run.id), start + os.fsencode(lines) + b"\n")
 
 
-def exclude_caches(worktree: Worktree, untracked: Iterable[str]) -> tuple[str, ...]:
-    """Have git ignore the folders of build output or dependencies that hold any of these files."""
+def exclude_caches(worktree: Worktree, untracked: list[str]) -> list[str]:
+    """Have git ignore build output and dependencies, and links to such folders. Returns the other files."""
     folders = {str(folder) for name in untracked for folder in PurePosixPath(name).parents[:-1]}
     caches: list[str] = []
     for folder in sorted(folders):  # a folder comes before those inside it
         if _is_cache(worktree.path / folder) and not folder.startswith(tuple(caches)):
             caches.append(f"{folder}/")
     caches = [name for name in caches if not worktree.git("ls-files", "--", *literal([name]))]
-    if caches:
-        worktree.state.excluded += caches
+    rest = [name for name in untracked if not name.startswith(tuple(caches))]
+    links = [name for name in rest if replaces_ignored_folder(worktree, name)]
+    if caches or links:
+        worktree.state.excluded += caches + links
         worktree.save_state()
         write_excludes(worktree)
-    return tuple(caches)
+    return [name for name in rest if name not in links]
 
 
 def note_dirty_files(worktree: Worktree) -> None:
@@ -146,7 +150,7 @@ def _new_files(worktree: Worktree) -> list[str]:
 
 
 def _edited_files(worktree: Worktree) -> list[str]:
-    return worktree.git.paths("diff", "--name-only")
+    return read_status(worktree.git).unstaged
 
 
 def _is_cache(folder: Path) -> bool:

@@ -5,6 +5,9 @@ from pathlib import Path
 from cmux_team.adapters.environment import process_tag
 from cmux_team.adapters.shell import run_command
 from cmux_team.adapters.workspace import commits, untracked
+from cmux_team.adapters.workspace.commit_message import landing_message
+from cmux_team.adapters.workspace.hooks import find_hook
+from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
 from cmux_team.adapters.workspace.unfinished import save_work, stopped_branch
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, empty_trash
 from cmux_team.model.candidate import Candidate, SavedWork
@@ -32,7 +35,8 @@ class GitWorkspace:
         worktree = self._worktree
         worktree.create(repair=repair)
         if not worktree.state.merge_base_sha:
-            merge_base = worktree.git.query("merge-base", "HEAD", f"refs/heads/{self._run.base}")
+            head, base = worktree.head(), worktree.base_sha()
+            merge_base = base if head == base else worktree.git.query("merge-base", head, base)
             worktree.state.merge_base_sha = merge_base or ""
             worktree.save_state()
 
@@ -49,7 +53,12 @@ class GitWorkspace:
 
     @in_thread
     def commit(self) -> None:
+        shared_git_folder(self._live.team).put_back()
         commits.commit_work(self._worktree, self._live.settings)
+
+    @in_thread
+    def landing_message(self, summary: str) -> str:
+        return landing_message(self._worktree, self._live.settings, summary)
 
     @in_thread
     def merge_base_branch(self) -> Candidate:
@@ -87,6 +96,7 @@ class GitWorkspace:
 
     @in_thread
     def remove(self, *, keep_branch: bool) -> None:
+        shared_git_folder(self._live.team).put_back()
         self._worktree.remove()
         if self._review_worktree.path.exists():
             self._review_worktree.remove()
@@ -97,7 +107,7 @@ class GitWorkspace:
 
     @in_thread
     def free_disk_space(self) -> None:
-        empty_trash(self._run)
+        empty_trash(self._run, max_spares=self._live.settings.max_conductors)
 
     @in_thread
     def _check_out_for_review(self, candidate: Candidate) -> None:
@@ -113,7 +123,10 @@ class GitWorkspace:
         """Copy files in, and run `setup` unless it has passed on the same inputs."""
         await self._copy_files(worktree)
         command = self._live.settings.setup
-        if not command or not await self._begin_setup(worktree):
+        if not command:
+            await self._run_post_checkout_alone(worktree)
+            return None
+        if not await self._begin_setup(worktree):
             return None
         step = Step("setup", command)
         result = await run_command(self._live, self._run, step, folder=worktree.path, tag=self._setup_tag)
@@ -139,7 +152,24 @@ class GitWorkspace:
 
     @in_thread
     def _end_setup(self, worktree: Worktree, result: CommandResult) -> CommandResult:
-        worktree.state.setup_sha = "" if result.failure else worktree.git("rev-parse", "HEAD")
+        if not result.failure:
+            self._run_post_checkout(worktree)
+        worktree.state.setup_sha = "" if result.failure else worktree.head()
         edited = untracked.exclude_setup_outputs(worktree)
         note = f"`setup` changed tracked files, which were put back: {list_some(edited, 20)}"
         return result._replace(notes=(note,)) if edited else result
+
+    @in_thread
+    def _run_post_checkout_alone(self, worktree: Worktree) -> None:
+        if find_hook(worktree, "post-checkout"):
+            untracked.note_dirty_files(worktree)
+            self._run_post_checkout(worktree)
+            untracked.exclude_setup_outputs(worktree)
+
+    def _run_post_checkout(self, worktree: Worktree) -> None:
+        """As `git worktree add` would, but after `setup`. As in git, its failure undoes nothing."""
+        if hook := find_hook(worktree, "post-checkout"):
+            head = worktree.head()
+            result = hook(self._live.settings, ["0" * len(head), head, "1"])
+            if not result.ok:
+                self._live.log("hook_failed", task=self._run.id, hook="post-checkout", output=result.output)

@@ -2,18 +2,21 @@
 
 import json
 import os
+import re
 import shutil
 import stat
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from cmux_team.adapters.environment import excludes_file
 from cmux_team.adapters.sandbox import sandbox_argv
+from cmux_team.adapters.workspace import spares
+from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.errors import TeamError
 from cmux_team.model.run import Run
 from cmux_team.store import links
@@ -25,6 +28,8 @@ from cmux_team.system.git import Git
 
 # git fails if it reads the files of another worktree while that one is being added or removed.
 WORKTREE_ADMIN_LOCK = threading.Lock()
+NO_HOOKS = f"core.hooksPath={os.devnull}"
+_OBJECT_ID = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 @dataclass
@@ -33,9 +38,8 @@ class WorktreeState:
 
     merge_base_sha: str = ""  # the base commit that was last merged in
     copied: list[str] = field(default_factory=list)  # these never land
-    excluded: list[str] = field(
-        default_factory=list
-    )  # caches and `setup`'s files; only `git add -f` adds them
+    # Caches and `setup`'s files. Only `git add -f` adds them.
+    excluded: list[str] = field(default_factory=list)
     setup_outputs: list[str] = field(default_factory=list)  # all that `setup` left, ignored or not
     setup_sha: str = ""  # the commit on which `setup` last passed
     # While `setup` runs: the files that were untracked or edited before it began.
@@ -66,7 +70,17 @@ class Worktree:
 
     @property
     def git(self) -> Git:
+        """It runs no hook: one may need what `setup` has yet to make, or change the files unseen."""
+        return task_git(self.team, self.run, self.path, NO_HOOKS)
+
+    @property
+    def git_with_hooks(self) -> Git:
         return task_git(self.team, self.run, self.path)
+
+    @cached_property
+    def hooks_folder(self) -> Path:
+        """It is relative to the checkout if `core.hooksPath` is."""
+        return Path(self.git_with_hooks("rev-parse", "--git-path", "hooks", raw=True))
 
     @property
     def is_valid(self) -> bool:
@@ -78,9 +92,16 @@ class Worktree:
         return (git_folder(self.path) / "MERGE_HEAD").exists()
 
     def base_sha(self) -> str:
-        if sha := self.repository.branch_sha(self.run.base):
+        if sha := branch_tip(self.team.repository, self.run.base):
             return sha
-        raise TeamError(f"There is no branch {self.run.base!r} to land on. Create it, or abort the task.")
+        raise TeamError(
+            f"There is no branch {self.run.base!r} to land on. "
+            'Create it, or if it has a new name, set "base_branch" in .team/team.json.'
+        )
+
+    def head(self) -> str:
+        tip = is_on_branch(self.path, self.run.branch) and branch_tip(self.path, self.run.branch)
+        return tip or self.git("rev-parse", "HEAD")
 
     def create(self, *, at: str = "", repair: bool = False) -> None:
         """On the task's branch, or detached `at` a commit. A repair keeps a broken worktree's files."""
@@ -88,16 +109,11 @@ class Worktree:
             return
         remains = self.set_aside("broken") if self.path.exists() else None
         self._add(at)
-        self.git("read-tree", "HEAD")
-        self.skip_team_files()
+        prepare_git_folder(self.team, self.path)
         if repair and remains:
-            for entry in remains.iterdir():
-                if entry.name not in (".git", ".team"):
-                    entry.rename(self.path / entry.name)
-            self.git.run("checkout-index", "--all", "--quiet")  # only what is missing
-            delete(remains)
+            self._take_files_from(remains)
         else:
-            self.git("checkout", "--quiet", "--force")
+            self._write_files()
         links.remove_folder(self.path)
         links.create_symlinks(self.team, self.run.id, self.path)
         self.state.setup_sha = ""
@@ -149,26 +165,65 @@ class Worktree:
             self.git("clean", "-ffdq")
 
     def differs_from(self, commit: str) -> bool:
-        lines = self.git.paths(
-            "status", "--porcelain=v2", "--branch", "--no-renames", "--untracked-files=normal"
-        )
-        edited = [line.split(" ", 8)[8] for line in lines if line[0] in "1u"]
-        has_edits = any(not self.is_team_path(name) for name in edited)
-        has_new_files = any(line[0] == "?" for line in lines)
-        return has_edits or has_new_files or f"# branch.oid {commit}" not in lines
+        status = read_status(self.git, untracked="normal")
+        has_edits = any(not self.is_team_path(name) for name in status.changed)
+        return has_edits or bool(status.untracked) or status.head != commit
 
     def set_aside(self, why: str) -> Path:
+        spares.forget_checkout(self.path.parent, self.path)
         return self.path.rename(self.path.with_name(f"{self.path.name}.{why}-{time.time_ns() // 10**6}"))
 
     def remove(self) -> None:
         """This is quick: the files only move to the trash, which `empty_trash` deletes."""
+        own = git_folder(self.path).resolve() if self.is_valid else None
         if self.path.is_dir():
             links.remove_symlinks(self.team, self.run.id, self.path)
             trash = _trash_folder(self.run)
             trash.mkdir(exist_ok=True)
             self.path.rename(trash / f"{self.path.name}-{time.time_ns()}")
-        with WORKTREE_ADMIN_LOCK:  # not `prune`, which would also forget the user's own unmounted worktrees
-            self.repository.run("worktree", "remove", "--force", "--force", str(self.path))
+        with WORKTREE_ADMIN_LOCK:
+            if own and own.parent == common_git_folder(self.team.repository) / "worktrees":
+                (own / "gitdir").unlink(missing_ok=True)  # first, so that git ignores what a kill leaves
+                delete(own)
+            else:  # not `prune`, which would also forget the user's own unmounted worktrees
+                self.repository.run("worktree", "remove", "--force", "--force", str(self.path))
+
+    def _write_files(self) -> None:
+        git = self.git
+        if spares.fill_from_spare(self.path):
+            self._clean_spare()
+        if git("ls-tree", "HEAD", "--", ".team"):  # there may be thousands, and links take their place
+            self._skip_team_files_of_head()
+        git("checkout", "--quiet", "--force")
+        if (self.path / ".gitattributes").exists():
+            hide_false_edits(git, read_status(git).false_edits)
+        spares.record_checkout(self.path)
+
+    def _clean_spare(self) -> None:
+        """Under other attributes, git would write even an unchanged file in another way."""
+        same_attributes = ("diff-index", "--cached", "--quiet", "HEAD", "--", ":(glob)**/.gitattributes")
+        # The files of a folder that was only moved look untouched, so `git clean` is needed too.
+        if not (self.git.run(*same_attributes).ok and self.git.run("clean", "-ffdxq").ok):
+            (git_folder(self.path) / "index").unlink()
+            for entry in self.path.iterdir():
+                if entry.name != ".git":
+                    delete(entry)
+
+    def _skip_team_files_of_head(self) -> None:
+        if (git_folder(self.path) / "index").exists():  # a spare's; `-u` deletes the files that HEAD lacks
+            self.git("read-tree", "--reset", "-u", "HEAD")
+        else:
+            self.git("read-tree", "HEAD")
+        self.skip_team_files()
+
+    def _take_files_from(self, remains: Path) -> None:
+        spares.forget_checkout(self.path.parent, self.path)
+        self._skip_team_files_of_head()
+        for entry in remains.iterdir():
+            if entry.name not in (".git", ".team"):
+                entry.rename(self.path / entry.name)
+        self.git.run("checkout-index", "--all", "--quiet")  # only what is missing
+        delete(remains)
 
     def _update_index(self, flag: str, names: list[str]) -> None:
         if names:
@@ -198,6 +253,8 @@ def task_git(team: Team, run: Run, folder: Path, *config: str, index: Path | Non
     if excludes.exists():
         config += (f"core.excludesFile={excludes}",)
     config += ("rerere.enabled=false",)  # a recorded resolution would hide a conflict from the lead
+    config += ("submodule.recurse=false",)  # git fails on a submodule that `setup` has yet to check out
+    config += ("core.fsmonitor=",)  # it would start a daemon for each checkout
     is_inside_sandbox = RPC_DIR_VARIABLE in os.environ
     if is_inside_sandbox or not live_settings(team).settings.sandbox:
         return Git(folder, *config, index=index)
@@ -206,17 +263,52 @@ def task_git(team: Team, run: Run, folder: Path, *config: str, index: Path | Non
     return Git(folder, *config, "commit.gpgSign=false", index=index, sandbox_argv=argv)
 
 
+def branch_tip(checkout: Path, branch: str) -> str | None:
+    """A branch that has moved lately is a file of its own, which is far quicker to read than to ask git."""
+    with suppress(OSError):
+        text = (common_git_folder(checkout) / "refs/heads" / branch).read_bytes().strip()
+        if _OBJECT_ID.fullmatch(text):
+            return text.decode()
+    return Git(checkout).branch_sha(branch)
+
+
+def is_on_branch(checkout: Path, branch: str) -> bool:
+    head = (git_folder(checkout) / "HEAD").read_bytes().strip()
+    return head == os.fsencode(f"ref: refs/heads/{branch}") or Git(checkout).current_branch() == branch
+
+
+def prepare_git_folder(team: Team, checkout: Path) -> None:
+    """Give a new checkout what it needs from the user's, and none of what is true of theirs only."""
+    own, settings = git_folder(checkout), {}
+    # git-crypt looks for its keys here. Through a link, `git-crypt lock` would delete the user's.
+    if (keys := git_folder(team.repository) / "git-crypt").is_dir():
+        shutil.copytree(keys, own / "git-crypt", dirs_exist_ok=True)
+    if (cone := own / "info/sparse-checkout").exists():  # agents need the whole tree, which the check sees
+        cone.unlink()
+        settings |= {"core.sparseCheckout": "false", "index.sparse": "false"}
+    # With this extension, git applies the shared values of these two to every checkout.
+    if b"worktreeconfig" in (common_git_folder(checkout) / "config").read_bytes().lower():
+        settings |= {"core.bare": "false", "core.worktree": str(checkout)}
+    for key, value in settings.items():
+        Git(team.repository)("config", f"--file={own / 'config.worktree'}", key, value)
+
+
 def make_worktrees_folder(team: Team, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if folder.is_relative_to(team.repository):
         atomic_write(folder / ".gitignore", "*\n", durable=False)
 
 
-def empty_trash(run: Run) -> None:
-    """Delete the task's removed worktrees, and any that a kill has left there for over a minute."""
+def empty_trash(run: Run, *, max_spares: int) -> None:
+    """Reuse or delete the task's removed worktrees, and delete any that a kill has left there."""
+    worktrees = Path(run.worktree).parent
     for path in _trash_folder(run).glob("*"):
         name, _, removed_at = path.name.rpartition("-")
-        if name.partition("-")[0] == run.id or time.time_ns() - int(removed_at) > 60 * 10**9:
+        is_own = name.partition("-")[0] == run.id
+        if is_own and spares.keep_as_spare(worktrees, path, max_spares):
+            continue
+        if is_own or time.time_ns() - int(removed_at) > 60 * 10**9:
+            spares.forget_checkout(worktrees, path)
             delete(path)
 
 

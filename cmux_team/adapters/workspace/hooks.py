@@ -1,0 +1,46 @@
+"""Runs the project's git hooks for a worktree. The manager's other git commands there run none."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from cmux_team.adapters.workspace.worktree import Worktree
+from cmux_team.errors import ToolTimeout
+from cmux_team.model.settings import Settings
+from cmux_team.system.git import Git
+from cmux_team.system.process import Result
+
+SHORTEST_HOOK_TIMEOUT = 10.0
+LONGEST_HOOK_TIMEOUT = 120.0
+TIMEOUT_HINT = "It timed out: a git hook may hang, or a signer may be waiting for a passphrase."
+# As an alias, a hook gets git's environment and the sandbox. `git hook run` needs git 2.36.
+_RUN_HOOK = ("-c", "alias.run-hook=!true && exec", "run-hook")
+
+Hook = Callable[[Settings, list[str]], Result]  # runs it with these arguments
+
+
+def find_hook(worktree: Worktree, name: str) -> Hook | None:
+    """None if the project has no such hook."""
+    return _find(worktree.git_with_hooks, worktree.hooks_folder / name)
+
+
+def find_message_hook(worktree: Worktree) -> Hook | None:
+    """Hooks that a tool generates, as husky does, may be in the user's checkout only."""
+    path = worktree.hooks_folder / "commit-msg"
+    return _find(worktree.git_with_hooks, path) or _find(worktree.repository, path)
+
+
+def run_with_timeout(git: Git, settings: Settings, *args: str, stdin: str = "") -> Result:
+    """For a command that may run a hook or a signer."""
+    timeout = min(max(settings.check_timeout, SHORTEST_HOOK_TIMEOUT), LONGEST_HOOK_TIMEOUT)
+    try:
+        return git.run(*args, stdin=stdin, timeout=timeout)
+    except ToolTimeout as error:
+        raise ToolTimeout(f"{error} {TIMEOUT_HINT}") from None
+
+
+def _find(git: Git, hook: Path) -> Hook | None:
+    path = git.folder / hook
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        return None
+    return lambda settings, args: run_with_timeout(git, settings, *_RUN_HOOK, str(path), *args)
