@@ -13,6 +13,9 @@ TASKS_TO_HOLD = 2  # from this many with the same failure, none is aborted for i
 TASKS_TO_PAUSE = 3  # from this many, no new task starts
 FIRST_RETRY_SECONDS = 4.0
 LONGEST_RETRY_SECONDS = 300.0
+# After this many retries, and again at each double, new tasks start until one of them fails too.
+# The held tasks may share a fault that the rest of the backlog does not have.
+FIRST_PROBE_RETRY = 5
 HELD = Wait("the failure under attention to be fixed")
 
 
@@ -39,22 +42,30 @@ class _Fault:
     latest: Failure
     seen_in: set[str] = field(default_factory=set)
     retries: dict[str, int] = field(default_factory=dict)  # by each task that is held
+    may_be_shared: bool = False  # False while it has met only tasks that have a fault of their own
+    next_probe_retry: int = FIRST_PROBE_RETRY
+    is_probing: bool = False
+
+    @property
+    def pauses_team(self) -> bool:
+        return len(self.seen_in) >= TASKS_TO_PAUSE and not self.is_probing
 
 
 class CircuitBreaker:
     def __init__(self, live: LiveTeam) -> None:
         self._live = live
         self._faults: dict[tuple[str, str], _Fault] = {}
-        self._retry_when: dict[
-            str, tuple[float, Settings]
-        ] = {}  # by task: at this time, or with other settings
+        # By task: it tries again at this time, or as soon as these settings are replaced.
+        self._retry_when: dict[str, tuple[float, Settings]] = {}
         self._failed_while_others_passed: set[tuple[str, str]] = set()  # task and stage
 
     def record_failure(self, task_id: str, failure: Failure) -> None:
-        if self.may_be_shared(task_id, failure):
-            fault = self._faults.setdefault(failure.signature, _Fault(failure))
-            fault.latest = failure
+        fault = self._faults.setdefault(failure.signature, _Fault(failure))
+        fault.latest = failure
+        if task_id not in fault.seen_in:
             fault.seen_in.add(task_id)
+            fault.may_be_shared |= (task_id, failure.stage) not in self._failed_while_others_passed
+            fault.is_probing = False
             self._live.changes.notify_all()
 
     def record_success(self, task_id: str, stage: str) -> None:
@@ -65,18 +76,19 @@ class CircuitBreaker:
                 self._retry_when.pop(other, None)
             self._publish()
 
-    def may_be_shared(self, task_id: str, failure: Failure) -> bool:
-        return (task_id, failure.stage) not in self._failed_while_others_passed
-
     def is_shared(self, task_id: str, failure: Failure) -> bool:
         fault = self._faults.get(failure.signature)
-        return fault is not None and task_id in fault.seen_in and len(fault.seen_in) >= TASKS_TO_HOLD
+        if not fault or task_id not in fault.seen_in:
+            return False
+        return fault.may_be_shared and len(fault.seen_in) >= TASKS_TO_HOLD
 
     def hold(self, task_id: str, failure: Failure) -> None:
         """The task tries again after a back-off, or as soon as the settings change."""
-        retries = self._faults[failure.signature].retries
-        retries[task_id] = retries.get(task_id, -1) + 1
-        delay = min(FIRST_RETRY_SECONDS * 2 ** min(retries[task_id], 10), LONGEST_RETRY_SECONDS)
+        fault = self._faults[failure.signature]
+        retries = fault.retries[task_id] = fault.retries.get(task_id, -1) + 1
+        if retries >= fault.next_probe_retry:
+            fault.is_probing, fault.next_probe_retry = True, 2 * retries
+        delay = min(FIRST_RETRY_SECONDS * 2 ** min(retries, 10), LONGEST_RETRY_SECONDS)
         self._retry_when[task_id] = (self._live.clock() + delay, self._live.settings)
         self._publish()
 
@@ -96,8 +108,7 @@ class CircuitBreaker:
 
     def _publish(self) -> None:
         faults = [fault for fault in self._faults.values() if fault.retries]
-        is_paused = any(len(fault.seen_in) >= TASKS_TO_PAUSE for fault in faults)
-        self._live.record.pause = HELD if is_paused else None
+        self._live.record.pause = HELD if any(fault.pauses_team for fault in faults) else None
         self._live.set_alert("shared failure", _describe(faults[0]) if faults else None)
         self._live.save_record()
         self._live.changes.notify_all()

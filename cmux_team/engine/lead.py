@@ -5,7 +5,7 @@ from functools import partial
 
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.running_task import RunningTask
-from cmux_team.model.agent import Agent, AgentState
+from cmux_team.model.agent import Agent, AgentState, ApiError
 from cmux_team.model.agent_output import Outcome, read_outcome
 from cmux_team.model.candidate import Rework, ReworkReason
 from cmux_team.model.run import Phase, Run
@@ -35,6 +35,8 @@ async def work(task: RunningTask) -> None:
         await _send_followups(task)
         if lead.state is AgentState.CRASHED:
             return await _handle_crash(task)
+        if await _hold_if_refused_like_others(task):
+            is_known_healthy = False
         if not is_known_healthy and (is_known_healthy := _is_healthy(lead)):
             task.breaker.record_success(run.id, _stage(task))
         if agents.has_finished:
@@ -185,6 +187,18 @@ def _stage(task: RunningTask) -> str:
 def _is_healthy(lead: Agent) -> bool:
     has_worked_long = lead.state is AgentState.WORKING and time.time() - lead.since > HEALTHY_AFTER
     return has_worked_long or lead.state is AgentState.COMPLETED
+
+
+async def _hold_if_refused_like_others(task: RunningTask) -> bool:
+    """Such as for a model that does not exist. An outage or a login is retried by the lead's session."""
+    lead = task.agents.lead.agent
+    if not (lead.has_given_up and lead.error is ApiError.OTHER):
+        return False
+    failure = Failure(_stage(task), "the model API refuses the lead", one_line(lead.last_output, 800), 0)
+    is_shared = await task.hold_if_shared(failure, is_last_try=False)
+    if is_shared:
+        await task.agents.lead.stop(AgentState.QUEUED)  # a new launch takes the settings as they are then
+    return is_shared
 
 
 async def _handle_crash(task: RunningTask) -> None:

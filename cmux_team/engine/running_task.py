@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.agent_group import AgentGroup
 from cmux_team.engine.check_runner import CheckRunner
-from cmux_team.engine.circuit_breaker import CircuitBreaker, Failure
+from cmux_team.engine.circuit_breaker import HELD, CircuitBreaker, Failure
 from cmux_team.engine.gates import GATES, applies_to
 from cmux_team.engine.gates.gate import Gate
 from cmux_team.engine.merge_queue import MergeQueue
@@ -154,12 +154,14 @@ class RunningTask:
         """True if other tasks meet the same failure. Before its last try is spent, a task waits to see."""
         is_shared = partial(self.breaker.is_shared, self.run.id, failure)
         self.breaker.record_failure(self.run.id, failure)
-        if is_last_try and not is_shared() and self.breaker.may_be_shared(self.run.id, failure):
+        if is_last_try and not is_shared():
             await self.wait(Wait("a moment, to see whether other tasks fail in the same way"))
             await self.live.changes.wait_for(is_shared, seconds=failure.grace_seconds)
-        if is_shared():
-            self.breaker.hold(self.run.id, failure)
-        return is_shared()
+        if not is_shared():
+            return False
+        self.breaker.hold(self.run.id, failure)
+        await self.wait(HELD)  # with its slot, the lead would be launched again at once
+        return True
 
     async def _set_waiting(self, wait: Wait | None) -> None:
         if wait != self.run.waiting:
