@@ -15,7 +15,7 @@ from cmux_team.engine.daemon import real_ports
 from cmux_team.engine.ports import Ports
 from cmux_team.errors import RETRYABLE_ERRORS
 from cmux_team.model.job import Job, JobResult, RunningCommand, Step
-from cmux_team.model.run import BRANCH_PREFIX, RUN_FORMAT, Run
+from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, RUN_FORMAT, Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.task import Task
 from cmux_team.model.text import last_lines, list_some, one_line
@@ -58,7 +58,8 @@ def _trial_team(team: Team, settings: Settings) -> Iterator[Team]:
         for checkout in git.checkouts():
             if checkout.path.is_relative_to(worktrees):
                 git.run("worktree", "remove", "--force", "--force", str(checkout.path))
-        git.run("update-ref", "-d", f"refs/heads/{_branch(trial)}")
+        for prefix in (BRANCH_PREFIX, OTHER_BRANCH_PREFIX):
+            git.run("update-ref", "-d", f"refs/heads/{_branch(prefix, trial)}")
         with suppress(OSError):
             delete(worktrees)
 
@@ -73,8 +74,8 @@ def _trial_team(team: Team, settings: Settings) -> Iterator[Team]:
         clean_up()
 
 
-def _branch(trial: Team) -> str:
-    return f"{BRANCH_PREFIX}{TASK_ID}-doctor-{trial.key}"
+def _branch(prefix: str, trial: Team) -> str:
+    return f"{prefix}{TASK_ID}-doctor-{trial.key}"
 
 
 async def _try_base(trial: Team, base: str, progress: Progress) -> list[Diagnostic]:
@@ -86,7 +87,7 @@ async def _try_base(trial: Team, base: str, progress: Progress) -> list[Diagnost
         task=Task(id=TASK_ID, title="doctor"),
         lead="implementer",
         base=base,
-        branch=_branch(trial),
+        branch=_branch(await ports.repository.branch_prefix(), trial),
         worktree=str(folder / TASK_ID),
         port=_free_port(),
     )

@@ -78,6 +78,7 @@ def test_the_check_for_a_monorepos_package_runs_its_tests_and_writes_the_report(
 
 def test_doctor_runs_setup_and_check_without_the_users_untracked_files_and_leaves_nothing(project, home):
     project.write({".env": "A=1"})
+    project.git("branch", "team")  # it rules out every `team/...`
     project.configure(setup="sleep 0.5; no-such-installer", check="cat .env")
     done = project.run("doctor", code=1)
     assert "Running `setup`" in done.stderr
@@ -89,7 +90,8 @@ def test_doctor_runs_setup_and_check_without_the_users_untracked_files_and_leave
     found = doctor(project)
     assert "changes tracked files (README.md)" in found["check"]["detail"]
     assert "wrote no file" in found["check_report"]["detail"]
-    assert (project.branches(), len(project.git("worktree", "list").splitlines())) == ([], 1)
+    assert project.git("branch", "--format=%(refname:short)").split() == ["main", "team"]
+    assert len(project.git("worktree", "list").splitlines()) == 1
     assert list(home.glob(".local/state/cmux-team/*/*")) == []
 
 
