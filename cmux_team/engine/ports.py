@@ -56,6 +56,9 @@ class Workspace(Protocol):
     async def commit(self) -> None:
         """Commit what the agents left. Raises `ReworkRequired` or `MergeConflict`."""
 
+    async def landing_message(self, summary: str) -> str:
+        """One that the project's `commit-msg` hook accepts. Raises `ReworkRequired`."""
+
     async def merge_base_branch(self) -> Candidate:
         """Raises `ReworkRequired` or `MergeConflict`."""
 

@@ -279,7 +279,8 @@ def is_on_branch(checkout: Path, branch: str) -> bool:
 
 def prepare_git_folder(team: Team, checkout: Path) -> None:
     """Give a new checkout what it needs from the user's, and none of what is true of theirs only."""
-    own, settings = git_folder(checkout), {}
+    own = git_folder(checkout)
+    settings: dict[str, str] = {}
     # git-crypt looks for its keys here. Through a link, `git-crypt lock` would delete the user's.
     if (keys := git_folder(team.repository) / "git-crypt").is_dir():
         shutil.copytree(keys, own / "git-crypt", dirs_exist_ok=True)

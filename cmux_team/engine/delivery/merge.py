@@ -8,9 +8,8 @@ from cmux_team.engine.merge_queue import Place
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import landed_result
 from cmux_team.model.agent_output import read_short_summary
-from cmux_team.model.candidate import TRAILER, Candidate, CheckoutBlocked
+from cmux_team.model.candidate import Candidate, CheckoutBlocked
 from cmux_team.model.run import Phase
-from cmux_team.model.text import printable
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.runs import save_run
 from cmux_team.store.task_store import TaskStore
@@ -71,7 +70,9 @@ async def _move_base(task: RunningTask) -> None:
         return
     # A revert is one plain commit, and a merge of the upstream has to stay a merge.
     is_squash = bool(run.premade.reverts) if run.premade else task.live.settings.delivery == "squash"
-    commit = await repository.create_commit(candidate, _commit_message(task), squash=is_squash)
+    summary = hide_secrets(task.live.settings, read_short_summary(task.agents.output_of(run.lead_id)))
+    message = await task.workspace.landing_message(summary)
+    commit = await repository.create_commit(candidate, message, squash=is_squash)
     async with task.queue.lock:
         if not await task.live.edit_tasks(partial(_record_landing, task, commit)):
             return
@@ -94,12 +95,6 @@ def _record_landing(task: RunningTask, commit: str, store: TaskStore) -> bool:
     run.pending_merge_sha = commit
     save_run(store.team, run)
     return True
-
-
-def _commit_message(task: RunningTask) -> str:
-    summary = read_short_summary(task.agents.output_of(task.run.lead_id))
-    paragraphs = (task.run.task.title, hide_secrets(task.live.settings, summary), f"{TRAILER}: {task.run.id}")
-    return printable("\n\n".join(filter(None, paragraphs))) + "\n"
 
 
 def _note_overtaken(task: RunningTask) -> None:

@@ -12,8 +12,8 @@ from cmux_team.adapters.github.polling import PollBackoff, last_push
 from cmux_team.adapters.github.pulls import Pull, find_pull, open_pull, read_pull
 from cmux_team.adapters.github.session import Session
 from cmux_team.adapters.workspace.pushing import fast_forward_base, keep_unmerged, push
-from cmux_team.engine.running_task import RunningTask
 from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine.running_task import RunningTask
 from cmux_team.errors import RETRYABLE_ERRORS, ToolError
 from cmux_team.model.candidate import Rework, ReworkReason, ReworkRequired
 from cmux_team.model.run import Phase

@@ -1,0 +1,43 @@
+"""Resolving a conflict may not erase what another task has landed."""
+
+from tests.engine.gates.shop import follow_up, held, put, says
+
+THEIRS = "def refund(order):\n    return -order.total\n"
+MINE = "def greet(name):\n    print('Hello', name)\n"
+
+
+def land_refunds(project):
+    """While the tasks filed before it wait at the gate `go`."""
+    project.reached("go")
+    script = put("shop.py", THEIRS) + "; " + says("## Summary\nRefunds are negative.\n")
+    project.wait(task := project.task(script, title="Add refunds"))
+    project.open_gate("go")
+    return task
+
+
+def test_a_resolution_that_drops_landed_work_goes_back_and_may_be_fixed(project):
+    project.commit({"shop.py": ""})
+    project.start(max_attempts=1)
+    mine, both = put("shop.py", MINE), put("shop.py", THEIRS + MINE)
+    steps = f"1) {mine}; gate go;; 2) git checkout --ours shop.py;; 3) {both};;"
+    task = project.task(f"case $LAUNCH in {steps} esac")
+    other = land_refunds(project)
+    project.wait(task)
+
+    assert f"task {other}, which must stay: Add refunds\nRefunds are negative." in follow_up(project, task)
+    last_prompt = project.prompts(f"{task}-implementer")[2]
+    assert f"Task {other}: Add refunds\nshop.py:1: def refund(order):\nshop.py:2:" in last_prompt
+    assert (project.root / "shop.py").read_text() == THEIRS + MINE
+
+
+def test_a_lead_that_merges_the_base_itself_and_insists_needs_a_person(project):
+    project.commit({"shop.py": ""})
+    project.start()
+    merge = f"{put('shop.py', MINE)}; gate go; git commit -qam Greet; git merge -X ours -m Merge main"
+    insist = says("## Summary\nRefunds are gone.\n")
+    task = project.task(f"if first; then {merge}; else {insist}; fi")
+    other = land_refunds(project)
+
+    assert f"Task {other}: Add refunds\nshop.py:1: def refund(order):" in held(project, task)
+    assert "Its lead's words: Refunds are gone." in held(project, task)
+    assert project.landed() == [other]
