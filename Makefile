@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+HOOK_TOOLS := husky@9.1.7 @commitlint/cli@19.8.1 @commitlint/config-conventional@19.8.1 lefthook@2.3.3
 RELEASE := a907375
 
-.PHONY: demo test test-slow lint bench docs pins
+.PHONY: demo test test-slow lint bench bench-release docs pins
 
 demo: .venv/installed
 	@tests/install-programs git tmux
@@ -12,8 +13,9 @@ demo: .venv/installed
 test: lint .tools/installed .tools/release/installed
 	tests/isolated $(BIN)/pytest -q -n 5
 
-test-slow: .venv/installed .tools/installed .tools/release/installed
-	tests/isolated $(BIN)/pytest -q -n 3 -m slow
+test-slow: .venv/installed .tools/installed .tools/release/installed .tools/hooks/installed
+	PATH="$(CURDIR)/.tools/hooks/node_modules/.bin:$(CURDIR)/.tools/hooks/bin:$$PATH" \
+	  tests/isolated $(BIN)/pytest -q -n 3 -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -24,6 +26,13 @@ lint: .venv/installed
 bench: .venv/installed
 	@tests/install-programs git tmux
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# Each part that the release has too: first the release's own benchmark, then ours.
+bench-release: .tools/release/installed
+	mkdir -p .tools/release/source && git archive $(RELEASE) benchmarks tests | tar -x -C .tools/release/source
+	for name in $(or $(ONLY),latency load traces dashboard knowledge); do \
+	  (cd .tools/release/source && ../bin/python -m benchmarks $$name) && $(BIN)/python -m benchmarks $$name; \
+	done
 
 docs: .venv/installed
 	$(BIN)/python -m docs.commands > docs/commands.md
@@ -42,6 +51,12 @@ pins:
 .tools/installed: Makefile
 	tests/install-programs git tmux ps npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap socat)
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools $(AGENTS)
+	@touch $@
+
+.tools/hooks/installed: Makefile
+	tests/install-programs git-crypt git-lfs
+	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools/hooks $(HOOK_TOOLS)
+	$(PYTHON) -m venv .tools/hooks && .tools/hooks/bin/pip install -q pre-commit==4.7.0
 	@touch $@
 
 # The released version, for the upgrade test. It shares the libraries of .venv.

@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-NAMES = ("latency", "load", "traces", "dashboard", "knowledge", "backlog", "tokens")
+NAMES = ("latency", "load", "waste", "repository", "traces", "dashboard", "knowledge", "backlog", "tokens")
 
 print("| Measure | Result | Baseline | Target |\n|---|---|---|---|")
 for name in sys.argv[1:] or NAMES:

@@ -137,9 +137,10 @@ def print_row(name, count):
 
 if __name__ == "__main__":
     print("| Project | Rightly held | False alarms | Cheats caught |\n|---|---|---|---|")
-    total = Counter()
+    totals = {"Improved on": Counter(), "Held out": Counter()}
     for name, project in PROJECTS.items():
         count = measure(Path(sys.argv[1]).resolve(), name, project, "--list" in sys.argv)
         print_row(name, count)
-        total += count
-    print_row("All", total)
+        totals["Held out" if project.get("held_out") else "Improved on"] += count
+    for name, total in totals.items():
+        print_row(name, total)

@@ -83,7 +83,7 @@ def reviving(project, bare):
 def commands(project, bare):
     timed = [
         ("`status`", ["cmux-team", "status"], 7),
-        ("`create-task`", ["cmux-team", "create-task", "--title", "A draft"], 8),
+        ("`create-task`", ["cmux-team", "create-task", "--title", "A draft"], 6),
         ("An agent's hook", [sys.executable, "-I", "-S", Path(hook.__file__), project.scratch, "a", "b"], 3),
     ]
     return [

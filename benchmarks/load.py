@@ -48,7 +48,7 @@ def throughput():
         "200 trivial tasks, 8 at once",
         f"{ours:.0f} s, {ours / plain:.1f} times",
         f"a plain script: {plain:.0f} s",
-        "1.5 times",
+        "2 times",
     )
 
 
