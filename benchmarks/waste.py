@@ -47,10 +47,12 @@ def red_base():
         before = checks(project)
         project.commit({"unrelated": ""})
         time.sleep(8)
+        of_base = len(list(project.team.folder.glob("output/*/base-check-*.log")))
         result = (
-            f"{sum(launches(project))} launches, {before} checks; {checks(project) - before} after a commit"
+            f"{sum(launches(project))} launches, {before} checks, and {checks(project) - before} more after "
+            f"a commit; {of_base} of all these on the base"
         )
-    return "16 tasks on a red base, 4 slots", result, "", "8 launches; 1 check a commit"
+    return "16 tasks on a red base, 4 slots", result, "", "8 launches; 1 on the base for each commit"
 
 
 def cpu_per_landing(open_tasks):
