@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
+MORE_AGENTS := @qwen-code/qwen-code@0.24.4 @github/copilot@1.0.102
 HOOK_TOOLS := husky@9.1.7 @commitlint/cli@19.8.1 @commitlint/config-conventional@19.8.1 lefthook@2.3.3
 RELEASE := a907375
 
@@ -13,8 +14,8 @@ demo: .venv/installed
 test: lint .tools/installed .tools/release/installed
 	tests/isolated $(BIN)/pytest -q -n 5
 
-test-slow: .venv/installed .tools/installed .tools/release/installed .tools/hooks/installed
-	PATH="$(CURDIR)/.tools/hooks/node_modules/.bin:$(CURDIR)/.tools/hooks/bin:$$PATH" \
+test-slow: .venv/installed .tools/installed .tools/release/installed .tools/slow/installed
+	PATH="$(CURDIR)/.tools/slow/node_modules/.bin:$(CURDIR)/.tools/slow/bin:$$PATH" \
 	  tests/isolated $(BIN)/pytest -q -n 3 -m slow
 
 lint: .venv/installed
@@ -53,10 +54,10 @@ pins:
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools $(AGENTS)
 	@touch $@
 
-.tools/hooks/installed: Makefile
+.tools/slow/installed: Makefile
 	tests/install-programs git-crypt git-lfs
-	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools/hooks $(HOOK_TOOLS)
-	$(PYTHON) -m venv .tools/hooks && .tools/hooks/bin/pip install -q pre-commit==4.7.0
+	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools/slow $(HOOK_TOOLS) $(MORE_AGENTS)
+	$(PYTHON) -m venv .tools/slow && .tools/slow/bin/pip install -q pre-commit==4.7.0
 	@touch $@
 
 # The released version, for the upgrade test. It shares the libraries of .venv.

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from cmux_team.api.questions import answer_hint
 from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import MASTER, Agent, Event, EventType
+from cmux_team.model.agent import MASTER, Agent, Event, EventType, PermissionAnswer
 from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase
 from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE, Status
 from cmux_team.model.text import did_you_mean, one_line
+from cmux_team.store.files import write_record
 from cmux_team.store.inbox import publish_event
+from cmux_team.store.log import log
 from cmux_team.store.messages import queued_messages
 from cmux_team.store.overview import current_agents
 from cmux_team.store.runs import (
@@ -84,6 +86,17 @@ def send_agent(team: Team, caller: Caller, name: str, message: str) -> Agent:
 @rpc
 def kill_agent(team: Team, caller: Caller, name: str) -> Agent:
     return _send_event(team, caller, name, Event(EventType.KILL))
+
+
+def answer_permission_request(team: Team, caller: Caller, request: str, *, is_allowed: bool) -> None:
+    """`request` is the agent's `open_request` as it was shown, so that no later request gets this answer."""
+    caller.require(Permission.ADMIN)
+    agent = find_agent(team, caller, request.partition("/")[0])
+    if agent.open_request != request:
+        raise TeamError(f"{agent.id} no longer waits for that answer.")
+    answer = PermissionAnswer(agent.request, is_allowed, time.time())
+    write_record(AgentFiles(team, agent.id).permission_answer, answer, durable=False)
+    log(team, "permission_allowed" if is_allowed else "permission_declined", agent=agent.id)
 
 
 def list_agents(team: Team, caller: Caller, task_id: str | None = None) -> list[Agent]:

@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from cmux_team.adapters.agents.registry import sandboxed_permissions_problem
+from cmux_team.adapters.agents.registry import installed_profiles, sandboxed_permissions_problem
 from cmux_team.api.detect_project import Commands, detect_commands
 from cmux_team.api.prerequisites import check_program, check_repository, raise_on_failure
 from cmux_team.model.settings import Settings
@@ -19,7 +18,6 @@ from cmux_team.system.git import Git
 
 IGNORED = ("/task-state.json", "/output/", "/logs/", "/traces/", "/run/", ".*.tmp")
 DAILY_CAP_USD = 50
-_AGENT_PROGRAMS = ("claude", "codex")  # in order of preference
 
 
 class Proposal(NamedTuple):
@@ -61,7 +59,7 @@ def _ignore_live_files(team: Team) -> None:
 
 def _propose(team: Team, folder: Path) -> Proposal:
     commands = detect_commands(team.repository, folder)
-    agent = next(filter(shutil.which, _AGENT_PROGRAMS), Settings.agent)
+    agent = next(iter(installed_profiles()), Settings.agent)
     sandbox_problem = sandboxed_permissions_problem(Settings(agent=agent))
     proposed = {
         "base_branch": live_settings(team).settings.base_branch or Git(team.repository).current_branch(),

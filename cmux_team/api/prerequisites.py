@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cmux_team.adapters.agents.registry import agent_problems
+from cmux_team.adapters.agents.registry import agent_problems, installed_profiles
 from cmux_team.adapters.sandbox import sandbox_problem
 from cmux_team.errors import TeamError
 from cmux_team.model.settings import Settings
@@ -19,9 +19,13 @@ from cmux_team.system.git import Git
 
 OLDEST = {"git": (2, 31), "tmux": (3, 2)}
 _VERSION_FLAGS = {"git": "--version", "tmux": "-V"}
-_INSTALL = {
-    "claude": "Install it with `npm install -g @anthropic-ai/claude-code`",
-    "codex": "Install it with `npm install -g @openai/codex`",
+_NPM_PACKAGES = {
+    "claude": "@anthropic-ai/claude-code",
+    "codex": "@openai/codex",
+    "gemini": "@google/gemini-cli",
+    "opencode": "opencode-ai",
+    "qwen": "@qwen-code/qwen-code",
+    "copilot": "@github/copilot",
 }
 
 
@@ -98,6 +102,8 @@ def check_settings(team: Team, settings: Settings) -> Iterator[Diagnostic]:
     names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
     programs = [_check_agent(name, settings.profile(name).program[0]) for name in sorted(names)]
     yield from programs
+    if others := [name for name in installed_profiles() if name not in names]:
+        yield Diagnostic(True, "other agents", f'{", ".join(others)}: each can be an "agent" or a "fallback"')
     if all(program.ok for program in programs):
         for text, is_fatal in agent_problems(team, settings):
             yield Diagnostic(False, "agent", text) if is_fatal else warning("agent", text)
@@ -138,5 +144,6 @@ def _check_agent(name: str, program: str) -> Diagnostic:
     is_in_worktree = os.sep in program and not os.path.isabs(program)
     if found := program if is_in_worktree else shutil.which(program):
         return Diagnostic(True, f"agent {name}", found)
-    remedy = f'{_INSTALL.get(program, "Install it")}, or choose another "agent" in .team/team.json.'
+    how = f" with `npm install -g {_NPM_PACKAGES[program]}`" if program in _NPM_PACKAGES else ""
+    remedy = f'Install it{how}, or choose another "agent" in .team/team.json.'
     return Diagnostic(False, f"agent {name}", f"The agent program `{program}` was not found. {remedy}")

@@ -46,6 +46,7 @@ class EventType(StrEnum):
     ACTED = "acted"
     ASKED = "asked"
     ANSWERED = "answered"
+    INTERRUPTED = "interrupted"
     STOPPED = "stopped"
     FAILED = "failed"
     # From commands.
@@ -72,6 +73,13 @@ class Event(Struct, frozen=True, omit_defaults=True):
     error: ApiError | None = None
     awaiting: bool = False  # something will wake it: an `await-` command, or a helper of its own
     background: tuple[str, ...] = ()  # other commands that it left running
+    request: str = ""  # the id of a permission request that a front end can answer
+
+
+class PermissionAnswer(Struct, frozen=True):
+    request: str
+    is_allowed: bool
+    at: float
 
 
 class Message(Struct, frozen=True):
@@ -115,6 +123,7 @@ class Agent(Struct, kw_only=True):
     awaiting: bool = False
     background: tuple[str, ...] = ()
     reminded: list[str] = []
+    request: str = ""  # the latest permission request, if a front end can answer it
     # Follow-ups stay here until the agent has shown that it got them.
     pending_messages: list[Message] = field(name="mail", default_factory=list)
     last_message_in_prompt: int = field(name="carried", default=0)
@@ -146,6 +155,11 @@ class Agent(Struct, kw_only=True):
     @property
     def is_in_mid_turn(self) -> bool:
         return self.state in (AgentState.STARTING, AgentState.WORKING)
+
+    @property
+    def open_request(self) -> str:
+        """As an action's target: the agent, and the one request that the action answers."""
+        return f"{self.id}/{self.request}" if self.state is AgentState.WAITING and self.request else ""
 
     def set_state(self, state: AgentState, problem: Wait | None = None) -> None:
         self.state, self.problem = state, problem
@@ -189,13 +203,15 @@ class Agent(Struct, kw_only=True):
                 ]
                 self.set_state(AgentState.WORKING)
             case EventType.ASKED:
-                remedy = f"Answer with `cmux-team attach {self.id}`."
+                self.request, remedy = event.request, f"Answer with `cmux-team attach {self.id}`."
                 self.set_state(
                     AgentState.WAITING,
                     Wait(f"{self.id} asks about {event.text}\n{remedy}", AttentionKind.PERMISSION),
                 )
             case EventType.ACTED | EventType.ANSWERED if self.state is AgentState.WAITING:
                 self.set_state(AgentState.WORKING)
+            case EventType.INTERRUPTED:
+                self.set_state(AgentState.INTERRUPTED if self.task_id else AgentState.IDLE)
             case EventType.STOPPED:
                 self.last_output, self.error, self.retries, self.lost_pane_count = event.text, None, 0, 0
                 self.awaiting, self.background = event.awaiting, event.background

@@ -35,6 +35,8 @@ class ActionKind(StrEnum):
     APPROVE = "approve"
     REJECT = "reject"
     ANSWER = "answer"
+    ALLOW = "allow"  # a permission request
+    DECLINE = "decline"
     READY = "ready"
     ATTACH = "attach"
     MESSAGE = "message"
@@ -51,7 +53,9 @@ class ActionKind(StrEnum):
 
 class Action(Struct, frozen=True):
     kind: ActionKind
-    target: str  # an agent's id for `attach` and `message`, the blocker's for `answer`, else the task's
+    # An agent's id for `attach` and `message`, its `open_request` for `allow` and `decline`,
+    # the blocker's id for `answer`, and otherwise the task's.
+    target: str
 
 
 class Attention(Struct, frozen=True):
@@ -71,10 +75,11 @@ class Attention(Struct, frozen=True):
 
 
 def available_actions(
-    entry: TaskEntry | None, run: Run | None, agent_id: str, blocker_id: str
+    entry: TaskEntry | None, run: Run | None, agent: Agent | None, blocker_id: str
 ) -> tuple[Action, ...]:
     """What a person can do with a task, its agent and its open blocker. Any of them may be absent."""
     task_id = entry.id if entry else ""
+    agent_id, request = (agent.id, agent.open_request) if agent else ("", "")
     status = entry.status if entry else None
     awaits_approval = run is not None and run.phase is Phase.APPROVING
     is_note = entry is not None and entry.task.type in (TaskType.FINDING, TaskType.DECISION)
@@ -86,6 +91,8 @@ def available_actions(
         (ActionKind.APPROVE, task_id, awaits_approval),
         (ActionKind.REJECT, task_id, awaits_approval),
         (ActionKind.ANSWER, blocker_id, bool(blocker_id)),
+        (ActionKind.ALLOW, request, bool(request)),
+        (ActionKind.DECLINE, request, bool(request)),
         (ActionKind.READY, task_id, status is Status.DRAFT and not blocker_id),
         (ActionKind.ATTACH, agent_id, bool(agent_id)),
         (ActionKind.MESSAGE, agent_id, bool(agent_id)),

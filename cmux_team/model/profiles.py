@@ -8,7 +8,7 @@ from typing import Literal
 class Profile:
     """How to run one agent program."""
 
-    kind: Literal["claude", "codex", "command"] = "command"
+    kind: Literal["claude", "codex", "acp", "command"] = "command"
     command: tuple[str, ...] = ()
     model: str | None = None
     env: dict[str, str] = field(default_factory=dict)
@@ -17,10 +17,24 @@ class Profile:
     def __post_init__(self) -> None:
         if self.kind == "command" and not self.command:
             raise ValueError('a "command" profile needs "command", such as ["sh", "agent.sh"]')
+        if self.kind == "acp" and not self.command:
+            raise ValueError('an "acp" profile needs "command", such as ["my-agent", "--acp"]')
 
     @property
     def program(self) -> tuple[str, ...]:
         return self.command or (self.kind,)
 
+    @property
+    def program_name(self) -> str:
+        return self.command[0].rpartition("/")[2] if self.kind in ("acp", "command") else self.kind
 
-BUILT_IN_PROFILES = {"claude": Profile("claude"), "codex": Profile("codex")}
+
+# In the order in which `init` prefers them.
+BUILT_IN_PROFILES = {
+    "claude": Profile("claude"),
+    "codex": Profile("codex"),
+    "gemini": Profile("acp", ("gemini", "--acp")),
+    "opencode": Profile("acp", ("opencode", "acp")),
+    "qwen": Profile("acp", ("qwen", "--acp")),
+    "copilot": Profile("acp", ("copilot", "--acp")),
+}

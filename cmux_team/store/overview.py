@@ -104,7 +104,7 @@ class Overview(Struct):
         if not blocker_id and entry:
             is_open_blocker = entry.task.type is TaskType.BLOCKER and entry.status is Status.DRAFT
             blocker_id = entry.id if is_open_blocker else self.blockers.get(task_id, "")
-        return available_actions(entry, self.runs.get(task_id), agent.id if agent else "", blocker_id)
+        return available_actions(entry, self.runs.get(task_id), agent, blocker_id)
 
     def agent_for(self, task_id: str, agent_id: str = "") -> Agent | None:
         """The named agent, or else the task's lead. None if it is not part of the team now."""

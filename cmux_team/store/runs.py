@@ -43,6 +43,7 @@ class AgentFiles:
         self.rpc_dir = self.folder / "box"
         self.awaited = self.rpc_dir / "awaited"  # the ids that its `await-task` still waits for
         self.declined = self.rpc_dir / "declined"  # one line for each command that was not permitted
+        self.permission_answer = self.folder / "permission.json"  # no agent can write it in a sandbox
         self.home = self.folder / "home"
         self.pane_lock = self.folder / "pane.lock"  # held by its wrapper
         self.await_lock = self.folder / "await.lock"  # held by each of its `await-` commands

@@ -15,6 +15,7 @@ from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.team import Team
 from cmux_team.system import process
 from cmux_team.system.tmux import Screen
+from cmux_team.trace.upstream import Untraceable, real_upstream
 
 # Linux refuses a single argument of 128 KiB.
 MAX_ARGUMENT = 120_000
@@ -38,7 +39,7 @@ class Launch(NamedTuple):
     instructions: str  # the protocol and the role
     assignment: str  # the header and the task; empty for the Master
     followups: str  # follow-ups, or why it is being resumed
-    base_url: str  # the proxy; empty when untraced
+    base_url: str = ""  # the proxy; empty when untraced
 
     @property
     def prompt(self) -> str:
@@ -74,6 +75,7 @@ class Command(NamedTuple):
     stdin: Path | None = None
     uses_rpc: bool = False  # its commands cannot write `.team/`, so the manager does that for them
     prefix: Sequence[str] = ()  # a program that runs `argv`
+    needs_our_sandbox: bool = False  # it has none of its own for `permissions: "sandboxed"`
     untraced: str = ""  # why it does not use `Launch.base_url` after all
 
 
@@ -92,7 +94,7 @@ class Activity(Enum):
 
 
 class AgentAdapter(Protocol):
-    def upstream(self, team: Team, settings: Settings, env: Mapping[str, str], cwd: Path) -> str:
+    def upstream(self, launch: Launch) -> str:
         """Where its model requests would go. Raises `Untraced` if the proxy cannot take them."""
 
     def build(self, launch: Launch) -> Command:
@@ -118,6 +120,14 @@ class Untraced(Exception):
     """The reason why an agent's requests cannot pass the proxy."""
 
 
+def behind_our_proxy(launch: Launch, url: str) -> str:
+    """`url`, or where it leads if it was inherited from another agent of ours."""
+    found = real_upstream(launch.team, launch.env, url)
+    if isinstance(found, Untraceable):
+        raise Untraced(found.reason)
+    return found
+
+
 class Versions(NamedTuple):
     """The versions of an agent program that we know about."""
 
@@ -137,4 +147,4 @@ class Versions(NamedTuple):
         is_broken = installed < self.broken_below
         cause = "is too old" if is_broken else "is older than any that cmux-team is tested with"
         remedy = f"Get {'.'.join(map(str, self.tested))} or newer with `npm install -g {self.package}`."
-        return Problem(f"{profile.kind} {found[0]} {cause}. {remedy}", is_fatal=is_broken)
+        return Problem(f"{profile.program_name} {found[0]} {cause}. {remedy}", is_fatal=is_broken)

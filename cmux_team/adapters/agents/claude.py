@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -34,6 +33,7 @@ from cmux_team.adapters.agents.claude_settings import (
     settings_for,
     tool_flags,
 )
+from cmux_team.adapters.agents.permission_prompts import request_id
 from cmux_team.model.agent import Agent, ApiError, Event, EventType
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.model.text import one_line
@@ -98,11 +98,11 @@ class _Session(msgspec.Struct, rename="camel"):
     updated_at: float = 0
 
 
-def upstream(team: Team, settings: Settings, env: Mapping[str, str], cwd: Path) -> str:
-    found = claude_upstream(team, env, cwd)
+def upstream(launch: Launch) -> str:
+    found = claude_upstream(launch.team, launch.env, launch.cwd)
     if isinstance(found, Untraceable):
         raise Untraced(found.reason)
-    return settings.trace.upstream or found
+    return launch.settings.trace.upstream or found
 
 
 def build(launch: Launch) -> Command:
@@ -144,7 +144,8 @@ def parse_hook(payload: bytes) -> Event | None:
             return Event(EventType.ACTED)
         case "PermissionRequest":
             subject = hook.tool_input.get("command") or hook.tool_input.get("file_path") or hook.tool_input
-            return Event(EventType.ASKED, f"{hook.tool_name}: {one_line(str(subject), 300)}")
+            text = f"{hook.tool_name}: {one_line(str(subject), 300)}"
+            return Event(EventType.ASKED, text, request=request_id(payload))
         case "Notification" if hook.notification_type in DIALOG_NOTIFICATIONS:
             return Event(EventType.ASKED, hook.message)
         case "Stop":

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,14 @@ import msgspec
 from cmux_team.adapters.agents.ansi import unstyled
 from cmux_team.adapters.agents.dialog import Dialog
 from cmux_team.adapters.agents.hook import answer, post
-from cmux_team.adapters.agents.permission_prompts import UNANSWERED, UNSEEN, PromptRules, poll
+from cmux_team.adapters.agents.permission_prompts import (
+    DECLINED,
+    UNANSWERED,
+    UNSEEN,
+    PromptRules,
+    poll,
+    request_id,
+)
 from cmux_team.model.agent import Event, EventType
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.system.tmux import Screen
@@ -39,12 +47,20 @@ def decide(rules: PromptRules, launch: str, payload: bytes) -> dict[str, str]:
     is_allowed, reason = rules.allows(request.command), UNSEEN
     if not is_allowed and not rules.is_unseen():
         post(inbox, rules.agent_id, launch, "hook", payload)
-        is_allowed, reason = any(rules.allows(request.command) for _ in poll(rules.timeout)), UNANSWERED
+        is_allowed, reason = _wait_for_person(rules, request_id(payload), request.command)
         post(inbox, rules.agent_id, launch, "event", msgspec.json.encode(Event(EventType.ANSWERED)))
     if is_allowed:
         return {"behavior": "allow"}
     rules.record_declined(request.subject)
     return {"behavior": "deny", "message": reason}
+
+
+def _wait_for_person(rules: PromptRules, request: str, command: str) -> tuple[bool, str]:
+    asked_at = time.time()
+    for _ in poll(rules.timeout):
+        if (answer := rules.answer_to(request, asked_at)) is not None or rules.allows(command):
+            return answer is not False, DECLINED
+    return False, UNANSWERED
 
 
 def has_input_box(screen: Screen) -> bool:

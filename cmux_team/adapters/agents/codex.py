@@ -40,9 +40,9 @@ _CHOOSES_PROVIDER = re.compile(r"^(-p|--profile|--oss)|model_provider|openai_bas
 _SHOWN_OF_A_LONG_PROMPT = 2000
 
 
-def upstream(team: Team, settings: Settings, env: Mapping[str, str], cwd: Path) -> str:
-    provider = _provider(env)
-    return (settings.trace.upstream or "").rstrip("/").removesuffix(provider.path) or provider.server
+def upstream(launch: Launch) -> str:
+    provider = _provider(launch.env)
+    return (launch.settings.trace.upstream or "").rstrip("/").removesuffix(provider.path) or provider.server
 
 
 def build(launch: Launch) -> Command:

@@ -2,9 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
-from cmux_team.adapters.agents.adapter import MAX_ARGUMENT, Activity, Command, Launch, Problem, Untraced
+from cmux_team.adapters.agents.adapter import (
+    MAX_ARGUMENT,
+    Activity,
+    Command,
+    Launch,
+    Problem,
+    behind_our_proxy,
+)
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent, Event
 from cmux_team.model.settings import Profile, Settings
@@ -12,14 +18,11 @@ from cmux_team.skills.injection import catalog_for
 from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import Screen
-from cmux_team.trace.upstream import ANTHROPIC, BASE_URL, Untraceable, real_upstream
+from cmux_team.trace.upstream import ANTHROPIC, BASE_URL
 
 
-def upstream(team: Team, settings: Settings, env: Mapping[str, str], cwd: Path) -> str:
-    found = settings.trace.upstream or real_upstream(team, env, env.get(BASE_URL) or ANTHROPIC)
-    if isinstance(found, Untraceable):
-        raise Untraced(found.reason)
-    return found
+def upstream(launch: Launch) -> str:
+    return launch.settings.trace.upstream or behind_our_proxy(launch, launch.env.get(BASE_URL) or ANTHROPIC)
 
 
 def build(launch: Launch) -> Command:

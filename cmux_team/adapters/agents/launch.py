@@ -43,51 +43,37 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
     """Write the file that the pane's wrapper starts the agent from. Returns why it is untraced, if it is."""
     files, cwd = AgentFiles(team, agent.id), Path(run.worktree) if run else team.root
     profile, _ = choose_profile(settings, agent, run)
-    adapter = ADAPTERS[profile.kind]
     if run:
         create_symlinks(team, run.id, cwd)
     env = task_environment(team, run) if run else team_environment(team)
     env |= {**profile.env, "CMUX_TEAM_AGENT_ID": agent.id, "CMUX_TEAM_ROLE": agent.role_id}
-    base_url = untraced = ""
-    try:
-        if settings.trace.enabled:
-            upstream = adapter.upstream(team, settings, env, cwd)
-            route = Route(
-                agent.id, agent.task_id or None, agent.role, upstream, account_key(profile), agent.model
-            )
-            base_url = open_route(team, route)
-    except Untraced as reason:
-        untraced = str(reason)
-    if base_url:
-        env |= bypass_http_proxy(env)
     if run and settings.permissions == "sandboxed":
         env |= cache_environment(cache_folder(team, run.id), env)
-        env |= disable_git_push(env) if settings.sandbox else {}
     files.rpc_dir.mkdir(parents=True, exist_ok=True)
-    command = adapter.build(
-        Launch(
-            team,
-            settings,
-            profile,
-            agent,
-            cwd,
-            run.branch if run else "",
-            files.folder,
-            env,
-            instructions=_instructions(team, settings, agent),
-            assignment=HEADER.format(agent) + files.brief.read_bytes().decode() if run else "",
-            followups=_followups(team, agent) if run else "",
-            base_url=base_url,
-        )
+    planned = Launch(
+        team,
+        settings,
+        profile,
+        agent,
+        cwd,
+        run.branch if run else "",
+        files.folder,
+        env,
+        instructions=_instructions(team, settings, agent),
+        assignment=HEADER.format(agent) + files.brief.read_bytes().decode() if run else "",
+        followups=_followups(team, agent) if run else "",
     )
-    env |= command.env
+    base_url, untraced = _open_route(planned)
+    command = ADAPTERS[profile.kind].build(planned._replace(base_url=base_url))
+    env |= {**command.env, **(bypass_http_proxy(env) if base_url else {})}
     argv = [*command.prefix, _find_program(command.argv[0], env, cwd), *command.argv[1:]]
-    if settings.sandbox or command.uses_rpc:
+    is_in_our_sandbox = settings.sandbox or command.needs_our_sandbox
+    if is_in_our_sandbox or command.uses_rpc:
         env[RPC_DIR_VARIABLE] = str(files.rpc_dir)
         for lock in (files.await_lock, files.await_task_lock):
             lock.touch()  # a sandboxed command can lock these, but not create them
-    if settings.sandbox:
-        argv, env = _in_our_sandbox(team, agent, run, argv, env)
+    if is_in_our_sandbox:
+        argv, env = _in_our_sandbox(planned, run, argv, env)
     launch = {
         "id": agent.launch,
         "agent": agent.id,
@@ -110,13 +96,28 @@ def open_pane(team: Team, tmux: Tmux, agent: Agent, run: Run | None, *, alone: b
     tmux.open_pane(window, argv, {TAG_VARIABLE: agent_tag(team, agent)}, alone=alone)
 
 
+def _open_route(launch: Launch) -> tuple[str, str]:
+    """The agent's base URL at the proxy; or else why it has none, if tracing is on."""
+    agent, profile = launch.agent, launch.profile
+    if not launch.settings.trace.enabled:
+        return "", ""
+    try:
+        upstream = ADAPTERS[profile.kind].upstream(launch)
+    except Untraced as reason:
+        return "", str(reason)
+    route = Route(agent.id, agent.task_id or None, agent.role, upstream, account_key(profile), agent.model)
+    return open_route(launch.team, route), ""
+
+
 def _in_our_sandbox(
-    team: Team, agent: Agent, run: Run | None, argv: list[str], env: dict[str, str]
+    launch: Launch, run: Run | None, argv: list[str], env: dict[str, str]
 ) -> tuple[list[str], dict[str, str]]:
-    files = AgentFiles(team, agent.id)
-    writable = [files.rpc_dir, inbox_folder(team), *prepare_config_dir(agent.kind, files.home, env)]
-    added = sandbox_environment(team, run) | home_variables(agent.kind, files.home)
-    return [*sandbox_argv(team, run, writable=writable, argv=argv), *argv], env | added
+    team, program, files = launch.team, launch.profile.program_name, AgentFiles(launch.team, launch.agent.id)
+    writable = [files.rpc_dir, inbox_folder(team), *prepare_config_dir(program, files.home, env)]
+    added = sandbox_environment(team, run) | home_variables(program, files.home)
+    added |= disable_git_push(env) if launch.permissions == "sandboxed" else {}
+    needed = [*argv, *launch.profile.command]
+    return [*sandbox_argv(team, run, writable=writable, argv=needed), *argv], env | added
 
 
 def _instructions(team: Team, settings: Settings, agent: Agent) -> str:

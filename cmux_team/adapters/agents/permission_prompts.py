@@ -3,6 +3,7 @@
 This runs in the agent's hooks. The settings are read at each prompt, so a change applies at once.
 """
 
+import hashlib
 import os
 import re
 import shlex
@@ -14,9 +15,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import MASTER
+from cmux_team.model.agent import MASTER, PermissionAnswer
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import one_line
+from cmux_team.store.files import read_or_none
 from cmux_team.store.runs import AgentFiles
 from cmux_team.store.settings import load_settings
 from cmux_team.store.team import Team
@@ -28,6 +30,7 @@ _INSTEAD = (
     "`Blocked`; otherwise with `cmux-team create-task --type blocker`."
 )
 UNANSWERED = f"Nobody answered this permission prompt in time, so it is declined. {_INSTEAD}"
+DECLINED = f"A person has declined this. {_INSTEAD}"
 UNSEEN = f"Nobody is here to see this permission prompt, so it is declined. {_INSTEAD}"
 
 # The shell syntax that is understood. A command that expands, redirects or groups is never allowed.
@@ -72,6 +75,11 @@ class PromptRules(Struct):
         except TeamError:  # inside our own sandbox, which an approval could not open anyway
             return True
 
+    def answer_to(self, request: str, asked_at: float = 0) -> bool | None:
+        """What a person has said in a front end. The same request may have been answered before."""
+        given = read_or_none(AgentFiles(self.team, self.agent_id).permission_answer, PermissionAnswer)
+        return given.is_allowed if given and given.request == request and given.at >= asked_at else None
+
     def record_declined(self, subject: str) -> None:
         """For the task's summary. An agent can write this folder in every sandbox."""
         files = AgentFiles(self.team, self.agent_id)
@@ -84,6 +92,11 @@ class PromptRules(Struct):
             return load_settings(self.team)
         except (TeamError, OSError):  # a person is editing the file; the manager reports that
             return Settings()
+
+
+def request_id(payload: bytes) -> str:
+    """For a program whose permission requests have no id of their own."""
+    return hashlib.sha256(payload).hexdigest()[:12]
 
 
 def poll(seconds: float = float("inf")) -> Iterator[None]:

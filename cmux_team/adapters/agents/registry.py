@@ -1,11 +1,19 @@
 """The kinds of agent, by the name that a profile gives, and the checks of those that a team uses."""
 
-from cmux_team.adapters.agents import claude, codex, command
+import shutil
+
+from cmux_team.adapters.agents import acp, claude, codex, command
 from cmux_team.adapters.agents.adapter import AgentAdapter, Problem
+from cmux_team.model.profiles import BUILT_IN_PROFILES
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.store.team import Team
 
-ADAPTERS: dict[str, AgentAdapter] = {"claude": claude, "codex": codex, "command": command}
+ADAPTERS: dict[str, AgentAdapter] = {"claude": claude, "codex": codex, "acp": acp, "command": command}
+
+
+def installed_profiles() -> list[str]:
+    """The built-in profiles whose program is on PATH."""
+    return [name for name, profile in BUILT_IN_PROFILES.items() if shutil.which(profile.program[0])]
 
 
 def agent_problems(team: Team, settings: Settings) -> list[Problem]:

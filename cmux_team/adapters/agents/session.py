@@ -147,7 +147,9 @@ class PaneSession:
         agent, was_starting = self.agent, self.agent.state is AgentState.STARTING
         agent.apply_event(msgspec.structs.replace(event, text=hide_secrets(self._live.settings, event.text)))
         self._turns.note_activity()
-        if event.type is EventType.CLEARED:
+        if event.type in (EventType.ACTED, EventType.STOPPED):
+            self._turns.note_reply()
+        elif event.type is EventType.CLEARED:
             self._live.log("agent_cleared", agent=agent.id)
         elif event.type is EventType.LOST and agent.lost_pane_count > MAX_LOST_PANES:
             agent.lost_pane_count = 0

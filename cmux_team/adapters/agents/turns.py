@@ -1,5 +1,6 @@
 """Follows a running agent's turns: whether it has finished, is stuck, or can be given a message."""
 
+import math
 import os
 import time
 from pathlib import Path
@@ -34,7 +35,9 @@ IDLE_AFTER = 5.0
 TYPING = 3.0
 RECEIPT_WITHIN = 15.0
 LONGEST_BACK_OFF = 300.0
+REQUEST_SHOWS_WITHIN = 5.0
 
+PAST_PROXY = "an agent program sends its requests past the proxy"
 RETRIES_BEFORE_ATTENTION = 5
 _RETRIED_ERRORS = (ApiError.RATE_LIMIT, ApiError.SERVER, ApiError.LOGIN)
 
@@ -45,14 +48,18 @@ class TurnMonitor:
         self._files = AgentFiles(live.team, agent.id)
         self._last_event_at = self._last_busy_at = live.clock()
         self._last_request = self._next_look = self._next_paste = 0.0
+        self._first_reply_at = math.inf  # of its model, in this launch
 
     def note_activity(self) -> None:
         self._last_event_at = self._last_busy_at = self._live.clock()
         self._next_look = 0
 
+    def note_reply(self) -> None:
+        self._first_reply_at = min(self._first_reply_at, self._live.clock())
+
     def note_launch(self) -> None:
         self.note_activity()
-        self._next_paste = 0
+        self._next_paste, self._first_reply_at = 0, math.inf
 
     def poll_interval(self) -> float | None:
         """How soon to look again, where the manager's one second would be too long."""
@@ -66,10 +73,11 @@ class TurnMonitor:
         agent, state = self._agent, self._agent.state
         if not self._is_time_to_look():
             return False
+        self._notice_requests_past_proxy()
         if state is AgentState.STARTING:
             await self._watch_for_dialog()
         elif state in (AgentState.WORKING, AgentState.WAITING):
-            self._watch_turn()
+            await self._watch_turn()
         elif self._activity() in (Activity.BUSY, Activity.ASKING) and not agent.awaiting:
             return False  # a queued message starts a turn without any hook
         elif agent.pending_messages:
@@ -110,7 +118,7 @@ class TurnMonitor:
                 remedy = f"Answer it with `cmux-team attach {agent.id}`"
                 agent.problem = Wait(f"{agent.id} is at a dialog. {remedy}:\n{screen}", AttentionKind.DIALOG)
 
-    def _watch_turn(self) -> None:
+    async def _watch_turn(self) -> None:
         agent, now = self._agent, self._live.clock()
         activity = self._activity()
         if activity is not Activity.IDLE:
@@ -121,9 +129,11 @@ class TurnMonitor:
             if activity is Activity.BUSY and self._idle_seconds > INTERRUPTED_AFTER:  # nor does an approval
                 agent.set_state(AgentState.WORKING)
         elif agent.task_id:
-            agent.problem = self._problem_if_quiet()
+            problem = await self._problem_if_quiet()
+            if agent.state is AgentState.WORKING:  # an event may have come meanwhile
+                agent.problem = problem
 
-    def _problem_if_quiet(self) -> Wait | None:
+    async def _problem_if_quiet(self) -> Wait | None:
         agent, usage, limit = self._agent, self._live.usage, self._live.settings.quiet_timeout
         last_request = usage.last_request.get(agent.id, 0)
         has_made_request, self._last_request = last_request != self._last_request, last_request
@@ -132,9 +142,19 @@ class TurnMonitor:
         if self._idle_seconds < limit:
             return None
         remedy = f"Look with `cmux-team attach {agent.id}`, or run `cmux-team restart-task {agent.task_id}`."
-        return Wait(
-            f"{agent.id} has been quiet for over {format_duration(limit)}. {remedy}", AttentionKind.QUIET
-        )
+        reason = f"{agent.id} has been quiet for over {format_duration(limit)}. {remedy}"
+        if agent.problem and agent.problem.reason.startswith(reason):
+            return agent.problem
+        screen = last_lines(await to_thread.run_sync(self._tmux.text, agent.pane), 8, 800)
+        return Wait(f"{reason}\n{screen}".strip(), AttentionKind.QUIET)
+
+    def _notice_requests_past_proxy(self) -> None:
+        """A program can ignore the base URL that we give it, and then no cap covers it."""
+        agent, live = self._agent, self._live
+        if agent.id in live.usage.last_request:
+            agent.untraced = "" if agent.untraced == PAST_PROXY else agent.untraced
+        elif live.settings.trace.enabled and live.clock() > self._first_reply_at + REQUEST_SHOWS_WITHIN:
+            agent.untraced = agent.untraced or PAST_PROXY
 
     def _retry_after_api_error(self) -> None:
         agent, live = self._agent, self._live

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from cmux_team.api import control, queries
-from cmux_team.api.agents import send_agent
+from cmux_team.api.agents import answer_permission_request, send_agent
 from cmux_team.api.changes import Change, task_change
 from cmux_team.api.comments import LineComment
 from cmux_team.api.editing import update_tasks
@@ -115,6 +115,19 @@ def answer(selection: Selection) -> Dialog:
         return Done(f"Answered blocker {blocker.id}. {after_answer(selection.team, blocker)}")
 
     return _ask(selection, "Answer", question, "Your answer", send, target=blocker.id)
+
+
+def permit(selection: Selection) -> Dialog:
+    agent = selection.agent
+    assert agent
+    request, reason = agent.open_request, agent.problem.reason if agent.problem else ""
+
+    def send(is_allowed: bool) -> Done:
+        answer_permission_request(selection.team, selection.caller, request, is_allowed=is_allowed)
+        return Done(f"{'Allowed' if is_allowed else 'Declined'} the request of {agent.id}.")
+
+    choices = Choice("y", "Allow once", partial(send, True)), Choice("d", "Decline", partial(send, False))
+    return Dialog(f"Allow {agent.id}?", lambda: [plain(reason.rpartition("\n")[0])], *choices)
 
 
 def message(selection: Selection) -> Dialog:

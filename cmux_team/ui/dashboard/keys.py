@@ -45,6 +45,7 @@ ROW_KEYS = (
     _row_key("a", "approve", "approve", "Read and approve a diff", Kind.APPROVE),
     _row_key("v", "reject", "reject", "Read and reject a diff", Kind.REJECT),
     _row_key("b", "answer", "answer", "Answer a question", Kind.ANSWER),
+    _row_key("P", "permit", "permit", "Answer a permission request", Kind.ALLOW),
     _row_key("A", "acknowledge", "acknowledge", "Acknowledge a finding", Kind.ACKNOWLEDGE, many=True),
     _row_key("r", "ready", "ready", "Make a draft ready", Kind.READY, many=True),
     _row_key("U", "submit", "submit", "Submit a taken task", Kind.SUBMIT),

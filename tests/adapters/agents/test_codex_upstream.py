@@ -2,6 +2,7 @@
 
 import base64
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -30,7 +31,7 @@ def ask(home):
         (home / "config.toml").write_text(config)
         (home / "auth.json").write_text(f'{{"auth_mode": "{login}"}}')
         env, settings = {"CODEX_HOME": str(home)}, Settings(trace=TraceSettings(upstream=upstream))
-        return codex.upstream(Team(home), settings, env, home) + codex_provider(env).path
+        return codex.upstream(SimpleNamespace(settings=settings, env=env)) + codex_provider(env).path
 
     return ask
 

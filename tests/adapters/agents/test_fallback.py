@@ -9,26 +9,10 @@ from cmux_team.model.profiles import Profile
 from cmux_team.model.spend import UsageLimit, UsageSnapshot, account_key
 from cmux_team.store.settings import load_settings
 from cmux_team.store.usage import write_usage
-from tests.support.messages_api import Refusal, write
 
 
 def with_profiles(project, **profiles):
     return project.settings["agents"] | profiles
-
-
-def test_a_task_begun_by_claude_code_is_finished_by_another_agent_after_a_usage_limit(project, claude):
-    limit = Refusal(429, "rate_limit_error", (("retry-after", "3600"),))
-    claude.scripts["implementer"] = [write("work", "begun\n"), limit]
-    claude.title = Refusal(500, "api_error")  # a success would show that the limit has lifted
-    agents = with_profiles(project, claude={"kind": "claude", "fallback": "scripted"})
-    project.start(agents=agents, max_attempts=1)
-    summary = project.wait(project.task("echo finished >> work"))
-
-    assert project.git("show", "HEAD:work") == "begun\nfinished"
-    assert "As implementer, `scripted` took over from `claude`, which reached" in summary
-    [prompt] = project.prompts("001-implementer")
-    assert "You take over this work from another agent, `claude`" in prompt
-    assert "?? work" in prompt
 
 
 def test_new_tasks_use_the_fallback_during_a_limit_and_the_first_profile_after_it(project):

@@ -1,0 +1,261 @@
+"""The program in an ACP agent's pane: starts the agent, holds the conversation, and tells the manager."""
+
+import asyncio
+import json
+import re
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+import acp
+import anyio
+import msgspec
+from acp import schema
+from anyio.abc import TaskGroup
+
+from cmux_team import __version__
+from cmux_team.adapters.agents.acp.permissions import Permissions
+from cmux_team.adapters.agents.acp.plan import ClientPlan
+from cmux_team.adapters.agents.acp.terminal import RED, Terminal
+from cmux_team.adapters.agents.hook import post
+from cmux_team.model.agent import MASTER, ApiError, Event, EventType
+from cmux_team.model.text import how_it_ended, one_line, printable, without_terminal_escapes
+from cmux_team.store.inbox import inbox_folder
+
+CANNOT_START = 126  # as a shell exits for a program that cannot run
+MAX_LINE = 64 * 1024 * 1024
+MAX_LAST_WORDS = 8000
+SHOWN_ERROR_LINES = 8
+# Some agents end a turn normally after an API error, and say the error as their last words.
+_ERROR_AS_TEXT = re.compile(r"^\[?(API )?Error: .*\s*\Z", re.MULTILINE)
+_ERROR_KINDS = (
+    (ApiError.LOGIN, re.compile(r"\b40[13]\b|authenticat|unauthori[sz]ed|log ?in", re.IGNORECASE)),
+    (ApiError.RATE_LIMIT, re.compile(r"\b429\b|rate.?limit|usage limit|quota", re.IGNORECASE)),
+    (ApiError.OTHER, re.compile(r"\b4\d\d\b")),
+)
+
+
+class Ended(Exception):
+    def __init__(self, reason: str, code: int = 1) -> None:
+        self.reason, self.code = reason, code
+
+
+class Client:
+    def __init__(self, plan: ClientPlan, group: TaskGroup) -> None:
+        self._plan, self._group = plan, group
+        self._terminal = Terminal(on_interrupt=self._interrupt)
+        self._permissions = Permissions(plan, self._terminal, self._post)
+        self._messages: asyncio.Queue[str] = asyncio.Queue()
+        self._errors: deque[str] = deque(maxlen=SHOWN_ERROR_LINES)  # its stderr, which is shown if it ends
+        self._session = ""  # set once it has started
+        self._is_in_turn = self._has_acted = False
+        self._last_words = ""
+        self._calls: dict[str, schema.ToolCallUpdate] = {}
+        self._next_sign_of_life = 0.0
+
+    async def run(self) -> None:
+        plan, pipe = self._plan, asyncio.subprocess.PIPE
+        self._post(Event(EventType.OPENED))
+        self._terminal.note(f"{plan.rules.agent_id}: {Path(plan.argv[0]).name}, over ACP")
+        self._group.start_soon(self._read_terminal)
+        try:
+            child = await asyncio.create_subprocess_exec(
+                *plan.argv, stdin=pipe, stdout=pipe, stderr=pipe, limit=MAX_LINE
+            )
+        except OSError as error:
+            raise Ended(f"{plan.argv[0]}: {error.strerror}.", CANNOT_START) from None
+        assert child.stdin
+        messages = asyncio.StreamReader(MAX_LINE)
+        self._agent = acp.connect_to_agent(cast("acp.Client", self), child.stdin, messages)
+        self._group.start_soon(self._read_agent, child, messages)
+        with suppress(ConnectionError):
+            await self._converse()
+        await anyio.sleep_forever()  # `_read_agent` says how it ended
+
+    # The conversation.
+
+    async def _converse(self) -> None:
+        plan = self._plan
+        try:
+            with anyio.fail_after(plan.start_timeout):
+                self._session = await self._open_session()
+        except TimeoutError:
+            raise self._ended(f"did not answer as an ACP agent within {plan.start_timeout:g} s") from None
+        except acp.RequestError as error:
+            raise self._ended(f"refused to start: {_describe(error)}. Run it once by itself") from None
+        opening = "" if self._session == plan.session else plan.opening
+        message = plan.followups
+        if plan.rules.agent_id == MASTER:
+            self._terminal.end_turn()
+            message = await self._messages.get()
+        while True:
+            await self._take_turn("\n\n".join(filter(None, [opening, message])), shown=message or opening)
+            opening, message = "", await self._messages.get()
+
+    async def _open_session(self) -> str:
+        plan, agent = self._plan, self._agent
+        about = schema.Implementation(name="cmux-team", version=__version__)
+        offer = await agent.initialize(acp.PROTOCOL_VERSION, client_info=about)
+        opened: schema.LoadSessionResponse | schema.NewSessionResponse | None = None
+        session = plan.session
+        if session and offer.agent_capabilities and offer.agent_capabilities.load_session:
+            with suppress(acp.RequestError):  # the conversation is gone, so begin another
+                opened = await agent.load_session(plan.cwd, session, mcp_servers=[])
+        if not opened:
+            opened = await agent.new_session(plan.cwd, mcp_servers=[])
+            session = opened.session_id
+        if opened.modes and any(mode.id == plan.mode for mode in opened.modes.available_modes):
+            await agent.set_session_mode(session, plan.mode)  # a loaded session has forgotten it
+        if plan.model:
+            options = (option.id for option in opened.config_options or () if option.category == "model")
+            await agent.set_config_option(next(options, "model"), session, plan.model)
+        return session
+
+    async def _take_turn(self, prompt: str, shown: str) -> None:
+        self._post(Event(EventType.PROMPTED, prompt, session=self._session))
+        self._terminal.begin_turn(shown)
+        self._is_in_turn, self._has_acted, self._last_words = True, False, ""
+        try:
+            reply = await self._agent.prompt(
+                self._session, [schema.TextContentBlock(type="text", text=prompt)]
+            )
+            ending = self._ending_of(reply.stop_reason)
+        except acp.RequestError as error:
+            ending = _failure(_describe(error))
+        if self._terminal.is_interrupted:
+            ending = Event(EventType.INTERRUPTED, "Interrupted.")
+        self._is_in_turn = False
+        self._calls.clear()
+        if ending.type is not EventType.STOPPED:
+            self._terminal.note(ending.text, RED)
+        self._terminal.end_turn()
+        if self._messages.empty():  # otherwise it goes straight on, and has not finished
+            self._post(ending)
+
+    def _ending_of(self, stop_reason: str) -> Event:
+        if stop_reason != "end_turn":
+            return Event(EventType.FAILED, f"Its turn ended with `{stop_reason}`.", error=ApiError.OTHER)
+        if error := _ERROR_AS_TEXT.search(self._last_words):
+            return _failure(error[0].strip())
+        if not self._has_acted:
+            return _failure("Its turn ended with no reply from the model.")
+        return Event(EventType.STOPPED, self._last_words)
+
+    def _interrupt(self) -> None:
+        if self._is_in_turn:
+            self._group.start_soon(self._agent.cancel, self._session)
+
+    # What the agent calls.
+
+    async def session_update(self, session_id: str, update: object, **_: Any) -> None:
+        if not self._is_in_turn:
+            return  # a loaded conversation is being played back
+        match update:
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)) if text:
+                self._has_acted, self._last_words = True, (self._last_words + text)[-MAX_LAST_WORDS:]
+                self._terminal.show_text(text)
+            case schema.ToolCallStart() | schema.ToolCallProgress():
+                self._follow_call(update)
+            case schema.AgentPlanUpdate():
+                self._terminal.show_plan(update.entries)
+        if time.monotonic() > self._next_sign_of_life and not self._permissions.lock.locked():
+            self._next_sign_of_life = time.monotonic() + 0.5
+            self._post(Event(EventType.ACTED))
+
+    async def request_permission(
+        self,
+        session_id: str,
+        tool_call: schema.ToolCallUpdate,
+        options: list[schema.PermissionOption],
+        **_: Any,
+    ) -> schema.RequestPermissionResponse:
+        is_allowed = await self._permissions.decide(self._follow_call(tool_call))
+        # By kind, since ids differ between agents. A lasting answer would outlive our rules, so it is last.
+        kinds = ("allow_once", "allow_always") if is_allowed else ("reject_once",)
+        chosen = next((option for kind in kinds for option in options if option.kind == kind), None)
+        if not chosen or self._terminal.is_interrupted:
+            return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        outcome = schema.AllowedOutcome(outcome="selected", option_id=chosen.option_id)
+        return schema.RequestPermissionResponse(outcome=outcome)
+
+    def _follow_call(self, update: schema.ToolCall | schema.ToolCallUpdate) -> schema.ToolCallUpdate:
+        """An update has only the fields that changed. Returns the whole call."""
+        self._has_acted, self._last_words = True, ""
+        changes = schema.ToolCallUpdate.model_validate(update.model_dump(exclude_none=True))
+        before = self._calls.get(update.tool_call_id, schema.ToolCallUpdate(tool_call_id=update.tool_call_id))
+        call = before.model_copy(update={name: value for name, value in changes if value is not None})
+        self._calls[update.tool_call_id] = call
+        self._terminal.show_tool_call(changes, call.title or "", has_new_title=call.title != before.title)
+        return call
+
+    # Reading.
+
+    async def _read_terminal(self) -> None:
+        async for text in self._terminal.typed_messages():
+            self._messages.put_nowait(text)
+
+    async def _read_agent(self, child: asyncio.subprocess.Process, messages: asyncio.StreamReader) -> None:
+        """The SDK drops a line that is not a message, and that line may be the only clue to a fault."""
+
+        async def read(stream: asyncio.StreamReader | None) -> None:
+            assert stream
+            while line := await self._read_line(stream):
+                if stream is child.stdout and line.lstrip().startswith(b"{") and b'"jsonrpc"' in line:
+                    messages.feed_data(line)
+                elif text := one_line(without_terminal_escapes(line[:2000].decode(errors="replace")), 300):
+                    if stream is child.stdout:
+                        self._terminal.note(f"Not ACP: {text}")
+                    else:
+                        self._errors.append(text)
+                await anyio.lowlevel.checkpoint()
+
+        async with anyio.create_task_group() as readers:
+            readers.start_soon(read, child.stderr)
+            await read(child.stdout)
+            readers.cancel_scope.deadline = anyio.current_time() + 3  # its own children may hold the pipe
+            await child.wait()
+        raise self._ended("closed its output" if child.returncode is None else how_it_ended(child.returncode))
+
+    async def _read_line(self, stream: asyncio.StreamReader) -> bytes:
+        try:
+            return await stream.readline()
+        except ValueError:
+            raise self._ended(f"printed a line of over {MAX_LINE // 2**20} MB") from None
+
+    def _ended(self, how: str) -> Ended:
+        reason = "\n".join([*self._errors, f"{Path(self._plan.argv[0]).name} {how}."])
+        return Ended(reason, 1 if self._session else CANNOT_START)
+
+    def _post(self, event: Event) -> None:
+        rules, payload = self._plan.rules, msgspec.json.encode(event)
+        post(str(inbox_folder(rules.team)), rules.agent_id, self._plan.launch, "event", payload)
+
+
+def _describe(error: acp.RequestError) -> str:
+    return one_line(f"{error} {json.dumps(error.data) if error.data else ''}", 600)
+
+
+def _failure(text: str) -> Event:
+    """Agents do not say what kind an error is. One that is not recognised is tried again."""
+    kind = next((kind for kind, pattern in _ERROR_KINDS if pattern.search(text)), ApiError.SERVER)
+    return Event(EventType.FAILED, text, error=kind)
+
+
+async def main(plan_file: str) -> int:
+    plan = msgspec.json.decode(await anyio.Path(plan_file).read_bytes(), type=ClientPlan)
+    try:
+        async with anyio.create_task_group() as group:
+            await Client(plan, group).run()
+    except* Ended as errors:
+        ended: Any = errors
+        while not isinstance(ended, Ended):
+            ended = ended.exceptions[0]
+    print(printable(ended.reason), flush=True)  # the manager shows the end of the pane
+    return int(ended.code)
+
+
+if __name__ == "__main__":
+    sys.exit(anyio.run(main, sys.argv[1]))
