@@ -38,6 +38,7 @@ bench-release: .tools/release/installed
 docs: .venv/installed
 	$(BIN)/python -m docs.commands > docs/commands.md
 	$(BIN)/python -m docs.screenshot
+	$(BIN)/python -m docs.web_screenshot
 
 pins:
 	uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate -o constraints.txt pyproject.toml
@@ -50,7 +51,7 @@ pins:
 	@touch $@
 
 .tools/installed: Makefile
-	tests/install-programs git tmux ps npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap socat)
+	tests/install-programs git tmux ps npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap socat chromium)
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools $(AGENTS)
 	@touch $@
 

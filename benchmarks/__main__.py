@@ -3,7 +3,18 @@
 import sys
 from importlib import import_module
 
-NAMES = ("latency", "load", "waste", "repository", "traces", "dashboard", "knowledge", "backlog", "tokens")
+NAMES = (
+    "latency",
+    "load",
+    "waste",
+    "repository",
+    "traces",
+    "dashboard",
+    "web",
+    "knowledge",
+    "backlog",
+    "tokens",
+)
 
 print("| Measure | Result | Baseline | Target |\n|---|---|---|---|")
 for name in sys.argv[1:] or NAMES:

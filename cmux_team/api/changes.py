@@ -27,12 +27,18 @@ class Comparison(NamedTuple):
 
 
 def task_change(team: Team, caller: Caller, task_id: str, *, stat: bool = False) -> Change:
+    """A person's next `approve-task` is for this revision."""
+    change = read_change(team, task_id, stat=stat)
+    if change.revision and not caller.agent_id:
+        with suppress(OSError):
+            write_record(shown_revision_path(team, task_id), change.revision, durable=False)
+    return change
+
+
+def read_change(team: Team, task_id: str, *, stat: bool = False) -> Change:
     if not (comparison := find_comparison(team, task_id)):
         return Change("", [])
     old, new, revision = comparison
-    if revision and not caller.agent_id:
-        with suppress(OSError):
-            write_record(shown_revision_path(team, task_id), revision, durable=False)
     git = Git(team.repository)
     patch = git(*WHOLE_DIFF, *(["--stat"] if stat else []), old, new, "--")
     return Change(patch, git.paths(*WHOLE_DIFF, "--name-only", old, new, "--"), revision)

@@ -106,12 +106,13 @@ def _need(overview: Overview, item: Attention, spends: dict[str, Spend]) -> Need
     return Need(
         item,
         subject=overview.subject_of(item),
-        question=_question(overview, blocker) if blocker else "",
+        question=question_of(overview, blocker) if blocker else "",
         spend=spends.get(item.task_id or ""),
     )
 
 
-def _question(overview: Overview, blocker: TaskEntry) -> str:
+def question_of(overview: Overview, blocker: TaskEntry) -> str:
+    """What a blocker says beyond its title."""
     question = task_body(overview, blocker).partition("\n---\n")[0].strip()  # the lead's report follows
     if one_line(question) == blocker.task.title:
         return ""

@@ -11,7 +11,14 @@ from cmux_team.store.services import manager_is_running, watchdog_lock
 from cmux_team.store.team import Team
 
 # An item of these kinds that names no task holds every task.
-_HOLDS_ALL_WORK = (AttentionKind.DISK, AttentionKind.CRASH_LOOP, AttentionKind.SETUP, AttentionKind.BUDGET)
+_HOLDS_ALL_WORK = (
+    AttentionKind.DISK,
+    AttentionKind.CRASH_LOOP,
+    AttentionKind.SETUP,
+    AttentionKind.BUDGET,
+    AttentionKind.LOGIN,
+    AttentionKind.API_ERROR,
+)
 
 
 def needs_of(overview: Overview, task_ids: Collection[str]) -> list[Attention]:

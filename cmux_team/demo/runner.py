@@ -5,9 +5,10 @@ import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from cmux_team.adapters.environment import CLI, inherited
 from cmux_team.api import control
 from cmux_team.demo.project import DemoProject
 from cmux_team.errors import TeamError, ToolError
@@ -35,10 +36,26 @@ class Outcome(NamedTuple):
     not_landed: list[str]
 
 
-def watch(project: DemoProject, backlog: Sequence[str]) -> None:
+@contextmanager
+def web_page(project: DemoProject) -> Iterator[str]:
+    """Serves the team's page, and gives its link."""
+    command = [*CLI, "web", "--port", "0"]
+    env = inherited(os.environ)
+    with subprocess.Popen(
+        command, cwd=project.team.root, env=env, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            assert server.stdout
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
+def watch(project: DemoProject, backlog: Sequence[str], page_url: str) -> None:
     """Until the person detaches, or the backlog has ended and they have stopped looking around."""
     tmux = Tmux(project.team.key)
     _set_status_line(tmux, "Demo: the agents are scripted.")
+    tmux("set-option", "-g", "status-format[1]", f" The same in a browser: {page_url}")
     env = {name: value for name, value in os.environ.items() if name != "TMUX"}
     with subprocess.Popen(tmux.attach_command(), env=env) as client:
         try:
@@ -76,7 +93,7 @@ def _answer_questions(project: DemoProject, overview: Overview, *, after: float)
 
 def _set_status_line(tmux: Tmux, text: str) -> None:
     options = {
-        "status": "on",
+        "status": "2",
         "status-style": "bg=colour24,fg=colour255",
         "status-left-length": "50",
         "status-left": f"#[bold] {text} #[default] ",

@@ -15,6 +15,7 @@ from cmux_team.model.wait import AttentionKind
 from cmux_team.store.files import read_or_none, write_record
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.overview import Overview, read_overview
+from cmux_team.store.web_address import page_link
 from cmux_team.system import process
 
 TIMEOUT = 20.0
@@ -82,6 +83,7 @@ def _describe(overview: Overview, event: str, task_id: str | None, kind: str, re
         "kind": kind,
         "reason": reason,
         "text": f"{task_id} {title}: {reason or kind}" if entry else reason,
+        "url": page_link(overview.store.team, task_id),
         "root": str(overview.store.team.root),
     }
 

@@ -25,6 +25,8 @@ from cmux_team.prompts.messages import render_message
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.runs import save_run
 
+SHORTEST_RECORDED_WAIT = 2.0  # seconds
+MAX_RECORDED_WAITS = 100
 # What a task without a slot waits for, in the phases that need none.
 _WITHOUT_SLOT = {Phase.LANDING: Wait("its turn in the merge queue"), Phase.CLEANING: Wait("its clean-up")}
 _NEEDS_NEW_SETUP = (ReworkReason.CHECK, ReworkReason.ACCEPT, ReworkReason.RED_BASE)
@@ -119,6 +121,7 @@ class RunningTask:
         if phase is not run.phase:
             run.history.append((phase, time.time()))
         run.phase = phase
+        self._end_wait()
         run.waiting = None if self.slot.is_held else _WITHOUT_SLOT.get(phase, SLOT)
         await self.save()
         self.live.log("task_phase", task=run.id, phase=phase)
@@ -165,10 +168,17 @@ class RunningTask:
 
     async def _set_waiting(self, wait: Wait | None) -> None:
         if wait != self.run.waiting:
-            self.run.waiting, self.run.waiting_since = wait, time.time()
+            self._end_wait()
+            self.run.waiting = wait
             await self.save()
             if wait:
                 self.live.log("task_waiting", task=self.run.id, reason=wait.reason)
+
+    def _end_wait(self) -> None:
+        run, now = self.run, time.time()
+        if run.waiting and run.waiting_since and now - run.waiting_since >= SHORTEST_RECORDED_WAIT:
+            run.past_waits = [*run.past_waits[-MAX_RECORDED_WAITS:], (run.waiting_since, now)]
+        run.waiting_since = now
 
     # The candidate and its gates.
 

@@ -19,6 +19,10 @@ from cmux_team.model.times import format_duration
 from cmux_team.model.wait import AttentionKind, Wait
 
 _RAISE_CAP = 'Raise "budget.{0}" in .team/team.json'
+_SHARED_CAUSES = {
+    AttentionKind.LOGIN: "Several agents are not logged in.",
+    AttentionKind.API_ERROR: "The model API fails for several agents.",
+}
 # Work goes on in spite of these, or goes on by itself, or waits because of another item.
 _LEAST_URGENT = (
     AttentionKind.DEPENDENCY,
@@ -153,6 +157,26 @@ def question_items(entries: Mapping[str, TaskEntry], missing: Collection[str]) -
             yield Attention(
                 entry.raised_in or entry.id, AttentionKind.BLOCKER, reason, entry.raised_by, entry.id
             )
+
+
+def agent_items(agents: Sequence[Agent]) -> Iterator[Attention]:
+    """A failed login or an outage meets every agent of its program alike, so it is shown once."""
+    alike: dict[object, list[tuple[Agent, Wait]]] = {}
+    for agent in agents:
+        if agent.problem and agent.problem.attention_kind:
+            kind = agent.problem.attention_kind
+            is_shared = kind in _SHARED_CAUSES and agent.task_id
+            alike.setdefault((kind, agent.kind, agent.error) if is_shared else agent.id, []).append(
+                (agent, agent.problem)
+            )
+    for (agent, problem), *others in alike.values():
+        kind = problem.attention_kind or AttentionKind.ERROR
+        if not others:
+            yield Attention(agent.task_id or None, kind, problem.reason, agent.id)
+            continue
+        task_ids = dict.fromkeys([agent.task_id, *(other.task_id for other, _ in others)])
+        reason = f"{_SHARED_CAUSES[kind]}\n{problem.reason}\nWaiting: {', '.join(task_ids)}."
+        yield Attention(None, kind, reason)
 
 
 def wait_items(waits: Mapping[str, Wait]) -> Iterator[Attention]:

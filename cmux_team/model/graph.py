@@ -5,7 +5,7 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from cmux_team.model.task import Task
+from cmux_team.model.task import Task, TaskEntry
 from cmux_team.model.text import one_line
 
 MAX_SHOWN_DEPENDENCIES = 8
@@ -34,6 +34,13 @@ def draw_graph(
         label = f"  [{labels[task.id]}]" if labels else ""
         lines.append(f"{drawing} {task.id} {one_line(task.title, title_width)}{_after(after)}{label}")
     return lines
+
+
+def connected_tasks(entries: list[TaskEntry]) -> list[TaskEntry]:
+    """The open tasks that depend on others, and those others, even if they have finished."""
+    waiting = [entry for entry in entries if entry.is_open and entry.task.depends_on]
+    wanted = {task_id for entry in waiting for task_id in (entry.id, *entry.task.depends_on)}
+    return [entry for entry in entries if entry.id in wanted]
 
 
 def graph_rows(tasks: Iterable[Task]) -> list[GraphRow]:

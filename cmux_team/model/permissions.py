@@ -17,7 +17,7 @@ class CallerKind(Enum):
 class Permission(Enum):
     MANAGE_TASKS = "start, change, close, abort, restart or delete tasks, or pause the team"
     MANAGE_AGENTS = "spawn, message or end agents"
-    ADMIN = "approve work, force a task closed, start or stop the team, or change its skills"
+    ADMIN = "approve work, force a task closed, start or stop the team or its page, or change its skills"
 
 
 HOLDERS = {

@@ -70,6 +70,7 @@ class Run(Struct, kw_only=True):
     history: list[tuple[Phase, float]] = []
     waiting: Wait | None = None  # None exactly while it holds a slot
     waiting_since: float = 0
+    past_waits: list[tuple[float, float]] = []  # from and until, for the timeline
     notes: list[str] = []  # what has happened, for the summary
     # What goes to the lead.
     attempts: int = 0  # those spent

@@ -13,6 +13,7 @@ from cmux_team.model.agent import MASTER, Agent, AgentState
 from cmux_team.model.attention import (
     Action,
     Attention,
+    agent_items,
     available_actions,
     budget_items,
     by_urgency,
@@ -238,12 +239,9 @@ def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention
 def _task_items(overview: Overview) -> Iterator[Attention]:
     store = overview.store
     all_agents = overview.all_agents
-    for agent in all_agents:
-        is_current = overview.manager or agent.state is AgentState.CRASHED
-        if agent.problem and agent.problem.attention_kind and is_current:
-            yield Attention(
-                agent.task_id or None, agent.problem.attention_kind, agent.problem.reason, agent.id
-            )
+    yield from agent_items(
+        [each for each in all_agents if overview.manager or each.state is AgentState.CRASHED]
+    )
     yield from question_items(store.entries, store.missing)
     yield from wait_items(
         {task_id: wait for task_id, wait in store.held.items() if overview.waits.get(task_id) != wait}

@@ -42,6 +42,7 @@ def test_it_lands_its_backlog_without_a_key_a_git_identity_or_an_answer(scratch,
     assert "agents are scripted" in done.stdout
     assert sorted(re.findall(r"^  [0-9a-f]{7,} (.*)", done.stdout, re.MULTILINE)) == sorted(BACKLOG)
     assert "(approval)" in done.stdout
+    assert re.search(r"^http://127.0.0.1:\d+/\?token=\w*", done.stdout, re.MULTILINE)
     assert "cmux-team start" in done.stdout
     assert "008  Caught: its agent skipped a test" in done.stdout
     assert '004  Asked: "Round a tip up, or to the nearest cent?" Answered: "Round it up."' in done.stdout

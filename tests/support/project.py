@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from cmux_team.system.tmux import Tmux
 from cmux_team.ui.cli.main import cli
 
 AGENT = Path(__file__).with_name("agent.sh")
+ACP_PROFILE = {"kind": "acp", "command": [sys.executable, str(AGENT.with_name("acp_agent.py"))]}
 PATIENCE = 60
 
 

@@ -31,12 +31,13 @@ def demo(keep: bool) -> None:
 
     is_interactive = is_terminal()
     echo(OPENING)
-    with demo_project(dashboard=is_interactive, keep=keep) as project:
+    with demo_project(dashboard=is_interactive, keep=keep) as project, runner.web_page(project) as url:
+        echo(f"While it runs, you can also follow it in a browser:\n{url}\n")
         if keep:
             echo(f"The project is in {project.team.root}, and stays there.\n")
         backlog = project.create_tasks()
         if is_interactive:
-            runner.watch(project, backlog)
+            runner.watch(project, backlog, url)
         for message in runner.progress(project, backlog, from_now=is_interactive):
             echo_err(message)
         outcome = runner.outcome(project, backlog)

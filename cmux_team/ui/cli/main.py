@@ -25,6 +25,7 @@ SECTIONS = {
         "demo": "demo",
         "attach": "lifecycle",
         "dashboard": "frontends",
+        "web": "frontends",
         "pause": "lifecycle",
         "resume": "lifecycle",
         "stop": "lifecycle",

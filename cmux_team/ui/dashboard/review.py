@@ -15,7 +15,7 @@ from cmux_team.api.changes import Change
 from cmux_team.ui.dashboard.dialog import Choice, Dialog, Form, Reply, button
 from cmux_team.ui.dashboard.drawing import lines, plain
 from cmux_team.ui.dashboard.operation import Done
-from cmux_team.ui.dashboard.patch import PatchLine, patch_lines
+from cmux_team.ui.dashboard.patch import DrawnLine, patch_lines
 from cmux_team.ui.dashboard.selection import Place, Selection
 
 FAR = 10**9
@@ -53,7 +53,7 @@ class Review(Dialog):
         self._selection = selection
         self._read_change = read_change
         self._next_step = next_step
-        self._patch: list[PatchLine] = []
+        self._patch: list[DrawnLine] = []
         self._parts: list[list[Strip]] = []  # each line of the patch, wrapped
         self._stops: list[tuple[Place, range]] = []  # where the cursor can be, with the page's lines for it
         self._cursor = 0  # an index into those

@@ -1,22 +1,20 @@
 """The ACP client, with a scripted agent."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
 from cmux_team.api.agents import answer_permission_request
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
+from tests.support.project import ACP_PROFILE
 
-AGENT = Path(__file__).parents[2] / "support/acp_agent.py"
 DONE = "run printf '## Outcome\\nDone\\n' > .team/output/implementer.md"
 
 
 @pytest.fixture(autouse=True)
 def acp_agent(project):
-    profile = {"kind": "acp", "command": [sys.executable, str(AGENT)]}
-    project.configure(agents=project.settings["agents"] | {"acp": profile}, agent="acp", allow=["printf"])
+    project.configure(
+        agents=project.settings["agents"] | {"acp": dict(ACP_PROFILE)}, agent="acp", allow=["printf"]
+    )
 
 
 def pane(project, *texts):
@@ -75,7 +73,7 @@ def test_an_agent_that_prints_garbage_and_hangs_is_shown_with_it(project):
 @pytest.mark.parametrize(
     ("command", "reason"),
     [
-        ([sys.executable, str(AGENT)], "Out of memory\npython"),
+        (ACP_PROFILE["command"], "Out of memory\npython"),
         (
             ["sh", "-c", "echo Usage: agent; exec sleep 600"],
             "Usage: agent\nsh did not answer as an ACP agent",

@@ -43,6 +43,8 @@ def qwen(home):
         b"true"
     ):
         pytest.skip("Qwen Code needs Node.js 22")
+    (home / ".qwen").mkdir()  # its memory would take replies from the script, after every turn
+    (home / ".qwen/settings.json").write_text('{"memory": {"enableManagedAutoMemory": false}}')
     api = ChatApi()
     env = {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": f"{api.url}/v1", "OPENAI_MODEL": "scripted"}
     return env, Model(

@@ -9,6 +9,8 @@ import time
 
 import pytest
 
+from cmux_team.api.agents import answer_permission_request
+from cmux_team.model.permissions import PERSON
 from tests.support.messages_api import Refusal, bash, write
 from tests.support.project import is_alive
 from tests.support.protocol import PROTOCOL_STEPS, SPAWN, report
@@ -318,3 +320,16 @@ def test_a_dialog_of_auto_mode_is_declined_like_any_other_prompt(project, claude
     project.start(permissions="auto", prompt_timeout=1).wait(project.task())
     assert "Nobody answered" in claude.turns[1].news
     assert project.git("ls-files") == "README.md"
+
+
+def test_a_permission_prompt_is_answered_from_a_front_end(project, claude):
+    commands = ['python3 -c \'open("first", "w")\'', 'python3 -c \'open("second", "w")\'']
+    claude.scripts["implementer"] = [*map(bash, commands), report(), "Done."]
+    project.start().task()
+    for name, is_allowed in (("first", True), ("second", False)):
+        project.until(lambda name=name: name in project.attention("permission")["reason"])
+        request = project.attention("permission")["actions"][0]["target"]
+        answer_permission_request(project.team, PERSON, request, is_allowed=is_allowed)
+    project.wait()
+    assert project.git("ls-files").split() == ["README.md", "first"]
+    assert "A person has declined this" in claude.heard("implementer")[2].text

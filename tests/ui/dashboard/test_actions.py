@@ -1,10 +1,13 @@
 """Each key, against a real team."""
 
+from pathlib import Path
+
 import pytest
 
 from cmux_team.api import control
 from cmux_team.model.permissions import PERSON
-from cmux_team.store.runs import read_run
+from cmux_team.store.runs import AgentFiles, read_run
+from tests.support.project import ACP_PROFILE
 
 pytestmark = pytest.mark.anyio
 
@@ -116,3 +119,17 @@ async def test_a_pause_holds_a_new_task_until_the_palette_resumes(project, dashb
         await person.sees("Manager running", "FINISHED")
         await person.press("q")
     assert project.status()["manager"]["running"]
+
+
+async def test_a_permission_request_is_allowed_and_the_next_declined(project, dashboard, size):
+    project.start(agents={"acp": ACP_PROFILE}, agent="acp").task("run touch first\nrun touch second\nhang")
+    async with dashboard(size) as person:
+        for name, key in (("first", "y"), ("second", "d")):
+            await person.until(lambda name=name: name in str(person.home.state.overview.attention))
+            await person.press("g", "P")
+            await person.reads(f"touch {name}")
+            await person.press(key)
+            await person.is_back_home()
+    files = AgentFiles(project.team, "001-implementer")
+    assert project.until(lambda: files.declined.exists() and files.declined.read_text()) == "touch second\n"
+    assert Path(project.running("001")["worktree"], "first").exists()

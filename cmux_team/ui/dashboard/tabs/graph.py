@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from cmux_team.model.graph import GraphRow, graph_rows
+from cmux_team.model.graph import GraphRow, connected_tasks, graph_rows
 from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import list_some
 from cmux_team.ui.dashboard.drawing import left_and_right, single_line
@@ -15,7 +15,7 @@ MAX_WIDTH = 100
 
 def draw(request: TabRequest) -> TabContent:
     overview, selected = request.selection.overview, request.selection.row.task_id
-    rows = graph_rows(entry.task for entry in _connected(overview.store.listed()))
+    rows = graph_rows(entry.task for entry in connected_tasks(overview.store.listed()))
     if not rows:
         return placeholder("No open task depends on another. `--depends-on` makes one wait for others.")
     position = next((at for at, row in enumerate(rows) if row.task.id == selected), 0)
@@ -28,13 +28,6 @@ def draw(request: TabRequest) -> TabContent:
     if len(rows) > MAX_LINES:
         drawn.append(single_line(f"`cmux-team tasks --graph` draws all {len(rows):,} tasks.", MUTED))
     return TabContent(drawn, scroll_to_line=position - first)
-
-
-def _connected(entries: list[TaskEntry]) -> list[TaskEntry]:
-    """The open tasks that depend on others, and those others, even if they have finished."""
-    waiting = [entry for entry in entries if entry.is_open and entry.task.depends_on]
-    wanted = {task_id for entry in waiting for task_id in (entry.id, *entry.task.depends_on)}
-    return [entry for entry in entries if entry.id in wanted]
 
 
 def _line(row: GraphRow, entry: TaskEntry, is_selected: bool, width: int) -> Text:

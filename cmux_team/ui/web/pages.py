@@ -1,0 +1,235 @@
+"""Each page: what it reads of the team, and the template that shows it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from cmux_team.api import agents, queries, terminal
+from cmux_team.api.activity import activity_since, last_looked
+from cmux_team.api.changes import Change, read_change
+from cmux_team.api.morning import question_of
+from cmux_team.api.queries import Overview, read_overview
+from cmux_team.api.revert import revert_warnings
+from cmux_team.api.team import Team
+from cmux_team.api.timeline import ACTIVITIES, latest_spans
+from cmux_team.errors import TeamError
+from cmux_team.model.agent import MASTER, Agent
+from cmux_team.model.agent_output import read_short_summary
+from cmux_team.model.attention import Attention
+from cmux_team.model.candidate import Candidate
+from cmux_team.model.patch import parse_patch
+from cmux_team.model.run import Phase
+from cmux_team.model.task import Status, Task, TaskEntry
+from cmux_team.model.text import last_lines, without_terminal_escapes
+from cmux_team.model.wait import AttentionKind
+from cmux_team.skills.roles import PROTOCOL, role_folders
+from cmux_team.trace.ledger import Grouping, totals
+from cmux_team.trace.lookup import find_requests
+from cmux_team.trace.transcript import describe_cost, read_transcript
+from cmux_team.ui.web import charts, diff
+from cmux_team.ui.web.actions import fingerprint
+from cmux_team.ui.web.rendering import Visit, render
+
+MAX_ITEMS = 50
+MAX_ROWS = 100  # of one state, until "Show all"
+MAX_INLINE_DIFF = 60  # lines; a longer one is read on its own page
+MAX_SPANS = 100
+MAX_REQUESTS = 100
+PANE_LINES = 60
+_GROUPS = {
+    Status.ASSIGNED: "In progress",
+    Status.READY: "Ready",
+    Status.DRAFT: "Drafts",
+    Status.ABORTED: "Aborted",
+    Status.CLOSED: "Closed",
+}
+
+
+class Approval(NamedTuple):
+    revision: int | None
+    summary: str
+    files: list[diff.ShownFile]
+    is_small: bool
+
+
+class Need(NamedTuple):
+    """An attention item, with what a person needs in order to decide."""
+
+    item: Attention
+    entry: TaskEntry | None
+    reason: str
+    question: str = ""
+    approval: Approval | None = None
+
+
+def needs_you(visit: Visit) -> str:
+    overview = read_overview(visit.team)
+    needs = [_need(overview, item) for item in overview.attention[:MAX_ITEMS]]
+    activity = activity_since(overview.store, last_looked(visit.team))
+    ended = sorted(activity.landed + activity.failed, key=lambda entry: entry.ended_at, reverse=True)
+    return render("needs_you", visit, overview, needs=needs, activity=activity, ended=ended[:12])
+
+
+def tasks(visit: Visit) -> str:
+    overview, words = read_overview(visit.team), visit.text("q").casefold().split()
+    groups: dict[Status, list[TaskEntry]] = {status: [] for status in _GROUPS}
+    for entry in overview.store.listed():
+        text = f"{entry.id} {entry.task.title} {entry.status} {entry.task.type}".casefold()
+        if entry.status in groups and all(word in text for word in words):
+            groups[entry.status].append(entry)
+    groups[Status.CLOSED].sort(key=lambda entry: entry.ended_at, reverse=True)
+    listed = [(_GROUPS[status], entries) for status, entries in groups.items() if entries]
+    return render("tasks", visit, overview, groups=listed, limit=None if visit.text("all") else MAX_ROWS)
+
+
+def graph(visit: Visit) -> str:
+    overview = read_overview(visit.team)
+    return render("graph", visit, overview, graph=charts.lay_out_graph(overview.store.listed()))
+
+
+def task(visit: Visit) -> str:
+    team, overview = visit.team, read_overview(visit.team)
+    entry = overview.store[visit.task_id]
+    ended = None if entry.id in overview.runs else queries.last_run(team, entry.id)
+    run = ended.run if ended else overview.runs.get(entry.id)
+    items = [item for item in overview.attention if entry.id in (item.task_id, item.blocker_id)]
+    summary = "" if entry.is_open else queries.read_summary(team, entry)
+    outputs = queries.task_outputs(team, entry.id, first=run.lead if run else "")
+    return render(
+        "task",
+        visit,
+        overview,
+        entry=entry,
+        run=run,
+        needs=[_need(overview, item) for item in items],
+        body=queries.task_body(overview, entry),
+        summary=summary.removeprefix(f"# {entry.id}: {entry.task.title}\n"),
+        outputs=outputs,
+        panes=[(agent, _pane_text(team, agent)) for agent in overview.agents.get(entry.id, ())],
+        logs=queries.task_log_names(team, entry.id),
+        warnings=revert_warnings(overview.store, entry.id) if entry.deliverable else [],
+    )
+
+
+def task_diff(visit: Visit) -> str:
+    """A refresh sends `shown`, and gets no diff: the one that a person is reading is never replaced."""
+    overview = read_overview(visit.team)
+    entry, run = overview.store[visit.task_id], overview.runs.get(visit.task_id)
+    if "shown" in visit.values:
+        change = Change("", [], visit.number("shown"))
+    else:
+        change = read_change(visit.team, entry.id)
+    is_current = run is not None and run.revision == change.revision and run.phase is not Phase.WORKING
+    return render(
+        "diff",
+        visit,
+        overview,
+        entry=entry,
+        files=diff.show_files(change),
+        revision=change.revision or 0,
+        is_outdated=bool(change.revision) and not is_current,
+    )
+
+
+def diff_of_one_file(visit: Visit) -> str:
+    change = read_change(visit.team, visit.task_id)
+    files = (file for file in parse_patch(change.patch, change.files) if file.path == visit.text("path"))
+    if (change.revision or 0) != visit.number("shown") or not (file := next(files, None)):
+        raise TeamError("The work has changed. Load the page again.")
+    return diff.file_html(file, is_coloured=True)
+
+
+def task_form(visit: Visit) -> str:
+    overview, shown, body = read_overview(visit.team), Task(), ""
+    if "task" in visit.values:
+        details = queries.task_details(visit.team, visit.task_id)
+        shown, body = details.entry.task, details.body
+    roles = sorted({*role_folders(visit.team), shown.role} - {"", MASTER, PROTOCOL})
+    return render(
+        "task_form", visit, overview, task=shown, body=body, roles=roles, shown=fingerprint(shown, body)
+    )
+
+
+def log(visit: Visit) -> str:
+    overview = read_overview(visit.team)
+    text = queries.task_log(visit.team, visit.task_id, visit.text("name"))
+    return render("log", visit, overview, entry=overview.store[visit.task_id], text=text)
+
+
+def night(visit: Visit) -> str:
+    overview = read_overview(visit.team)
+    groupings: tuple[Grouping, ...] = ("task", "role", "model")
+    return render(
+        "night",
+        visit,
+        overview,
+        timeline=charts.lay_out_timeline(latest_spans(overview, MAX_SPANS)),
+        activities=dict.fromkeys(ACTIVITIES.values()),
+        costs={by: sorted(totals(visit.team, by), key=lambda total: -total.usd) for by in groupings},
+    )
+
+
+def traces(visit: Visit) -> str:
+    task_id = visit.task_id if visit.text("task") else None
+    found = find_requests(visit.team, task_id=task_id, search=visit.text("q") or None, limit=MAX_REQUESTS)
+    overview = read_overview(visit.team)
+    return render("traces", visit, overview, requests=found, limit=MAX_REQUESTS, describe_cost=describe_cost)
+
+
+def conversation(visit: Visit) -> str:
+    transcript = read_transcript(visit.team, visit.number("request"))
+    cost = describe_cost(transcript.request)
+    return render("conversation", visit, read_overview(visit.team), transcript=transcript, cost=cost)
+
+
+def _need(overview: Overview, item: Attention) -> Need:
+    entry, run = overview.store.entries.get(item.task_id or ""), overview.runs.get(item.task_id or "")
+    if blocker := overview.store.entries.get(item.blocker_id):
+        return Need(item, entry, blocker.task.title, question=question_of(overview, blocker))
+    # The last line names the command that the buttons here stand for.
+    reason, _, last_line = item.reason.rpartition("\n")
+    has_buttons = item.kind in (AttentionKind.APPROVAL, AttentionKind.ABORTED) or any(
+        action.kind == "allow" for action in item.actions
+    )
+    need = Need(item, entry, reason if has_buttons and "`cmux-team " in last_line else item.reason)
+    if item.kind is not AttentionKind.APPROVAL or not run:
+        return need
+    team, lead = overview.store.team, overview.agent_for(run.id)
+    summary = read_short_summary(agents.agent_output(team, lead)) if lead else ""
+    return need._replace(
+        approval=_approval(team, run.id, run.candidate, run.revision)._replace(summary=summary)
+    )
+
+
+@lru_cache(MAX_ITEMS)
+def _approval(team: Team, task_id: str, _candidate: Candidate | None, _revision: int) -> Approval:
+    """Cached, so that git runs once however long the task waits."""
+    change = read_change(team, task_id)
+    is_small = change.patch.count("\n") <= MAX_INLINE_DIFF
+    files = [file if is_small else file._replace(html=None) for file in diff.show_files(change)]
+    return Approval(change.revision, "", files, is_small)
+
+
+def _pane_text(team: Team, agent: Agent) -> str:
+    screen = None
+    with suppress(TeamError):  # its pane has just closed
+        screen = terminal.agent_screen(team, agent)
+    text = without_terminal_escapes(screen or agent.last_output).translate({0x0E: None, 0x0F: None})
+    return last_lines(text, PANE_LINES, 20_000)
+
+
+ROUTES: dict[str, Callable[[Visit], str]] = {
+    "/": needs_you,
+    "/tasks": tasks,
+    "/tasks/graph": graph,
+    "/tasks/new": task_form,
+    "/tasks/{task}": task,
+    "/tasks/{task}/diff": task_diff,
+    "/tasks/{task}/diff/file": diff_of_one_file,
+    "/tasks/{task}/edit": task_form,
+    "/tasks/{task}/logs/{name}": log,
+    "/night": night,
+    "/traces": traces,
+    "/traces/{request}": conversation,
+}
