@@ -3,6 +3,7 @@ BIN := .venv/bin
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 MORE_AGENTS := @qwen-code/qwen-code@0.24.4 @github/copilot@1.0.102
 HOOK_TOOLS := husky@9.1.7 @commitlint/cli@19.8.1 @commitlint/config-conventional@19.8.1 lefthook@2.3.3
+KUBERNETES := etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3
 RELEASE := a907375
 
 .PHONY: demo test test-slow lint bench bench-release docs pins
@@ -11,7 +12,7 @@ demo: .venv/installed
 	@tests/install-programs git tmux
 	@$(BIN)/cmux-team demo
 
-test: lint .tools/installed .tools/release/installed
+test: lint .tools/installed .tools/release/installed .tools/kubernetes/installed
 	tests/isolated $(BIN)/pytest -q -n 5
 
 test-slow: .venv/installed .tools/installed .tools/release/installed .tools/slow/installed
@@ -51,7 +52,7 @@ pins:
 	@touch $@
 
 .tools/installed: Makefile
-	tests/install-programs git tmux ps npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap socat chromium)
+	tests/install-programs git tmux ps npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap socat chromium openssl)
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools $(AGENTS)
 	@touch $@
 
@@ -60,6 +61,14 @@ pins:
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools/slow $(HOOK_TOOLS) $(MORE_AGENTS)
 	$(PYTHON) -m venv .tools/slow && .tools/slow/bin/pip install -q pre-commit==4.7.0
 	@touch $@
+
+# etcd and Kubernetes' control plane, from conda-forge. Without micromamba, their tests skip.
+.tools/kubernetes/installed:
+ifneq ($(shell command -v micromamba),)
+	rm -rf .tools/kubernetes
+	micromamba create -q -y -p $(CURDIR)/.tools/kubernetes -c conda-forge $(KUBERNETES)
+	@touch $@
+endif
 
 # The released version, for the upgrade test. It shares the libraries of .venv.
 .tools/release/installed: | .venv/installed

@@ -13,6 +13,10 @@ class InfraError(TeamError):
         self.retry_after = retry_after  # at least this many seconds, for what is costly to try again
 
 
+class ExecutorError(InfraError):
+    """The cluster could not run something, as after an eviction. The message has its own reason."""
+
+
 class ToolError(InfraError):
     """An outside program failed. The same call may work later."""
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -12,28 +11,22 @@ import psutil
 from anyio import to_thread
 from anyio.abc import Process
 
+from cmux_team.adapters.command_log import MAX_OUTPUT, MB, command_log, tidy_log
 from cmux_team.adapters.environment import task_environment
 from cmux_team.adapters.sandbox import sandbox_argv, sandbox_environment
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
-from cmux_team.analysis.secrets import hide_secrets
-from cmux_team.model.job import CommandResult, RunningCommand, Step
+from cmux_team.model.job import CommandResult, Step
 from cmux_team.model.run import Run
-from cmux_team.model.text import how_it_ended, last_lines
-from cmux_team.store.files import atomic_write, write_record
+from cmux_team.model.text import how_it_ended
 from cmux_team.store.live import LiveTeam
-from cmux_team.store.log import read_tail
-from cmux_team.store.runs import next_log_path, running_command_path
 from cmux_team.system import process_tree
 
-MB = 1024 * 1024
-KEPT_OUTPUT = 1 * MB
-MAX_OUTPUT = 512 * MB
 POLL_SECONDS = 0.5
 DEFAULT_MEMORY_SHARE = 0.75
 
 
 async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag: str) -> CommandResult:
-    """Its output goes to `output/<id>/<name>-N.log`. Every process that it starts is ended with it."""
+    """Every process that it starts is ended with it."""
     shared = shared_git_folder(live.team)
     await to_thread.run_sync(shared.look)
     try:
@@ -45,22 +38,16 @@ async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag
 
 
 async def _run(live: LiveTeam, run: Run, step: Step, folder: Path, tag: str) -> CommandResult:
-    team, started = live.team, live.clock()
-    log = next_log_path(team, run.id, step.name)
-    shown = RunningCommand(step.name, str(log.relative_to(team.root)), time.time())
-    live.log(f"{step.name}_started", task=run.id, log=shown.log)
-    write_record(running_command_path(team, run.id), shown, durable=False)
-    try:
+    started = live.clock()
+    with command_log(live, run, step) as log:
         process = await _start(live, run, step.command, folder, tag, log)
         try:
             failure = await _wait_within_limits(live, process, log)
         finally:
             with anyio.CancelScope(shield=True):
                 await _stop(process, tag)
-                output = await to_thread.run_sync(_tidy_log, live, log)
-    finally:
-        running_command_path(team, run.id).unlink(missing_ok=True)
-    return CommandResult(step, failure, live.clock() - started, log, last_lines(output, 80))
+                output = await to_thread.run_sync(tidy_log, live, log)
+    return CommandResult(step, failure, live.clock() - started, log, output)
 
 
 async def _start(live: LiveTeam, run: Run, command: str, folder: Path, tag: str, log: Path) -> Process:
@@ -105,14 +92,3 @@ async def _stop(process: Process, tag: str) -> None:
     with suppress(ProcessLookupError, PermissionError):  # macOS hides the environment of its own programs
         os.killpg(process.pid, signal.SIGKILL)
     await process.aclose()
-
-
-def _tidy_log(live: LiveTeam, log: Path) -> str:
-    """Keep only the end of a long log, without credentials. Returns what is kept."""
-    tail = read_tail(log, KEPT_OUTPUT)
-    output = hide_secrets(live.settings, tail)
-    if log.stat().st_size > KEPT_OUTPUT:
-        atomic_write(log, f"[earlier output cut]\n{output}", durable=False)
-    elif output != tail:
-        atomic_write(log, output, durable=False)
-    return output

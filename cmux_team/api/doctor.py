@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import mkdtemp
 
+import anyio
 import msgspec
 
 from cmux_team.adapters.agents.registry import sandboxed_permissions_problem
 from cmux_team.adapters.github.session import Session
+from cmux_team.adapters.kubernetes.trial import try_cluster
 from cmux_team.api import lifecycle
 from cmux_team.api.detect_project import detect_commands
 from cmux_team.api.editing import create_task
@@ -38,7 +40,7 @@ from cmux_team.system.git import Git
 
 LIVE_TIMEOUT = 300.0
 LIVE_TASK = "Create the file hello.txt, holding the one line `hello`. Change nothing else."
-_NEEDED_FOR_A_TRIAL = ("git", "repository", "team.json", "base branch", "sandbox")
+_NEEDED_FOR_A_TRIAL = ("git", "repository", "team.json", "base branch", "sandbox", "executor")
 _SCRATCH_GIT = {"user.name": "cmux-team", "user.email": "cmux-team@localhost", "commit.gpgSign": "false"}
 
 
@@ -54,6 +56,9 @@ def diagnose(folder: Path, progress: Callable[[str], None], *, quick: bool = Fal
         found += [*_check_files(team), *_check_github(team)]
     if repository := find_repository(team.root if team else folder):
         found += check_settings(team or Team(repository), settings)
+    if team and settings.executor.kind == "kubernetes":
+        progress("Trying the cluster with one small Job...")
+        found.append(_check_cluster(team, settings))
     if repository and not team:
         found.append(warning("team.json", "There is none yet. Run `cmux-team init`, then `doctor` again."))
     if team and all(each.ok for each in found if each.subject in _NEEDED_FOR_A_TRIAL):
@@ -61,6 +66,14 @@ def diagnose(folder: Path, progress: Callable[[str], None], *, quick: bool = Fal
             found += trial_run(team, settings, find_base(team, settings) or "", progress)
         found += _suggest_settings(team, settings, folder.resolve())
     return found
+
+
+def _check_cluster(team: Team, settings: Settings) -> Diagnostic:
+    try:
+        anyio.run(try_cluster, team, settings)
+    except TeamError as error:
+        return Diagnostic(False, "executor", str(error))
+    return Diagnostic(True, "executor", f"a Job ran in {settings.executor.image}")
 
 
 def settings_for(folder: Path) -> Settings:

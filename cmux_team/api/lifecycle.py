@@ -21,7 +21,7 @@ from cmux_team.store.inbox import MANAGER, publish_event
 from cmux_team.store.log import log
 from cmux_team.store.routes import proxy_is_up, proxy_pid
 from cmux_team.store.runs import read_runs
-from cmux_team.store.settings import load_settings
+from cmux_team.store.settings import live_settings, load_settings
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
 from cmux_team.system.tmux import SERVICES_WINDOW, Tmux
@@ -77,6 +77,7 @@ def stop(team: Team, caller: Caller) -> dict[str, str]:
                     services.wait_for_git(team)
                     if manager:
                         log(team, "manager_stopped")
+                    _delete_jobs(team)
                     delete_backup(team)
                     forget_copied_runs(team)
                     _put_back_git_folder(team)
@@ -135,6 +136,15 @@ def _wait_for_watchdogs(team: Team) -> None:
     deadline = time.monotonic() + 10
     while any(map(is_locked, locks)) and time.monotonic() < deadline:
         time.sleep(0.01)
+
+
+def _delete_jobs(team: Team) -> None:
+    if (executor := live_settings(team).settings.executor).kind == "kubernetes":
+        import anyio
+
+        from cmux_team.adapters.kubernetes.cluster import Cluster
+
+        anyio.run(Cluster(team, executor).delete_all)
 
 
 def _put_back_git_folder(team: Team) -> None:

@@ -100,7 +100,8 @@ def check_settings(team: Team, settings: Settings) -> Iterator[Diagnostic]:
         except TeamError as error:
             yield Diagnostic(False, "roles", f'"roles" in .team/team.json: {error}')
     names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
-    programs = [_check_agent(name, settings.profile(name).program[0]) for name in sorted(names)]
+    local = [] if settings.executor.runs_agents else sorted(names)
+    programs = [_check_agent(name, settings.profile(name).program[0]) for name in local]
     yield from programs
     if others := [name for name in installed_profiles() if name not in names]:
         yield Diagnostic(True, "other agents", f'{", ".join(others)}: each can be an "agent" or a "fallback"')

@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER
-from cmux_team.model.permissions import PERSON, Caller, CallerKind
+from cmux_team.model.permissions import IN_POD_VARIABLE, PERSON, Caller, CallerKind
 from cmux_team.store.files import read_text
 from cmux_team.store.runs import RPC_DIR_VARIABLE, read_run
 from cmux_team.store.team import Team, find_repository, find_team, nearest_team
@@ -18,6 +19,8 @@ MAX_INPUT = 8 * 1024 * 1024  # bytes
 
 def read_input_file(path: Path) -> str:
     """The text of a file that the caller names as input, such as a task's body."""
+    if IN_POD_VARIABLE in os.environ:  # the path would name a file of the user's
+        raise TeamError("In a pod, cmux-team reads no file. Give `-`, and the text on standard input.")
     return read_text(path, MAX_INPUT)
 
 

@@ -56,7 +56,9 @@ class CheckRunner:
 
     def key(self, tree: str, command: str) -> str:
         settings = self._live.settings
-        facts = (tree, command, settings.setup, settings.copy, settings.check_report)
+        facts: tuple[object, ...] = (tree, command, settings.setup, settings.copy, settings.check_report)
+        if settings.executor.kind != "local":
+            facts += (settings.executor.image,)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
     async def run_steps(self, run: Run, candidate: Candidate) -> bool:

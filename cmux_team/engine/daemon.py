@@ -11,7 +11,8 @@ from anyio.abc import TaskGroup
 
 from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.environment import process_tag
-from cmux_team.adapters.executors.local import LocalExecutor, stop_leftover_jobs
+from cmux_team.adapters.executors.configured import ConfiguredExecutor
+from cmux_team.adapters.executors.local import stop_leftover_jobs
 from cmux_team.adapters.format_1 import upgrade_run
 from cmux_team.adapters.workspace.copied_project import detach_from_original, forget_copied_runs
 from cmux_team.adapters.workspace.crash_recovery import repair_repository
@@ -49,12 +50,15 @@ THREADS = 256  # each task's git and tmux calls block one, and a call that hangs
 
 
 def real_ports(live: LiveTeam, panes: Panes) -> Ports:
+    executor = ConfiguredExecutor(live)
+
     async def kill_processes(task_id: str) -> None:
         await to_thread.run_sync(process_tree.kill_tagged, process_tag(live.team, task_id))
+        await executor.delete_jobs(task_id)
 
     return Ports(
         GitRepository(live),
-        LocalExecutor(live),
+        executor,
         partial(GitWorkspace, live),
         panes.open_session,
         kill_processes,

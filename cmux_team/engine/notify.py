@@ -23,7 +23,7 @@ AT_ONCE = 8
 RECHECK_SECONDS = 15.0  # a check becomes slow without any file changing
 # An item of these kinds goes away during each retry. If it is back this soon, it is not a new one.
 RETRY_GAP_SECONDS = 600.0
-_RETRIED_KINDS = (AttentionKind.LOGIN, AttentionKind.API_ERROR, AttentionKind.ERROR)
+_RETRIED_KINDS = (AttentionKind.LOGIN, AttentionKind.API_ERROR, AttentionKind.ERROR, AttentionKind.EXECUTOR)
 
 Notification = dict[str, str | None]
 

@@ -17,7 +17,7 @@ from cmux_team.engine.delivery import deliver, is_checked_in_queue
 from cmux_team.engine.planning import read_only_result
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import landed_result, teardown
-from cmux_team.errors import RETRYABLE_ERRORS, InfraError
+from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError
 from cmux_team.model.candidate import MergeConflict, Rework, ReworkReason, ReworkRequired
 from cmux_team.model.job import CommandResult
 from cmux_team.model.run import Phase
@@ -214,13 +214,14 @@ async def _retry_with_backoff(task: RunningTask, step: Step) -> None:
             return await step(task)
         except RETRYABLE_ERRORS as error:
             failures += 1
-            reason = valid_text(f"{error}\nThis is tried again by itself.")
+            kind = AttentionKind.EXECUTOR if isinstance(error, ExecutorError) else AttentionKind.ERROR
+            wait = Wait(valid_text(f"{error}\nThis is tried again by itself."), kind)
             delay = max(
                 min(2**failures - 2, LONGEST_BACK_OFF),
                 error.retry_after if isinstance(error, InfraError) else 0,
             )
         with suppress(OSError):  # on a full disk, not even the reason can be written
-            await task.wait(Wait(reason, AttentionKind.ERROR))
+            await task.wait(wait)
         await anyio.sleep(0.5)
         await _sleep_unless_a_person_acts(task, delay)
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from cmux_team.errors import TeamError
 from cmux_team.model.task import Task
 
+IN_POD_VARIABLE = "CMUX_TEAM_IN_POD"  # set for a command that an agent has sent from its pod
+
 
 class CallerKind(Enum):
     PERSON = "a person"

@@ -93,6 +93,26 @@ class GitHubSettings:
 
 
 @dataclass(frozen=True, repr=False)
+class ExecutorSettings:
+    kind: Literal["local", "kubernetes"] = "local"
+    image: str | None = None
+    context: str | None = None
+    namespace: str | None = None
+    pod_template: str | None = None
+    max_jobs: int = _bounded(8, ge=1, le=1000)
+    agents: bool = False
+    send_copy: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kind == "kubernetes" and not self.image:
+            raise ValueError('a "kubernetes" executor needs "image", such as "python:3.13"')
+
+    @property
+    def runs_agents(self) -> bool:
+        return self.kind == "kubernetes" and self.agents
+
+
+@dataclass(frozen=True, repr=False)
 class Settings:
     base_branch: str | None = None
     max_conductors: int = _bounded(3, ge=1, le=200)
@@ -129,6 +149,7 @@ class Settings:
     budget: Budget = Budget()
     prices: dict[str, Price] = field(default_factory=dict)
     sandbox: bool = False
+    executor: ExecutorSettings = ExecutorSettings()
     github: GitHubSettings | None = None
 
     def profile(self, name: str) -> Profile:

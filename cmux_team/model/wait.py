@@ -30,6 +30,7 @@ class AttentionKind(StrEnum):
     CHECKOUT = "checkout"
     BUSY_BASE = "busy_base"
     SLOW_CHECK = "slow_check"
+    EXECUTOR = "executor"
     UPSTREAM = "upstream"
     CI = "ci"
     GITHUB = "github"

@@ -27,8 +27,8 @@ def inbox_folder(team: Team) -> Path:
     return team.run / "inbox"
 
 
-def publish_event(team: Team, agent_id: str, event: Event) -> Path:
-    path = inbox_folder(team) / f"{time.time_ns()}-{os.getpid()}.{agent_id}..event"
+def publish_event(team: Team, agent_id: str, event: Event, launch: str = "") -> Path:
+    path = inbox_folder(team) / f"{time.time_ns()}-{os.getpid()}.{agent_id}.{launch}.event"
     write_record(path, event, durable=bool(event.text))
     return path
 

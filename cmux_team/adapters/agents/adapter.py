@@ -54,6 +54,11 @@ class Launch(NamedTuple):
         return "ask" if level == "sandboxed" and not self.agent.task_id else level
 
     @property
+    def is_in_pod(self) -> bool:
+        """The Master always runs on this machine."""
+        return self.settings.executor.runs_agents and bool(self.agent.task_id)
+
+    @property
     def hook(self) -> str:
         """The shell command that passes a hook's payload to the manager."""
         script = Path(__file__).with_name("hook.py")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from cmux_team.adapters.agents.adapter import (
     MAX_ARGUMENT,
@@ -11,6 +12,7 @@ from cmux_team.adapters.agents.adapter import (
     Problem,
     behind_our_proxy,
 )
+from cmux_team.adapters.kubernetes.launching import command_in_pod
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent, Event
 from cmux_team.model.settings import Profile, Settings
@@ -29,12 +31,13 @@ def build(launch: Launch) -> Command:
     parts = (
         launch.assignment,
         launch.instructions,
-        catalog_for(launch.team, launch.cwd, None),
+        "" if launch.is_in_pod else catalog_for(launch.team, launch.cwd, None),
         launch.followups,
     )
     prompt = "\n\n".join(filter(None, parts))
-    prompt_file = launch.folder / "prompt.md"
-    atomic_write(prompt_file, prompt, durable=False)
+    prompt_file = (
+        Path(f"/work/prompts/{launch.agent.id}.md") if launch.is_in_pod else launch.folder / "prompt.md"
+    )
     values = {"prompt": prompt, "prompt_file": str(prompt_file), "model": launch.agent.model}
     argv = [
         re.sub(r"\{(prompt|prompt_file|model)\}", lambda match: values[match[1]], word)
@@ -42,7 +45,11 @@ def build(launch: Launch) -> Command:
     ]
     if any(len(word.encode()) > MAX_ARGUMENT for word in argv):
         raise TeamError("The prompt is too long for an argument. Use {prompt_file} in the profile's command.")
-    return Command(argv, {BASE_URL: launch.base_url} if launch.base_url else {})
+    variables = {BASE_URL: launch.base_url} if launch.base_url else {}
+    if launch.is_in_pod:
+        return Command(command_in_pod(launch, argv, variables, {str(prompt_file): prompt}), {})
+    atomic_write(prompt_file, prompt, durable=False)
+    return Command(argv, variables)
 
 
 def parse_hook(payload: bytes) -> Event | None:

@@ -67,7 +67,7 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
     command = ADAPTERS[profile.kind].build(planned._replace(base_url=base_url))
     env |= {**command.env, **(bypass_http_proxy(env) if base_url else {})}
     argv = [*command.prefix, _find_program(command.argv[0], env, cwd), *command.argv[1:]]
-    is_in_our_sandbox = settings.sandbox or command.needs_our_sandbox
+    is_in_our_sandbox = (settings.sandbox or command.needs_our_sandbox) and not planned.is_in_pod
     if is_in_our_sandbox or command.uses_rpc:
         env[RPC_DIR_VARIABLE] = str(files.rpc_dir)
         for lock in (files.await_lock, files.await_task_lock):

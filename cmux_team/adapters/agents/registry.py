@@ -18,6 +18,8 @@ def installed_profiles() -> list[str]:
 
 def agent_problems(team: Team, settings: Settings) -> list[Problem]:
     """For `doctor` and `start`."""
+    if settings.executor.runs_agents:  # the programs are in the image
+        return [Problem(text) for text in map(pod_problem, _profiles_in_use(settings)) if text]
     found = [
         problem
         for profile in _profiles_in_use(settings)
@@ -26,6 +28,15 @@ def agent_problems(team: Team, settings: Settings) -> list[Problem]:
     if settings.permissions == "sandboxed" and (cause := sandboxed_permissions_problem(settings)):
         found.append(Problem(f'{cause} Or set "permissions" to "ask" in .team/team.json.'))
     return list(dict.fromkeys(found))
+
+
+def pod_problem(profile: Profile) -> str:
+    """Why it cannot run in a pod; empty if it can. These kinds are read through hooks and a terminal."""
+    if profile.kind in ("acp", "command"):
+        return ""
+    return (
+        f'A "{profile.kind}" agent cannot run in a pod. Use an "acp" profile, or turn "executor.agents" off.'
+    )
 
 
 def sandboxed_permissions_problem(settings: Settings) -> str:

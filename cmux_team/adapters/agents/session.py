@@ -13,11 +13,11 @@ import msgspec
 from anyio import to_thread
 
 from cmux_team.adapters.agents import fallback, launch
-from cmux_team.adapters.agents.registry import ADAPTERS
+from cmux_team.adapters.agents.registry import ADAPTERS, pod_problem
 from cmux_team.adapters.agents.turns import TurnMonitor
 from cmux_team.adapters.environment import team_environment
 from cmux_team.analysis.secrets import hide_secrets
-from cmux_team.errors import RETRYABLE_ERRORS, TeamError, ToolError
+from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, TeamError
 from cmux_team.model.agent import Agent, AgentState, Event, EventType
 from cmux_team.model.run import Run
 from cmux_team.model.spend import reached_cap, reached_limit
@@ -34,6 +34,7 @@ from cmux_team.system.tmux import Tmux
 CLAIM_SECONDS = 15.0  # for a new pane's wrapper to take its launch
 MAX_LOST_PANES = 25  # in a row; past this, it must be the agent that closes its own pane
 RETRY_SECONDS = 2.0
+CLUSTER_RETRY_SECONDS = 10.0
 PROBE_SECONDS = 0.5
 CANNOT_EXECUTE = (126, 127)  # a shell's exit codes for a program that cannot run, and for one that is missing
 RPC_TIMEOUT = 120.0
@@ -57,6 +58,7 @@ class PaneSession:
     def __init__(self, panes: Panes, agent: Agent, run: Run | None, may_act: Callable[[Agent], bool]) -> None:
         self.agent = agent
         self._panes, self._live, self._may_act = panes, panes.live, may_act
+        self._task_run = run
         self._run = (
             msgspec.structs.replace(run, worktree=run.review_worktree) if run and agent.reviews else run
         )
@@ -236,19 +238,34 @@ class PaneSession:
         try:
             if self._may_launch() and self._may_have_processes:
                 await self._kill_processes()
+            if self._run and self._live.settings.executor.runs_agents and self._may_launch():
+                await self._open_pod(self._run)
             if agent.state is AgentState.QUEUED and self._may_launch():  # either may have changed meanwhile
                 await self._launch()
-        except (ToolError, OSError) as error:
-            self._next_try = self._live.clock() + RETRY_SECONDS
+        except (InfraError, OSError) as error:
+            is_cluster = isinstance(error, ExecutorError)
+            self._next_try = self._live.clock() + (CLUSTER_RETRY_SECONDS if is_cluster else RETRY_SECONDS)
             if not agent.pid:  # tmux may have opened the pane all the same
                 agent.launch, agent.launches = "", launches
-                problem = Wait(f"{agent.id} cannot be launched yet: {error}", AttentionKind.ERROR)
+                kind = AttentionKind.EXECUTOR if is_cluster else AttentionKind.ERROR
+                problem = Wait(f"{agent.id} cannot be launched yet: {error}", kind)
                 agent.set_state(AgentState.QUEUED, problem)
         except TeamError as error:
             agent.launch = ""
             agent.crash("could not be launched", str(error))
             if self._note_failed_start(str(error)):
                 agent.launches = launches
+
+    async def _open_pod(self, run: Run) -> None:
+        from cmux_team.adapters.kubernetes.workspace import PodWorkspace  # most teams never need it
+
+        live, agent = self._live, self.agent
+        if problem := pod_problem(launch.choose_profile(live.settings, agent, run).profile):
+            raise TeamError(problem)
+        workspace = PodWorkspace(
+            live.team, live.settings, self._task_run or run, for_review=bool(agent.reviews)
+        )
+        await workspace.open(live, is_first_launch=agent.id == run.lead_id and not agent.launches)
 
     async def _launch(self) -> None:
         live, agent, run = self._live, self.agent, self._run

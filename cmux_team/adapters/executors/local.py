@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from cmux_team.adapters.environment import process_tag
+from cmux_team.adapters.executors.steps import MAX_REPORT_BYTES, run_steps
 from cmux_team.adapters.shell import run_command
 from cmux_team.adapters.workspace import untracked
 from cmux_team.adapters.workspace.checkout import PrivateCheckout
@@ -22,8 +23,6 @@ from cmux_team.store.runs import worktrees_folder
 from cmux_team.store.team import Team
 from cmux_team.system import process_tree
 from cmux_team.system.waiting import in_thread
-
-MAX_REPORT_BYTES = 50 * 1024 * 1024
 
 
 def pool_folder(team: Team, settings: Settings) -> Path:
@@ -89,12 +88,8 @@ class _JobInCheckout:
                 if setup.failure:
                     return JobResult((setup,))
             await self._record_setup(record)
-        commands = []
-        for step in self._job.steps:
-            commands.append(await self._run_with_retries(step))
-            if commands[-1].failure:
-                break
-        return await self._collect(JobResult(tuple(commands), is_set_up and bool(self._settings.setup)))
+        commands = await run_steps(self._run_command, self._job.steps, self._settings.check_retries)
+        return await self._collect(JobResult(commands, is_set_up and bool(self._settings.setup)))
 
     @in_thread
     def _prepare(self, keep_build_caches: bool) -> _SetupRecord:
@@ -146,16 +141,6 @@ class _JobInCheckout:
         # Python can take a stale compiled file for a source that changed within the same second.
         record.outputs = [name for name in made if not name.endswith("__pycache__/")]
         atomic_write(self._record_file, json.dumps(asdict(record)), durable=False)
-
-    async def _run_with_retries(self, step: Step) -> CommandResult:
-        result, reruns = await self._run_command(step), []
-        for number in range(1, self._settings.check_retries + 1):
-            if result.failure:
-                reruns.append(
-                    f"`{step.command}` {result.failure} ({result.log.name}), so rerun {number} followed"
-                )
-                result = await self._run_command(step)
-        return result._replace(notes=tuple(reruns))
 
     async def _run_command(self, step: Step) -> CommandResult:
         return await run_command(self._live, self._job.run, step, folder=self._checkout.path, tag=self._tag)

@@ -121,6 +121,8 @@ class GitWorkspace:
 
     async def _set_up(self, worktree: Worktree) -> CommandResult | None:
         """Copy files in, and run `setup` unless it has passed on the same inputs."""
+        if self._live.settings.executor.runs_agents:
+            return None  # it runs in their pod
         await self._copy_files(worktree)
         command = self._live.settings.setup
         if not command:

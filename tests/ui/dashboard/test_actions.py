@@ -1,7 +1,5 @@
 """Each key, against a real team."""
 
-from pathlib import Path
-
 import pytest
 
 from cmux_team.api import control
@@ -132,4 +130,4 @@ async def test_a_permission_request_is_allowed_and_the_next_declined(project, da
             await person.is_back_home()
     files = AgentFiles(project.team, "001-implementer")
     assert project.until(lambda: files.declined.exists() and files.declined.read_text()) == "touch second\n"
-    assert Path(project.running("001")["worktree"], "first").exists()
+    assert "first" in project.run("diff", "1").stdout

@@ -12,6 +12,7 @@ from cmux_team.adapters.agents.acp.programs import find_program
 from cmux_team.adapters.agents.adapter import EVERYDAY_GIT, READING_GIT, Activity, Command, Launch, Problem
 from cmux_team.adapters.agents.ansi import unstyled
 from cmux_team.adapters.agents.permission_prompts import PromptRules
+from cmux_team.adapters.kubernetes.launching import WORKSPACE, command_in_pod
 from cmux_team.model.agent import Agent, Event
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.skills.injection import catalog_for, skill_folders
@@ -31,16 +32,18 @@ def upstream(launch: Launch) -> str:
 
 
 def build(launch: Launch) -> Command:
-    team, agent, program = launch.team, launch.agent, find_program(launch.profile)
-    name, *arguments = launch.profile.command
-    is_confined = launch.permissions == "sandboxed"
-    worktree = [launch.cwd] if agent.task_id else []
-    opening = (launch.assignment, launch.instructions, catalog_for(team, launch.cwd, None))
+    agent, is_confined = launch.agent, launch.permissions == "sandboxed"
+    # A new conversation has none of the messages that the last one got.
+    pending = [message.text for message in agent.pending_messages]
+    earlier = [text for text in agent.latest_messages if not any(text in each for each in pending)]
+    skills = "" if launch.is_in_pod else catalog_for(launch.team, launch.cwd, None)
+    opening = (launch.assignment, launch.instructions, skills, *(earlier if agent.task_id else ()))
+    writable, readable = _folders(launch)
     plan = ClientPlan(
         launch=agent.launch,
-        # The task's PATH first. The program itself may well be installed in the checkout.
-        argv=[shutil.which(name, path=launch.env["PATH"]) or shutil.which(name) or name, *arguments],
-        cwd=str(launch.cwd),
+        name=launch.profile.program_name,
+        argv=list(launch.profile.command),
+        cwd=WORKSPACE if launch.is_in_pod else str(launch.cwd),
         session=agent.session,
         opening="\n\n".join(part.strip() for part in opening if part),
         followups=launch.followups,
@@ -49,10 +52,15 @@ def build(launch: Launch) -> Command:
         start_timeout=min(launch.settings.quiet_timeout, LONGEST_START_SECONDS),
         rules=_prompt_rules(launch),
         allows_everything=is_confined or launch.permissions == "full",
-        writable=[str(folder.resolve()) for folder in (*worktree, *own_folders(team, agent.task_id))],
-        readable=[str(folder.resolve()) for folder in (launch.cwd, team.folder, *skill_folders(team))],
+        writable=writable,
+        readable=readable,
     )
-    variables = program.configure(launch, plan)
+    variables = find_program(launch.profile).configure(launch, plan)
+    if launch.is_in_pod:
+        plan.argv = command_in_pod(launch, plan.argv, variables, files={})
+    else:  # the task's PATH first. The program itself may well be installed in the checkout
+        name = plan.argv[0]
+        plan.argv[0] = shutil.which(name, path=launch.env["PATH"]) or shutil.which(name) or name
     write_record(launch.folder / PLAN_FILE, plan, durable=False)
     client = [sys.executable, "-P", "-m", f"{__name__}.client", str(launch.folder / PLAN_FILE)]
     return Command(client, variables, needs_our_sandbox=is_confined)
@@ -89,3 +97,13 @@ def _prompt_rules(launch: Launch) -> PromptRules:
     return PromptRules(
         str(launch.team.root), agent.id, allowed, [], settings.prompt_timeout, settings.sandbox
     )
+
+
+def _folders(launch: Launch) -> tuple[list[str], list[str]]:
+    """Where it may write without asking, and where it may read. Its working folder is first."""
+    if launch.is_in_pod:
+        return [WORKSPACE], [WORKSPACE]
+    team, task_id = launch.team, launch.agent.task_id
+    writable = [*([launch.cwd] if task_id else []), *own_folders(team, task_id)]
+    readable = [launch.cwd, team.folder, *skill_folders(team)]
+    return [str(path.resolve()) for path in writable], [str(path.resolve()) for path in readable]

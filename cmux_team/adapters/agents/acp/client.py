@@ -7,7 +7,6 @@ import sys
 import time
 from collections import deque
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, cast
 
 import acp
@@ -59,7 +58,7 @@ class Client:
     async def run(self) -> None:
         plan, pipe = self._plan, asyncio.subprocess.PIPE
         self._post(Event(EventType.OPENED))
-        self._terminal.note(f"{plan.rules.agent_id}: {Path(plan.argv[0]).name}, over ACP")
+        self._terminal.note(f"{plan.rules.agent_id}: {plan.name}, over ACP")
         self._group.start_soon(self._read_terminal)
         try:
             child = await asyncio.create_subprocess_exec(
@@ -226,7 +225,7 @@ class Client:
             raise self._ended(f"printed a line of over {MAX_LINE // 2**20} MB") from None
 
     def _ended(self, how: str) -> Ended:
-        reason = "\n".join([*self._errors, f"{Path(self._plan.argv[0]).name} {how}."])
+        reason = "\n".join([*self._errors, f"{self._plan.name} {how}."])
         return Ended(reason, 1 if self._session else CANNOT_START)
 
     def _post(self, event: Event) -> None:

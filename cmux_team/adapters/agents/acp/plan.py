@@ -9,6 +9,7 @@ PLAN_FILE = "acp.json"
 
 class ClientPlan(Struct, kw_only=True):
     launch: str
+    name: str  # of the agent program
     argv: list[str]
     cwd: str
     session: str  # the conversation to resume

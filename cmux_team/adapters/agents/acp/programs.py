@@ -45,7 +45,7 @@ class Gemini(Program):
         settings = _read(Path(env.get("GEMINI_CLI_HOME") or Path.home(), ".gemini/settings.json"))
         chosen = re.search(r'"selectedType"\s*:\s*"([^"]+)"', settings)  # the file may have comments
         has_key = chosen[1] in ("gemini-api-key", "gateway") if chosen else bool(env.get("GEMINI_API_KEY"))
-        if not has_key or env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
+        if not (has_key or launch.is_in_pod) or env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
             raise Untraced("Gemini CLI uses a Google login or Vertex AI, and no API key")
         url = env.get("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"
         return behind_our_proxy(launch, url)
@@ -103,10 +103,7 @@ class OpenCode(Program):
         return behind_our_proxy(launch, url)
 
     def configure(self, launch: Launch, plan: ClientPlan) -> dict[str, str]:
-        try:
-            added = json.loads(launch.env.get(self._VARIABLE) or "{}")
-        except ValueError as error:
-            raise TeamError(f"{self._VARIABLE} is not plain JSON: {error}.") from None
+        added = self._added_settings(launch.profile.env if launch.is_in_pod else launch.env)
         if plan.model:
             added["model"], plan.model = plan.model, ""
         if launch.base_url:
@@ -119,11 +116,19 @@ class OpenCode(Program):
                 added["permission"] = added.get("permission", {}) | asked
         return {self._VARIABLE: json.dumps(added)}
 
+    def _added_settings(self, env: Mapping[str, str]) -> dict[str, Any]:
+        try:
+            return dict(json.loads(env.get(self._VARIABLE) or "{}"))
+        except (ValueError, TypeError) as error:
+            raise TeamError(f"{self._VARIABLE} is not a plain JSON object: {error}.") from None
+
     def _provider(self, launch: Launch) -> str:
         model: str = launch.agent.model or self._settings(launch).get("model", "")
         return model.partition("/")[0]
 
     def _settings(self, launch: Launch) -> dict[str, Any]:
+        if launch.is_in_pod:  # there it has only what its profile gives it
+            return self._added_settings(launch.profile.env)
         return _opencode_settings(
             launch.profile.command[0], launch.team.root, tuple(launch.env.items()), launch.agent.launch
         )

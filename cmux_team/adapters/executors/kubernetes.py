@@ -1,0 +1,117 @@
+"""Runs each job as a Kubernetes Job, on a copy of the candidate's tree that is sent through the API."""
+
+import os
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+import anyio
+from anyio import to_thread
+
+from cmux_team.adapters.executors.local import pool_folder
+from cmux_team.adapters.executors.steps import MAX_REPORT_BYTES, run_steps
+from cmux_team.adapters.kubernetes.cluster import Cluster, OutOfMemory
+from cmux_team.adapters.kubernetes.manifest import IDLE_MINUTES, job_manifest
+from cmux_team.adapters.kubernetes.pod import Pod, archive_for_pod, read_archive
+from cmux_team.adapters.workspace import untracked
+from cmux_team.adapters.workspace.checkout import PrivateCheckout
+from cmux_team.errors import ExecutorError
+from cmux_team.model.globs import from_root
+from cmux_team.model.job import CommandResult, Job, JobResult, Step
+from cmux_team.model.text import valid_text
+from cmux_team.store.files import atomic_write, file_signature
+from cmux_team.store.live import LiveTeam
+from cmux_team.store.runs import next_log_path
+from cmux_team.system.git import Git
+
+
+class KubernetesExecutor:
+    def __init__(self, live: LiveTeam) -> None:
+        self._live, self.cluster = live, Cluster(live.team, live.settings.executor)
+        self._limiter = anyio.Semaphore(self.cluster.settings.max_jobs)
+        self._checkout_lock = anyio.Lock()
+
+    async def run(self, job: Job) -> JobResult:
+        live, cluster = self._live, self.cluster
+        copies, content = await to_thread.run_sync(self._describe, job)
+        commands = 1 + len(job.steps) * (1 + live.settings.check_retries)
+        deadline = commands * live.settings.check_timeout + IDLE_MINUTES * 60
+        manifest = job_manifest(live.team, live.settings, job.run.id, content=content, deadline=deadline)
+        name = manifest["metadata"]["name"]
+        async with self._limiter:
+            try:
+                result = await self._run_in(await cluster.start(manifest), name, job, copies)
+            except anyio.get_cancelled_exc_class():  # an abort, or a speculation that was wrong
+                await cluster.delete(name)
+                raise
+            await cluster.delete(name)
+        return result
+
+    def _describe(self, job: Job) -> tuple[list[str], object]:
+        """The `copy` files to send, and all that the result depends on."""
+        team, settings = self._live.team, self._live.settings
+        copies = untracked.files_to_copy(team, settings.copy) if self.cluster.settings.send_copy else []
+        signatures = [(name, file_signature(team.repository / name)) for name in copies]
+        tree = Git(team.repository)("rev-parse", f"{job.commit}^{{tree}}")
+        return copies, (tree, settings.setup, job.steps, signatures)
+
+    async def _run_in(self, pod: Pod, name: str, job: Job, copies: list[str]) -> JobResult:
+        """If only the connection fails, the Job stays, and the next try goes on with it."""
+        live, numbers = self._live, count()
+        last_step = job.steps[0]
+
+        async def run_command(step: Step) -> CommandResult:
+            nonlocal last_step
+            last_step = step
+            return await pod.run_command(live, job.run, step, key=str(next(numbers)))
+
+        try:
+            if not await pod.call("has_tree"):
+                await self._send_tree(pod, job, copies)
+            if live.settings.setup:
+                if (setup := await run_command(Step("setup", live.settings.setup))).failure:
+                    return JobResult((setup,))
+                await pod.call("after_setup")
+            result = JobResult(await run_steps(run_command, job.steps, live.settings.check_retries))
+            return await self._collect(pod, result)
+        except ExecutorError as error:
+            cause = await self.cluster.explain(name, error)
+            if not isinstance(cause, OutOfMemory):
+                raise cause from None
+        log = next_log_path(live.team, job.run.id, last_step.name)
+        atomic_write(log, f"It {cause}.\n", durable=False)
+        return JobResult((CommandResult(last_step, str(cause), 0, log, ""),))
+
+    async def _send_tree(self, pod: Pod, job: Job, copies: list[str]) -> None:
+        """From a checkout, since `git archive` leaves out and rewrites files as `.gitattributes` says."""
+        team = self._live.team
+        checkout = PrivateCheckout(team, pool_folder(team, self._live.settings) / "kubernetes")
+
+        def pack(stack: ExitStack) -> IO[bytes]:
+            checkout.switch(job.run, job.commit)
+            entries: dict[str, bytes | Path] = {"tree": checkout.path}
+            entries |= {
+                f"tree/{name}": checkout.path / name for name in checkout.git(job.run).paths("ls-files")
+            }
+            entries |= {f"copied/{name}": (team.repository / name).resolve() for name in copies}
+            return stack.enter_context(archive_for_pod(entries))
+
+        with ExitStack() as stack:
+            async with self._checkout_lock:
+                archive = await to_thread.run_sync(pack, stack)
+            await pod.call("put_tree", stdin=archive)
+
+    async def _collect(self, pod: Pod, result: JobResult) -> JobResult:
+        """Add the test reports, and any changes to tracked files."""
+        report = self._live.settings.check_report
+        files = read_archive(await pod.call("results", from_root((report,))[0] if report else ""))
+        names, changes = files.pop(".git/rewritten", b""), files.pop(".git/patch", b"")
+        result = result._replace(
+            reports=tuple(data for data in files.values() if len(data) <= MAX_REPORT_BYTES)
+        )
+        if result.failed or not names:
+            return result
+        atomic_write(patch := result.commands[-1].log.with_suffix(".patch"), changes, durable=False)
+        rewritten = tuple(valid_text(os.fsdecode(name)) for name in names.split(b"\0") if name)
+        return result._replace(rewritten=rewritten, patch=patch)

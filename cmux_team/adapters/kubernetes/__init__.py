@@ -1,0 +1,1 @@
+"""Checks and agents in a Kubernetes cluster. All goes through `kubectl`, which has the user's login."""

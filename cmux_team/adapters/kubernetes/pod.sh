@@ -1,0 +1,137 @@
+# What we run inside a pod: `sh -c "$(cat pod.sh)" pod.sh VERB ...`. It needs only sh, tar and git.
+# Each verb may be run again after a lost connection. Its reply is sent with its length, since a stream
+# can be cut short without any error.
+set -eu
+REPO=/work/repo
+SNAPSHOT=refs/cmux-team/snapshot
+
+git() { command git -c safe.directory='*' -c core.hooksPath=/dev/null "$@"; }
+
+create_repository() {
+  git init -q "$@" .
+  git config user.name cmux-team
+  git config user.email cmux-team@localhost
+  git config gc.auto 0
+}
+
+# The archive on stdin ends with a file `complete`, so one that was cut short is refused.
+receive() {
+  rm -rf /work/received
+  mkdir /work/received
+  tar -xzf - -C /work/received
+  test -e /work/received/complete
+}
+
+verb_missing() {
+  for program; do
+    (unset -f git; command -v "$program" >/dev/null) || echo "$program"
+  done
+}
+
+# Starts the command on stdin, once for each key, and waits a few seconds for it to end.
+# Replies with its exit code (or -), its seconds and the size of its log; then the log from an offset.
+verb_run() {
+  step=/work/steps/$1
+  if [ ! -e "$step/started" ]; then
+    mkdir -p "$step"
+    cat >"$step/command"
+    test "$(wc -c <"$step/command")" -eq "$3"
+    date +%s >"$step/started"
+    : >"$step/log"
+    (
+      trap '' HUP
+      code=0
+      sh "$step/command" >>"$step/log" 2>&1 || code=$?
+      echo "$code $(date +%s)" >"$step/ending"
+      mv "$step/ending" "$step/ended"
+    ) </dev/null >/dev/null 2>&1 &
+  fi
+  polls=0
+  while [ ! -e "$step/ended" ] && [ $((polls += 1)) -le 25 ]; do sleep 0.2; done
+  code=- until=$(date +%s)
+  [ ! -e "$step/ended" ] || read -r code until <"$step/ended"
+  size=$(($(wc -c <"$step/log")))
+  from=$(($2 > size - 1048576 ? $2 : size - 1048576))
+  echo "$code $((until - $(cat "$step/started"))) $size"
+  tail -c +$((from + 1)) "$step/log" | head -c $((size - from))
+}
+
+# For a check.
+
+verb_has_tree() { [ ! -e /work/has-tree ] || echo yes; }
+
+verb_put_tree() {
+  receive
+  cd /work
+  rm -rf $REPO
+  mv received/tree $REPO
+  cd $REPO
+  create_repository
+  git add --all --force
+  git commit -q --allow-empty -m "The candidate"
+  [ ! -d /work/received/copied ] || cp -R /work/received/copied/. .
+  : >/work/has-tree
+}
+
+# What `setup` changed is put back, and what it made is never committed.
+verb_after_setup() {
+  [ ! -e /work/is-set-up ] || return 0
+  git checkout-index --all --force
+  mkdir -p .git/info
+  git ls-files --others --directory --exclude-standard | sed 's|^|/|' >>.git/info/exclude
+  : >/work/is-set-up
+}
+
+# An archive with the changes to tracked files, and the test reports that match a pattern.
+verb_results() {
+  git diff -z --name-only HEAD >.git/rewritten
+  git diff --binary HEAD >.git/patch
+  { printf '.git/rewritten\0.git/patch\0'; [ -z "$1" ] || git ls-files -z --others --ignored -x "$1"; } |
+    tar -cf - --null -T -
+}
+
+# For agents.
+
+# Takes in the archive's `.team/` files, and with commits named, makes the workspace that of the manager.
+verb_put_workspace() {
+  receive
+  if [ $# -gt 0 ]; then
+    branch=$1 head=$2 snapshot=$3 base=$4 base_sha=$5 merge_head=$6
+    [ -d .git ] || { create_repository --object-format="$7"; mkdir -p .git/info; echo /.team/ >.git/info/exclude; }
+    [ ! -e /work/received/shallow ] || cp /work/received/shallow .git/
+    git index-pack --stdin </work/received/pack >/dev/null
+    git symbolic-ref HEAD "refs/heads/$branch"
+    git reset -q --hard "$snapshot"
+    git clean -fdq
+    git reset -q --mixed "$head"
+    git update-ref $SNAPSHOT "$snapshot"
+    git update-ref "refs/heads/$base" "$base_sha"
+    [ -z "$merge_head" ] || { git add --all; echo "$merge_head" >.git/MERGE_HEAD; }
+    cat /work/received/excludes >>.git/info/exclude
+  fi
+  mkdir -p .team/output .team/specs .team/artifacts
+  while IFS= read -r name; do rm -f ".team/$name"; done </work/received/deleted
+  [ ! -d /work/received/files ] || cp -R /work/received/files/. .
+}
+
+# An archive with the commits since the last exchange, a snapshot of the files, and the agents' `.team/` files.
+verb_get_workspace() {
+  cp .git/index .git/snapshot-index
+  tree=$(export GIT_INDEX_FILE=.git/snapshot-index; git add --all; git write-tree)
+  snapshot=$(git commit-tree -p HEAD -m Snapshot "$tree")
+  echo "$(git rev-parse HEAD) $snapshot $([ ! -e .git/MERGE_HEAD ] || echo merging)" >.git/state
+  printf '%s\n^%s\n' "$snapshot" "$1" | git pack-objects -q --revs --stdout >.git/pack
+  mkdir -p .team/output .team/specs .team/artifacts
+  tar -cf - .git/state .git/pack .team/output .team/specs .team/artifacts
+}
+
+verb=$1
+shift
+: >/work/alive
+mkdir -p $REPO
+cd $REPO
+reply=/work/reply.$$
+trap 'rm -f "$reply"' EXIT
+"verb_$verb" "$@" >"$reply"
+echo $(($(wc -c <"$reply")))
+cat "$reply"

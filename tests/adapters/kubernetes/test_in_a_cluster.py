@@ -1,0 +1,254 @@
+"""Checks and agents in pods, through a real API server with the manual's Role. A stand-in plays the node."""
+
+import json
+import os
+import socket
+
+import pytest
+
+from tests.support.cluster import PROGRAMS, running_cluster
+from tests.support.messages_api import MessagesApi
+from tests.support.project import AGENT
+
+pytestmark = pytest.mark.xdist_group("cluster")
+slow = pytest.mark.slow
+
+# Each run of it counts itself in its pod, and waits there until the test lets it go.
+HELD_CHECK = "echo >> /work/runs; until [ -e /work/go ]; do sleep 0.1; done"
+REPORT = "printf '## Outcome\\nDone\\n' > .team/output/$CMUX_TEAM_ROLE.md"
+SHELL_AGENT = {"command": ["sh", "-ec", 'eval "$(sed -n "s/^\\$ //p" "$0")"', "{prompt_file}"]}
+ACP_AGENT = {"kind": "acp", "command": ["python3", "-c", AGENT.with_name("acp_agent.py").read_text()]}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    if [name for _, name in socket.if_nameindex()] != ["lo"] or not PROGRAMS.exists():
+        pytest.skip("needs `make test`, with micromamba, on Linux with namespaces")
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+class Namespace:
+    def __init__(self, cluster, project):
+        self.cluster, self.project, self.name = cluster, project, cluster.new_namespace()
+        self.executor()
+
+    def executor(self, **more):
+        self.project.configure(executor={"kind": "kubernetes", "image": "any", "namespace": self.name} | more)
+
+    def kubectl(self, *args, **options):
+        return self.cluster.kubectl("-n", self.name, *args, **options)
+
+    def items(self, kinds):
+        return json.loads(self.kubectl("get", kinds, "-o", "json"))["items"]
+
+    def pod_with(self, file):
+        """Waits for a running pod to have this file under /work. Returns the pod, and its /work."""
+
+        def look():
+            pods = (pod for pod in self.items("pods") if "deletionTimestamp" not in pod["metadata"])
+            folders = ((pod, self.cluster.folder / "pods" / pod["metadata"]["uid"]) for pod in pods)
+            return next(((pod, folder) for pod, folder in folders if (folder / file).exists()), None)
+
+        return self.project.until(look)
+
+    def becomes_empty(self):
+        return self.project.until(lambda: not self.items("jobs,pods"))
+
+
+@pytest.fixture
+def namespace(cluster, project, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(cluster.folder / "team.json"))
+    monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
+    monkeypatch.setenv("USERS_SECRET", "not for pods")
+    return Namespace(cluster, project)
+
+
+def test_a_backlog_lands_through_jobs_on_exactly_its_tree_and_a_failure_goes_back(project, namespace):
+    project.commit(
+        {".gitattributes": "hidden export-ignore\n", "hidden": "", ".gitignore": ".env\nmade\n*.xml\n"}
+    )
+    project.write({".env": "KEY=1\n"})
+    report = "echo '<testsuite><testcase name=\"one\"/></testsuite>' > report.xml"
+    check = f"""test -e hidden -a -e made -a ! -e .env -a -z "$USERS_SECRET" -a ! -e {project.root} || exit 9
+        {report}; if grep -s wrong work; then echo 'It says $(wrong)'; false; fi"""
+    project.start(setup="touch made", check=check, check_report="report.xml", copy=[".env"], guard_tests=True)
+    project.task("if first; then echo wrong; else heard 'It says $(wrong)' && echo right; fi > work")
+    project.task("touch 'with space 日本語'", "--accept", "test -e made -a -e with*")
+    project.wait()
+    assert sorted(project.landed()) == ["001", "002"]
+    assert project.git("show", "HEAD:work") == "right"
+    assert "Gate test report" in project.wait("1")
+    assert namespace.becomes_empty()
+
+
+def test_a_killed_manager_finds_its_job_and_a_deleted_pod_costs_no_attempt(project, namespace):
+    project.start(check=HELD_CHECK, max_attempts=1).task("touch work")
+    first, folder = namespace.pod_with("runs")
+    assert first["spec"]["automountServiceAccountToken"] is False
+    project.kill_manager()
+    project.until(lambda: project.log().count(" check_started") == 2)
+    assert ([pod["metadata"]["uid"] for pod in namespace.items("pods")], (folder / "runs").read_text()) == (
+        [first["metadata"]["uid"]],
+        "\n",
+    )
+
+    namespace.kubectl("delete", "pod", first["metadata"]["name"])
+    project.until(lambda: "Its pod was deleted" in project.log())
+    assert project.landed() == []
+    (namespace.pod_with("runs")[1] / "go").touch()
+    project.wait()
+    assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
+
+
+def test_abort_and_stop_delete_their_jobs(project, namespace):
+    project.start(check=HELD_CHECK).task("touch work")
+    namespace.pod_with("runs")
+    project.run("abort-task", "1")
+    assert namespace.becomes_empty()
+    project.task("touch other")
+    namespace.pod_with("runs")
+    project.run("stop")
+    assert namespace.becomes_empty()
+
+
+def test_what_keeps_a_pod_from_running_is_shown_in_kubernetes_own_words(project, namespace):
+    def shown(words):
+        return project.until(lambda: words in project.attention("executor")["reason"])
+
+    namespace.executor(image="missing")
+    project.start(check="true", max_attempts=1).task("touch work")
+    assert shown("ErrImagePull: pull access denied")
+
+    project.write({".team/pod.yaml": "spec:\n  hostNetwork: true\n"})
+    namespace.executor(pod_template=".team/pod.yaml")
+    assert shown("violates PodSecurity")
+
+    namespace.kubectl("create", "quota", "none", "--hard=pods=0")
+    namespace.executor()
+    assert shown("quota: none")
+
+    namespace.kubectl("delete", "quota", "none")
+    project.wait()
+    assert project.landed() == ["001"]
+
+
+def test_doctor_tries_the_access_and_the_image(project, namespace):
+    assert "a Job ran in any" in project.run("doctor", "--quick").stdout
+    assert namespace.becomes_empty()
+    namespace.executor(namespace="default")
+    assert 'User "team" cannot' in project.run("doctor", "--quick", code=1).stdout
+
+
+@slow
+def test_a_stopped_api_server_and_an_eviction_land_nothing_unchecked(project, namespace, cluster):
+    project.start(check=HELD_CHECK, max_attempts=1).task("touch work")
+    pod, folder = namespace.pod_with("runs")
+    cluster.stop("kube-apiserver")
+    try:
+        assert "refused" in project.attention("executor")["reason"]
+    finally:
+        cluster.start_api_server()
+    project.until(lambda: project.running("001")["command"])
+    assert (project.landed(), (folder / "runs").read_text()) == ([], "\n")
+
+    name = pod["metadata"]["name"]
+    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+    cluster.kubectl(
+        "create", f"--raw=/api/v1/namespaces/{namespace.name}/pods/{name}/eviction", "-f-", stdin=eviction
+    )
+    (namespace.pod_with("runs")[1] / "go").touch()
+    project.wait()
+    assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ("sleep 600", "timed out after 3 s"),
+        ("touch /work/out-of-memory; sleep 600", "OOMKilled"),
+        ("echo more >> work", "changed tracked files"),
+    ],
+)
+def test_a_check_that_hangs_runs_out_of_memory_or_edits_files_is_the_works_fault(
+    project, namespace, bad, cause
+):
+    project.start(check=f"if [ -e work ]; then {bad}; fi", check_timeout=3, max_attempts=1).task("touch work")
+    assert cause in project.attention("aborted")["reason"]
+
+
+@slow
+def test_the_template_and_the_copied_files_reach_the_pod_when_asked_for(project, namespace):
+    template = "kind: Pod\r\nspec:\r\n  containers:\r\n  - env: [{name: COLOUR, value: blue}]\r\n"
+    project.write({".team/pod.yaml": f"\ufeff{template}", ".env": "KEY=1\n"})
+    namespace.executor(pod_template=".team/pod.yaml", send_copy=True)
+    project.start(check='test "$COLOUR" = blue && grep KEY .env', copy=[".env"]).wait(
+        project.task("touch work")
+    )
+
+
+def test_a_command_agent_in_a_pod_asks_is_traced_and_resolves_a_conflict(project, namespace, monkeypatch):
+    api = MessagesApi()
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url)
+    request = """import os, urllib.request as r
+r.urlopen(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', b'{"model": "m", "messages": []}').read()"""
+    project.commit({"ask.py": request, "shared": "old\n"})
+    namespace.executor(agents=True)
+    project.start(agents={"shell": SHELL_AGENT}, agent="shell", trace={}, setup="touch made")
+    project.task(f"""test -e made -a -z "$USERS_SECRET" -a ! -e {project.root}
+        if grep -q '^<<<' shared; then echo both > shared; git commit -qam Resolve; {REPORT}; exit; fi
+        if [ -e asked ]; then {REPORT}; exit; fi
+        python3 ask.py; echo mine > shared; git commit -qam 'From the pod'; touch asked
+        ! cmux-team create-task --title Leak --body-file /etc/passwd; ! cmux-team skills list
+        echo Which colour | cmux-team create-task --type blocker --title Colour --body -""")
+    project.attention("blocker")
+    project.commit({"shared": "theirs\n"})
+    project.run("answer", "1", "Blue")
+    project.wait()
+    api.close()
+    assert project.git("ls-files").split() == ["README.md", "ask.py", "asked", "shared"]
+    assert project.git("show", "HEAD:shared") == "both"
+    assert "From the pod" in project.git("log", "--format=%s")
+    assert [task["title"] for task in project.json("tasks")] == ["A task", "Colour"]
+    assert len(project.json("trace", "1")) == 1
+    assert namespace.becomes_empty()
+
+
+def test_an_acp_agent_whose_pod_is_lost_loses_one_turn_and_no_attempt(project, namespace):
+    namespace.executor(agents=True)
+    project.start(agents={"acp": ACP_AGENT}, agent="acp", permissions="full", max_attempts=1)
+    project.task("run test -e first || echo first turn > first")
+    project.attention("no_output")
+    project.run(
+        "send-agent",
+        "001-implementer",
+        "$ run touch lost /work/waits; until [ -e /work/go ]; do sleep 0.1; done",
+    )
+    pod, _ = namespace.pod_with("waits")
+    namespace.kubectl("delete", "pod", pod["metadata"]["name"])
+
+    _, folder = namespace.pod_with("waits")  # the message was given again
+    assert (folder / "repo/first").read_text() == "first turn\n"
+    project.run("send-agent", "001-implementer", f"$ run rm lost; {REPORT}")
+    (folder / "go").touch()
+    project.wait()
+    assert project.git("ls-files").split() == ["README.md", "first"]
+
+
+@slow
+def test_a_conductor_its_sub_agent_and_a_reviewer_work_in_pods(project, namespace):
+    namespace.executor(agents=True)
+    reviewer = {
+        "command": ["sh", "-c", "test -e part && printf '## Verdict\\nApproved' > .team/output/reviewer.md"]
+    }
+    project.start(
+        agents={"shell": SHELL_AGENT, "reviewer": reviewer},
+        agent="shell",
+        review=True,
+        roles={"reviewer": {"agent": "reviewer"}},
+    )
+    steps = "$ test -e begun; touch part; echo Made > .team/output/implementer.md"
+    spawn = f"cmux-team spawn-agent --role implementer --wait --prompt '{steps}'"
+    project.wait(project.task(f"touch begun; {spawn} | grep Made; test -e part", role=""))
+    assert project.git("ls-files").split() == ["README.md", "begun", "part"]
