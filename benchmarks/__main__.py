@@ -8,6 +8,8 @@ NAMES = (
     "load",
     "waste",
     "repository",
+    "speculation",
+    "jobs",
     "traces",
     "dashboard",
     "web",

@@ -6,6 +6,7 @@ If a task ahead fails, the speculative checks behind it run again. They only add
 known to pass, so nothing can land on a stale result.
 """
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,10 @@ from cmux_team.system.waiting import run_until_interrupted
 MIN_SPECULATION_SECONDS = 1.0  # a quicker check is simply run again
 MIN_STALL_SECONDS = 10.0
 STALL_FACTOR = 3  # the first task is overtaken once it takes this many times as long as usual
+# A task is checked by itself before it joins a queue in which all are less likely than this to pass.
+# `benchmarks/speculation.py` shows what other values cost.
+MIN_CHANCE_TO_PASS = 0.5
+CHECKS_REMEMBERED = 100
 
 Merge = Callable[[Candidate], Awaitable[Candidate | None]]
 Check = Callable[[Candidate], Awaitable[bool]]
@@ -39,6 +44,7 @@ class MergeQueue:
         self.places: list[Place] = []
         self._first_since = 0.0
         self._last_landed_tree = ""
+        self._has_passed: deque[bool] = deque(maxlen=CHECKS_REMEMBERED)
         self._reservations: dict[str, set[str]] = {}  # by task
 
     @contextmanager
@@ -57,7 +63,18 @@ class MergeQueue:
         place.expected, place.is_left_out = candidate, is_left_out
         self._live.changes.notify_all()
 
+    @property
+    def is_too_deep(self) -> bool:
+        """For unchecked work. If that failed, it would waste more checks than its own."""
+        # Ten passes are assumed, so that one early failure does not stop all speculation.
+        pass_rate = (sum(self._has_passed) + 10) / (len(self._has_passed) + 10)
+        return pass_rate ** len(self.places) < MIN_CHANCE_TO_PASS
+
+    def record_failed_check(self) -> None:
+        self._has_passed.append(False)
+
     def record_landing(self, candidate: Candidate) -> None:
+        self._has_passed.append(True)
         self._last_landed_tree = candidate.tree
 
     async def wait_for_turn(self, place: Place, merge: Merge, check: Check) -> None:
@@ -81,21 +98,21 @@ class MergeQueue:
 
     def _can_speculate(self, place: Place) -> bool:
         usual = self._usual_seconds()
-        return (usual is None or usual >= MIN_SPECULATION_SECONDS) and self._candidate_ahead(
-            place
-        ) is not None
+        is_worth_it = usual is None or usual >= MIN_SPECULATION_SECONDS
+        return is_worth_it and self._candidate_ahead(place) is not None
 
-    def _places_ahead(self, place: Place) -> list[Place]:
-        """Without those that are left out, the nearest first."""
+    def _place_ahead(self, place: Place) -> Place | None:
+        """The nearest that is not left out."""
         ahead = self.places[: self.places.index(place)] if place in self.places else []
-        return [other for other in reversed(ahead) if not other.is_left_out]
+        return next((other for other in reversed(ahead) if not other.is_left_out), None)
 
     def _candidate_ahead(self, place: Place) -> Candidate | None:
-        return next((other.expected for other in self._places_ahead(place)), None)
+        ahead = self._place_ahead(place)
+        return ahead.expected if ahead else None
 
     def _is_stale(self, place: Place, speculated_on: Candidate) -> bool:
         self._overtake_if_stalled()
-        if not self._places_ahead(place):
+        if not self._place_ahead(place):
             return self._last_landed_tree != speculated_on.tree
         ahead = self._candidate_ahead(place)
         return ahead is None or ahead.tree != speculated_on.tree

@@ -223,6 +223,8 @@ class RunningTask:
     async def request_rework(self, rework: Rework) -> None:
         """Send the work back to the lead, or give up if that would take an attempt that it does not have."""
         run, settings = self.run, self.live.settings
+        if rework.reason in (ReworkReason.CHECK, ReworkReason.ACCEPT):
+            self.queue.record_failed_check()
         evidence = hide_secrets(settings, valid_text(rework.evidence))
         costs_attempt = rework.costs_attempt and run.needs_lead and not self.is_taken
         attempts = run.attempts + costs_attempt

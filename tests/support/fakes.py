@@ -43,6 +43,7 @@ class World:
     reviews: dict = field(default_factory=lambda: defaultdict(lambda: [APPROVED]))
     work_seconds: float = 10
     check_seconds: float = 5
+    check_time_factor: object = lambda: 1
     is_flaky: object = lambda job: False
     failing_calls: Counter = field(default_factory=Counter)  # by port method: how many of the next calls fail
     bugs: dict = field(default_factory=dict)  # by port method: the task for which it raises a bug, once
@@ -184,10 +185,11 @@ class FakeExecutor:
         world, step = self._world, job.steps[0]
         world.before_call("run", job.run.id)
         world.jobs.append(job)
+        seconds = world.check_seconds * world.check_time_factor()
         if step.name == "base-check":  # one at a time, and for all tasks, so it takes no slot
-            await anyio.sleep(world.check_seconds)
+            await anyio.sleep(seconds)
         else:
-            await world.keep_busy(job.run.id, world.check_seconds)
+            await world.keep_busy(job.run.id, seconds)
         has_passed = world.passes_check(job.commit) and not world.is_flaky(job)
         if has_passed:
             world.green_trees.add(world.tree(job.commit))

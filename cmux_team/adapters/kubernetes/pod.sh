@@ -38,13 +38,9 @@ verb_run() {
     test "$(wc -c <"$step/command")" -eq "$3"
     date +%s >"$step/started"
     : >"$step/log"
-    (
-      trap '' HUP
-      code=0
-      sh "$step/command" >>"$step/log" 2>&1 || code=$?
-      echo "$code $(date +%s)" >"$step/ending"
-      mv "$step/ending" "$step/ended"
-    ) </dev/null >/dev/null 2>&1 &
+    # A new shell, since a subshell would keep this call's output open.
+    nohup sh -c 'sh "$0/command" >>"$0/log" 2>&1; echo "$? $(date +%s)" >"$0/ending"; mv "$0/ending" "$0/ended"' \
+      "$step" </dev/null >/dev/null 2>&1 &
   fi
   polls=0
   while [ ! -e "$step/ended" ] && [ $((polls += 1)) -le 25 ]; do sleep 0.2; done

@@ -12,7 +12,8 @@ def is_checked_in_queue(task: RunningTask, pending: list[Gate]) -> bool:
     """Whether only checks are left, which the merge queue runs better, on what will really land."""
     is_merged = task.live.settings.delivery in ("merge", "squash") and task.run.has_work_to_land
     only_checks = all(gate.phase is Phase.CHECKING for gate in pending)
-    return is_merged and only_checks and not task.checks.has_unused_failure(task.run, task.candidate)
+    has_failed = task.checks.has_unused_failure(task.run, task.candidate)
+    return is_merged and only_checks and not (has_failed or task.queue.is_too_deep)
 
 
 async def deliver(task: RunningTask) -> None:

@@ -80,12 +80,12 @@ class Client:
         plan = self._plan
         try:
             with anyio.fail_after(plan.start_timeout):
-                self._session = await self._open_session()
+                self._session, is_resumed = await self._open_session()
         except TimeoutError:
             raise self._ended(f"did not answer as an ACP agent within {plan.start_timeout:g} s") from None
         except acp.RequestError as error:
             raise self._ended(f"refused to start: {_describe(error)}. Run it once by itself") from None
-        opening = "" if self._session == plan.session else plan.opening
+        opening = "" if is_resumed else plan.opening
         message = plan.followups
         if plan.rules.agent_id == MASTER:
             self._terminal.end_turn()
@@ -94,7 +94,8 @@ class Client:
             await self._take_turn("\n\n".join(filter(None, [opening, message])), shown=message or opening)
             opening, message = "", await self._messages.get()
 
-    async def _open_session(self) -> str:
+    async def _open_session(self) -> tuple[str, bool]:
+        """Its id, and whether it is the earlier conversation."""
         plan, agent = self._plan, self._agent
         about = schema.Implementation(name="cmux-team", version=__version__)
         offer = await agent.initialize(acp.PROTOCOL_VERSION, client_info=about)
@@ -103,6 +104,7 @@ class Client:
         if session and offer.agent_capabilities and offer.agent_capabilities.load_session:
             with suppress(acp.RequestError):  # the conversation is gone, so begin another
                 opened = await agent.load_session(plan.cwd, session, mcp_servers=[])
+        is_resumed = opened is not None
         if not opened:
             opened = await agent.new_session(plan.cwd, mcp_servers=[])
             session = opened.session_id
@@ -111,7 +113,7 @@ class Client:
         if plan.model:
             options = (option.id for option in opened.config_options or () if option.category == "model")
             await agent.set_config_option(next(options, "model"), session, plan.model)
-        return session
+        return session, is_resumed
 
     async def _take_turn(self, prompt: str, shown: str) -> None:
         self._post(Event(EventType.PROMPTED, prompt, session=self._session))
