@@ -45,9 +45,10 @@ def test_tasks_that_all_change_one_file_need_at_most_two_launches_each(sim):
 
 def test_where_checks_often_fail_a_task_is_checked_alone_before_it_joins_a_deep_queue(sim):
     sim.configure(max_conductors=24, max_attempts=1)
-    sim.world.check_seconds = 60
-    for number in range(72):
+    sim.world.check_seconds = 20
+    for number in range(96):
         sim.task({f"file-{number}": "good" if number % 4 else "bad"})
     sim.drain()
-    assert len(sim.world.landed()) == 54
-    assert sim.now < 13 * 60  # if each failure restarted the checks behind it, 18 checks in a row
+    assert len(sim.world.landed()) == 72
+    later_checks = [job for job in sim.world.jobs if int(job.run.id) > 48 and job.steps[0].name == "check"]
+    assert len(later_checks) < 3 * 48  # if each failure restarted the checks behind it, about twice that
