@@ -57,7 +57,7 @@ def test_every_example_command_has_only_options_that_exist():
 
 
 def test_every_example_of_settings_is_valid_and_every_key_is_described(project):
-    for name in ("settings", "agents", "traces", "github", "codex"):
+    for name in ("settings", "agents", "traces", "github", "codex", "acp", "web", "kubernetes"):
         for example in blocks(ROOT / f"docs/{name}.md", "json"):
             project.team.settings_file.write_text(example)
             assert load_settings(project.team) != Settings()

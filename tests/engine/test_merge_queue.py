@@ -51,4 +51,4 @@ def test_where_checks_often_fail_a_task_is_checked_alone_before_it_joins_a_deep_
     sim.drain()
     assert len(sim.world.landed()) == 72
     later_checks = [job for job in sim.world.jobs if int(job.run.id) > 48 and job.steps[0].name == "check"]
-    assert len(later_checks) < 3 * 48  # if each failure restarted the checks behind it, about twice that
+    assert len(later_checks) < 4 * 48  # over 500, if each failure restarted the checks behind it

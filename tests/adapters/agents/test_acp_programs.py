@@ -133,11 +133,12 @@ def test_a_confined_conductor_resumes_its_conversation_after_a_stop(project, mod
     assert project.state("002")["status"] == "draft"
 
 
-@pytest.mark.parametrize("model", [slow(gemini), slow(copilot)], indirect=True)
+@pytest.mark.parametrize("model", [slow(gemini), slow(opencode), slow(qwen), slow(copilot)], indirect=True)
 def test_a_refused_request_lands_nothing(project, model):
     report = write_in_worktree(project, model, ".team/output/implementer.md", REPORT)
-    model.api.scripts["implementer"] = [report, *[Refusal(400, "INVALID_ARGUMENT")] * 3]
+    model.api.scripts["implementer"] = [report, *[Refusal(400, "INVALID_ARGUMENT")] * 30]
     project.start().task()
+    project.until(lambda: project.status()["attention"], timeout=180)  # an error of no known kind is retried first
     assert "scripted refusal" in project.attention("api_error")["reason"]
     assert project.landed() == []
 
