@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cmux_team.adapters.agents.registry import agent_problems, installed_profiles
 from cmux_team.adapters.sandbox import sandbox_problem
 from cmux_team.errors import TeamError
-from cmux_team.model.settings import Settings
+from cmux_team.model.settings import Profile, Settings
 from cmux_team.store.services import base_branch, first_branch_path
 from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team, find_repository
@@ -101,7 +101,7 @@ def check_settings(team: Team, settings: Settings) -> Iterator[Diagnostic]:
             yield Diagnostic(False, "roles", f'"roles" in .team/team.json: {error}')
     names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
     local = [] if settings.executor.runs_agents else sorted(names)
-    programs = [_check_agent(name, settings.profile(name).program[0]) for name in local]
+    programs = [_check_agent(name, settings.profile(name)) for name in local]
     yield from programs
     if others := [name for name in installed_profiles() if name not in names]:
         yield Diagnostic(True, "other agents", f'{", ".join(others)}: each can be an "agent" or a "fallback"')
@@ -141,10 +141,13 @@ def _check_base(team: Team, settings: Settings) -> Diagnostic:
     )
 
 
-def _check_agent(name: str, program: str) -> Diagnostic:
+def _check_agent(name: str, profile: Profile) -> Diagnostic:
+    program = profile.program[0]
     is_in_worktree = os.sep in program and not os.path.isabs(program)
     if found := program if is_in_worktree else shutil.which(program):
         return Diagnostic(True, f"agent {name}", found)
+    if profile.fallback:
+        return warning(f"agent {name}", f"`{program}` was not found, so its tasks go to {profile.fallback}.")
     how = f" with `npm install -g {_NPM_PACKAGES[program]}`" if program in _NPM_PACKAGES else ""
     remedy = f'Install it{how}, or choose another "agent" in .team/team.json.'
     return Diagnostic(False, f"agent {name}", f"The agent program `{program}` was not found. {remedy}")

@@ -5,7 +5,7 @@ set -eu
 REPO=/work/repo
 SNAPSHOT=refs/cmux-team/snapshot
 
-git() { command git -c safe.directory='*' -c core.hooksPath=/dev/null "$@"; }
+git() { command git -c core.hooksPath=/dev/null "$@"; }
 
 create_repository() {
   git init -q "$@" .
@@ -18,7 +18,7 @@ create_repository() {
 receive() {
   rm -rf /work/received
   mkdir /work/received
-  tar -xzf - -C /work/received
+  tar -xzof - -C /work/received
   test -e /work/received/complete
 }
 
@@ -82,8 +82,10 @@ verb_after_setup() {
 verb_results() {
   git diff -z --name-only HEAD >.git/rewritten
   git diff --binary HEAD >.git/patch
-  { printf '.git/rewritten\0.git/patch\0'; [ -z "$1" ] || git ls-files -z --others --ignored -x "$1"; } |
-    tar -cf - --null -T -
+  { [ -z "$1" ] || git ls-files -z --others --ignored -x "$1"; } | tr '\0' '\n' >.git/reports
+  set -- .git/rewritten .git/patch
+  while IFS= read -r name; do set -- "$@" "./$name"; done <.git/reports
+  tar -cf - "$@"
 }
 
 # For agents.
@@ -100,6 +102,9 @@ verb_put_workspace() {
     git reset -q --hard "$snapshot"
     git clean -fdq
     git reset -q --mixed "$head"
+    # git's copies of the `.team/` files are older than those in the archive.
+    git ls-files -z .team | git update-index -z --skip-worktree --stdin
+    rm -rf .team
     git update-ref $SNAPSHOT "$snapshot"
     git update-ref "refs/heads/$base" "$base_sha"
     [ -z "$merge_head" ] || { git add --all; echo "$merge_head" >.git/MERGE_HEAD; }

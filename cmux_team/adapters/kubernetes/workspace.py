@@ -116,21 +116,22 @@ class PodWorkspace:
     # To the pod.
 
     def _what_to_send(self, shared: _Shared) -> tuple[dict[str, bytes | Path], list[str]]:
-        files = self._team_files()
-        checksums = {name: _checksum(data) for name, data in files.items()}
-        entries: dict[str, bytes | Path] = {
-            f"files/.team/{name}": files[name]
-            for name in files
-            if shared.team_files.get(name) != checksums[name]
-        }
-        entries["deleted"] = "".join(f"{name}\n" for name in shared.team_files.keys() - files.keys()).encode()
-        shared.team_files = checksums
-        worktree = self._worktree()
+        worktree, files = self._worktree(), self._team_files()
+        entries: dict[str, bytes | Path] = {}
+        arguments = []
         now = (worktree.head(), working_tree(worktree)[0], worktree.is_merging)
-        if now == (shared.head, shared.tree, shared.is_merging):
-            return entries, []
-        shared.head, shared.tree, shared.is_merging = now
-        return entries, self._add_commits(worktree, shared, entries)
+        if now != (shared.head, shared.tree, shared.is_merging):
+            shared.head, shared.tree, shared.is_merging = now
+            shared.team_files = {}  # the pod starts that folder anew
+            arguments = self._add_commits(worktree, shared, entries)
+        checksums = {name: _checksum(data) for name, data in files.items()}
+        for name, _ in checksums.items() - shared.team_files.items():
+            entries[f"files/.team/{name}"] = files[name]
+        entries["deleted"] = os.fsencode(
+            "".join(f"{name}\n" for name in shared.team_files.keys() - files.keys())
+        )
+        shared.team_files = checksums
+        return entries, arguments
 
     def _add_commits(
         self, worktree: Worktree, shared: _Shared, entries: dict[str, bytes | Path]

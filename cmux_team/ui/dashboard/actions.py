@@ -106,7 +106,8 @@ def answer(selection: Selection) -> Dialog:
     assert blocker
 
     def question() -> list[Text]:
-        body = queries.task_body(selection.overview, blocker).strip()[:MAX_CHARACTERS]
+        asked = queries.task_body(selection.overview, blocker).partition("\n---\n")[0]  # the report follows
+        body = asked.strip()[:MAX_CHARACTERS]
         is_title_in_body = body.startswith(blocker.task.title.removesuffix("…"))
         return [plain(body)] if is_title_in_body else [plain(blocker.task.title, "bold"), plain(body)]
 

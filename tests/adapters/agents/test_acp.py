@@ -103,3 +103,13 @@ def test_it_can_be_the_master_who_files_tasks(project):
     project.start(master=True).agent("master", "idle")
     project.run("send-agent", "master", "$ run cmux-team create-task --title Filed")
     assert project.until(lambda: project.json("tasks"))[0]["title"] == "Filed"
+
+
+def test_init_and_doctor_find_a_ready_profile_whose_program_is_installed(project, home, monkeypatch):
+    for name in ("gemini", "copilot"):
+        (home / name).symlink_to("/bin/true")
+    monkeypatch.setenv("PATH", str(home), prepend=":")
+    project.team.settings_file.unlink()
+    project.run("init")
+    assert '"agent": "gemini"' in project.team.settings_file.read_text()
+    assert 'copilot: each can be an "agent"' in project.run("doctor", "--quick").stdout

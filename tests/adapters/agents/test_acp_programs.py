@@ -138,7 +138,9 @@ def test_a_refused_request_lands_nothing(project, model):
     report = write_in_worktree(project, model, ".team/output/implementer.md", REPORT)
     model.api.scripts["implementer"] = [report, *[Refusal(400, "INVALID_ARGUMENT")] * 30]
     project.start().task()
-    project.until(lambda: project.status()["attention"], timeout=180)  # an error of no known kind is retried first
+    project.until(
+        lambda: project.status()["attention"], timeout=180
+    )  # an error of no known kind is retried first
     assert "scripted refusal" in project.attention("api_error")["reason"]
     assert project.landed() == []
 

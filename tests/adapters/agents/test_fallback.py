@@ -30,8 +30,10 @@ def test_new_tasks_use_the_fallback_during_a_limit_and_the_first_profile_after_i
 def test_a_chain_of_profiles_that_cannot_start_costs_no_attempt(project):
     missing = {"command": ["no-such-agent"], "fallback": "wrapped"}
     wrapped = {"command": ["sh", "-c", "no-such-agent"], "fallback": "scripted"}
-    project.start(agents=with_profiles(project, missing=missing, wrapped=wrapped), max_attempts=1)
-    summary = project.wait(project.task("touch work", "--agent", "missing"))
+    project.start(
+        agents=with_profiles(project, missing=missing, wrapped=wrapped), agent="missing", max_attempts=1
+    )
+    summary = project.wait(project.task("touch work"))
     assert "`missing`, which could not start (no-such-agent: command not found" in summary
     assert project.landed() == ["001"]
 

@@ -193,7 +193,8 @@ def test_a_command_agent_in_a_pod_asks_is_traced_and_resolves_a_conflict(project
     monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url)
     request = """import os, urllib.request as r
 r.urlopen(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', b'{"model": "m", "messages": []}').read()"""
-    project.commit({"ask.py": request, "shared": "old\n"})
+    project.commit({"ask.py": request, "shared": "old\n", ".team/specs/plan.md": "committed\n"})
+    project.write({".team/specs/plan.md": "edited since\n"})
     namespace.executor(agents=True)
     project.start(agents={"shell": SHELL_AGENT}, agent="shell", trace={}, setup="touch made")
     project.task(f"""test -e made -a -z "$USERS_SECRET" -a ! -e {project.root}
@@ -207,7 +208,8 @@ r.urlopen(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', b'{"model": "m", "m
     project.run("answer", "1", "Blue")
     project.wait()
     api.close()
-    assert project.git("ls-files").split() == ["README.md", "ask.py", "asked", "shared"]
+    assert (project.team.specs / "plan.md").read_text() == "edited since\n"
+    assert project.git("ls-files", ":!.team").split() == ["README.md", "ask.py", "asked", "shared"]
     assert project.git("show", "HEAD:shared") == "both"
     assert "From the pod" in project.git("log", "--format=%s")
     assert [task["title"] for task in project.json("tasks")] == ["A task", "Colour"]
