@@ -59,6 +59,7 @@ def crowd():
         idle, _ = dispatch_time(project.start())
         project.run("update-task", "1-50", "--ready")
         project.until(lambda: len(list(project.scratch.glob("0[0-5]?.began"))) == 59)
+        project.agent("050-conductor", "working")  # the manager hears of a pane after the agent has begun
         panes = set(project.tmux("list-panes", "-a", "-F", "#{pane_id}").split())
         in_panes = sum(agent["pane"] in panes for agent in project.json("agents"))
         busy, _ = dispatch_time(project)

@@ -20,7 +20,6 @@ from cmux_team.adapters.workspace.repository import GitRepository
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
 from cmux_team.adapters.workspace.upstream import GitUpstream
 from cmux_team.adapters.workspace.workspace import GitWorkspace
-from cmux_team.engine.github_sync import sync_forever
 from cmux_team.engine.manager import Manager, try_or_alert
 from cmux_team.engine.notify import notify_forever
 from cmux_team.engine.ports import Ports
@@ -100,13 +99,13 @@ class Daemon:
     async def serve(self) -> None:
         live, group = self._live, self._group
         await self._recover()
-        await self._update_backup()
+        await to_thread.run_sync(self._backup.update, list(self._manager.tasks))
         group.start_soon(self._guard_files)
         group.start_soon(self._watch_files)
         group.start_soon(self._manager.dispatch_forever)
         group.start_soon(self._services.run_forever)
         group.start_soon(notify_forever, live)
-        group.start_soon(sync_forever, live)
+        group.start_soon(self._sync_with_github)
         await try_or_alert(live, "inbox", self._dispatch_events)
         live.record.ready = True
         live.save_record()
@@ -122,7 +121,9 @@ class Daemon:
     async def _recover(self) -> None:
         team = self._live.team
         await to_thread.run_sync(forget_copied_runs, team)
-        await try_or_alert(self._live, "git folder", self._look_at_git_folder)
+        await try_or_alert(
+            self._live, "git folder", partial(to_thread.run_sync, shared_git_folder(team).look)
+        )
         runs = await self._manager.scheduler.recover()
         await to_thread.run_sync(stop_leftover_jobs, team)
         await try_or_alert(self._live, "recovery", partial(to_thread.run_sync, repair_repository, team, runs))
@@ -131,23 +132,29 @@ class Daemon:
         for run in runs:
             await self._manager.start(run)
 
+    async def _sync_with_github(self) -> None:
+        await self._live.changes.wait_for(lambda: self._live.settings.github)
+        from cmux_team.engine.github_sync import sync_forever  # most teams never need it
+
+        await sync_forever(self._live)
+
     async def _guard_files(self) -> None:
         """Apart from the main loop, which may itself be waiting for deleted files to come back."""
         live = self._live
+
+        def look(running: list[str]) -> None:
+            self._backup.update(running)
+            shared_git_folder(live.team).look()
+
         while True:
             changed = live.changes.next_change()
             await try_or_alert(live, "restore", self._restore_deleted_files)
-            await self._update_backup()
-            await try_or_alert(live, "git folder", self._look_at_git_folder)
+            await try_or_alert(
+                live, "git folder", partial(to_thread.run_sync, look, list(self._manager.tasks))
+            )
             await anyio.sleep(BACKUP_SECONDS)
             with anyio.move_on_after(TICK_SECONDS):
                 await changed.wait()
-
-    async def _update_backup(self) -> None:
-        await to_thread.run_sync(self._backup.update, list(self._manager.tasks))
-
-    async def _look_at_git_folder(self) -> None:
-        await to_thread.run_sync(shared_git_folder(self._live.team).look)
 
     async def _restore_deleted_files(self) -> None:
         if self._live.team.is_deleted_under_manager:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 
 def matching(paths: Iterable[str], globs: tuple[str, ...], *, ignore_case: bool = False) -> list[str]:
@@ -25,6 +27,8 @@ def check_glob(glob: str) -> None:
 
 
 @lru_cache(maxsize=16)
-def _compile(globs: tuple[str, ...], ignore_case: bool) -> GitIgnoreSpec:
+def _compile(globs: tuple[str, ...], ignore_case: bool) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec  # slow to import
+
     lines = [glob.removeprefix("./") for glob in globs]
     return GitIgnoreSpec.from_lines([line.lower() for line in lines] if ignore_case else lines)

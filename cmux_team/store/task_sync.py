@@ -23,10 +23,11 @@ from cmux_team.store.task_files import (
     TaskFile,
     is_task_file,
     list_tasks_folder,
+    number_in_name,
     read_task_file,
     task_signature,
 )
-from cmux_team.store.task_store import TaskNames, TaskStore, finish_staging, staging_folder
+from cmux_team.store.task_store import MAX_ID_GAP, TaskNames, TaskStore, finish_staging, staging_folder
 from cmux_team.store.team import FORMAT, Team, git_folder
 
 WARN_OF_BUSY_GIT_AFTER = 5.0  # seconds
@@ -206,10 +207,23 @@ class _Reconciler:
                 ids[name] = file.task.id
             elif name in self.by_file:
                 ids[name] = self.by_file[name].id
+        if len(ids) < len(changes):
+            ids |= self._ids_that_go_on_counting(changes, ids)
         if unnumbered := [change.name for change in changes if change.name not in ids]:
             first = self.store.next_number(also_taken=ids.values())
             ids |= {name: format_id(number) for number, name in enumerate(unnumbered, first)}
         return ids
+
+    def _ids_that_go_on_counting(self, changes: list[_Change], ids: dict[str, str]) -> dict[str, str]:
+        """A number that looks like a year is an id all the same, if it is free and follows another."""
+        taken = {int(entry.id) for entry in self.by_file.values()} | set(map(int, ids.values()))
+        numbered = [(number_in_name(name) or 0, name) for name, _, _ in changes if name not in ids]
+        found = {}
+        for number, name in sorted(numbered):
+            if number not in taken and not taken.isdisjoint(range(number - MAX_ID_GAP, number)):
+                taken.add(number)
+                found[name] = format_id(number)
+        return found
 
     def _apply(self, change: _Change, task: Task) -> None:
         entry = self.store.entries.get(task.id) or self._new_entry(change.name, task)

@@ -285,6 +285,11 @@ def test_a_year_or_a_word_of_the_title_is_no_id(project, drop, name):
     assert drop({}).next_number() == 14
 
 
+def test_an_id_that_looks_like_a_year_is_kept_among_its_neighbours(project, drop):
+    store = drop({f"{number}-task.md": "# A\n" for number in (1899, 1900, 1901, 2500)})
+    assert sorted(store.entries) == ["1899", "1900", "1901", "2500"]
+
+
 def test_an_archived_id_that_looks_like_a_year_stays_taken(project, drop):
     project.write({".team/tasks/archived/1900-old.md": "# Old\n"})
     assert drop({"1899-a.md": "# A\n"}).next_number() == 1901
