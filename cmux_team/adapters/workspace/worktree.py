@@ -20,7 +20,7 @@ from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.errors import TeamError
 from cmux_team.model.run import Run
 from cmux_team.store import links
-from cmux_team.store.files import atomic_write
+from cmux_team.store.files import atomic_write, file_signature
 from cmux_team.store.runs import RPC_DIR_VARIABLE, run_folder
 from cmux_team.store.settings import live_settings
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
@@ -53,6 +53,7 @@ class Worktree:
         self.team, self.run, self.for_review = team, run, for_review
         self.path = Path(run.review_worktree if for_review else run.worktree)
         self.repository = Git(team.repository)
+        self._git_file_signature = self._owner_file = ""
         self._state_file = run_folder(team, run.id) / ("review.json" if for_review else "worktree.json")
 
     @cached_property
@@ -85,7 +86,13 @@ class Worktree:
     @property
     def is_valid(self) -> bool:
         """Without its `.git`, a git command here could act on some repository above."""
-        return (self.path / ".git").is_file() and (git_folder(self.path) / OWNER_FILE).is_file()
+        # The manager asks after every change, so the path that `.git` names is read only if it has to be.
+        if not os.path.isfile(f"{self.path}/.git"):
+            return False
+        signature = file_signature(f"{self.path}/.git")
+        if signature != self._git_file_signature:
+            self._git_file_signature, self._owner_file = signature, f"{git_folder(self.path)}/{OWNER_FILE}"
+        return os.path.isfile(self._owner_file)
 
     @property
     def is_merging(self) -> bool:
