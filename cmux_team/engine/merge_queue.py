@@ -25,6 +25,7 @@ STALL_FACTOR = 3  # the first task is overtaken once it takes this many times as
 # `benchmarks/speculation.py` shows what other values cost.
 MIN_CHANCE_TO_PASS = 0.5
 CHECKS_REMEMBERED = 100
+ASSUMED_AT_START = [False] + [True] * 19  # one check in twenty fails, until real results replace these
 
 Merge = Callable[[Candidate], Awaitable[Candidate | None]]
 Check = Callable[[Candidate], Awaitable[bool]]
@@ -44,7 +45,7 @@ class MergeQueue:
         self.places: list[Place] = []
         self._first_since = 0.0
         self._last_landed_tree = ""
-        self._has_passed: deque[bool] = deque(maxlen=CHECKS_REMEMBERED)
+        self._has_passed: deque[bool] = deque(ASSUMED_AT_START, maxlen=CHECKS_REMEMBERED)
         self._reservations: dict[str, set[str]] = {}  # by task
 
     @contextmanager
@@ -66,8 +67,7 @@ class MergeQueue:
     @property
     def is_too_deep(self) -> bool:
         """For unchecked work. If that failed, it would waste more checks than its own."""
-        # Ten passes are assumed, so that one early failure does not stop all speculation.
-        pass_rate = (sum(self._has_passed) + 10) / (len(self._has_passed) + 10)
+        pass_rate = sum(self._has_passed) / len(self._has_passed)
         return pass_rate ** len(self.places) < MIN_CHANCE_TO_PASS
 
     def record_failed_check(self) -> None:

@@ -175,7 +175,9 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
 
     @property
     def ended_at(self) -> str:
-        return {Status.CLOSED: self.closed_at, Status.ABORTED: self.aborted_at}.get(self.status, "")
+        if self.status is Status.CLOSED:
+            return self.closed_at
+        return self.aborted_at if self.status is Status.ABORTED else ""
 
     @property
     def raised_in(self) -> str:

@@ -44,11 +44,12 @@ def test_tasks_that_all_change_one_file_need_at_most_two_launches_each(sim):
 
 
 def test_where_checks_often_fail_a_task_is_checked_alone_before_it_joins_a_deep_queue(sim):
-    sim.configure(max_conductors=24, max_attempts=1)
+    sim.configure(max_conductors=48, max_attempts=1)
     sim.world.check_seconds = 20
-    for number in range(96):
-        sim.task({f"file-{number}": "good" if number % 4 else "bad"})
-    sim.drain()
+    for batch in (range(48), range(48, 96)):  # the second finishes all at once, and finds the queue empty
+        for number in batch:
+            sim.task({f"file-{number}": "good" if number % 4 else "bad"})
+        sim.drain()
     assert len(sim.world.landed()) == 72
     later_checks = [job for job in sim.world.jobs if int(job.run.id) > 48 and job.steps[0].name == "check"]
-    assert len(later_checks) < 4 * 48  # over 500, if each failure restarted the checks behind it
+    assert len(later_checks) < 4 * 48  # over 900, if each failure restarted the checks behind it

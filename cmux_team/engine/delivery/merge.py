@@ -26,6 +26,8 @@ async def land(task: RunningTask) -> None:
         await wait_for_files(task, list(task.candidate.files))
     if task.checks.steps(run) and (task.pending_gates() or queue.places):
         await task.acquire_slot()
+    if task.pending_gates() and queue.is_too_deep:
+        return  # others have joined meanwhile, so it is checked alone first
     try:
         with queue.enter(run.id) as place:
             merge_ahead = partial(_merge_ahead, task)
