@@ -35,6 +35,7 @@ def left_running(folder):
     return found
 
 
+@pytest.mark.slow
 def test_it_lands_its_backlog_without_a_key_a_git_identity_or_an_answer(scratch, home):
     done = subprocess.run(["cmux-team", "demo", "--keep"], capture_output=True, text=True)
 

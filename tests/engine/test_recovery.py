@@ -184,6 +184,7 @@ def test_a_full_disk_leaves_every_file_whole_says_so_and_work_goes_on_after(make
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_short_chaos_run_ends_clean(project, monkeypatch):
     monkeypatch.setenv("CHAOS", str(project.root))
     assert chaos.drain(project, seed=7, tasks=10, kills=25).faults == []

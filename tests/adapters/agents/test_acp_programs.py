@@ -114,7 +114,8 @@ def test_a_task_goes_through_a_failed_check_and_lands_traced_with_no_prompt(proj
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is Linux's")
-@pytest.mark.parametrize("model", [gemini, opencode, slow(qwen), slow(copilot)], indirect=True)
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [gemini, opencode, qwen, copilot], indirect=True)
 def test_a_confined_conductor_resumes_its_conversation_after_a_stop(project, model):
     model.api.scripts["conductor"] = [
         model.shell(f"touch work {project.root}/escaped; cmux-team create-task --title Later"),
@@ -133,14 +134,14 @@ def test_a_confined_conductor_resumes_its_conversation_after_a_stop(project, mod
     assert project.state("002")["status"] == "draft"
 
 
-@pytest.mark.parametrize("model", [slow(gemini), slow(opencode), slow(qwen), slow(copilot)], indirect=True)
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [gemini, opencode, qwen, copilot], indirect=True)
 def test_a_refused_request_lands_nothing(project, model):
     report = write_in_worktree(project, model, ".team/output/implementer.md", REPORT)
     model.api.scripts["implementer"] = [report, *[Refusal(400, "INVALID_ARGUMENT")] * 30]
     project.start().task()
-    project.until(
-        lambda: project.status()["attention"], timeout=180
-    )  # an error of no known kind is retried first
+    # An error of no known kind is retried first.
+    project.until(lambda: project.status()["attention"], timeout=180)
     assert "scripted refusal" in project.attention("api_error")["reason"]
     assert project.landed() == []
 

@@ -89,6 +89,7 @@ def test_a_trust_dialog_shows_under_attention_and_is_left_to_the_user(project, c
 
 
 @pytest.mark.parametrize("terminal", ["screen-256color", "xterm"])  # the second has 16 colours
+@pytest.mark.slow
 def test_an_agent_with_no_output_is_reminded_once_and_half_typed_text_survives(
     project, claude, home, terminal
 ):
@@ -112,6 +113,7 @@ def test_an_agent_with_no_output_is_reminded_once_and_half_typed_text_survives(
     assert "half typed" not in claude.turns[-1].text
 
 
+@pytest.mark.slow
 def test_escape_and_clear_neither_finish_nor_abort_a_task(project, claude):
     never = threading.Event()
     claude.scripts["implementer"] = [report(), held(never, "Too late.")]
@@ -216,6 +218,7 @@ def test_the_master_is_silent_until_spoken_to_and_files_tasks_but_edits_nothing(
 
 
 @pytest.mark.parametrize("theme", ["light", "dark-ansi"])
+@pytest.mark.slow
 def test_a_follow_up_reaches_a_squeezed_pane_in_any_theme(project, claude, home, theme):
     state = home / ".claude.json"
     state.write_text(json.dumps(json.loads(state.read_text()) | {"theme": theme}))
@@ -315,6 +318,7 @@ def test_every_task_sends_the_same_start_with_the_users_own_setup_but_not_their_
     assert "/memory" not in first.everything
 
 
+@pytest.mark.slow
 def test_a_dialog_of_auto_mode_is_declined_like_any_other_prompt(project, claude):
     claude.scripts["implementer"] = [bash('python3 -c \'open("ran", "w")\''), *UNCHANGED]
     project.start(permissions="auto", prompt_timeout=1).wait(project.task())

@@ -81,6 +81,7 @@ def test_a_conductor_directs_a_sub_agent_and_mends_a_failed_check(project, codex
     assert "agent_waiting" not in project.log()
 
 
+@pytest.mark.slow
 def test_a_long_task_arrives_whole_and_is_resumed_after_stop_and_start(project, codex):
     body = "".join(f"行 {number} of a long task\n" for number in range(7000))
     codex.scripts["implementer"] = [shell("echo early > early.txt; touch .team/output/began; sleep 600")]
@@ -102,6 +103,7 @@ def test_a_long_task_arrives_whole_and_is_resumed_after_stop_and_start(project, 
 
 
 @pytest.mark.parametrize("no_colour", ["", "1"])
+@pytest.mark.slow
 def test_an_approval_shows_under_attention_until_it_is_given_or_times_out(
     project, codex, monkeypatch, no_colour
 ):
@@ -147,6 +149,7 @@ def test_on_auto_codexs_own_reviewer_answers(project, codex):
     assert "agent_waiting" not in project.log()
 
 
+@pytest.mark.slow
 def test_passing_api_errors_are_retried_and_a_refused_login_needs_a_person(project, codex):
     refusals = [Refusal(429, "rate_limit_error", [("retry-after", 1)]), Refusal(500, "server_error")]
     codex.scripts["implementer"] = [*refusals, Refusal(401, "invalid_api_key"), *UNCHANGED]
@@ -160,6 +163,7 @@ def test_passing_api_errors_are_retried_and_a_refused_login_needs_a_person(proje
     assert {429, 500, 401, 200} == {request["status"] for request in project.json("trace")}
 
 
+@pytest.mark.slow
 def test_esc_shows_under_attention_and_a_command_left_running_is_named(project, codex):
     released = threading.Event()
     codex.scripts["implementer"] = [

@@ -227,6 +227,7 @@ def test_a_prompt_waits_if_notify_is_set_and_extending_allow_lets_it_through(pro
 
 
 @pytest.mark.parametrize("agent", ["claude"], indirect=True)
+@pytest.mark.slow
 def test_the_protocol_works_in_a_sandbox_that_the_user_turned_on(project, agent, home):
     (home / ".claude").mkdir()
     (home / ".claude/settings.json").write_text('{"sandbox": {"enabled": true}}')

@@ -34,6 +34,7 @@ def kill_at_each_write(github, moment, kill, is_back=lambda: True):
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.slow
 def test_a_killed_manager_repeats_no_comment_or_pull_request(project, github, moment):
     killed = []
 
@@ -55,6 +56,7 @@ def test_a_killed_manager_repeats_no_comment_or_pull_request(project, github, mo
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.slow
 def test_a_killed_review_is_resumed_and_files_its_gap_once(project, github, moment):
     github.project.append(github.issue(labels=(), state="CLOSED"))
     project.script("reviewer", GAP)

@@ -188,6 +188,7 @@ def test_the_template_and_the_copied_files_reach_the_pod_when_asked_for(project,
     )
 
 
+@slow
 def test_a_command_agent_in_a_pod_asks_is_traced_and_resolves_a_conflict(project, namespace, monkeypatch):
     api = MessagesApi()
     monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url)
@@ -217,6 +218,7 @@ r.urlopen(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', b'{"model": "m", "m
     assert namespace.becomes_empty()
 
 
+@slow
 def test_an_acp_agent_whose_pod_is_lost_loses_one_turn_and_no_attempt(project, namespace):
     namespace.executor(agents=True)
     project.start(agents={"acp": ACP_AGENT}, agent="acp", permissions="full", max_attempts=1)

@@ -164,6 +164,7 @@ def test_with_the_team_stopped_a_backlog_is_searched_edited_and_made_ready_by_ke
     assert (task["title"], task["depends_on"]) == ("Fix the whole roof", ["001"])
 
 
+@pytest.mark.slow
 def test_a_large_file_is_folded_until_it_is_opened(project, open_page):
     project.start().wait(project.task("seq 3000 > large.txt"))
     with open_page() as page:
