@@ -39,12 +39,12 @@ def opencode(home):
 
 
 def qwen(home):
-    if not subprocess.check_output(["node", "-p", "parseInt(process.versions.node) >= 22"]).startswith(
-        b"true"
-    ):
+    if int(subprocess.check_output(["node", "-p", "parseInt(process.versions.node)"])) < 22:
         pytest.skip("Qwen Code needs Node.js 22")
-    (home / ".qwen").mkdir()  # its memory would take replies from the script, after every turn
-    (home / ".qwen/settings.json").write_text('{"memory": {"enableManagedAutoMemory": false}}')
+    # As the manual advises. Each of these would take a reply from the script after every turn.
+    settings = {"ui": {"enableFollowupSuggestions": False}, "memory": {"enableManagedAutoMemory": False}}
+    (home / ".qwen").mkdir()
+    (home / ".qwen/settings.json").write_text(json.dumps(settings))
     api = ChatApi()
     env = {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": f"{api.url}/v1", "OPENAI_MODEL": "scripted"}
     return env, Model(
