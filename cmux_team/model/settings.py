@@ -16,6 +16,12 @@ from cmux_team.model.text import did_you_mean
 PROTECTED = (
     "**/.claude/**",
     "**/.codex/**",
+    "**/.gemini/**",
+    "**/.qwen/**",
+    "**/.opencode/**",
+    "opencode.json",
+    "opencode.jsonc",
+    ".github/hooks/**",
     ".mcp.json",
     ".github/workflows/**",
     ".gitlab-ci.yml",

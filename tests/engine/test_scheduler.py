@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from cmux_team.model.task import Status
 from cmux_team.store.runs import run_folder
 from tests.support.fakes import APPROVED, CRASH
@@ -75,6 +77,16 @@ def test_tasks_that_name_the_same_files_do_not_start_together_if_others_can(sim)
         sim.task({f"file-{number}": "good"}, files=files)
     sim.run(3)
     assert list(sim.overview().runs) == ["001", "003"]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [".gemini/settings.json", ".qwen/.env", ".opencode/plugin/a.js", "opencode.json", ".github/hooks/a.json"],
+)
+def test_a_change_to_an_agents_settings_waits_for_a_person(sim, path):
+    sim.task({path: "good"})
+    sim.run_until(lambda: sim.attention() == ["approval"])
+    assert sim.world.landed() == []
 
 
 def test_an_old_approval_does_not_cover_new_work_after_the_live_state_is_deleted(sim):
