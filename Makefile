@@ -56,9 +56,10 @@ pins:
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools $(AGENTS)
 	@touch $@
 
+# Without CI=true, lefthook's package installs its hooks in this repository.
 .tools/slow/installed: Makefile
 	tests/install-programs git-crypt git-lfs
-	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools/slow $(HOOK_TOOLS) $(MORE_AGENTS)
+	CI=true npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools/slow $(HOOK_TOOLS) $(MORE_AGENTS)
 	$(PYTHON) -m venv .tools/slow && .tools/slow/bin/pip install -q pre-commit==4.7.0
 	@touch $@
 
