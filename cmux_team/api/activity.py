@@ -1,7 +1,9 @@
 """What has happened in a period: by default, since the person last looked."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -89,10 +91,8 @@ def begin_period(team: Team, caller: Caller, duration: str | None, *, is_look: b
 
 def activity_since(store: TaskStore, moment: float) -> Activity:
     listed = store.listed()
-    ended = [entry for entry in listed if not entry.is_open and epoch(entry.ended_at) >= moment]
-    ended.sort(key=lambda entry: entry.ended_at)
-    closed = [entry for entry in ended if entry.status is Status.CLOSED]
-    aborted = [entry for entry in ended if entry.status is Status.ABORTED]
+    closed = _ended_since(listed, Status.CLOSED, attrgetter("closed_at"), moment)
+    aborted = _ended_since(listed, Status.ABORTED, attrgetter("aborted_at"), moment)
     return Activity(
         since=moment,
         landed=[entry for entry in closed if _has_commit(entry)],
@@ -101,6 +101,13 @@ def activity_since(store: TaskStore, moment: float) -> Activity:
         aborted=[entry for entry in aborted if not entry.failed],
         raised=[entry for entry in listed if entry.raised_by and epoch(entry.task.created_at) >= moment],
     )
+
+
+def _ended_since(
+    entries: list[TaskEntry], status: Status, ended_at: Callable[[TaskEntry], str], moment: float
+) -> list[TaskEntry]:
+    ended = (entry for entry in entries if entry.status is status and epoch(ended_at(entry)) >= moment)
+    return sorted(ended, key=ended_at)
 
 
 def spend_since(team: Team, moment: float) -> Spend | None:

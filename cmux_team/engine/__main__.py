@@ -1,5 +1,6 @@
 """`python -m cmux_team.engine ROOT`: the manager's process. It exits 0 only when told to stop."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,7 +8,6 @@ from pathlib import Path
 
 import anyio
 
-from cmux_team.engine.daemon import serve
 from cmux_team.store.files import locked
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.log import log
@@ -28,6 +28,9 @@ def main(team: Team) -> None:
 
 
 def _manage(team: Team, record: ManagerRecord) -> None:
+    gc.set_threshold(20_000)  # starting creates many objects but no garbage
+    from cmux_team.engine.daemon import serve
+
     for folder in (team.tasks, inbox_folder(team)):
         folder.mkdir(exist_ok=True)
     wait_for_git(team)

@@ -144,7 +144,8 @@ class Daemon:
 
         def look(running: list[str]) -> None:
             self._backup.update(running)
-            shared_git_folder(live.team).look()
+            if running:
+                shared_git_folder(live.team).look()
 
         while True:
             changed = live.changes.next_change()

@@ -4,6 +4,7 @@ import os
 import time
 import zlib
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,12 @@ OWNER_FILE = "cmux-team-root"
 RESTORE_WAIT_SECONDS = 10.0
 
 
+@lru_cache
+def _join(root: Path, relative: str) -> Path:
+    """Joining paths is slow, and the manager asks for the same few all the time."""
+    return root / relative
+
+
 class Team(NamedTuple):
     """The folder that holds `.team/`."""
 
@@ -23,7 +30,7 @@ class Team(NamedTuple):
 
     @property
     def folder(self) -> Path:
-        return self.root / ".team"
+        return _join(self.root, ".team")
 
     @property
     def settings_file(self) -> Path:
@@ -75,7 +82,7 @@ class Team(NamedTuple):
 
     @property
     def run(self) -> Path:
-        return self.folder / "run"
+        return _join(self.root, ".team/run")
 
     @property
     def private_folder(self) -> Path:
