@@ -3,12 +3,15 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from cmux_team.model.attention import Attention
 from cmux_team.model.text import printable
+
+if TYPE_CHECKING:  # `--help` and `--version` need no model
+    from cmux_team.model.attention import Attention
 
 TIMED_OUT = 2
 NEEDS_ATTENTION = 3
@@ -32,7 +35,7 @@ def echo_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
 
 
-def echo_attention(item: Attention, subject: str) -> None:
+def echo_attention(item: "Attention", subject: str) -> None:
     echo(f"  [{item.kind}] {subject}")
     echo("\n".join(f"      {line}" for line in item.reason.splitlines()))
 
