@@ -11,15 +11,18 @@ import msgspec
 from cmux_team.adapters.agents.codex_state import has_input_box, latest_turn
 from cmux_team.adapters.agents.dialog import Dialog
 from cmux_team.adapters.agents.hook import MASTER_MAY_NOT_EDIT, answer, post
-from cmux_team.adapters.agents.permission_prompts import UNSEEN, PromptRules, poll
+from cmux_team.adapters.agents.permission_prompts import UNSEEN, PromptRules, poll, request_id
 from cmux_team.model.agent import MASTER, Event, EventType
 from cmux_team.model.text import one_line
 from cmux_team.store import inbox
+from cmux_team.store.files import read_or_none, write_record
+from cmux_team.store.runs import AgentFiles
 
 HANDLERS_FILE = "hook-handlers.json"
 # Codex fires no hook until its first prompt. This one is for an agent that has none, and is never sent.
 PLACEHOLDER_PROMPT = "[cmux-team is starting]"
 TRUNCATED = "\n\n[cmux-team: this is only the beginning. The whole message is given beside it.]"
+_DECIDES_WITHIN = 30.0
 _USE_THE_CLI = "Of .team/, edit only your task's output, artifacts/ and specs/. Use `cmux-team` for the rest."
 _PATCHED_FILE = re.compile(r"^\s*\*\*\* (?:Add File|Update File|Delete File|Move to): (.+)", re.MULTILINE)
 
@@ -98,9 +101,12 @@ class HookHandlers(msgspec.Struct, kw_only=True):
                 return
 
     def decide_permission(self, hook: Hook) -> None:
-        if self._is_allowed(hook):
+        is_allowed = hook.tool_name == "Bash" and self.rules.allows(hook.command)
+        is_declined = not is_allowed and self.rules.is_unseen()
+        write_record(self._decision_file(hook), is_allowed or is_declined, durable=False)
+        if is_allowed:
             answer("PermissionRequest", decision={"behavior": "allow"})
-        elif self.rules.is_unseen():
+        elif is_declined:
             self.rules.record_declined(hook.command or hook.subject)
             answer("PermissionRequest", decision={"behavior": "deny", "message": UNSEEN})
         elif self.asks_a_person:
@@ -108,15 +114,25 @@ class HookHandlers(msgspec.Struct, kw_only=True):
 
     def watch_dialog(self, hook: Hook) -> None:
         """Runs in the background: the dialog opens only after the hooks, and no hook reports its answer."""
-        if self._is_allowed(hook) or self.rules.is_unseen():
+        if self._was_answered_by_hook(hook):
             return
         dialog = Dialog(self.rules, self.launch, has_input_box)
         if dialog.opens(unless=hook.turn_is_over):
             self._post(hook, "hook")
             dialog.wait_for_answer(hook.subject, hook.command if hook.tool_name == "Bash" else "")
 
-    def _is_allowed(self, hook: Hook) -> bool:
-        return hook.tool_name == "Bash" and self.rules.allows(hook.command)
+    def _was_answered_by_hook(self, hook: Hook) -> bool:
+        """Waits for `decide_permission`. A second decision could differ, and leave a dialog unwatched."""
+        path = self._decision_file(hook)
+        for _ in poll(_DECIDES_WITHIN):
+            if (was_answered := read_or_none(path, bool)) is not None:
+                path.unlink(missing_ok=True)
+                return was_answered
+        return False
+
+    def _decision_file(self, hook: Hook) -> Path:
+        folder = AgentFiles(self.rules.team, self.rules.agent_id).rpc_dir
+        return folder / f"decision-{request_id(msgspec.json.encode(hook))}.json"
 
     def _post(self, entry: Event | Hook, form: str = "event") -> None:
         folder = str(inbox.inbox_folder(self.rules.team))
