@@ -1,9 +1,7 @@
 """What has happened in a period: by default, since the person last looked."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -91,8 +89,8 @@ def begin_period(team: Team, caller: Caller, duration: str | None, *, is_look: b
 
 def activity_since(store: TaskStore, moment: float) -> Activity:
     listed = store.listed()
-    closed = _ended_since(listed, Status.CLOSED, attrgetter("closed_at"), moment)
-    aborted = _ended_since(listed, Status.ABORTED, attrgetter("aborted_at"), moment)
+    closed = _ended_since(listed, Status.CLOSED, moment)
+    aborted = _ended_since(listed, Status.ABORTED, moment)
     return Activity(
         since=moment,
         landed=[entry for entry in closed if _has_commit(entry)],
@@ -103,11 +101,9 @@ def activity_since(store: TaskStore, moment: float) -> Activity:
     )
 
 
-def _ended_since(
-    entries: list[TaskEntry], status: Status, ended_at: Callable[[TaskEntry], str], moment: float
-) -> list[TaskEntry]:
-    ended = (entry for entry in entries if entry.status is status and epoch(ended_at(entry)) >= moment)
-    return sorted(ended, key=ended_at)
+def _ended_since(entries: list[TaskEntry], status: Status, moment: float) -> list[TaskEntry]:
+    ended = (entry for entry in entries if entry.status is status and epoch(entry.ended_at) >= moment)
+    return sorted(ended, key=lambda entry: entry.ended_at)
 
 
 def spend_since(team: Team, moment: float) -> Spend | None:

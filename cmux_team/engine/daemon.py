@@ -144,8 +144,7 @@ class Daemon:
 
         def look(running: list[str]) -> None:
             self._backup.update(running)
-            if running:
-                shared_git_folder(live.team).look()
+            shared_git_folder(live.team).look()
 
         while True:
             changed = live.changes.next_change()

@@ -45,6 +45,11 @@ class Hook(msgspec.Struct):
         return str(self.tool_input.get("command", "")) if isinstance(self.tool_input, dict) else ""
 
     @property
+    def shell_command(self) -> str:
+        """Empty for any other tool: a patch has a `command` too."""
+        return self.command if self.tool_name == "Bash" else ""
+
+    @property
     def subject(self) -> str:
         return f"{self.tool_name}: {one_line(self.command or str(self.tool_input), 300)}"
 
@@ -101,7 +106,7 @@ class HookHandlers(msgspec.Struct, kw_only=True):
                 return
 
     def decide_permission(self, hook: Hook) -> None:
-        is_allowed = hook.tool_name == "Bash" and self.rules.allows(hook.command)
+        is_allowed = self.rules.allows(hook.shell_command)
         is_declined = not is_allowed and self.rules.is_unseen()
         write_record(self._decision_file(hook), is_allowed or is_declined, durable=False)
         if is_allowed:
@@ -119,7 +124,7 @@ class HookHandlers(msgspec.Struct, kw_only=True):
         dialog = Dialog(self.rules, self.launch, has_input_box)
         if dialog.opens(unless=hook.turn_is_over):
             self._post(hook, "hook")
-            dialog.wait_for_answer(hook.subject, hook.command if hook.tool_name == "Bash" else "")
+            dialog.wait_for_answer(hook.subject, hook.shell_command)
 
     def _was_answered_by_hook(self, hook: Hook) -> bool:
         """Waits for `decide_permission`. A second decision could differ, and leave a dialog unwatched."""
