@@ -1,10 +1,15 @@
-"""A real Kubernetes control plane, as ordinary processes on loopback. `stand_in_node.py` plays its node."""
+"""A real Kubernetes control plane, as ordinary processes on loopback, with one node.
+
+The node is either real, in the virtual machine that `guest/build` makes, or played by `stand_in_node.py`.
+"""
 
 import json
 import re
+import shutil
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -13,7 +18,9 @@ from tests.support.project import eventually
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / ".tools/kubernetes/bin"
-CONTROLLERS = "job,garbagecollector,serviceaccount,resourcequota,ttl-after-finished"
+GUEST = ROOT / ".tools/guest"
+QEMU = "qemu-system-x86_64"
+IMAGE = "localhost/tools:1"
 _namespaces = count()
 
 
@@ -25,8 +32,9 @@ def free_port():
 class Cluster:
     """It has two users: `admin`, and `team`, who has only the Role that the manual gives."""
 
-    def __init__(self, folder):
-        self.folder, self.url = folder, f"https://127.0.0.1:{free_port()}"
+    def __init__(self, folder, has_real_node):
+        self.folder, self.has_real_node, self._port = folder, has_real_node, free_port()
+        self.url = f"https://127.0.0.1:{self._port}"
         self._etcd, self._processes = f"http://127.0.0.1:{free_port()}", {}
         (folder / "tokens.csv").write_text("admin,admin,1,system:masters\nteam,team,2\n")
         certificate = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out cert.pem"
@@ -51,30 +59,56 @@ class Cluster:
         )
         self.start_api_server()
         common = ("--kubeconfig=admin.json", "--leader-elect=false", "--secure-port=0")
-        self._run("kube-controller-manager", *common, f"--controllers={CONTROLLERS}")
         self._run("kube-scheduler", *common)
-        self._run(sys.executable, str(Path(__file__).with_name("stand_in_node.py")), self.url)
+        if self.has_real_node:
+            self._run("kube-controller-manager", *common)
+            self.start_guest()
+        else:  # it sends no heartbeats, so nothing may watch for them
+            controllers = "job,garbagecollector,serviceaccount,resourcequota,ttl-after-finished"
+            self._run("kube-controller-manager", *common, f"--controllers={controllers}")
+            self._run(sys.executable, str(Path(__file__).with_name("stand_in_node.py")), self.url)
+
+    def start_guest(self):
+        """It has two emulated cores and 2 GB, forgets what it writes, and can reach only the API server."""
+        to_kubelet = "hostfwd=tcp:127.0.0.1:10250-:10250"
+        to_api_server = f"guestfwd=tcp:10.0.2.100:6443-cmd:socat - TCP:127.0.0.1:{self._port}"
+        self._run(
+            shutil.which(QEMU),
+            *("-accel", "tcg,tb-size=512", "-smp", "2", "-m", "2048", "-no-reboot"),
+            *("-nodefaults", "-display", "none", "-serial", "file:guest.log", "-kernel", GUEST / "kernel"),
+            *("-append", "root=/dev/nvme0n1 rw init=/init console=ttyS0 quiet panic=-1 CMUX_TEAM_GUEST=1"),
+            *("-drive", f"id=disk,if=none,format=raw,snapshot=on,file={GUEST / 'disk'}"),
+            *("-device", "nvme,drive=disk,serial=1"),
+            *("-nic", f"user,model=virtio-net-pci,restrict=on,{to_kubelet},{to_api_server}"),
+        )
+        ready = ("wait", "node/localhost", "--for=condition=Ready", "--timeout=0")
+        eventually(
+            lambda: time.sleep(2) or self.kubectl(*ready, check=False),
+            timeout=400,
+            explain=lambda: (self.folder / "guest.log").read_text(errors="replace")[-5000:],
+        )
 
     def start_api_server(self):
+        for_stand_in = (
+            "--disable-admission-plugins=TaintNodesByCondition",
+            "--feature-gates=TranslateStreamCloseWebsocketRequests=false",  # it has no SPDY
+        )
         self._run(
             "kube-apiserver",
-            *(f"--etcd-servers={self._etcd}", f"--secure-port={self.url.rpartition(':')[2]}"),
+            *(f"--etcd-servers={self._etcd}", f"--secure-port={self._port}"),
             *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
             *("--tls-cert-file=cert.pem", "--tls-private-key-file=key.pem"),
             *("--token-auth-file=tokens.csv", "--authorization-mode=RBAC"),
             *("--service-account-key-file=key.pem", "--service-account-signing-key-file=key.pem"),
             *("--service-account-issuer=https://localhost", "--service-cluster-ip-range=10.96.0.0/24"),
-            *(
-                "--disable-admission-plugins=TaintNodesByCondition",
-                "--kubelet-preferred-address-types=Hostname",
-            ),
-            "--feature-gates=TranslateStreamCloseWebsocketRequests=false",  # the stand-in has no SPDY
+            "--kubelet-preferred-address-types=Hostname",
+            *(() if self.has_real_node else for_stand_in),
         )
         eventually(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", timeout=120)
 
     def stop(self, program):
         process = self._processes.pop(program)
-        process.terminate() if program == sys.executable else process.kill()
+        process.terminate() if process.args[0] == Path(sys.executable) else process.kill()
         process.wait()
 
     def close(self):
@@ -102,15 +136,16 @@ class Cluster:
         return name
 
     def _run(self, program, *args):
-        with (self.folder / f"{Path(program).name}.log").open("a") as log:
-            self._processes[program] = subprocess.Popen(
+        name = Path(program).name
+        with (self.folder / f"{name}.log").open("a") as log:
+            self._processes[name] = subprocess.Popen(
                 [PROGRAMS / program, *args], cwd=self.folder, stdout=log, stderr=log
             )
 
 
 @contextmanager
-def running_cluster(folder):
-    cluster = Cluster(folder)
+def running_cluster(folder, *, real_node):
+    cluster = Cluster(folder, real_node)
     try:
         cluster.start()
         yield cluster

@@ -24,7 +24,7 @@ ACP_AGENT = {"kind": "acp", "command": ["python3", "-c", AGENT.with_name("acp_ag
 def cluster(tmp_path_factory):
     if [name for _, name in socket.if_nameindex()] != ["lo"] or not PROGRAMS.exists():
         pytest.skip("needs `make test`, with micromamba, on Linux with namespaces")
-    with running_cluster(tmp_path_factory.mktemp("cluster")) as running:
+    with running_cluster(tmp_path_factory.mktemp("cluster"), real_node=False) as running:
         yield running
 
 
