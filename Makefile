@@ -6,7 +6,7 @@ HOOK_TOOLS := husky@9.1.7 @commitlint/cli@19.8.1 @commitlint/config-conventional
 KUBERNETES := etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3
 RELEASE := a907375
 
-.PHONY: demo test test-slow lint bench bench-release docs pins
+.PHONY: demo test test-slow test-cluster lint bench bench-release docs pins
 
 demo: .venv/installed
 	@tests/install-programs git tmux
@@ -18,6 +18,9 @@ test: lint .tools/installed .tools/release/installed .tools/kubernetes/installed
 test-slow: .venv/installed .tools/installed .tools/release/installed .tools/slow/installed
 	PATH="$(CURDIR)/.tools/slow/node_modules/.bin:$(CURDIR)/.tools/slow/bin:$$PATH" \
 	  tests/isolated $(BIN)/pytest -q -n 3 -m slow
+
+test-cluster: .venv/installed .tools/guest/disk
+	tests/isolated $(BIN)/pytest -q -m '' --real-node --timeout 900 tests/adapters/kubernetes
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -70,6 +73,11 @@ ifneq ($(shell command -v micromamba),)
 	micromamba create -q -y -p $(CURDIR)/.tools/kubernetes -c conda-forge $(KUBERNETES)
 	@touch $@
 endif
+
+# The virtual machine in which the node runs.
+.tools/guest/disk: tests/support/guest/build tests/support/guest/init | .tools/kubernetes/installed
+	tests/install-programs git tmux ip openssl socat debootstrap mke2fs qemu-system-x86_64
+	tests/support/guest/build .tools/kubernetes/bin/kubelet .tools/guest
 
 # The released version, for the upgrade test. It shares the libraries of .venv.
 .tools/release/installed: | .venv/installed

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.scratch import scratch_project
 from benchmarks.timing import seconds
-from tests.support.cluster import PROGRAMS, ROOT, running_cluster
+from tests.support.cluster import IMAGE, PROGRAMS, ROOT, running_cluster
 
 FILES = 1000
 NAME = f"One task with an empty check as a Job, {FILES:,} files"
@@ -36,7 +36,7 @@ def compare():
         project.commit({f"src/{number}.txt": f"File {number}\n" * 400 for number in range(FILES)})
         local = one_task(project.start(check="true"))
         project.configure(
-            executor={"kind": "kubernetes", "image": "any", "namespace": cluster.new_namespace()}
+            executor={"kind": "kubernetes", "image": IMAGE, "namespace": cluster.new_namespace()}
         )
         remote = one_task(project)
     return [(NAME, f"{remote:.1f} s, {remote - local:.1f} s more", f"locally: {local:.1f} s", "")]

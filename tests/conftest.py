@@ -17,6 +17,10 @@ KEPT_VARIABLES = {"PATH", "CI", "TMPDIR", "PYTEST_CURRENT_TEST"}
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--real-node", action="store_true", help="give the cluster a node in a virtual machine")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from tests.support.project import eventually
+from tests.support.project import AGENT, eventually
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / ".tools/kubernetes/bin"
@@ -22,6 +22,12 @@ GUEST = ROOT / ".tools/guest"
 QEMU = "qemu-system-x86_64"
 IMAGE = "localhost/tools:1"
 _namespaces = count()
+
+# Each run of it counts itself in its pod, and waits there until the test lets it go.
+HELD_CHECK = "echo >> /work/runs; until [ -e /work/go ]; do sleep 0.1; done"
+REPORT = "printf '## Outcome\\nDone\\n' > .team/output/$CMUX_TEAM_ROLE.md"
+SHELL_AGENT = {"command": ["sh", "-ec", 'eval "$(sed -n "s/^\\$ //p" "$0")"', "{prompt_file}"]}
+ACP_AGENT = {"kind": "acp", "command": ["python3", "-c", AGENT.with_name("acp_agent.py").read_text()]}
 
 
 def free_port():

@@ -50,7 +50,7 @@ class Project:
     """Its agents are scripted: each runs the lines of its prompt that begin with `$ `. See agent.sh."""
 
     def __init__(self, root, branch="main"):
-        self.root = root.resolve()
+        self.root, self.patience = root.resolve(), PATIENCE
         self.team = Team(self.root)
         self.tmux = Tmux(self.team.key)
         self.scratch = self.root.with_name(f"{root.name}.scratch")  # the agents' $SCRATCH
@@ -107,10 +107,12 @@ class Project:
         (self.scratch / f"{role_id}.sh").write_text(script)
 
     def wait(self, *ids, code=0):
-        return self.run("await-task", *(ids or ["--all"]), "--timeout", PATIENCE * 2, code=code).stdout
+        return self.run("await-task", *(ids or ["--all"]), "--timeout", self.patience * 2, code=code).stdout
 
-    def until(self, condition, timeout=PATIENCE):
-        return eventually(condition, timeout, lambda: self.run("status", "--log", 40, code=None).stdout)
+    def until(self, condition, timeout=None):
+        return eventually(
+            condition, timeout or self.patience, lambda: self.run("status", "--log", 40, code=None).stdout
+        )
 
     def status(self):
         """What `status --json` prints, without a process for each of a test's many looks."""

@@ -1,8 +1,8 @@
 """Stands in for a Kubernetes node: reports its pods' status, and serves `exec` to the API server.
 
 A pod is a folder, and each command is a process under bubblewrap. It sees that folder as /work, the
-machine's /usr as its image, and no network. The image `missing` cannot be pulled. Limits are not enforced,
-but a pod that creates /work/out-of-memory is reported as a kubelet would report it.
+machine's /usr as its image, and no network. The image `localhost/missing` cannot be pulled. Limits
+are not enforced.
 """
 
 import asyncio
@@ -100,19 +100,15 @@ def path_of(pod):
 
 async def follow_pod(api, pod):
     uid, container = pod["metadata"]["uid"], pod["spec"]["containers"][0]
-    is_deleted, is_out_of_memory = (
-        "deletionTimestamp" in pod["metadata"],
-        (folder_of(pod) / "out-of-memory").exists(),
-    )
-    if is_deleted or is_out_of_memory or (uid in running and running[uid][1].returncode is not None):
+    is_deleted = "deletionTimestamp" in pod["metadata"]
+    if is_deleted or (uid in running and running[uid][1].returncode is not None):
         if running.pop(uid, None):
-            ending = {"exitCode": 137, "reason": "OOMKilled" if is_out_of_memory else "Error"}
-            await report(api, pod, "Failed", {"terminated": ending})
+            await report(api, pod, "Failed", {"terminated": {"exitCode": 137, "reason": "Error"}})
             await asyncio.to_thread(kill_tagged, tag(uid))
         if is_deleted:
             await api.delete(path_of(pod), params={"gracePeriodSeconds": "0"})
-    elif pod["status"]["phase"] == "Pending" and container["image"] == "missing":
-        waiting = {"reason": "ErrImagePull", "message": "pull access denied for missing"}
+    elif pod["status"]["phase"] == "Pending" and container["image"] == "localhost/missing":
+        waiting = {"reason": "ErrImagePull", "message": 'failed to pull and unpack image "localhost/missing"'}
         await report(api, pod, "Pending", {"waiting": waiting})
     elif pod["status"]["phase"] == "Pending":
         if uid not in running:

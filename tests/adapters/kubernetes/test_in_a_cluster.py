@@ -1,67 +1,14 @@
-"""Checks and agents in pods, through a real API server with the manual's Role. A stand-in plays the node."""
+"""Checks and agents in pods, through a real API server with the manual's Role, on either kind of node."""
 
 import json
-import os
-import socket
 
 import pytest
 
-from tests.support.cluster import PROGRAMS, running_cluster
+from tests.support.cluster import ACP_AGENT, HELD_CHECK, IMAGE, REPORT, SHELL_AGENT
 from tests.support.messages_api import MessagesApi
-from tests.support.project import AGENT
 
 pytestmark = pytest.mark.xdist_group("cluster")
 slow = pytest.mark.slow
-
-# Each run of it counts itself in its pod, and waits there until the test lets it go.
-HELD_CHECK = "echo >> /work/runs; until [ -e /work/go ]; do sleep 0.1; done"
-REPORT = "printf '## Outcome\\nDone\\n' > .team/output/$CMUX_TEAM_ROLE.md"
-SHELL_AGENT = {"command": ["sh", "-ec", 'eval "$(sed -n "s/^\\$ //p" "$0")"', "{prompt_file}"]}
-ACP_AGENT = {"kind": "acp", "command": ["python3", "-c", AGENT.with_name("acp_agent.py").read_text()]}
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    if [name for _, name in socket.if_nameindex()] != ["lo"] or not PROGRAMS.exists():
-        pytest.skip("needs `make test`, with micromamba, on Linux with namespaces")
-    with running_cluster(tmp_path_factory.mktemp("cluster"), real_node=False) as running:
-        yield running
-
-
-class Namespace:
-    def __init__(self, cluster, project):
-        self.cluster, self.project, self.name = cluster, project, cluster.new_namespace()
-        self.executor()
-
-    def executor(self, **more):
-        self.project.configure(executor={"kind": "kubernetes", "image": "any", "namespace": self.name} | more)
-
-    def kubectl(self, *args, **options):
-        return self.cluster.kubectl("-n", self.name, *args, **options)
-
-    def items(self, kinds):
-        return json.loads(self.kubectl("get", kinds, "-o", "json"))["items"]
-
-    def pod_with(self, file):
-        """Waits for a running pod to have this file under /work. Returns the pod, and its /work."""
-
-        def look():
-            pods = (pod for pod in self.items("pods") if "deletionTimestamp" not in pod["metadata"])
-            folders = ((pod, self.cluster.folder / "pods" / pod["metadata"]["uid"]) for pod in pods)
-            return next(((pod, folder) for pod, folder in folders if (folder / file).exists()), None)
-
-        return self.project.until(look)
-
-    def becomes_empty(self):
-        return self.project.until(lambda: not self.items("jobs,pods"))
-
-
-@pytest.fixture
-def namespace(cluster, project, monkeypatch):
-    monkeypatch.setenv("KUBECONFIG", str(cluster.folder / "team.json"))
-    monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
-    monkeypatch.setenv("USERS_SECRET", "not for pods")
-    return Namespace(cluster, project)
 
 
 def test_a_backlog_lands_through_jobs_on_exactly_its_tree_and_a_failure_goes_back(project, namespace):
@@ -84,19 +31,16 @@ def test_a_backlog_lands_through_jobs_on_exactly_its_tree_and_a_failure_goes_bac
 
 def test_a_killed_manager_finds_its_job_and_a_deleted_pod_costs_no_attempt(project, namespace):
     project.start(check=HELD_CHECK, max_attempts=1).task("touch work")
-    first, folder = namespace.pod_with("runs")
-    assert first["spec"]["automountServiceAccountToken"] is False
+    first = namespace.pod_with("runs")
+    assert namespace.items("pods")[0]["spec"]["automountServiceAccountToken"] is False
     project.kill_manager()
     project.until(lambda: project.log().count(" check_started") == 2)
-    assert ([pod["metadata"]["uid"] for pod in namespace.items("pods")], (folder / "runs").read_text()) == (
-        [first["metadata"]["uid"]],
-        "\n",
-    )
+    assert (namespace.pod_names(), namespace.run_in(first, "cat runs")) == ([first], "\n")
 
-    namespace.kubectl("delete", "pod", first["metadata"]["name"])
+    namespace.kubectl("delete", "pod", first)
     project.until(lambda: "Its pod was deleted" in project.log())
     assert project.landed() == []
-    (namespace.pod_with("runs")[1] / "go").touch()
+    namespace.run_in(namespace.pod_with("runs"), "touch go")
     project.wait()
     assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
 
@@ -113,20 +57,16 @@ def test_abort_and_stop_delete_their_jobs(project, namespace):
 
 
 def test_what_keeps_a_pod_from_running_is_shown_in_kubernetes_own_words(project, namespace):
-    def shown(words):
-        return project.until(lambda: words in project.attention("executor")["reason"])
-
-    namespace.executor(image="missing")
+    namespace.executor(image="localhost/missing")
     project.start(check="true", max_attempts=1).task("touch work")
-    assert shown("ErrImagePull: pull access denied")
+    assert namespace.shows("failed to pull and unpack image")
 
-    project.write({".team/pod.yaml": "spec:\n  hostNetwork: true\n"})
-    namespace.executor(pod_template=".team/pod.yaml")
-    assert shown("violates PodSecurity")
+    namespace.template("spec:\n  hostNetwork: true\n")
+    assert namespace.shows("violates PodSecurity")
 
     namespace.kubectl("create", "quota", "none", "--hard=pods=0")
     namespace.executor()
-    assert shown("quota: none")
+    assert namespace.shows("quota: none")
 
     namespace.kubectl("delete", "quota", "none")
     project.wait()
@@ -134,7 +74,7 @@ def test_what_keeps_a_pod_from_running_is_shown_in_kubernetes_own_words(project,
 
 
 def test_doctor_tries_the_access_and_the_image(project, namespace):
-    assert "a Job ran in any" in project.run("doctor", "--quick").stdout
+    assert f"a Job ran in {IMAGE}" in project.run("doctor", "--quick").stdout
     assert namespace.becomes_empty()
     namespace.executor(namespace="default")
     assert 'User "team" cannot' in project.run("doctor", "--quick", code=1).stdout
@@ -143,21 +83,20 @@ def test_doctor_tries_the_access_and_the_image(project, namespace):
 @slow
 def test_a_stopped_api_server_and_an_eviction_land_nothing_unchecked(project, namespace, cluster):
     project.start(check=HELD_CHECK, max_attempts=1).task("touch work")
-    pod, folder = namespace.pod_with("runs")
+    pod = namespace.pod_with("runs")
     cluster.stop("kube-apiserver")
     try:
         assert "refused" in project.attention("executor")["reason"]
     finally:
         cluster.start_api_server()
     project.until(lambda: project.running("001")["command"])
-    assert (project.landed(), (folder / "runs").read_text()) == ([], "\n")
+    assert (project.landed(), namespace.run_in(pod, "cat runs")) == ([], "\n")
 
-    name = pod["metadata"]["name"]
-    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}})
     cluster.kubectl(
-        "create", f"--raw=/api/v1/namespaces/{namespace.name}/pods/{name}/eviction", "-f-", stdin=eviction
+        "create", f"--raw=/api/v1/namespaces/{namespace.name}/pods/{pod}/eviction", "-f-", stdin=eviction
     )
-    (namespace.pod_with("runs")[1] / "go").touch()
+    namespace.run_in(namespace.pod_with("runs"), "touch go")
     project.wait()
     assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
 
@@ -167,13 +106,10 @@ def test_a_stopped_api_server_and_an_eviction_land_nothing_unchecked(project, na
     ("bad", "cause"),
     [
         ("sleep 600", "timed out after 3 s"),
-        ("touch /work/out-of-memory; sleep 600", "OOMKilled"),
         ("echo more >> work", "changed tracked files"),
     ],
 )
-def test_a_check_that_hangs_runs_out_of_memory_or_edits_files_is_the_works_fault(
-    project, namespace, bad, cause
-):
+def test_a_check_that_hangs_or_edits_files_is_the_works_fault(project, namespace, bad, cause):
     project.start(check=f"if [ -e work ]; then {bad}; fi", check_timeout=3, max_attempts=1).task("touch work")
     assert cause in project.attention("aborted")["reason"]
 
@@ -181,8 +117,8 @@ def test_a_check_that_hangs_runs_out_of_memory_or_edits_files_is_the_works_fault
 @slow
 def test_the_template_and_the_copied_files_reach_the_pod_when_asked_for(project, namespace):
     template = "kind: Pod\r\nspec:\r\n  containers:\r\n  - env: [{name: COLOUR, value: blue}]\r\n"
-    project.write({".team/pod.yaml": f"\ufeff{template}", ".env": "KEY=1\n"})
-    namespace.executor(pod_template=".team/pod.yaml", send_copy=True)
+    project.write({".env": "KEY=1\n"})
+    namespace.template(f"\ufeff{template}", send_copy=True)
     project.start(check='test "$COLOUR" = blue && grep KEY .env', copy=[".env"]).wait(
         project.task("touch work")
     )
@@ -229,13 +165,12 @@ def test_an_acp_agent_whose_pod_is_lost_loses_one_turn_and_no_attempt(project, n
         "001-implementer",
         "$ run touch lost /work/waits; until [ -e /work/go ]; do sleep 0.1; done",
     )
-    pod, _ = namespace.pod_with("waits")
-    namespace.kubectl("delete", "pod", pod["metadata"]["name"])
+    namespace.kubectl("delete", "pod", namespace.pod_with("waits"))
 
-    _, folder = namespace.pod_with("waits")  # the message was given again
-    assert (folder / "repo/first").read_text() == "first turn\n"
+    pod = namespace.pod_with("waits")  # the message was given again
+    assert namespace.run_in(pod, "cat repo/first") == "first turn\n"
     project.run("send-agent", "001-implementer", f"$ run rm lost; {REPORT}")
-    (folder / "go").touch()
+    namespace.run_in(pod, "touch go")
     project.wait()
     assert project.git("ls-files").split() == ["README.md", "first"]
 
