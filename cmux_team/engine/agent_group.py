@@ -23,7 +23,7 @@ from cmux_team.store.runs import AgentFiles, agent_ids, read_agent, register_age
 from cmux_team.store.summaries import read_output
 
 # The next task's agent would meet these too, so the task keeps its slot and no more tasks start.
-_SHARED_PROBLEMS = (AttentionKind.DIALOG, AttentionKind.LOGIN, AttentionKind.ERROR)
+_SHARED_PROBLEMS = (AttentionKind.DIALOG, AttentionKind.LOGIN, AttentionKind.ERROR, AttentionKind.EXECUTOR)
 
 
 class AgentGroup:

@@ -149,13 +149,15 @@ class PaneSession:
         agent, was_starting = self.agent, self.agent.state is AgentState.STARTING
         agent.apply_event(msgspec.structs.replace(event, text=hide_secrets(self._live.settings, event.text)))
         self._turns.note_activity()
+        if event.type is EventType.LOST and event.text:
+            self._live.log("agent_lost", agent=agent.id, reason=event.text)
         if event.type in (EventType.ACTED, EventType.STOPPED):
             self._turns.note_reply()
         elif event.type is EventType.CLEARED:
             self._live.log("agent_cleared", agent=agent.id)
         elif event.type is EventType.LOST and agent.lost_pane_count > MAX_LOST_PANES:
             agent.lost_pane_count = 0
-            agent.crash(f"lost its pane {MAX_LOST_PANES} times in a row", "")
+            agent.crash(f"lost its pane {MAX_LOST_PANES} times in a row", event.text)
         elif event.type is EventType.EXITED and agent.state is AgentState.CRASHED and self._run:
             self._live.reload_usage()
             if self._is_at_usage_limit() or (agent.id in self._live.usage.held and self._is_at_cap()):

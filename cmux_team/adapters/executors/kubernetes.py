@@ -41,7 +41,7 @@ class KubernetesExecutor:
         name = manifest["metadata"]["name"]
         async with self._limiter:
             try:
-                result = await self._run_in(await cluster.start(manifest), name, job, copies)
+                result = await self._run_in(await cluster.start(manifest), job, copies)
             except anyio.get_cancelled_exc_class():  # an abort, or a speculation that was wrong
                 await cluster.delete(name)
                 raise
@@ -56,7 +56,7 @@ class KubernetesExecutor:
         tree = Git(team.repository)("rev-parse", f"{job.commit}^{{tree}}")
         return copies, (tree, settings.setup, job.steps, signatures)
 
-    async def _run_in(self, pod: Pod, name: str, job: Job, copies: list[str]) -> JobResult:
+    async def _run_in(self, pod: Pod, job: Job, copies: list[str]) -> JobResult:
         """If only the connection fails, the Job stays, and the next try goes on with it."""
         live, numbers = self._live, count()
         last_step = job.steps[0]
@@ -76,7 +76,7 @@ class KubernetesExecutor:
             result = JobResult(await run_steps(run_command, job.steps, live.settings.check_retries))
             return await self._collect(pod, result)
         except ExecutorError as error:
-            cause = await self.cluster.explain(name, error)
+            cause = await self.cluster.explain(pod, error)
             if not isinstance(cause, OutOfMemory):
                 raise cause from None
         log = next_log_path(live.team, job.run.id, last_step.name)

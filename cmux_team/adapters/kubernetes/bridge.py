@@ -5,6 +5,7 @@ It is the other end of `relay.py`, and exchanges the workspace before and after 
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -19,12 +20,12 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from cmux_team.adapters.environment import CLI
 from cmux_team.adapters.kubernetes import relay
-from cmux_team.adapters.kubernetes.kubectl import Kubectl
+from cmux_team.adapters.kubernetes.cluster import Cluster, OutOfMemory
 from cmux_team.adapters.kubernetes.launching import BridgePlan
 from cmux_team.adapters.kubernetes.pod import Pod
 from cmux_team.adapters.kubernetes.relay import STDERR, STDOUT, decode_frame, encode_frame
 from cmux_team.adapters.kubernetes.workspace import PodWorkspace
-from cmux_team.errors import TeamError
+from cmux_team.errors import ExecutorError, TeamError
 from cmux_team.model.agent import Event, EventType
 from cmux_team.model.permissions import IN_POD_VARIABLE
 from cmux_team.store.inbox import publish_event
@@ -49,8 +50,8 @@ class Bridge:
         settings, run = live_settings(team).settings, read_run(team, plan.agent_id.partition("-")[0])
         assert run
         self._workspace = PodWorkspace(team, settings, run, for_review=plan.for_review)
-        self._kubectl = Kubectl(settings.executor)
-        self._pod = Pod(self._kubectl, self._workspace.pod_name)
+        self._cluster = Cluster(team, settings.executor)
+        self._pod = Pod(self._cluster.kubectl, self._workspace.pod_name)
         self._sending = anyio.Lock()
         self._connections: dict[int, ByteStream] = {}
         self._commands: dict[int, bytearray] = {}  # what has come of each so far
@@ -61,7 +62,7 @@ class Bridge:
     async def run(self) -> int:
         """The agent's exit code. Raises `TeamError` if the pod or the stream is lost."""
         source = await anyio.Path(relay.__file__).read_text(encoding="utf-8")
-        argv = [*self._kubectl.argv, *self._pod.exec_args("python3", "-c", source)]
+        argv = [*self._cluster.kubectl.argv, *self._pod.exec_args("python3", "-c", source)]
         self._stream: Process = await anyio.open_process(argv, stderr=None)
         assert self._stream.stdout
         frames = BufferedByteReceiveStream(self._stream.stdout)
@@ -77,7 +78,11 @@ class Bridge:
                     return int(data)
                 await self._take_frame(kind, channel, data)
         except (anyio.IncompleteRead, anyio.DelimiterNotFound, TimeoutError, ValueError, TypeError):
-            raise TeamError("The stream from its pod ended.") from None
+            cause = await self._cluster.explain(self._pod, ExecutorError("The stream from its pod ended."))
+            if not isinstance(cause, OutOfMemory):
+                raise cause from None
+            print(f"It {cause}.", file=sys.stderr, flush=True)  # a new pod would meet the same end
+            return -signal.SIGKILL
         finally:
             with suppress(ProcessLookupError):
                 self._stream.kill()
@@ -192,9 +197,9 @@ async def main(plan: BridgePlan) -> None:
             code = await Bridge(plan, group).run()
             os._exit(code if code >= 0 else 128 - code)  # a thread still reads stdin
     except* TeamError as errors:
-        print(errors.exceptions[0], file=sys.stderr, flush=True)
+        print(reason := str(errors.exceptions[0]), file=sys.stderr, flush=True)
     # As when a pane is lost: the manager ends this process, and launches the agent again at no cost.
-    publish_event(Team(Path(plan.root)), plan.agent_id, Event(EventType.LOST), launch=plan.launch)
+    publish_event(Team(Path(plan.root)), plan.agent_id, Event(EventType.LOST, reason), launch=plan.launch)
     await anyio.sleep_forever()
 
 

@@ -18,6 +18,7 @@ from cmux_team.store.team import Team
 POLL_SECONDS = 0.2
 EVENTS_AFTER_SECONDS = 2.0  # a Job that has no pod by then has an event that says why
 PATIENCE_SECONDS = 60.0  # an autoscaler or a large image can take this long
+REPORT_SECONDS = 20.0  # a node first ends a pod, and says why some seconds later
 CLEAN_UP_SECONDS = 10.0
 _STARTING = ("ContainerCreating", "PodInitializing", "")
 
@@ -65,17 +66,17 @@ class Cluster:
             raise
         return Pod(self.kubectl, pod["metadata"]["name"])
 
-    async def explain(self, name: str, error: ExecutorError) -> ExecutorError:
+    async def explain(self, failed: Pod, error: ExecutorError) -> ExecutorError:
         """After a failed call to a pod: what has become of it. If it is lost, its Job is deleted."""
-        await anyio.sleep(1)  # for its node to report it
-        job, pod = await self._look_at(name)
-        if (
-            lost := _why_it_ended(pod)
-            if job and pod
-            else ExecutorError("Its pod was deleted, or its node was lost.")
-        ):
-            await self.delete(name)
-        return lost or error
+        deadline = time.monotonic() + REPORT_SECONDS
+        while (pod := (await self._look_at(failed.job_name)).pod) and not _why_it_ended(pod):
+            if _has_condition(pod, "Ready", "False") and (warning := await self._latest_warning(pod)):
+                error = ExecutorError(f"Its pod does not answer: {warning}")
+            if time.monotonic() > deadline:
+                return error
+            await anyio.sleep(1)
+        await self.delete(failed.job_name)
+        return (pod and _why_it_ended(pod)) or ExecutorError("Its pod was deleted, or its node was lost.")
 
     async def delete(self, name: str) -> None:
         await self._delete(name)
@@ -139,6 +140,10 @@ def _conditions(item: Manifest) -> dict[str, Manifest]:
     return {each["type"]: each for each in item.get("status", {}).get("conditions", ())}
 
 
+def _has_condition(item: Manifest, kind: str, status: str) -> bool:
+    return _conditions(item).get(kind, {}).get("status") == status
+
+
 def _has_ended(job: Manifest) -> bool:
     return bool(_conditions(job).keys() & {"Complete", "Failed", "FailureTarget"})
 
@@ -153,9 +158,9 @@ def _is_running(pod: Manifest) -> bool:
 
 
 def _why_it_ended(pod: Manifest) -> ExecutorError | None:
-    status, conditions, ending = pod["status"], _conditions(pod), _container_state(pod).get("terminated")
-    if conditions.get("DisruptionTarget", {}).get("status") == "True":
-        return ExecutorError(f"Its pod was evicted: {_reason(conditions['DisruptionTarget'])}")
+    status, ending = pod["status"], _container_state(pod).get("terminated")
+    if _has_condition(pod, "DisruptionTarget", "True"):
+        return ExecutorError(f"Its pod was evicted: {_reason(_conditions(pod)['DisruptionTarget'])}")
     if "deletionTimestamp" in pod["metadata"]:
         return ExecutorError("Its pod was deleted.")
     if ending and ending.get("reason") == "OOMKilled" and not status.get("reason"):

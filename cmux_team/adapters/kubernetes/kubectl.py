@@ -1,5 +1,6 @@
 """Runs `kubectl` in the team's context and namespace."""
 
+import re
 import subprocess
 from tempfile import TemporaryFile
 from typing import IO
@@ -34,10 +35,8 @@ class Kubectl:
                 ) from None
             if code:
                 errors.seek(0)
-                said = last_lines(errors.read(100_000).decode(errors="replace"), 3)
-                # Lines such as `E1229 04:10:07 memcache.go` are its log, and differ each time.
-                lines = [line for line in said.splitlines() if not line[1:5].isdecimal()] or [said]
-                raise ExecutorError(f"`kubectl {args[0]}` failed: {one_line(' '.join(lines), 600)}")
+                said = _reason(errors.read(100_000).decode(errors="replace"))
+                raise ExecutorError(f"`kubectl {args[0]}` failed: {said}")
             return output
 
     async def _run(self, args: tuple[str, ...], stdin: IO[bytes], stderr: IO[bytes]) -> tuple[int, bytes]:
@@ -58,3 +57,11 @@ class Kubectl:
                     process.kill()
                     raise ExecutorError(f"A pod sent over {MAX_REPLY_BYTES // 2**20} MB at once.")
             return await process.wait(), bytes(output)
+
+
+def _reason(errors: str) -> str:
+    """kubectl's last words, without what would hide them."""
+    said = last_lines(re.sub(r"\?command=[^\s\"]*", "", errors), 3)  # the URL of `exec` holds all of pod.sh
+    # Lines such as `E1229 04:10:07 memcache.go` are its log, and differ each time.
+    lines = [line for line in said.splitlines() if not line[1:5].isdecimal()] or [said]
+    return one_line(" ".join(dict.fromkeys(lines)), 600)

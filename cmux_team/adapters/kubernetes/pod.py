@@ -27,6 +27,7 @@ _SCRIPT = Path(__file__).with_name("pod.sh").read_text(encoding="utf-8")
 class Pod:
     def __init__(self, kubectl: Kubectl, name: str) -> None:
         self._kubectl, self.name = kubectl, name
+        self.job_name = name.rpartition("-")[0]  # Kubernetes adds a random suffix to it
 
     def exec_args(self, *argv: str) -> list[str]:
         return ["exec", "--stdin", self.name, f"--container={CONTAINER}", "--", *argv]

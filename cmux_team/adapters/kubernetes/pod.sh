@@ -22,6 +22,13 @@ receive() {
   test -e /work/received/complete
 }
 
+# What earlier commands have left running, as after a timeout. As locally, a variable marks their processes.
+end_commands() {
+  for pid in $(grep -ls CMUX_TEAM_STEP= /proc/[0-9]*/environ | cut -d/ -f3); do
+    kill -9 "$pid" 2>/dev/null || true
+  done
+}
+
 verb_missing() {
   for program; do
     (unset -f git; command -v "$program" >/dev/null) || echo "$program"
@@ -36,10 +43,12 @@ verb_run() {
     mkdir -p "$step"
     cat >"$step/command"
     test "$(wc -c <"$step/command")" -eq "$3"
+    end_commands
     date +%s >"$step/started"
     : >"$step/log"
     # A new shell, since a subshell would keep this call's output open.
-    nohup sh -c 'sh "$0/command" >>"$0/log" 2>&1; echo "$? $(date +%s)" >"$0/ending"; mv "$0/ending" "$0/ended"' \
+    CMUX_TEAM_STEP=$1 nohup \
+      sh -c 'sh "$0/command" >>"$0/log" 2>&1; echo "$? $(date +%s)" >"$0/ending"; mv "$0/ending" "$0/ended"' \
       "$step" </dev/null >/dev/null 2>&1 &
   fi
   polls=0
@@ -72,6 +81,7 @@ verb_put_tree() {
 # What `setup` changed is put back, and what it made is never committed.
 verb_after_setup() {
   [ ! -e /work/is-set-up ] || return 0
+  end_commands
   git checkout-index --all --force
   mkdir -p .git/info
   git ls-files --others --directory --exclude-standard | sed 's|^|/|' >>.git/info/exclude
@@ -80,6 +90,7 @@ verb_after_setup() {
 
 # An archive with the changes to tracked files, and the test reports that match a pattern.
 verb_results() {
+  end_commands
   git diff -z --name-only HEAD >.git/rewritten
   git diff --binary HEAD >.git/patch
   { [ -z "$1" ] || git ls-files -z --others --ignored -x "$1"; } | tr '\0' '\n' >.git/reports

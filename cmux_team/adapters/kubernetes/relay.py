@@ -67,6 +67,13 @@ def pass_on(read: Callable[[int], bytes], channel: int) -> None:
     send("close", channel)
 
 
+def end_processes_with(variable: str, value: str) -> None:
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.fsencode(f"{variable}={value}") in (path / "environ").read_bytes().split(b"\0"):
+                os.kill(int(path.name), signal.SIGKILL)
+
+
 class Relay:
     def __init__(self, plan: dict[str, Any]) -> None:
         self._connections: dict[int, socket.socket] = {}
@@ -78,7 +85,10 @@ class Relay:
             (draft := Path(f"{name}.{os.getpid()}")).write_text(text, encoding="utf-8")
             draft.chmod(0o755)
             draft.replace(name)
-        env.update(CMUX_TEAM_RELAY=str(self._listen("command")), PATH=f"/work/bin:{os.environ['PATH']}")
+        self._port = str(self._listen("command"))
+        env.update(CMUX_TEAM_RELAY=self._port, PATH=f"/work/bin:{os.environ['PATH']}")
+        # Its last launch may still be at work: a node does not always notice that a stream is cut.
+        end_processes_with("CMUX_TEAM_AGENT_ID", env["CMUX_TEAM_AGENT_ID"])
         pipe = subprocess.PIPE
         self._agent = subprocess.Popen(
             ["sh", "-c", 'exec "$@"', "sh", *plan["argv"]],  # so that a missing program exits with 127
@@ -122,6 +132,7 @@ class Relay:
     def _end_agent(self) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self._agent.pid, signal.SIGKILL)
+        end_processes_with("CMUX_TEAM_RELAY", self._port)
 
     def _keep_pod_alive(self) -> None:
         while True:

@@ -75,9 +75,9 @@ class PodWorkspace:
                 setup = await pod.run_command(live, run, Step("setup", command), key="setup")
                 await pod.call("after_setup")
         except ExecutorError as error:
-            raise await cluster.explain(manifest["metadata"]["name"], error) from None
+            raise await cluster.explain(pod, error) from None
         if command and setup.failure and is_first_launch:  # later it may be the agent's own to fix
-            await cluster.delete(manifest["metadata"]["name"])
+            await cluster.delete(pod.job_name)
             raise TeamError(f"`setup` {setup.failure} in its pod:\n{last_lines(setup.output, 12)}")
 
     async def send(self, pod: Pod) -> None:

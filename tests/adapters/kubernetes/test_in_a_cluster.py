@@ -155,6 +155,17 @@ r.urlopen(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', b'{"model": "m", "m
 
 
 @slow
+def test_an_agent_whose_pod_is_refused_starts_once_it_is_allowed(project, namespace):
+    namespace.kubectl("create", "quota", "none", "--hard=pods=0")
+    namespace.executor(agents=True)
+    project.start(agents={"shell": SHELL_AGENT}, agent="shell", max_attempts=1).task(f"touch work; {REPORT}")
+    assert namespace.shows("quota: none")
+    namespace.kubectl("delete", "quota", "none")
+    project.wait()
+    assert project.landed() == ["001"]
+
+
+@slow
 def test_an_acp_agent_whose_pod_is_lost_loses_one_turn_and_no_attempt(project, namespace):
     namespace.executor(agents=True)
     project.start(agents={"acp": ACP_AGENT}, agent="acp", permissions="full", max_attempts=1)

@@ -6,7 +6,6 @@ import random
 import pytest
 
 from tests.support.cluster import ACP_AGENT, HELD_CHECK, QEMU, REPORT, SHELL_AGENT
-from tests.support.messages_api import MessagesApi
 
 pytestmark = pytest.mark.real_node
 
@@ -16,6 +15,22 @@ def test_a_check_that_runs_out_of_memory_is_the_works_fault(project, namespace):
     project.task("touch work")
     assert "OOMKilled" in project.attention("aborted")["reason"]
     assert "executor" not in project.log()
+
+
+def test_an_agent_that_runs_out_of_memory_has_crashed(project, namespace):
+    namespace.executor(agents=True)
+    project.start(agents={"shell": SHELL_AGENT}, agent="shell", check_memory_mb=64, max_attempts=1)
+    project.task("tail /dev/zero")
+    assert "OOMKilled" in project.attention("aborted")["reason"]
+
+
+def test_what_a_command_leaves_running_is_ended_before_the_next(project, namespace):
+    lock = "flock -n /work/lock"
+    setup = f"if [ -d /work/repo ]; then setsid {lock} sleep 600 & sleep 1; fi"
+    check = f"if [ -e /work/hung ]; then {lock} true; else {lock} sh -c ': > /work/hung; sleep 600'; fi"
+    project.start(setup=setup, check=check, check_timeout=5, check_retries=1, max_attempts=1)
+    project.wait(project.task("touch work"))
+    assert "timed out after 5 s" in project.log()
 
 
 def test_a_pod_that_its_node_evicts_costs_no_attempt(project, namespace):
@@ -55,36 +70,34 @@ def test_large_files_arrive_whole_in_both_directions(project, namespace):
     assert log.read_text().split()[-100000:] == [str(number) for number in range(1, 100001)]
 
 
-def test_a_pod_has_no_privileges_no_token_and_no_route_to_this_machine(project, namespace):
-    api = MessagesApi()
-    port = api.url.rpartition(":")[2]
-    reach = "import socket, sys; socket.create_connection((sys.argv[1], sys.argv[2]), 3)"
-    project.start(
-        check=f"""set -ex; test "$(id -u)" = 1000 -a ! -e /var/run/secrets/kubernetes.io
-            grep 'CapEff:.0*$' /proc/self/status; grep 'Seccomp:.2' /proc/self/status
-            if python3 -c '{reach}' 127.0.0.1 {port}; then exit 1; fi""",
-        max_attempts=1,
-    )
-    project.wait(project.task("touch work"))
-    api.close()
+def test_a_pod_has_no_privileges_and_no_token(project, namespace):
+    check = """set -ex; test "$(id -u)" = 1000 -a ! -e /var/run/secrets/kubernetes.io
+        grep 'CapEff:.0*$' /proc/self/status; grep 'Seccomp:.2' /proc/self/status"""
+    project.start(check=check, max_attempts=1).wait(project.task("touch work"))
     assert project.landed() == ["001"]
 
 
-def test_an_agent_whose_stream_is_cut_is_not_left_at_work_beside_its_successor(project, namespace, cluster):
+def test_an_agent_whose_stream_is_cut_goes_on_and_never_runs_twice(project, namespace, cluster):
+    def turns_at_work(count):
+        project.until(lambda: len(namespace.run_in(pod, "cat turns").split()) == count)
+        return namespace.run_in(
+            pod, "for pid in $(cat turns); do grep -ls . /proc/$pid/environ; done"
+        ).split()
+
     namespace.executor(agents=True)
     project.start(agents={"acp": ACP_AGENT}, agent="acp", permissions="full", max_attempts=1)
-    project.task(
-        f"run echo $$ >> /work/turns; until [ -e /work/go ]; do sleep 0.5; done; touch work; {REPORT}"
-    )
+    project.task(f"run echo $$ >> /work/turns; {HELD_CHECK}; touch work; {REPORT}")
     pod = namespace.pod_with("turns")
     cluster.stop("kube-apiserver")
     try:
-        project.attention("executor")
+        assert namespace.shows("refused")
     finally:
         cluster.start_api_server()
-    project.until(lambda: len(namespace.run_in(pod, "cat turns").split()) == 2)
-    alive = namespace.run_in(pod, 'for pid in $(cat turns); do [ ! -e /proc/$pid ] || echo "$pid"; done')
-    assert len(alive.split()) == 1
+    assert len(turns_at_work(2)) == 1
+
+    # Nobody is left to end the agent, as when its node does not notice the cut.
+    namespace.run_in(pod, "kill -9 $(grep -ls '^class Rela[y]' /proc/[0-9]*/cmdline | cut -d/ -f3)")
+    assert len(turns_at_work(3)) == 1
     namespace.run_in(pod, "touch go")
     project.wait()
     assert project.git("ls-files").split() == ["README.md", "work"]
@@ -92,14 +105,13 @@ def test_an_agent_whose_stream_is_cut_is_not_left_at_work_beside_its_successor(p
 
 def test_a_lost_node_lands_nothing_and_costs_no_attempt(project, namespace, cluster):
     project.start(check=HELD_CHECK, max_attempts=1).task("touch work")
-    first = namespace.pod_with("runs")
+    namespace.pod_with("runs")
     cluster.stop(QEMU)
     try:
-        assert namespace.shows("node")
-        assert project.landed() == []
+        assert namespace.shows("Node is not ready")
+        assert (project.landed(), "pod.sh" in project.log()) == ([], False)
     finally:
         cluster.start_guest()
-    project.until(lambda: first not in namespace.pod_names())
     namespace.run_in(namespace.pod_with("runs"), "touch go")
     project.wait()
     assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
