@@ -172,4 +172,4 @@ def _why_it_ended(pod: Manifest) -> ExecutorError | None:
 
 def _reason(status: Manifest) -> str:
     """Kubernetes' own words."""
-    return ": ".join(filter(None, (status.get("reason"), status.get("message"))))
+    return ": ".join(filter(None, (status.get("reason"), status.get("message")))).strip()
