@@ -15,7 +15,7 @@ demo: .venv/installed
 test: lint .tools/installed .tools/release/installed .tools/kubernetes/installed
 	tests/isolated $(BIN)/pytest -q -n 5
 
-test-slow: .venv/installed .tools/installed .tools/release/installed .tools/slow/installed
+test-slow: .venv/installed .tools/installed .tools/release/installed .tools/kubernetes/installed .tools/slow/installed
 	PATH="$(CURDIR)/.tools/slow/node_modules/.bin:$(CURDIR)/.tools/slow/bin:$$PATH" \
 	  tests/isolated $(BIN)/pytest -q -n 3 -m slow
 

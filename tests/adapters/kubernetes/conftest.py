@@ -59,7 +59,9 @@ class Namespace:
 
 
 @pytest.fixture
-def namespace(cluster, project, monkeypatch):
+def namespace(cluster, project, monkeypatch, request):
+    if request.node.get_closest_marker("real_node") and not cluster.has_real_node:
+        pytest.skip("needs `make test-cluster`")  # with no limits, some would use up this machine's memory
     monkeypatch.setenv("KUBECONFIG", str(cluster.folder / "team.json"))
     monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
     monkeypatch.setenv("USERS_SECRET", "not for pods")
