@@ -114,7 +114,7 @@ class Cluster:
 
     def stop(self, program):
         process = self._processes.pop(program)
-        process.terminate() if process.args[0] == Path(sys.executable) else process.kill()
+        process.kill()
         process.wait()
 
     def close(self):

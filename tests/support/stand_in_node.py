@@ -1,64 +1,67 @@
 """Stands in for a Kubernetes node: reports its pods' status, and serves `exec` to the API server.
 
-A pod is a folder, and each command is a process under bubblewrap. It sees that folder as /work, the
-machine's /usr as its image, and no network. The image `localhost/missing` cannot be pulled. Limits
-are not enforced.
+A pod is a bubblewrap sandbox, with its own processes and its own loopback network. It sees one folder as
+/work, and the machine's /usr as its image. The image `localhost/missing` cannot be pulled. Limits are not
+enforced.
 """
 
 import asyncio
 import json
-import signal
 import ssl
 import sys
+from asyncio.subprocess import PIPE
 from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
+import psutil
 from aiohttp import web
-
-from cmux_team.system.process_tree import TAG_VARIABLE, kill_tagged
 
 NAME = "localhost"
 STDIN, STDOUT, STDERR, STATUS, CLOSE = 0, 1, 2, 3, 255
-running = {}  # by uid: the pod, and its main process
+WITHOUT_PRIVILEGES = ("setpriv", "--no-new-privs", "--inh-caps=-all", "--bounding-set=-all")
+running = {}  # the sandboxes, by their pod's name
 
 
-def tag(uid=""):
-    return f"stand-in{Path.cwd()}/{uid}"
+class Sandbox:
+    async def start(self, pod):
+        [container] = pod["spec"]["containers"]
+        self._env = {each["name"]: each.get("value", "") for each in container["env"]}
+        self._env["PATH"] = "/usr/bin:/bin"
+        (folder := Path.cwd() / "pods" / pod["metadata"]["uid"]).mkdir(parents=True)
+        image = ("/usr", "/etc", "/bin", "/lib", "/lib64")
+        self._bwrap = await asyncio.create_subprocess_exec(
+            *("bwrap", "--unshare-net", "--unshare-pid", "--die-with-parent", "--new-session"),
+            *(word for path in image for word in ("--ro-bind-try", path, path)),
+            *("--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--bind", folder, "/work"),
+            *("--chdir", "/", "sh", "-c", 'echo ready; exec "$@" >&2', "sh", *container["command"]),
+            env=self._env,
+            stdout=PIPE,
+        )
+        assert await self._bwrap.stdout.readline() == b"ready\n"
+        [self._first_process] = psutil.Process(self._bwrap.pid).children()
+        return self
 
+    async def exec(self, command):
+        enter = ("nsenter", f"--target={self._first_process.pid}", "--mount", "--net", "--pid")
+        return await asyncio.create_subprocess_exec(
+            *enter, *WITHOUT_PRIVILEGES, *command, env=self._env, stdin=PIPE, stdout=PIPE, stderr=PIPE
+        )
 
-def folder_of(pod):
-    return Path.cwd() / "pods" / pod["metadata"]["uid"]
+    def has_ended(self):
+        return self._bwrap.returncode is not None
 
-
-async def spawn(pod, command, **streams):
-    folder_of(pod).mkdir(parents=True, exist_ok=True)
-    system = [
-        word for path in ("/usr", "/etc", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", path, path)
-    ]
-    own = [
-        "--dev",
-        "/dev",
-        "--tmpfs",
-        "/tmp",
-        "--bind",
-        folder_of(pod),
-        "/work",
-        "--unshare-net",
-        "--chdir",
-        "/",
-    ]
-    env = {each["name"]: each.get("value", "") for each in pod["spec"]["containers"][0].get("env", ())}
-    env |= {"PATH": "/usr/bin:/bin", TAG_VARIABLE: tag(pod["metadata"]["uid"])}
-    return await asyncio.create_subprocess_exec("bwrap", *system, *own, *command, env=env, **streams)
+    def kill(self):
+        """The kernel ends all its other processes with the first one."""
+        with suppress(psutil.NoSuchProcess):
+            self._first_process.kill()
 
 
 async def serve_exec(request):
-    [pod] = (pod for pod, _ in running.values() if pod["metadata"]["name"] == request.match_info["pod"])
+    sandbox = running[request.match_info["pod"]]
     stream = web.WebSocketResponse(protocols=["v5.channel.k8s.io"], max_msg_size=0)
     await stream.prepare(request)
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-    process = await spawn(pod, request.query.getall("command"), **pipes)
+    process = await sandbox.exec(request.query.getall("command"))
 
     async def take_input():
         with suppress(ConnectionError):
@@ -99,20 +102,20 @@ def path_of(pod):
 
 
 async def follow_pod(api, pod):
-    uid, container = pod["metadata"]["uid"], pod["spec"]["containers"][0]
+    name, container = pod["metadata"]["name"], pod["spec"]["containers"][0]
     is_deleted = "deletionTimestamp" in pod["metadata"]
-    if is_deleted or (uid in running and running[uid][1].returncode is not None):
-        if running.pop(uid, None):
+    if is_deleted or (name in running and running[name].has_ended()):
+        if name in running:
+            running.pop(name).kill()
             await report(api, pod, "Failed", {"terminated": {"exitCode": 137, "reason": "Error"}})
-            await asyncio.to_thread(kill_tagged, tag(uid))
         if is_deleted:
             await api.delete(path_of(pod), params={"gracePeriodSeconds": "0"})
     elif pod["status"]["phase"] == "Pending" and container["image"] == "localhost/missing":
         waiting = {"reason": "ErrImagePull", "message": 'failed to pull and unpack image "localhost/missing"'}
         await report(api, pod, "Pending", {"waiting": waiting})
     elif pod["status"]["phase"] == "Pending":
-        if uid not in running:
-            running[uid] = pod, await spawn(pod, container["command"])
+        if name not in running:
+            running[name] = await Sandbox().start(pod)
         await report(api, pod, "Running", {"running": {}})
 
 
@@ -139,15 +142,10 @@ async def main(url):
                 pods = (await listing.json())["items"]
                 for pod in pods:
                     await follow_pod(api, pod)
-                for uid in running.keys() - {pod["metadata"]["uid"] for pod in pods}:
-                    del running[uid]
-                    await asyncio.to_thread(kill_tagged, tag(uid))
+                for name in running.keys() - {pod["metadata"]["name"] for pod in pods}:
+                    running.pop(name).kill()
             await asyncio.sleep(0.1)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        asyncio.run(main(sys.argv[1]))
-    finally:
-        kill_tagged(tag())
+    asyncio.run(main(sys.argv[1]))
