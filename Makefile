@@ -6,7 +6,7 @@ HOOK_TOOLS := husky@9.1.7 @commitlint/cli@19.8.1 @commitlint/config-conventional
 KUBERNETES := etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3
 RELEASE := a907375
 
-.PHONY: demo test test-slow test-cluster lint bench bench-release docs pins
+.PHONY: demo test test-slow test-cluster test-stand-in lint bench bench-release docs pins
 
 demo: .venv/installed
 	@tests/install-programs git tmux
@@ -19,8 +19,12 @@ test-slow: .venv/installed .tools/installed .tools/release/installed .tools/kube
 	PATH="$(CURDIR)/.tools/slow/node_modules/.bin:$(CURDIR)/.tools/slow/bin:$$PATH" \
 	  tests/isolated $(BIN)/pytest -q -n 3 -m slow
 
+# Read "What is tested" in docs/kubernetes.md before you run either of these two.
 test-cluster: .venv/installed .tools/guest/disk
-	tests/isolated $(BIN)/pytest -q -m '' --real-node --timeout 900 tests/adapters/kubernetes
+	tests/isolated $(BIN)/pytest -q -m node --node real --timeout 900 tests/adapters/kubernetes
+
+test-stand-in: .venv/installed .tools/installed .tools/kubernetes/installed
+	tests/isolated $(BIN)/pytest -q -m node --node stand-in tests/adapters/kubernetes
 
 lint: .venv/installed
 	$(BIN)/ruff check .

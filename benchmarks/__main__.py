@@ -3,13 +3,13 @@
 import sys
 from importlib import import_module
 
+# `jobs` runs only when it is named: see "What is tested" in docs/kubernetes.md.
 NAMES = (
     "latency",
     "load",
     "waste",
     "repository",
     "speculation",
-    "jobs",
     "traces",
     "dashboard",
     "web",

@@ -26,7 +26,7 @@ def one_task(project):
 def compare():
     with (
         TemporaryDirectory() as folder,
-        running_cluster(Path(folder), real_node=False) as cluster,
+        running_cluster(Path(folder), node="stand-in") as cluster,
         scratch_project() as project,
     ):
         os.environ |= {

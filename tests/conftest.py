@@ -18,7 +18,7 @@ GIT_CONFIG = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBran
 
 
 def pytest_addoption(parser):
-    parser.addoption("--real-node", action="store_true", help="give the cluster a node in a virtual machine")
+    parser.addoption("--node", choices=["real", "stand-in"], help="the test cluster's node (default: none)")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
-"""A real Kubernetes control plane, as ordinary processes on loopback, with one node.
+"""A real Kubernetes control plane, as ordinary processes on loopback.
 
-The node is either real, in the virtual machine that `guest/build` makes, or played by `stand_in_node.py`.
+Its node is `real`, in the virtual machine that `guest/build` makes; or `stand-in`, played by
+`stand_in_node.py`; or None, so that no pod starts.
 """
 
 import json
@@ -38,8 +39,8 @@ def free_port():
 class Cluster:
     """It has two users: `admin`, and `team`, who has only the Role that the manual gives."""
 
-    def __init__(self, folder, has_real_node):
-        self.folder, self.has_real_node, self._port = folder, has_real_node, free_port()
+    def __init__(self, folder, node):
+        self.folder, self.node, self._port = folder, node, free_port()
         self.url = f"https://127.0.0.1:{self._port}"
         self._etcd, self._processes = f"http://127.0.0.1:{free_port()}", {}
         (folder / "tokens.csv").write_text("admin,admin,1,system:masters\nteam,team,2\n")
@@ -66,12 +67,13 @@ class Cluster:
         self.start_api_server()
         common = ("--kubeconfig=admin.json", "--leader-elect=false", "--secure-port=0")
         self._run("kube-scheduler", *common)
-        if self.has_real_node:
+        if self.node == "real":
             self._run("kube-controller-manager", *common)
             self.start_guest()
-        else:  # it sends no heartbeats, so nothing may watch for them
+        else:  # no node sends heartbeats, so nothing may watch for them
             controllers = "job,garbagecollector,serviceaccount,resourcequota,ttl-after-finished"
             self._run("kube-controller-manager", *common, f"--controllers={controllers}")
+        if self.node == "stand-in":
             self._run(sys.executable, str(Path(__file__).with_name("stand_in_node.py")), self.url)
 
     def start_guest(self):
@@ -108,7 +110,7 @@ class Cluster:
             *("--service-account-key-file=key.pem", "--service-account-signing-key-file=key.pem"),
             *("--service-account-issuer=https://localhost", "--service-cluster-ip-range=10.96.0.0/24"),
             "--kubelet-preferred-address-types=Hostname",
-            *(() if self.has_real_node else for_stand_in),
+            *(for_stand_in if self.node == "stand-in" else ()),
         )
         eventually(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", timeout=120)
 
@@ -150,8 +152,8 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster(folder, *, real_node):
-    cluster = Cluster(folder, real_node)
+def running_cluster(folder, *, node):
+    cluster = Cluster(folder, node)
     try:
         cluster.start()
         yield cluster

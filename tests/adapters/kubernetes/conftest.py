@@ -11,10 +11,10 @@ from tests.support.cluster import IMAGE, PROGRAMS, running_cluster
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, pytestconfig):
-    real_node = pytestconfig.getoption("--real-node")
+    node = pytestconfig.getoption("--node")
     if [name for _, name in socket.if_nameindex()] != ["lo"] or not PROGRAMS.exists():
-        (pytest.fail if real_node else pytest.skip)("needs `make`, with micromamba, on Linux with namespaces")
-    with running_cluster(tmp_path_factory.mktemp("cluster"), real_node=real_node) as running:
+        (pytest.fail if node else pytest.skip)("needs `make`, with micromamba, on Linux with namespaces")
+    with running_cluster(tmp_path_factory.mktemp("cluster"), node=node) as running:
         yield running
 
 
@@ -60,15 +60,16 @@ class Namespace:
 
 @pytest.fixture
 def namespace(cluster, project, monkeypatch, request):
-    if request.node.get_closest_marker("real_node") and not cluster.has_real_node:
-        pytest.skip("needs `make test-cluster`")  # with no limits, some would use up this machine's memory
+    marker = request.node.get_closest_marker("node")
+    if cluster.node not in (marker.args if marker else [None]):
+        pytest.skip("it is for another --node")
     monkeypatch.setenv("KUBECONFIG", str(cluster.folder / "team.json"))
     monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
     monkeypatch.setenv("USERS_SECRET", "not for pods")
-    if cluster.has_real_node:  # it is emulated, and so several times slower
+    if cluster.node == "real":  # it is emulated, and so several times slower
         project.patience *= 3
     namespace = Namespace(cluster, project)
     yield namespace
-    if cluster.has_real_node:
+    if cluster.node == "real":
         project.close()
         assert namespace.becomes_empty()

@@ -7,8 +7,7 @@ import pytest
 from tests.support.cluster import ACP_AGENT, HELD_CHECK, IMAGE, REPORT, SHELL_AGENT
 from tests.support.messages_api import MessagesApi
 
-pytestmark = pytest.mark.xdist_group("cluster")
-slow = pytest.mark.slow
+pytestmark = pytest.mark.node("real", "stand-in")
 
 
 def test_a_backlog_lands_through_jobs_on_exactly_its_tree_and_a_failure_goes_back(project, namespace):
@@ -80,7 +79,6 @@ def test_doctor_tries_the_access_and_the_image(project, namespace):
     assert 'User "team" cannot' in project.run("doctor", "--quick", code=1).stdout
 
 
-@slow
 def test_a_stopped_api_server_and_an_eviction_land_nothing_unchecked(project, namespace, cluster):
     project.start(check=HELD_CHECK, max_attempts=1).task("touch work")
     pod = namespace.pod_with("runs")
@@ -101,7 +99,6 @@ def test_a_stopped_api_server_and_an_eviction_land_nothing_unchecked(project, na
     assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
 
 
-@slow
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
@@ -114,7 +111,6 @@ def test_a_check_that_hangs_or_edits_files_is_the_works_fault(project, namespace
     assert cause in project.attention("aborted")["reason"]
 
 
-@slow
 def test_the_template_and_the_copied_files_reach_the_pod_when_asked_for(project, namespace):
     template = "kind: Pod\r\nspec:\r\n  containers:\r\n  - env: [{name: COLOUR, value: blue}]\r\n"
     project.write({".env": "KEY=1\n"})
@@ -124,7 +120,6 @@ def test_the_template_and_the_copied_files_reach_the_pod_when_asked_for(project,
     )
 
 
-@slow
 def test_a_command_agent_in_a_pod_asks_is_traced_and_resolves_a_conflict(project, namespace, monkeypatch):
     api = MessagesApi()
     monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url)
@@ -154,7 +149,6 @@ r.urlopen(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', b'{"model": "m", "m
     assert namespace.becomes_empty()
 
 
-@slow
 def test_an_agent_whose_pod_is_refused_starts_once_it_is_allowed(project, namespace):
     namespace.kubectl("create", "quota", "none", "--hard=pods=0")
     namespace.executor(agents=True)
@@ -165,7 +159,6 @@ def test_an_agent_whose_pod_is_refused_starts_once_it_is_allowed(project, namesp
     assert project.landed() == ["001"]
 
 
-@slow
 def test_an_acp_agent_whose_pod_is_lost_loses_one_turn_and_no_attempt(project, namespace):
     namespace.executor(agents=True)
     project.start(agents={"acp": ACP_AGENT}, agent="acp", permissions="full", max_attempts=1)
@@ -186,7 +179,6 @@ def test_an_acp_agent_whose_pod_is_lost_loses_one_turn_and_no_attempt(project, n
     assert project.git("ls-files").split() == ["README.md", "first"]
 
 
-@slow
 def test_a_conductor_its_sub_agent_and_a_reviewer_work_in_pods(project, namespace):
     namespace.executor(agents=True)
     reviewer = {

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.cluster import ACP_AGENT, HELD_CHECK, QEMU, REPORT, SHELL_AGENT
 
-pytestmark = pytest.mark.real_node
+pytestmark = pytest.mark.node("real")
 
 
 def test_a_check_that_runs_out_of_memory_is_the_works_fault(project, namespace):

@@ -1,0 +1,110 @@
+"""What a real control plane alone can show, with the manual's Role. No pod ever starts."""
+
+import json
+
+import pytest
+
+from tests.support.cluster import REPORT, SHELL_AGENT
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+
+def next_pod(namespace, after=None):
+    """Waits for the Job controller to create it."""
+    earlier = after and after["metadata"]["name"]
+    return namespace.project.until(
+        lambda: next((pod for pod in namespace.items("pods") if pod["metadata"]["name"] != earlier), None)
+    )
+
+
+def job_ids(namespace):
+    return [job["metadata"]["uid"] for job in namespace.items("jobs")]
+
+
+def assert_nothing_is_lost(project):
+    """The task has not landed. It does once its check can run, and its lead has worked only once."""
+    assert project.landed() == []
+    project.configure(executor={"kind": "local"})
+    project.wait()
+    assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
+
+
+def test_a_pod_has_the_template_and_its_deadlines_but_nothing_of_the_users(project, namespace):
+    template = "kind: Pod\r\nspec:\r\n  nodeSelector: {pool: ci}\r\n  containers:\r\n"
+    namespace.template(f"\ufeff{template}  - envFrom: [{{secretRef: {{name: keys}}}}]\r\n")
+    project.start(check="true", check_memory_mb=64).task("touch work")
+    pod = next_pod(namespace)["spec"]
+    [container], [job] = pod["containers"], namespace.items("jobs")
+    assert (pod["nodeSelector"], container["envFrom"]) == ({"pool": "ci"}, [{"secretRef": {"name": "keys"}}])
+    assert container["resources"]["limits"] == {"memory": "64Mi"}
+    assert [volume["name"] for volume in pod["volumes"]] == ["cmux-team-work"]  # so it has no token
+    assert "not for pods" not in json.dumps(job)
+    assert job["spec"].keys() >= {"activeDeadlineSeconds", "ttlSecondsAfterFinished"}
+
+
+def test_a_killed_manager_finds_its_job_and_a_deleted_pod_costs_no_attempt(project, namespace):
+    project.start(check="true", max_attempts=1).task("touch work")
+    first, jobs = next_pod(namespace), job_ids(namespace)
+    project.kill_manager()
+    project.until(lambda: project.log().count(" check_started") == 2)
+    assert job_ids(namespace) == jobs
+
+    namespace.kubectl("delete", "pod", first["metadata"]["name"])
+    next_pod(namespace, after=first)
+    assert len(job_ids(namespace)) == 1
+    assert_nothing_is_lost(project)
+
+
+def test_abort_and_stop_delete_their_jobs(project, namespace):
+    project.start(check="true").task("touch work")
+    next_pod(namespace)
+    project.run("abort-task", "1")
+    assert namespace.becomes_empty()
+    project.task("touch other")
+    next_pod(namespace)
+    project.run("stop")
+    assert namespace.becomes_empty()
+
+
+def test_what_keeps_a_pod_from_running_is_shown_in_kubernetes_own_words(project, namespace):
+    namespace.template("spec:\n  hostNetwork: true\n")
+    project.start(check="true", max_attempts=1).task("touch work")
+    assert namespace.shows("violates PodSecurity")
+
+    namespace.executor()
+    waiting = {"reason": "ErrImagePull", "message": "no such image"}  # as a kubelet reports it
+    patch = json.dumps({"status": {"containerStatuses": [{"name": "work", "state": {"waiting": waiting}}]}})
+    name = next_pod(namespace)["metadata"]["name"]
+    namespace.kubectl("patch", "pod", name, "--subresource=status", f"--patch={patch}")
+    assert namespace.shows("ErrImagePull: no such image")
+    assert_nothing_is_lost(project)
+
+
+def test_an_agent_whose_pod_a_quota_refuses_gets_one_once_it_is_allowed(project, namespace):
+    namespace.kubectl("create", "quota", "none", "--hard=pods=0")
+    namespace.executor(agents=True)
+    project.start(agents={"shell": SHELL_AGENT}, agent="shell", max_attempts=1).task(REPORT)
+    assert namespace.shows("quota: none")
+    namespace.kubectl("delete", "quota", "none")
+    assert next_pod(namespace)["metadata"]["labels"]["cmux-team/task"] == "001"
+
+
+def test_doctor_names_the_access_that_is_missing(project, namespace):
+    namespace.executor(namespace="default")
+    assert 'User "team" cannot' in project.run("doctor", "--quick", code=1).stdout
+
+
+@pytest.mark.slow
+def test_a_stopped_api_server_lands_nothing_and_its_job_is_found_again(project, namespace, cluster):
+    project.start(check="true", max_attempts=1).task("touch work")
+    next_pod(namespace)
+    jobs = job_ids(namespace)
+    cluster.stop("kube-apiserver")
+    try:
+        assert namespace.shows("refused")
+    finally:
+        cluster.start_api_server()
+    project.patience *= 2  # a pod may be pending for a minute before that shows
+    assert namespace.shows("no nodes available")
+    assert job_ids(namespace) == jobs
+    assert_nothing_is_lost(project)
