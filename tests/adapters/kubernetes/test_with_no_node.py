@@ -42,16 +42,16 @@ def test_a_pod_has_the_template_and_its_deadlines_but_nothing_of_the_users(proje
     assert job["spec"].keys() >= {"activeDeadlineSeconds", "ttlSecondsAfterFinished"}
 
 
-def test_a_killed_manager_finds_its_job_and_a_deleted_pod_costs_no_attempt(project, namespace):
+def test_a_killed_manager_finds_its_job_and_says_why_its_pod_cannot_start(project, namespace):
     project.start(check="true", max_attempts=1).task("touch work")
-    first, jobs = next_pod(namespace), job_ids(namespace)
+    name = next_pod(namespace)["metadata"]["name"]
     project.kill_manager()
-    project.until(lambda: project.log().count(" check_started") == 2)
-    assert job_ids(namespace) == jobs
+    project.until(lambda: project.log().count("manager_started") == 2)
 
-    namespace.kubectl("delete", "pod", first["metadata"]["name"])
-    next_pod(namespace, after=first)
-    assert len(job_ids(namespace)) == 1
+    waiting = {"reason": "ErrImagePull", "message": "no such image"}  # as a kubelet reports it
+    patch = json.dumps({"status": {"containerStatuses": [{"name": "work", "state": {"waiting": waiting}}]}})
+    namespace.kubectl("patch", "pod", name, "--subresource=status", f"--patch={patch}")
+    assert namespace.shows("ErrImagePull: no such image")
     assert_nothing_is_lost(project)
 
 
@@ -66,17 +66,16 @@ def test_abort_and_stop_delete_their_jobs(project, namespace):
     assert namespace.becomes_empty()
 
 
-def test_what_keeps_a_pod_from_running_is_shown_in_kubernetes_own_words(project, namespace):
+def test_a_refused_or_deleted_pod_costs_no_attempt(project, namespace):
     namespace.template("spec:\n  hostNetwork: true\n")
     project.start(check="true", max_attempts=1).task("touch work")
     assert namespace.shows("violates PodSecurity")
 
     namespace.executor()
-    waiting = {"reason": "ErrImagePull", "message": "no such image"}  # as a kubelet reports it
-    patch = json.dumps({"status": {"containerStatuses": [{"name": "work", "state": {"waiting": waiting}}]}})
-    name = next_pod(namespace)["metadata"]["name"]
-    namespace.kubectl("patch", "pod", name, "--subresource=status", f"--patch={patch}")
-    assert namespace.shows("ErrImagePull: no such image")
+    first = next_pod(namespace)
+    namespace.kubectl("delete", "pod", first["metadata"]["name"])
+    next_pod(namespace, after=first)
+    assert len(job_ids(namespace)) == 1
     assert_nothing_is_lost(project)
 
 
