@@ -21,11 +21,13 @@ def job_ids(namespace):
     return [job["metadata"]["uid"] for job in namespace.items("jobs")]
 
 
-def assert_nothing_is_lost(project):
+def assert_nothing_is_lost(namespace):
     """The task has not landed. It does once its check can run, and its lead has worked only once."""
+    project = namespace.project
     assert project.landed() == []
     project.configure(executor={"kind": "local"})
-    project.wait()
+    # The manager would wait a minute for a pending Job before it looks at the new setting.
+    project.until(lambda: namespace.kubectl("delete", "jobs", "--all") and project.landed())
     assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
 
 
@@ -52,7 +54,7 @@ def test_a_killed_manager_finds_its_job_and_says_why_its_pod_cannot_start(projec
     patch = json.dumps({"status": {"containerStatuses": [{"name": "work", "state": {"waiting": waiting}}]}})
     namespace.kubectl("patch", "pod", name, "--subresource=status", f"--patch={patch}")
     assert namespace.shows("ErrImagePull: no such image")
-    assert_nothing_is_lost(project)
+    assert_nothing_is_lost(namespace)
 
 
 def test_abort_and_stop_delete_their_jobs(project, namespace):
@@ -76,7 +78,7 @@ def test_a_refused_or_deleted_pod_costs_no_attempt(project, namespace):
     namespace.kubectl("delete", "pod", first["metadata"]["name"])
     next_pod(namespace, after=first)
     assert len(job_ids(namespace)) == 1
-    assert_nothing_is_lost(project)
+    assert_nothing_is_lost(namespace)
 
 
 def test_an_agent_whose_pod_a_quota_refuses_gets_one_once_it_is_allowed(project, namespace):
@@ -106,4 +108,4 @@ def test_a_stopped_api_server_lands_nothing_and_its_job_is_found_again(project, 
     project.patience *= 2  # a pod may be pending for a minute before that shows
     assert namespace.shows("no nodes available")
     assert job_ids(namespace) == jobs
-    assert_nothing_is_lost(project)
+    assert_nothing_is_lost(namespace)
