@@ -51,14 +51,17 @@ docs: .venv/installed
 pins:
 	uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate -o constraints.txt pyproject.toml
 
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tests/install-programs python3-venv
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	@$(BIN)/python -m compileall -q cmux_team
 	@touch $@
 
-.tools/installed: Makefile
+# After the environment is made, since with `make -j` both could want the package manager at once.
+.tools/installed: Makefile | $(BIN)/pip
 	tests/install-programs git tmux ps npm gh zsh fish $(if $(filter Linux,$(shell uname)),ip bwrap socat chromium openssl)
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools $(AGENTS)
 	@touch $@

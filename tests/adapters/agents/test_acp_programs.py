@@ -146,7 +146,7 @@ def test_a_refused_request_lands_nothing(project, model):
     assert project.landed() == []
 
 
-@pytest.mark.parametrize("model", [opencode], indirect=True)
+@pytest.mark.parametrize("model", [slow(opencode)], indirect=True)
 def test_a_task_begun_by_claude_code_is_finished_by_opencode_after_a_usage_limit(project, model, claude):
     limit = Refusal(429, "rate_limit_error", (("retry-after", "3600"),))
     claude.scripts["implementer"] = [messages_api.write("work", "begun\n"), limit]

@@ -138,7 +138,7 @@ def proxy(monkeypatch):
         server.shutdown()
 
 
-@pytest.fixture(params=["claude", "codex"])
+@pytest.fixture(params=["claude", pytest.param("codex", marks=pytest.mark.slow)])
 def agent(request):
     """The scripted API, with `run` for a command and `run_outside` for one that leaves the sandbox."""
     api = request.getfixturevalue(request.param)

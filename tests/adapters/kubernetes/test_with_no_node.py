@@ -26,8 +26,12 @@ def assert_nothing_is_lost(namespace):
     project = namespace.project
     assert project.landed() == []
     project.configure(executor={"kind": "local"})
-    # The manager would wait a minute for a pending Job before it looks at the new setting.
-    project.until(lambda: namespace.kubectl("delete", "jobs", "--all") and project.landed())
+
+    def has_landed():
+        namespace.kubectl("delete", "jobs", "--all")  # or the manager waits a minute for a pending one
+        return project.landed()
+
+    project.until(has_landed)
     assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
 
 

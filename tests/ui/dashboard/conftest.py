@@ -58,7 +58,7 @@ class Person:
         await self.until(lambda: self.app.screen is self.home)
 
 
-@pytest.fixture(params=[(80, 24), (160, 45)], ids=["80x24", "160x45"])
+@pytest.fixture(params=[(80, 24), pytest.param((160, 45), marks=pytest.mark.slow)], ids=["80x24", "160x45"])
 def size(request):
     return request.param
 

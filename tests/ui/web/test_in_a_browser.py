@@ -43,7 +43,7 @@ def fits_the_screen(page):
     return page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
 
 
-@pytest.mark.parametrize("device", [DESK, PHONE], ids=["desk", "phone"])
+@pytest.mark.parametrize("device", [pytest.param(DESK, marks=pytest.mark.slow), PHONE], ids=["desk", "phone"])
 def test_a_task_is_created_answered_sent_back_approved_and_reverted(project, open_page, device):
     script = f"""$ if first; then {BLOCKED}; exit; fi
 $ heard Tea, && echo tea > drink
