@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from cmux_team.errors import TeamError
+from cmux_team.store.files import locked
 from cmux_team.store.team import Team
 
 MIN_SQLITE = (3, 34, 0)  # the first with the trigram tokenizer
@@ -81,7 +82,7 @@ def connect(team: Team, lock_timeout: float = 5) -> sqlite3.Connection:
     try:
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}")
-        _migrate(db, path)
+        _migrate(db, team)
     except BaseException:
         db.close()
         raise
@@ -125,18 +126,19 @@ def _empty() -> sqlite3.Connection:
     return db
 
 
-def _migrate(db: sqlite3.Connection, path: Path) -> None:
+def _migrate(db: sqlite3.Connection, team: Team) -> None:
     if _version(db) > len(MIGRATIONS):
-        raise TeamError(f"{path} was written by a newer cmux-team. Upgrade cmux-team.")
+        raise TeamError(f"{database_file(team)} was written by a newer cmux-team. Upgrade cmux-team.")
     if _version(db) == len(MIGRATIONS):
         return
-    db.execute("PRAGMA auto_vacuum = FULL")  # so that deleting shrinks the file
-    db.execute("PRAGMA journal_mode = WAL")
-    with transaction(db):
-        for migration in MIGRATIONS[_version(db) :]:
-            for statement in migration.split(";"):
-                db.execute(statement)
-        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    with locked(team.run / "traces.lock"):  # if two change the journal mode at once, SQLite fails one
+        db.execute("PRAGMA auto_vacuum = FULL")  # so that deleting shrinks the file
+        db.execute("PRAGMA journal_mode = WAL")
+        with transaction(db):
+            for migration in MIGRATIONS[_version(db) :]:
+                for statement in migration.split(";"):
+                    db.execute(statement)
+            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 
 def _version(db: sqlite3.Connection) -> int:

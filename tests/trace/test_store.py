@@ -2,7 +2,9 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -169,3 +171,17 @@ def test_an_unknown_task_or_role_is_named(team):
     for words in (["trace", "2"], ["cost", "--task", "2"]):
         done = subprocess.run(["cmux-team", *words], capture_output=True, text=True)
         assert (done.returncode, "There is no task 002." in done.stderr) == (1, True)
+
+
+def test_a_new_store_is_opened_by_several_at_once(team):
+    barrier = threading.Barrier(4)
+
+    def open_store(_):
+        barrier.wait()
+        with closing(connect(team)) as db:
+            return db.execute("PRAGMA journal_mode").fetchone()[0]
+
+    with ThreadPoolExecutor(barrier.parties) as pool:
+        for _ in range(50):
+            assert set(pool.map(open_store, range(barrier.parties))) == {"wal"}
+            shutil.rmtree(team.traces)
