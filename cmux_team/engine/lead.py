@@ -111,6 +111,8 @@ async def _send_followups(task: RunningTask) -> None:
     run, lead = task.run, task.agents.lead
     if run.feedback:
         await lead.send(f"setback-{run.rework_count}", run.feedback)  # records on disk have this key
+    if _undelivered_answers(task):
+        await _take_outcome(task)  # a `Blocked` from before the answer must not be read after it
     for blocker in _undelivered_answers(task):
         await lead.send(f"answer-{blocker.id}", _answer(task, blocker))
         run.answered.append(blocker.id)

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from cmux_team.errors import TeamError
+from cmux_team.store.runs import read_agent
 
 ASK = """
 first && printf '## Outcome\\nBlocked: Which colour?\\n' > $OUTPUT && exit
@@ -51,6 +52,17 @@ def test_a_question_wakes_the_wait_each_wrong_way_leads_to_answer_and_the_answer
     assert project.landed() == [task, dependant]
     assert "has its answer already: Green" in refusal(project, "answer", "2", "Red")
     assert "no open question" in refusal(project, "answer", task, "Red")
+
+
+def test_a_question_that_is_answered_before_its_lead_stops_is_not_asked_again(project):
+    ask = "cmux-team create-task --type blocker --title Colour; printf '## Outcome\\nBlocked' > $OUTPUT"
+    task = project.start().task(f"if first; then {ask}; gate asked; else heard Green; touch work; fi")
+    project.reached("asked")
+    project.run("answer", task, "Green")
+    project.until(lambda: read_agent(project.team, f"{task}-implementer").pending_messages)
+    project.open_gate("asked")
+    project.run("await-task", task, "--until-attention", "--timeout", 90)
+    assert (project.landed(), list(project.states())) == ([task], [task, "002"])
 
 
 def test_a_task_with_two_questions_names_both(project):
