@@ -10,8 +10,10 @@ from tests.support.cluster import IMAGE, PROGRAMS, running_cluster
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory, pytestconfig):
-    node = pytestconfig.getoption("--node")
+def cluster(tmp_path_factory, request):
+    node, marker = request.config.getoption("--node"), request.node.get_closest_marker("node")
+    if node not in (marker.args if marker else [None]):
+        pytest.skip("this file is for another --node")
     if [name for _, name in socket.if_nameindex()] != ["lo"] or not PROGRAMS.exists():
         (pytest.fail if node else pytest.skip)("needs `make`, with micromamba, on Linux with namespaces")
     with running_cluster(tmp_path_factory.mktemp("cluster"), node=node) as running:
@@ -59,10 +61,7 @@ class Namespace:
 
 
 @pytest.fixture
-def namespace(cluster, project, monkeypatch, request):
-    marker = request.node.get_closest_marker("node")
-    if cluster.node not in (marker.args if marker else [None]):
-        pytest.skip("it is for another --node")
+def namespace(cluster, project, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(cluster.folder / "team.json"))
     monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
     monkeypatch.setenv("USERS_SECRET", "not for pods")
