@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -128,7 +129,7 @@ class Simulation:
     async def _run_managers(self):
         while True:
             self._is_dead, self._between = False, lambda: None
-            record = ManagerRecord(pid=1, tmux_socket="")
+            record = ManagerRecord(pid=os.getpid(), tmux_socket="")
             with manager_lock(self.team, record), anyio.CancelScope() as self._scope:
                 try:
                     await self._serve(record)

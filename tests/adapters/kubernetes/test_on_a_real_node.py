@@ -8,10 +8,11 @@ import pytest
 from tests.support.cluster import ACP_AGENT, HELD_CHECK, QEMU, REPORT, SHELL_AGENT
 
 pytestmark = pytest.mark.node("real")
+USE_200_MB = "head -c 200M /dev/zero | tail"
 
 
 def test_a_check_that_runs_out_of_memory_is_the_works_fault(project, namespace):
-    project.start(check="if [ -e work ]; then tail /dev/zero; fi", check_memory_mb=64, max_attempts=1)
+    project.start(check=f"if [ -e work ]; then {USE_200_MB}; fi", check_memory_mb=64, max_attempts=1)
     project.task("touch work")
     assert "OOMKilled" in project.attention("aborted")["reason"]
     assert "executor" not in project.log()
@@ -20,7 +21,7 @@ def test_a_check_that_runs_out_of_memory_is_the_works_fault(project, namespace):
 def test_an_agent_that_runs_out_of_memory_has_crashed(project, namespace):
     namespace.executor(agents=True)
     project.start(agents={"shell": SHELL_AGENT}, agent="shell", check_memory_mb=64, max_attempts=1)
-    project.task("tail /dev/zero")
+    project.task(USE_200_MB)
     assert "OOMKilled" in project.attention("aborted")["reason"]
 
 
