@@ -19,7 +19,7 @@ import psutil
 
 from benchmarks.scratch import scratch_project
 from cmux_team.store.files import is_locked
-from cmux_team.store.services import watchdog_lock
+from cmux_team.store.services import back_off_path, watchdog_lock
 from tests.support.project import steps
 
 CHECK = "! grep -rqE '^(bad|<<<<<<<|>>>>>>>)' --include='*.txt' ."
@@ -86,7 +86,7 @@ def file_backlog(project, chance, count):
 
 def keep_going(project, kinds):
     """Do what a person would: start a team that is down, and restart a task that kills alone wore out."""
-    if not all(is_locked(watchdog_lock(project.team, service)) for service in ("manager", "proxy")):
+    if any(is_down(project.team, service) for service in ("manager", "proxy")):
         project.run("start", "--no-dashboard", code=None)
     states = project.states()
     for task, state in states.items():
@@ -95,6 +95,10 @@ def keep_going(project, kinds):
             project.run("restart-task", task)
             state["status"] = "ready"
     return sum(state["status"] in ("closed", "aborted") for state in states.values())
+
+
+def is_down(team, service):
+    return not is_locked(watchdog_lock(team, service)) or back_off_path(team, service).exists()
 
 
 def processes(project):

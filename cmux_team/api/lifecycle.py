@@ -3,15 +3,15 @@
 import os
 import signal
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from cmux_team.adapters.environment import CLI, inherited, install_command, process_tag
-from cmux_team.adapters.services import MODULES, service_command
+from cmux_team.adapters.services import MODULES, STOP_SECONDS, service_command, stop_proxy
 from cmux_team.adapters.workspace.copied_project import claim_worktrees_folder, forget_copied_runs
 from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import Event, EventType
+from cmux_team.model.agent import MASTER, Event, EventType
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.text import last_lines
 from cmux_team.store import services
@@ -19,8 +19,8 @@ from cmux_team.store.backup import delete_backup
 from cmux_team.store.files import atomic_write, is_locked, locked
 from cmux_team.store.inbox import MANAGER, publish_event
 from cmux_team.store.log import log
-from cmux_team.store.routes import proxy_is_up, proxy_pid
-from cmux_team.store.runs import read_runs
+from cmux_team.store.routes import proxy_is_up
+from cmux_team.store.runs import AgentFiles, read_runs
 from cmux_team.store.settings import live_settings, load_settings
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
@@ -29,6 +29,8 @@ from cmux_team.trace.upstream import BASE_URL, real_upstream
 
 START_TIMEOUT = 90.0
 BOOT_AGAIN_AFTER = 2.0
+CLOSE_PANES_AFTER = 5.0
+MANAGER_STOP_SECONDS = 20.0
 
 
 def start(team: Team, caller: Caller, *, dashboard: bool = True, with_manager: bool = True) -> None:
@@ -63,25 +65,17 @@ def stop(team: Team, caller: Caller) -> dict[str, str]:
     from cmux_team.system import process_tree
 
     caller.require(Permission.ADMIN)
-    with locked(team.run / "start.lock"):
-        while True:
-            if manager := services.read_manager(team):
-                process_tree.terminate_pid(manager.pid, services.STOP)
-            with services.manager_lock(team) as is_acquired:  # so that no restarted manager acts meanwhile
-                if is_acquired:
-                    process_tree.kill_tagged(process_tag(team))
-                    if pid := proxy_pid(team):
-                        process_tree.terminate_pid(pid, grace=10)
-                    Tmux(team.key).kill_server()
-                    _wait_for_watchdogs(team)
-                    services.wait_for_git(team)
-                    if manager:
-                        log(team, "manager_stopped")
-                    _delete_jobs(team)
-                    delete_backup(team)
-                    forget_copied_runs(team)
-                    _put_back_git_folder(team)
-                    return _put_work_on_branches(team)
+    with locked(team.run / "start.lock"), _manager_stopped(team):
+        process_tree.kill_tagged(process_tag(team))
+        stop_proxy(team)
+        Tmux(team.key).kill_server()
+        _wait_for_panes(team)
+        services.wait_for_git(team)
+        _delete_jobs(team)
+        delete_backup(team)
+        forget_copied_runs(team)
+        _put_back_git_folder(team)
+        return _put_work_on_branches(team)
 
 
 def environment(team: Team) -> dict[str, str]:
@@ -124,17 +118,49 @@ def _start_services(
         if time.monotonic() > deadline:
             raise TeamError("The team did not start. Look at its services window, with `cmux-team attach`.")
         for service in down:
+            services.back_off_path(team, service).unlink(missing_ok=True)
             if time.monotonic() > next_boot[service] and not is_locked(services.watchdog_lock(team, service)):
                 next_boot[service] = time.monotonic() + BOOT_AGAIN_AFTER
                 Tmux(team.key).boot(SERVICES_WINDOW, service_command(team, service), env)
         time.sleep(0.01)
 
 
-def _wait_for_watchdogs(team: Team) -> None:
-    """The tmux server has been killed, so the watchdogs and their services are exiting."""
-    locks: list[Path] = [services.watchdog_lock(team, service) for service in MODULES]
-    deadline = time.monotonic() + 10
-    while any(map(is_locked, locks)) and time.monotonic() < deadline:
+@contextmanager
+def _manager_stopped(team: Team) -> Iterator[None]:
+    """Ask the manager to exit, then hold its lock, so that no restarted manager acts meanwhile."""
+    was_running, asked_at = services.read_manager(team), time.monotonic()
+    with services.stop_request(team, "manager"):
+        while (waited := time.monotonic() - asked_at) < MANAGER_STOP_SECONDS:
+            with services.manager_lock(team) as is_acquired:
+                if is_acquired:
+                    if was_running:
+                        log(team, "manager_stopped")
+                    yield
+                    return
+            if waited > CLOSE_PANES_AFTER and services.read_manager(team):
+                Tmux(team.key).kill_server()  # a manager that does not answer ends with its pane
+    if manager := services.read_manager(team):
+        raise TeamError(
+            f"The manager did not stop within {MANAGER_STOP_SECONDS:g} s. It may be suspended. End it where "
+            f"it was started, which may be a container. Its pid there is {manager.pid}."
+        )
+    raise TeamError(f"Another command still holds {team.manager_lock_file}. Let it finish, and try again.")
+
+
+def _wait_for_panes(team: Team) -> None:
+    """The tmux server has been killed, so each wrapper is exiting, with what it runs."""
+    locks = [
+        *(services.watchdog_lock(team, service) for service in MODULES),
+        AgentFiles(team, MASTER).pane_lock,
+    ]
+    locks += team.run.glob("tasks/*/*/pane.lock")
+    deadline = time.monotonic() + STOP_SECONDS
+    while any(map(is_locked, locks)) or proxy_is_up(team):
+        if time.monotonic() > deadline:
+            raise TeamError(
+                "The manager has stopped, but some of the team's processes cannot be ended from here. Run "
+                "`cmux-team stop` as the user who started the team, and in its container if it has one."
+            )
         time.sleep(0.01)
 
 

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -11,7 +10,14 @@ import anyio
 from cmux_team.store.files import locked
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.log import log
-from cmux_team.store.services import STOP, ManagerRecord, git_lock, manager_lock, read_manager, wait_for_git
+from cmux_team.store.services import (
+    ManagerRecord,
+    git_lock,
+    manager_lock,
+    on_stop_request,
+    read_manager,
+    wait_for_git,
+)
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
 from cmux_team.system.tmux import Tmux
@@ -19,7 +25,7 @@ from cmux_team.system.tmux import Tmux
 
 def main(team: Team) -> None:
     # Every step is recorded before it acts, so a stop can be as sudden as a kill.
-    signal.signal(STOP, lambda *_: os._exit(0))
+    on_stop_request(team, "manager", lambda: os._exit(0))
     record = ManagerRecord(os.getpid(), str(Tmux(team.key).socket))
     while not read_manager(team):  # the lock may be held by a command that is ending a task by itself
         with manager_lock(team, record) as has_lock:

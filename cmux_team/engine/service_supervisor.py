@@ -9,16 +9,15 @@ from anyio import to_thread
 
 from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.environment import inherited
-from cmux_team.adapters.services import service_command
+from cmux_team.adapters.services import service_command, stop_proxy
 from cmux_team.engine.manager import try_or_alert
 from cmux_team.engine.scheduler import Scheduler
 from cmux_team.model.agent import MASTER, Agent, AgentState
 from cmux_team.store.files import is_locked
 from cmux_team.store.live import LiveTeam
-from cmux_team.store.routes import proxy_is_up, proxy_pid
+from cmux_team.store.routes import proxy_is_up
 from cmux_team.store.runs import old_records, read_agent
 from cmux_team.store.services import crash_report_path, watchdog_lock
-from cmux_team.system import process_tree
 from cmux_team.system.tmux import HOME_WINDOW, SERVICES_WINDOW
 from cmux_team.trace.upstream import network_environment
 
@@ -70,8 +69,8 @@ class ServiceSupervisor:
         for name in inherited(os.environ).keys() - latest.keys():
             del os.environ[name]
         os.environ.update(latest)
-        if network_before != network_environment(team, os.environ) and (pid := proxy_pid(team)):
-            await to_thread.run_sync(process_tree.terminate_pid, pid)
+        if network_before != network_environment(team, os.environ):
+            await to_thread.run_sync(stop_proxy, team)
 
     async def _ensure_running(self) -> None:
         live = self._live

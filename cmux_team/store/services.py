@@ -2,10 +2,10 @@
 
 import fcntl
 import os
-import signal
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -24,7 +24,7 @@ from cmux_team.store.files import (
 )
 from cmux_team.store.team import Team, git_folder
 
-STOP = signal.SIGUSR1  # any other end of the manager is a crash, after which it is restarted
+STOP_POLL_SECONDS = 0.05
 GIT_WAIT_SECONDS = 60.0
 
 
@@ -70,6 +70,34 @@ def save_manager(team: Team, record: ManagerRecord) -> None:
     write_record(team.run / "manager.json", record, durable=False)
 
 
+@contextmanager
+def stop_request(team: Team, service: str) -> Iterator[None]:
+    """Ask a service to exit. A signal will not do: outside its container, its pid is somebody else's.
+
+    The request is a held lock, so one whose sender has died stops nothing.
+    """
+    path = _stop_lock(team, service)
+    with locked(path):
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)  # a sandboxed command could lock it, but cannot create it
+
+
+def on_stop_request(team: Team, service: str, stop: Callable[[], object]) -> None:
+    """`stop` is called in a thread of its own, so that a busy or stuck service still hears."""
+
+    def watch() -> None:
+        while True:
+            with suppress(OSError):  # such as too many open files
+                if is_locked(path):
+                    stop()
+            time.sleep(STOP_POLL_SECONDS)
+
+    path = _stop_lock(team, service)
+    threading.Thread(target=watch, name="stop request", daemon=True).start()
+
+
 def git_lock(team: Team) -> Path:
     """Held by the manager, and by each git that it starts until that git has finished."""
     return team.run / "git.lock"
@@ -86,6 +114,11 @@ def wait_for_git(team: Team) -> None:
 def watchdog_lock(team: Team, service: str) -> Path:
     """Held by the wrapper that restarts the service."""
     return team.run / f"{service}-keeper.lock"
+
+
+def back_off_path(team: Team, service: str) -> Path:
+    """It exists while the wrapper waits to restart a service that keeps dying. Deleting it ends the wait."""
+    return team.run / f"{service}.back-off"
 
 
 def crash_report_path(team: Team, service: str) -> Path:
@@ -120,6 +153,10 @@ def base_branch(team: Team, settings: Settings) -> str:
     if not first_branch_path(team).exists():
         raise TeamError('It is not known where work lands. Set "base_branch" in .team/team.json.')
     return read_text(first_branch_path(team)).strip()
+
+
+def _stop_lock(team: Team, service: str) -> Path:
+    return team.run / f"{service}-stop.lock"
 
 
 def _take(lock: int) -> bool:

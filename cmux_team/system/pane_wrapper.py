@@ -14,6 +14,9 @@ import time
 
 CRASH_LOOP = 10  # this many short runs in a row
 SHORT_RUN_SECONDS = 10.0
+IMMEDIATE_RESTARTS = 5
+MAX_BACK_OFF_SECONDS = 120
+HEALTHY_RUN_SECONDS = 600.0  # after such a run, earlier deaths no longer count
 # These describe the pane, not the terminal that ran `start`.
 PANE_VARIABLES = ("TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE", "CMUX_TEAM_MARK")
 
@@ -47,11 +50,13 @@ def run_agent(title: str, launch_file: str, lock_file: str) -> None:
         signal.pause()
 
 
-def keep_alive(title: str, report_file: str, lock_file: str, *argv: str) -> None:
+def keep_alive(title: str, report_file: str, back_off_file: str, lock_file: str, *argv: str) -> None:
     if not take_lock(lock_file):
         return
-    short_runs = 0
+    short_runs = deaths = 0
     while short_runs < CRASH_LOOP:
+        if deaths > IMMEDIATE_RESTARTS and not back_off(deaths, back_off_file):
+            deaths = 0
         began = time.monotonic()
         service = spawn(list(argv), environment(title), "/", "")
         try:
@@ -62,9 +67,31 @@ def keep_alive(title: str, report_file: str, lock_file: str, *argv: str) -> None
             raise
         if code == 0:
             return
-        short_runs = short_runs + 1 if time.monotonic() - began < SHORT_RUN_SECONDS else 0
+        lasted = time.monotonic() - began
+        short_runs = short_runs + 1 if lasted < SHORT_RUN_SECONDS else 0
+        deaths = deaths + 1 if lasted < HEALTHY_RUN_SECONDS else 1
         print(f"The {title} ended with {code}.", flush=True)
     atomic_write(report_file, last_output() or "")
+
+
+def back_off(deaths: int, back_off_file: str) -> bool:
+    """Wait twice as long after each death. False if `start` cut the wait short, by deleting the file."""
+    seconds = min(2 ** (deaths - IMMEDIATE_RESTARTS - 1), MAX_BACK_OFF_SECONDS)
+    print(f"It starts again in {seconds} s, or at `cmux-team start`.", flush=True)
+    deadline = time.monotonic() + seconds
+    try:
+        atomic_write(back_off_file, "")
+    except OSError:  # a full disk may be why it dies
+        time.sleep(seconds)
+        return True
+    try:
+        while time.monotonic() < deadline:
+            time.sleep(0.05)
+            os.stat(back_off_file)
+        os.unlink(back_off_file)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def take_lock(lock_file: str) -> bool:

@@ -56,12 +56,6 @@ def terminate(
             process.kill()
 
 
-def terminate_pid(pid: int, number: signal.Signals = signal.SIGTERM, grace: float = GRACE) -> None:
-    """Only for a pid that a held lock shows to be ours."""
-    if process := _living(pid):
-        terminate([process], number, grace)
-
-
 def command_lines(prefix: str) -> list[list[str]]:
     lines = []
     for process in find_tagged(prefix):

@@ -171,7 +171,9 @@ def test_a_full_disk_leaves_every_file_whole_says_so_and_work_goes_on_after(make
         task = project.task("touch work\ngate go")
         project.reached("go")
         before = project.team.state_file.read_bytes()
-        subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler", "bs=4k", "count=5000"], capture_output=True)
+        subprocess.run(
+            ["dd", "if=/dev/zero", f"of={disk}/filler", "bs=4k", "count=5000"], capture_output=True
+        )
         project.open_gate("go")
         assert "disk is full" in project.run("create-task", "--title", "More", code=1).stderr
         assert project.attention("disk")
