@@ -2,13 +2,17 @@
 
 import marshal
 import os
+import re
 import stat
 import sys
 import threading
+import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
+from typing import ClassVar, NamedTuple
 
 from cmux_team.errors import TeamError, ToolError, ToolTimeout
 from cmux_team.system import process
@@ -35,25 +39,37 @@ def wrapper(*args: object) -> list[str]:
 
 
 class Tmux:
+    # By socket, the latest call that timed out. A hung server holds its pipes, so its thread lives on.
+    _unanswered: ClassVar[dict[Path, threading.Thread]] = {}
+
     def __init__(self, key: str) -> None:
         # Not under the repository or $TMPDIR: a socket's path is limited to about 100 bytes.
         self.socket = Path(f"/tmp/cmux-team-{os.getuid()}").resolve() / key
 
     def __call__(self, *args: str) -> str:
         """Run commands, separated by a lone `;`."""
-        import libtmux  # slow to import, and `start` is quicker without it
+        from libtmux.common import tmux_cmd  # slow to import, and `start` is quicker without it
 
-        replies = []
-        server = libtmux.Server(socket_path=str(self.socket))
+        if (earlier := self._unanswered.get(self.socket)) and earlier.is_alive():
+            self.is_up()  # While the server hangs this times out, and leaves no thread behind.
         words = [f"{word[:-1]}\\;" if word.endswith(";") and word != ";" else word for word in args]
-        call = threading.Thread(target=lambda: replies.append(server.cmd("-u", *words)), daemon=True)
-        call.start()
-        call.join(TIMEOUT)
-        if not replies:
+        # libtmux waits in the constructor with no time limit. This way we can reach its process meanwhile.
+        call = tmux_cmd.__new__(tmux_cmd)
+        arguments = (call, "-u", "-S", str(self.socket), *words)
+        thread = threading.Thread(target=tmux_cmd.__init__, args=arguments, daemon=True)
+        thread.start()
+        thread.join(TIMEOUT)
+        if thread.is_alive():
+            self._unanswered[self.socket] = thread
+            if hasattr(call, "process"):
+                call.process.kill()
+                call.process.wait()
             raise ToolTimeout(f"tmux did not answer `{args[0]}` within {TIMEOUT:g} s.")
-        if replies[0].returncode:
-            raise ToolError(f"`tmux {args[0]}` failed: {' '.join(replies[0].stderr)}")
-        return "\n".join(replies[0].stdout)
+        if not hasattr(call, "stdout"):
+            raise ToolError("tmux could not be run.")
+        if call.returncode:
+            raise ToolError(f"`tmux {args[0]}` failed: {' '.join(call.stderr)}")
+        return "\n".join(call.stdout)
 
     def is_up(self) -> bool:
         return self._run("has-session", "-t", f"={SESSION}").ok
@@ -131,23 +147,21 @@ class Tmux:
         return max((float(client[1]) for client in clients if client[0] == pane), default=0.0)
 
     def submit(self, pane: str, text: str) -> None:
-        """Paste and Enter as one write, which also works in copy mode. `text` must hold no escapes."""
-        buffer = f"cmux-team{pane}"
-        commands = (
-            "load-buffer",
-            "-b",
-            buffer,
-            "-",
-            ";",
-            "paste-buffer",
-            "-r",
-            "-d",
-            "-b",
-            buffer,
-            "-t",
-            pane,
-        )
-        self._require(self._run(*commands, stdin=f"\x1b[200~{text}\x1b[201~\r"))
+        """Paste and Enter as one write. `text` must hold no escapes.
+
+        We write the brackets ourselves, because `paste-buffer -p` leaves them out in copy mode.
+        """
+        buffer = ("-b", f"cmux-team{pane}")
+        paste = ("paste-buffer", *self._verbatim_flag(), "-r", "-d", *buffer, "-t", pane)
+        self._require(self._run("load-buffer", *buffer, "-", ";", *paste, stdin=_as_pasted(text)))
+
+    def _verbatim_flag(self) -> list[str]:
+        """From 3.7 on, tmux spells out a paste's escapes unless it gets -S, which older versions refuse.
+
+        The server is asked, since it may be older than the program that is installed now.
+        """
+        usage = self._require(self._run("list-commands", "paste-buffer"))
+        return ["-S"] if re.search(r"\[-\w*S\w*\]", usage) else []
 
     def focus(self, pane: str) -> None:
         self("select-window", "-t", pane, ";", "select-pane", "-t", pane)
@@ -177,6 +191,37 @@ class Tmux:
         if not result.ok:
             raise ToolError(f"tmux failed: {result.output}")
         return result.out
+
+
+def message_problem() -> str:
+    """Sends a message to a pane of a scratch server. Returns what went wrong, or nothing if it arrived."""
+    text = "A line;\n\tanother, with #{this} \\ é 試験 🎉"
+    tmux, wanted = Tmux(f"trial-{os.urandom(4).hex()}"), _as_pasted(text).encode()
+    with TemporaryDirectory() as folder:
+        received = Path(folder, "received")
+        try:
+            reader = ["sh", "-c", 'stty raw -echo && exec cat >"$0"', str(received)]
+            tmux.boot(HOME_WINDOW, reader, os.environ)
+            _wait_until(received.exists)
+            tmux.submit(tmux("display-message", "-p", "-t", f"={SESSION}:={HOME_WINDOW}", "#{pane_id}"), text)
+            _wait_until(lambda: received.read_bytes().endswith(b"\r"))
+            arrived = received.read_bytes()
+        except (TeamError, OSError) as error:
+            return str(error)
+        finally:
+            with suppress(ToolError):
+                tmux.kill_server()
+    return "" if arrived == wanted else f"It was sent as {wanted!r}, and arrived as {arrived!r}."
+
+
+def _wait_until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + TIMEOUT
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _as_pasted(text: str) -> str:
+    return f"\x1b[200~{text}\x1b[201~\r"
 
 
 def _environment_command(env: Mapping[str, str]) -> str:
