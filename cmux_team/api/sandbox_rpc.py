@@ -7,6 +7,7 @@ sandbox. The folder decides who the caller is. Nothing in the request does, so p
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
@@ -23,6 +24,10 @@ from cmux_team.store.team import Team
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# The manager takes a call at once, unless it is down. It ends a call that has run for two minutes.
+TAKEN_WITHIN = 90.0
+ANSWERED_WITHIN = 130.0
 
 _MODULES = ("agents", "control", "editing", "import_backlog")
 _OPERATIONS: dict[str, Callable[..., object]] = {}
@@ -61,10 +66,30 @@ def _send(team: Team, caller: Caller, call: _Call) -> _Reply:
     reply_path = request.with_suffix(".reply")
     write_record(request, msgspec.to_builtins(call, enc_hook=os.fspath))
     publish_event(team, caller.agent_id, Event(EventType.WAKE))
-    while not (reply := read_record(reply_path, _Reply)):
-        time.sleep(0.02)
+    if not _happens_within(TAKEN_WITHIN, lambda: not request.exists()):
+        with suppress(FileNotFoundError):  # the manager has taken it just now
+            request.unlink()
+            raise TeamError(
+                f"The manager did not take this command within {TAKEN_WITHIN:g} s, so nothing was done. "
+                "Try it again."
+            )
+    _happens_within(ANSWERED_WITHIN, reply_path.exists)
+    if not (reply := read_record(reply_path, _Reply)):
+        raise TeamError(
+            "The manager took this command and gave no reply. "
+            "See with `cmux-team status` whether it took effect, before you try it again."
+        )
     reply_path.unlink()
     return reply
+
+
+def _happens_within(seconds: float, condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
 
 
 def serve(team: Team, caller: Caller, request: Path) -> None:

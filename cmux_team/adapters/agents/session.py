@@ -191,7 +191,10 @@ class PaneSession:
         team = self._live.team
         env = team_environment(team) | {"CMUX_TEAM_AGENT_ID": self.agent.id}
         for call in sorted(self._files.rpc_dir.glob("*.call")):
-            taken = call.rename(call.with_suffix(".taken"))  # so that it is carried out once at most
+            try:
+                taken = call.rename(call.with_suffix(".taken"))  # so that it is carried out once at most
+            except FileNotFoundError:  # the agent has stopped waiting, and has taken it back
+                continue
             argv = [sys.executable, "-P", "-m", "cmux_team.api", str(team.root), str(taken)]
             process.run(argv, cwd=team.root, env=env, timeout=RPC_TIMEOUT)
 

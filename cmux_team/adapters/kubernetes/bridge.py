@@ -8,7 +8,9 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +34,10 @@ from cmux_team.store.inbox import publish_event
 from cmux_team.store.runs import read_run
 from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team
+from cmux_team.system.waiting import run_until_interrupted
 
 MAX_LINE = 64 * 1024 * 1024
 MAX_CHANNELS = 64
-SILENCE_SECONDS = 90.0  # the relay pings more often than this
 # None of these runs a program or writes outside `.team/`.
 COMMANDS = (
     *("create-task", "update-task", "close-task", "answer", "tasks", "show-task", "await-task"),
@@ -71,7 +73,7 @@ class Bridge:
             if self._plan.speaks_acp:
                 self._group.start_soon(self._pass_on_requests)
             while True:
-                with anyio.fail_after(SILENCE_SECONDS):
+                with anyio.fail_after(relay.SILENCE_SECONDS):
                     kind, channel, data = decode_frame(await frames.receive_until(b"\n", MAX_LINE))
                 if kind == "exit":
                     await self._workspace.fetch(self._pod)
@@ -99,10 +101,15 @@ class Bridge:
         elif channel in self._connections:
             with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 await self._connections[channel].send(data)
-        elif (request := self._commands.get(channel)) is not None and len(request) < MAX_LINE:
-            request += data
-            if request.endswith(b"\n"):
-                self._group.start_soon(self._run_command, channel, bytes(request))
+        elif (request := self._commands.get(channel)) is not None:
+            request += data[: MAX_LINE - len(request)]
+            if data.endswith(b"\n"):
+                send = partial(self._send, channel)
+                self._running_commands[channel] = scope = anyio.CancelScope()
+                self._group.start_soon(answer_command, bytes(request), send, scope)
+
+    async def _send(self, channel: int, data: bytes) -> None:
+        await self._write(encode_frame("data", channel, data))
 
     async def _write(self, data: bytes) -> None:
         assert self._stream.stdin
@@ -158,25 +165,39 @@ class Bridge:
     async def _pass_on_response(self, channel: int, connection: ByteStream) -> None:
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for data in connection:
-                await self._write(encode_frame("data", channel, data))
+                await self._send(channel, data)
         await self._write(encode_frame("close", channel))
 
-    async def _run_command(self, channel: int, request: bytes) -> None:
-        words, text = msgspec.json.decode(request, type=tuple[list[str], str])
-        reply = (1, "", f"Error: In a pod, cmux-team has only these commands: {', '.join(COMMANDS)}.\n")
-        with anyio.CancelScope() as self._running_commands[channel]:
-            if words and words[0] in COMMANDS:
-                env = os.environ | {IN_POD_VARIABLE: "1"}
-                stdin = None if text else subprocess.DEVNULL
-                done = await anyio.run_process(
-                    [*CLI, *words], input=text.encode() or None, stdin=stdin, env=env, check=False
-                )
-                reply = (
-                    done.returncode,
-                    done.stdout.decode(errors="replace"),
-                    done.stderr.decode(errors="replace"),
-                )
-            await self._write(encode_frame("data", channel, json.dumps(reply).encode() + b"\n"))
+
+async def answer_command(
+    request: bytes, send: Callable[[bytes], Awaitable[None]], scope: anyio.CancelScope
+) -> None:
+    """Every request gets a reply, and pings until then."""
+
+    async def ping() -> None:
+        while True:
+            await anyio.sleep(relay.PING_SECONDS)
+            await send(b" ")
+
+    with scope:
+        try:
+            reply = await run_until_interrupted(partial(_run_command, request), ping)
+        except (TeamError, msgspec.DecodeError, ValueError, OSError) as error:
+            reply = (1, "", f"Error: {error}\n")
+        await send(json.dumps(reply).encode() + b"\n")
+
+
+async def _run_command(request: bytes) -> tuple[int, str, str]:
+    if not request.endswith(b"\n"):
+        raise TeamError(f"In a pod, a command and its input are limited to {MAX_LINE // 2**20} MB.")
+    words, text = msgspec.json.decode(request, type=tuple[list[str], str])
+    if not words or words[0] not in COMMANDS:
+        raise TeamError(f"In a pod, cmux-team has only these commands: {', '.join(COMMANDS)}.")
+    env, stdin = os.environ | {IN_POD_VARIABLE: "1"}, None if text else subprocess.DEVNULL
+    done = await anyio.run_process(
+        [*CLI, *words], input=text.encode() or None, stdin=stdin, env=env, check=False
+    )
+    return done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
 
 
 def _parse(line: bytes) -> dict[str, Any]:

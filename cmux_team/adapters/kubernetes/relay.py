@@ -23,14 +23,22 @@ from typing import Any, Callable  # noqa: UP035 (the image may have Python 3.8)
 
 STDOUT, STDERR = 0, 1  # the agent's channels. Each connection gets the next number
 CHUNK = 64 * 1024
+PING_SECONDS = 20
+SILENCE_SECONDS = 90  # after this long without a ping, either end gives the other up
 # The `cmux-team` of the pod. It reads its input only where the real one would.
-COMMAND = """
+# An `await-` command may take hours, so the bridge pings with spaces until it has the reply.
+COMMAND = f"""
 import json, os, socket, sys
 words = sys.argv[1:]
 has_input = "-" in words or any(word.endswith("=-") for word in words) or words[:2] == ["artifacts", "add"]
-with socket.create_connection(("127.0.0.1", int(os.environ["CMUX_TEAM_RELAY"]))) as relay:
-    relay.sendall(json.dumps([words, sys.stdin.read() if has_input else ""]).encode() + b"\\n")
-    code, output, errors = json.loads(relay.makefile().readline())
+request = json.dumps([words, sys.stdin.read() if has_input else ""]).encode() + b"\\n"
+address = ("127.0.0.1", int(os.environ["CMUX_TEAM_RELAY"]))
+try:
+    with socket.create_connection(address, timeout={SILENCE_SECONDS}) as relay:
+        relay.sendall(request)
+        code, output, errors = json.loads(relay.makefile().readline())
+except (OSError, ValueError):
+    sys.exit("Error: The team gave no reply. See with `cmux-team status` whether this command took effect.")
 sys.stdout.write(output)
 sys.stderr.write(errors)
 sys.exit(code)
@@ -138,7 +146,7 @@ class Relay:
         while True:
             Path("/work/alive").touch()
             send("ping", 0)  # a load balancer closes a stream that is silent
-            time.sleep(20)
+            time.sleep(PING_SECONDS)
 
     def _listen(self, service: str) -> int:
         listener = socket.create_server(("127.0.0.1", 0))
