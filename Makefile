@@ -6,16 +6,16 @@ HOOK_TOOLS := husky@9.1.7 @commitlint/cli@19.8.1 @commitlint/config-conventional
 KUBERNETES := etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3
 RELEASE := a907375
 
-.PHONY: demo test test-slow test-cluster test-stand-in lint bench bench-release docs pins
+.PHONY: demo test test-slow newest test-cluster test-stand-in lint bench bench-release docs pins
 
 demo: .venv/installed
 	@tests/install-programs git tmux
 	@$(BIN)/cmux-team demo
 
-test: lint .tools/installed .tools/release/installed .tools/kubernetes/installed
+test: lint .tools/installed .tools/release/installed .tools/kubernetes/installed .tools/newest/installed
 	tests/isolated $(BIN)/pytest -q -n 5
 
-test-slow: .venv/installed .tools/installed .tools/release/installed .tools/kubernetes/installed .tools/slow/installed
+test-slow: .venv/installed .tools/installed .tools/release/installed .tools/kubernetes/installed .tools/slow/installed newest
 	PATH="$(CURDIR)/.tools/slow/node_modules/.bin:$(CURDIR)/.tools/slow/bin:$$PATH" \
 	  tests/isolated $(BIN)/pytest -q -n 3 -m slow
 
@@ -79,6 +79,21 @@ ifneq ($(shell command -v micromamba),)
 	rm -rf .tools/kubernetes
 	micromamba create -q -y -p $(CURDIR)/.tools/kubernetes -c conda-forge $(KUBERNETES)
 	@touch $@
+endif
+
+# The newest Python, git and tmux that conda-forge has. Without micromamba, the tests that need them skip.
+.tools/newest/installed:
+ifneq ($(shell command -v micromamba),)
+	rm -rf .tools/newest
+	micromamba create -q -y -p $(CURDIR)/.tools/newest -c conda-forge python pip git tmux
+	@touch $@
+endif
+
+# Fetches those again, and installs cmux-team there with the newest libraries, as a user would today.
+newest:
+ifneq ($(shell command -v micromamba),)
+	$(MAKE) --always-make .tools/newest/installed
+	.tools/newest/bin/python -m pip install -q -e .
 endif
 
 # The virtual machine in which the node runs.

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tests.support.project import Project
 
 ROOT = Path(__file__).parent.parent
 AGENT_PROGRAMS = ROOT / ".tools/node_modules/.bin"
+NEWEST = ROOT / ".tools/newest/bin"
 KEPT_VARIABLES = {"PATH", "CI", "TMPDIR", "PYTEST_CURRENT_TEST"}
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
 
@@ -58,6 +60,21 @@ def make_project(tmp_path):
 def project(make_project):
     """A repository with settings for scripted agents. Its team is not started."""
     return make_project()
+
+
+@pytest.fixture
+def new_git(tmp_path_factory, monkeypatch):
+    """Puts a git on PATH that has reftables, and hooks in its configuration."""
+    if (NEWEST / "git").exists():
+        (folder := tmp_path_factory.mktemp("git")).joinpath("git").symlink_to(NEWEST / "git")
+        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    if b"git hook list" not in subprocess.run(["git", "hook", "-h"], capture_output=True).stdout:
+        pytest.skip("needs git 2.54, which `make test` installs with micromamba")
+
+
+@pytest.fixture
+def reftable(new_git, project):
+    project.git("refs", "migrate", "--ref-format=reftable")
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from cmux_team.store.files import atomic_write
 from cmux_team.store.routes import HOST
 from cmux_team.store.runs import run_folder
 from cmux_team.store.team import Team
-from cmux_team.system.git import LOCATION_VARIABLES
+from cmux_team.system.git import LOCATION_VARIABLES, git_config_variables
 
 CLI = (sys.executable, "-P", "-m", "cmux_team")
 # Whoever ran `start` may have been in tmux, a git hook or an agent. None of that describes the team.
@@ -67,15 +67,6 @@ def bypass_http_proxy(env: Mapping[str, str]) -> dict[str, str]:
 
 def excludes_file(team: Team, task_id: str) -> Path:
     return run_folder(team, task_id) / "git.excludes"
-
-
-def git_config_variables(env: Mapping[str, str], *entries: tuple[str, str]) -> dict[str, str]:
-    """The variables that add these keys and values to the git settings in `env`."""
-    count = int(env.get("GIT_CONFIG_COUNT") or 0)
-    variables = {"GIT_CONFIG_COUNT": str(count + len(entries))}
-    for index, (key, value) in enumerate(entries, start=count):
-        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    return variables
 
 
 def install_command(team: Team) -> None:

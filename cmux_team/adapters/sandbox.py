@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cmux_team.adapters.environment import git_config_variables
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import Run
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.links import own_folders
 from cmux_team.store.runs import AgentFiles, run_folder
+from cmux_team.store.settings import live_settings
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system import bubblewrap
-from cmux_team.system.git import Git
+from cmux_team.system.git import Git, git_config_variables
 
 # While a command runs, Claude Code's sandbox on Linux puts an empty file at each of these that is missing.
 PLACEHOLDERS = (
@@ -30,7 +30,7 @@ _REFTABLE = (
 
 def sandbox_problem(team: Team) -> str:
     """Why the sandbox cannot work for this team; empty if it can."""
-    return _REFTABLE if _has_reftable(team) else bubblewrap.fault()
+    return _REFTABLE if has_reftable(team.repository) else bubblewrap.fault()
 
 
 def sandbox_argv(
@@ -81,14 +81,26 @@ def command_paths(team: Team, agent: Agent, worktree: Path, branch: str) -> list
 
 
 def commit_paths(team: Team, worktree: Path, branch: str) -> list[Path]:
-    """The parts of the repository that a commit on a task's branch writes."""
+    """The parts of the repository that a commit on a task's branch writes.
+
+    Whoever can write a reftable can move the base, so it is left out. Commands can then stage their work,
+    and the manager commits it.
+    """
     common = common_git_folder(team.repository)
+    paths = [git_folder(worktree), common / "objects", common / "lfs"]
+    if has_reftable(team.repository):
+        return paths
     prefix = branch.partition("/")[0]  # git writes a lock file beside the branch
     refs = [common / place / prefix for place in ("refs/heads", "logs/refs/heads")]
-    if prefix != branch and not _has_reftable(team):
+    if prefix != branch:
         for folder in refs:
             folder.mkdir(parents=True, exist_ok=True)  # a sandbox cannot open what does not exist
-    return [git_folder(worktree), common / "objects", common / "lfs", *refs]
+    return [*paths, *refs]
+
+
+def has_reftable(checkout: Path) -> bool:
+    """Whether the repository keeps all its refs in one table, and not in a file each."""
+    return (common_git_folder(checkout) / "reftable").is_dir()
 
 
 def disable_git_push(env: Mapping[str, str]) -> dict[str, str]:
@@ -116,7 +128,7 @@ def _is_placeholder(path: Path) -> bool:
 
 def _checkout_paths(team: Team, run: Run, worktree: Path) -> tuple[list[Path], list[Path]]:
     """What is writable, and what stays read-only within that because it tells git what to run."""
-    if _has_reftable(team):  # the sandbox was turned on after `start`
+    if has_reftable(team.repository) and live_settings(team).settings.sandbox:  # turned on after `start`
         raise TeamError(f"The sandbox cannot work here: {_REFTABLE}")
     common = common_git_folder(team.repository)
     own = git_folder(worktree)
@@ -127,7 +139,3 @@ def _checkout_paths(team: Team, run: Run, worktree: Path) -> tuple[list[Path], l
     pointers = [own / name for name in ("commondir", "gitdir", "config.worktree", OWNER_FILE)]
     read_only = [worktree / ".git", *pointers, common / "objects/pack", common / "objects/info"]
     return [worktree, *commit_paths(team, worktree, run.branch), cache], read_only
-
-
-def _has_reftable(team: Team) -> bool:
-    return (common_git_folder(team.repository) / "reftable").is_dir()

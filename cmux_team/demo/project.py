@@ -85,7 +85,8 @@ def _create_project(folder: Path, script: Script, model_url: str) -> Team:
         atomic_write(root / name, text, durable=False)
     git = Git(root)
     git("init", "--quiet", "--initial-branch=main", "--template=")
-    for key, value in GIT_CONFIG.items():
+    no_hooks = {f"{hook}.enabled": "false" for hook in git.configured_hooks()}
+    for key, value in (GIT_CONFIG | no_hooks).items():
         git("config", key, value)
     git("add", "--all", "--force")
     git("commit", "--quiet", "--message", "Start tally")

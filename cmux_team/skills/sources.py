@@ -22,7 +22,6 @@ _UNSUPPORTED = {
     "A single file on the web": r"https?://.*\.(?:json|md)$",
 }
 _SAFE_GIT_CONFIG = (
-    "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.autocrlf=false",
     "submodule.recurse=false",
@@ -87,7 +86,7 @@ def fetch(url: str, ref: str | None, scratch: Path) -> SourceFolder:
     name = slug(Path(url).name.removesuffix(".git"), "skill")
     root = Path(tempfile.mkdtemp(dir=scratch), name)
     root.mkdir()
-    git = Git(root, *_SAFE_GIT_CONFIG)
+    git = Git(root, *_SAFE_GIT_CONFIG, hooks=False)
     git("init", "--quiet", "--template=")
     fetched = git.run("fetch", "--depth=1", "--", url, ref or "HEAD", timeout=FETCH_TIMEOUT)
     commit = git.resolve("FETCH_HEAD^{commit}") if fetched.ok else None

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -11,6 +11,7 @@ from cmux_team.system import process
 from cmux_team.system.process import Result
 
 TIMEOUT = 120.0
+REFTABLE_LOCK = "reftable/tables.list.lock"  # in a git folder. It stands for the locks of all refs
 # A diff that somebody judges: no setting may hide a part of it, or hand it to another program.
 WHOLE_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 
@@ -29,10 +30,24 @@ _PLAIN_OUTPUT = (
     "log.showSignature=false",
     "status.showUntrackedFiles=normal",
 )
+# These run no hook, so they need no look at the configuration first.
+_READING = {
+    *("cat-file", "config", "diff", "diff-index", "diff-tree", "grep", "log", "ls-files", "ls-tree"),
+    *("merge-base", "rev-list", "rev-parse", "show", "status", "var"),
+}
 
 
 def literal(paths: Iterable[str]) -> list[str]:
     return [f":(literal){path}" for path in paths]
+
+
+def git_config_variables(env: Mapping[str, str], *entries: tuple[str, str]) -> dict[str, str]:
+    """The variables that add these keys and values to the git settings in `env`."""
+    count = int(env.get("GIT_CONFIG_COUNT") or 0)
+    variables = {"GIT_CONFIG_COUNT": str(count + len(entries))}
+    for index, (key, value) in enumerate(entries, start=count):
+        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return variables
 
 
 class Change(NamedTuple):
@@ -55,16 +70,30 @@ class Git:
     held_locks: ClassVar[list[int]] = []
 
     def __init__(
-        self, folder: Path, *config: str, index: Path | None = None, sandbox_argv: Sequence[str] = ()
+        self,
+        folder: Path,
+        *config: str,
+        hooks: bool = True,
+        index: Path | None = None,
+        sandbox_argv: Sequence[str] = (),
     ) -> None:
-        self.folder, self._sandbox_argv = folder, sandbox_argv
+        self.folder, self._sandbox_argv, self._runs_hooks = folder, sandbox_argv, hooks
         self._env = _UNATTENDED | ({"GIT_INDEX_FILE": str(index)} if index else {})
-        settings = (*_NO_AUTO_GC, *_PLAIN_OUTPUT, *config)
+        settings = (
+            *_NO_AUTO_GC,
+            *_PLAIN_OUTPUT,
+            *config,
+            *([] if hooks else [f"core.hooksPath={os.devnull}"]),
+        )
         self._options = [word for setting in settings for word in ("-c", setting)]
 
     def run(self, *args: str, stdin: str = "", timeout: float = TIMEOUT, raw: bool = False) -> Result:
         """`raw` output keeps the bytes that are not UTF-8, as `os.fsdecode` does."""
         env = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
+        if not self._runs_hooks and args[0] not in _READING:
+            env |= git_config_variables(
+                env, *((f"{hook}.enabled", "false") for hook in self.configured_hooks())
+            )
         try:
             return process.run(
                 [*self._sandbox_argv, "git", *self._options, *args],
@@ -91,6 +120,12 @@ class Git:
         if result.code not in (0, 1):
             raise ToolError(f"`git {args[0]}` failed in {self.folder}: {result.output[-2000:]}")
         return result.out.removesuffix("\n") if result.ok else None
+
+    def configured_hooks(self) -> list[str]:
+        """Each `hook.<name>` of the configuration. git 2.54 and newer run them, despite `core.hooksPath`."""
+        query = ("config", "--null", "--name-only", "--get-regexp", r"^hook\..+\.event$")
+        keys = Git(self.folder).run(*query, raw=True).out.split("\0")[:-1]
+        return sorted({key.removesuffix(".event") for key in keys})
 
     def paths(self, command: str, *args: str) -> list[str]:
         return self(command, "-z", *args, raw=True).split("\0")[:-1]

@@ -13,7 +13,7 @@ import msgspec
 
 from cmux_team.adapters.agents.adapter import EVERYDAY_GIT, READING_GIT, Launch
 from cmux_team.adapters.agents.permission_prompts import PromptRules
-from cmux_team.adapters.environment import bypass_http_proxy, excludes_file, git_config_variables
+from cmux_team.adapters.environment import bypass_http_proxy, excludes_file
 from cmux_team.adapters.package_managers import is_local, registry_hosts
 from cmux_team.adapters.sandbox import PLACEHOLDERS, command_paths, commit_paths
 from cmux_team.errors import TeamError
@@ -23,6 +23,7 @@ from cmux_team.store.links import own_folders
 from cmux_team.store.services import base_branch
 from cmux_team.store.team import common_git_folder
 from cmux_team.system import bubblewrap
+from cmux_team.system.git import git_config_variables
 from cmux_team.trace import upstream
 from cmux_team.trace.upstream import BASE_URL, network_environment
 

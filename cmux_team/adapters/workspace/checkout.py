@@ -8,8 +8,8 @@ clean-up that it needs.
 import os
 from pathlib import Path
 
+from cmux_team.adapters.sandbox import has_reftable
 from cmux_team.adapters.workspace.worktree import (
-    NO_HOOKS,
     delete,
     make_worktrees_folder,
     prepare_git_folder,
@@ -28,7 +28,7 @@ class PrivateCheckout:
         self.git_folder = path.with_name(f"{path.name}.git")
 
     def git(self, run: Run) -> Git:
-        return task_git(self.team, run, self.path, NO_HOOKS, "core.sparseCheckout=false")
+        return task_git(self.team, run, self.path, "core.sparseCheckout=false")
 
     def switch(self, run: Run, commit: str) -> bool:
         """Make every tracked file that of the commit. False if the checkout had to be made anew."""
@@ -52,7 +52,7 @@ class PrivateCheckout:
         for folder in (self.git_folder, self.path):
             delete(folder)
             folder.mkdir()
-        is_reftable = (common / "reftable").is_dir()
+        is_reftable = has_reftable(self.team.repository)
         if is_reftable:
             (self.git_folder / "reftable").mkdir()
         files = {
@@ -64,5 +64,5 @@ class PrivateCheckout:
         for path, text in files.items():
             path.write_bytes(os.fsencode(text))
         prepare_git_folder(self.team, self.path)
-        Git(self.path, NO_HOOKS)("update-ref", "--no-deref", "HEAD", commit)
+        Git(self.path, hooks=False)("update-ref", "--no-deref", "HEAD", commit)
         (self.git_folder / OWNER_FILE).write_bytes(os.fsencode(self.team.root))

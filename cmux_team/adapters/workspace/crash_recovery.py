@@ -10,7 +10,7 @@ from cmux_team.model.run import Run
 from cmux_team.store.log import log
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system import process_tree
-from cmux_team.system.git import Git, literal
+from cmux_team.system.git import REFTABLE_LOCK, Git, literal
 
 
 def repair_repository(team: Team, runs: Sequence[Run]) -> None:
@@ -18,7 +18,7 @@ def repair_repository(team: Team, runs: Sequence[Run]) -> None:
     if runs:
         prefixes = {run.branch_prefix for run in runs}
         branch_locks = [lock for prefix in prefixes for lock in common.glob(f"refs/heads/{prefix}*.lock")]
-        _remove_stale_locks(team, [common / "packed-refs.lock", *branch_locks])
+        _remove_stale_locks(team, [common / "packed-refs.lock", common / REFTABLE_LOCK, *branch_locks])
     for run in runs:
         _forget_half_made_worktrees(common, run)
     for run in runs:

@@ -20,14 +20,21 @@ Hook = Callable[[Settings, list[str]], Result]  # runs it with these arguments
 
 
 def find_hook(worktree: Worktree, name: str) -> Hook | None:
-    """None if the project has no such hook."""
-    return _find(worktree.git_with_hooks, worktree.hooks_folder / name)
+    """All that git would run for this event, from a file or from its configuration. None if nothing."""
+    git = worktree.git_with_hooks
+    if git.configured_hooks() and git.run("hook", "list", name).ok:  # it fails in a git that ignores them
+        run = ("hook", "run", "--ignore-missing", name, "--")
+        return lambda settings, args: run_with_timeout(git, settings, *run, *args)
+    return _find(git, worktree.hooks_folder / name)
 
 
 def find_message_hook(worktree: Worktree) -> Hook | None:
-    """Hooks that a tool generates, as husky does, may be in the user's checkout only."""
-    path = worktree.hooks_folder / "commit-msg"
-    return _find(worktree.git_with_hooks, path) or _find(worktree.repository, path)
+    """Hook files that a tool generates, as husky does, may be in the user's checkout only."""
+    path, own = worktree.hooks_folder / "commit-msg", find_hook(worktree, "commit-msg")
+    users = None if _find(worktree.git_with_hooks, path) else _find(worktree.repository, path)
+    if not (own and users):
+        return own or users
+    return lambda settings, args: users(settings, args) if (first := own(settings, args)).ok else first
 
 
 def run_with_timeout(git: Git, settings: Settings, *args: str, stdin: str = "") -> Result:

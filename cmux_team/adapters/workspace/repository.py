@@ -6,6 +6,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from cmux_team.adapters.sandbox import has_reftable
 from cmux_team.adapters.workspace.checkout import PrivateCheckout
 from cmux_team.adapters.workspace.commit_message import title_trailer
 from cmux_team.adapters.workspace.hooks import TIMEOUT_HINT
@@ -216,14 +217,17 @@ def _find_checkout(git: Git, base: str) -> Path | None:
     with WORKTREE_ADMIN_LOCK:
         checkouts = [checkout for checkout in git.checkouts() if (checkout.path / ".git").exists()]
     for path, branch in checkouts:
-        if operation := _operation_on(base, git_folder(path), is_checked_out=branch == base):
+        if operation := _operation_on(base, path, is_checked_out=branch == base):
             raise CheckoutBlocked(path, f"a {operation} is under way there.")
     return next((path for path, branch in checkouts if branch == base), None)
 
 
-def _operation_on(base: str, folder: Path, *, is_checked_out: bool) -> str:
+def _operation_on(base: str, checkout: Path, *, is_checked_out: bool) -> str:
+    folder = git_folder(checkout)
     for name, operation in (_OPERATIONS if is_checked_out else _DETACHED).items():
         marker = folder / name
         if marker.exists() and (is_checked_out or marker.read_text().strip() in (base, f"refs/heads/{base}")):
+            return operation
+        if is_checked_out and has_reftable(checkout) and Git(checkout).resolve(name):  # it is no file there
             return operation
     return ""

@@ -24,11 +24,10 @@ from cmux_team.store.files import atomic_write, file_signature
 from cmux_team.store.runs import RPC_DIR_VARIABLE, run_folder
 from cmux_team.store.settings import live_settings
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
-from cmux_team.system.git import Git
+from cmux_team.system.git import REFTABLE_LOCK, Git
 
 # git fails if it reads the files of another worktree while that one is being added or removed.
 WORKTREE_ADMIN_LOCK = threading.Lock()
-NO_HOOKS = f"core.hooksPath={os.devnull}"
 _OBJECT_ID = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
@@ -72,11 +71,11 @@ class Worktree:
     @property
     def git(self) -> Git:
         """It runs no hook: one may need what `setup` has yet to make, or change the files unseen."""
-        return task_git(self.team, self.run, self.path, NO_HOOKS)
+        return task_git(self.team, self.run, self.path)
 
     @property
     def git_with_hooks(self) -> Git:
-        return task_git(self.team, self.run, self.path)
+        return task_git(self.team, self.run, self.path, hooks=True)
 
     @cached_property
     def hooks_folder(self) -> Path:
@@ -158,7 +157,8 @@ class Worktree:
     def clear_stale_locks(self) -> None:
         """Remove what a killed git left. Call it only when no process of the task is at work."""
         own, common = git_folder(self.path), common_git_folder(self.path)
-        for lock in (own / "index.lock", own / "HEAD.lock", common / f"refs/heads/{self.run.branch}.lock"):
+        own_locks = [own / name for name in ("index.lock", "HEAD.lock", REFTABLE_LOCK)]
+        for lock in (*own_locks, common / f"refs/heads/{self.run.branch}.lock"):
             if lock.exists():
                 time.sleep(1)  # enough for a person's own git command to finish
                 lock.unlink(missing_ok=True)
@@ -254,7 +254,9 @@ class Worktree:
             self.repository(*add, path, branch)
 
 
-def task_git(team: Team, run: Run, folder: Path, *config: str, index: Path | None = None) -> Git:
+def task_git(
+    team: Team, run: Run, folder: Path, *config: str, hooks: bool = False, index: Path | None = None
+) -> Git:
     """git, in a folder that holds agents' files. Hooks and filters may run those, so the sandbox applies."""
     excludes = excludes_file(team, run.id)
     if excludes.exists():
@@ -264,10 +266,10 @@ def task_git(team: Team, run: Run, folder: Path, *config: str, index: Path | Non
     config += ("core.fsmonitor=",)  # it would start a daemon for each checkout
     is_inside_sandbox = RPC_DIR_VARIABLE in os.environ
     if is_inside_sandbox or not live_settings(team).settings.sandbox:
-        return Git(folder, *config, index=index)
+        return Git(folder, *config, hooks=hooks, index=index)
     # No signer can be reached from the sandbox. The commit that lands is still signed.
     argv = sandbox_argv(team, run, checkout=folder, writable=[index.parent] if index else [])
-    return Git(folder, *config, "commit.gpgSign=false", index=index, sandbox_argv=argv)
+    return Git(folder, *config, "commit.gpgSign=false", hooks=hooks, index=index, sandbox_argv=argv)
 
 
 def branch_tip(checkout: Path, branch: str) -> str | None:

@@ -1,6 +1,7 @@
 """The project's own hooks. The slow tests use the real tools, and skip where one is not on PATH."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -14,6 +15,21 @@ SHORT_LINES = """! grep -q '.\\{101\\}' "$1" """
 GIVE_MESSAGE = "printf '## Commit message\\n\\n```\\nfeat: add work\\n```\\n' > .team/output/implementer.md"
 
 
+@pytest.fixture(params=["file", "configuration"])
+def add_hook(request, project):
+    """git finds a hook in either place."""
+    if request.param == "file":
+        return partial(write_hook, project)
+    request.getfixturevalue("new_git")
+    return partial(configure_hook, project)
+
+
+def configure_hook(project, event, script):
+    (path := project.scratch / event).write_text(script)
+    project.git("config", f"hook.My {event}=1.event", event)
+    project.git("config", f"hook.My {event}=1.command", f"sh {path}")
+
+
 def subjects(project):
     return project.git("log", "--format=%s", "HEAD^..HEAD").split("\n")
 
@@ -25,12 +41,13 @@ def refusal(task):
     return sent_back.value.rework
 
 
-def test_post_checkout_runs_after_setup_and_what_it_makes_does_not_land(project, worktrees):
-    write_hook(project, "post-checkout", "cat installed > generated")
+def test_post_checkout_runs_after_setup_and_what_it_makes_does_not_land(project, worktrees, add_hook):
+    add_hook("post-checkout", f"echo ran >> {project.scratch}/runs; cat installed > generated")
     project.configure(setup="echo tool > installed")
     task = worktrees.start("cp generated work")
     assert task.check("grep tool work").ok
     assert task.land() == ["work"]
+    assert (project.scratch / "runs").read_text() == "ran\n"
 
 
 def test_a_post_checkout_hook_that_fails_stops_no_task(project, worktrees):
@@ -39,8 +56,8 @@ def test_a_post_checkout_hook_that_fails_stops_no_task(project, worktrees):
     assert "no luck" in project.log()
 
 
-def test_a_refused_title_costs_no_attempt_and_the_leads_message_lands(project, worktrees):
-    write_hook(project, "commit-msg", f"{CONVENTIONAL}\n{SHORT_LINES}")
+def test_a_refused_title_costs_no_attempt_and_the_leads_message_lands(project, worktrees, add_hook):
+    add_hook("commit-msg", f"{CONVENTIONAL}\n{SHORT_LINES}")
     task = worktrees.start("touch work")
     rework = refusal(task)
     assert (rework.costs_attempt, "start with feat:" in rework.evidence) == (False, True)
@@ -72,8 +89,8 @@ def test_a_hook_that_refuses_everything_costs_attempts_after_that(project, workt
     assert [refusal(task).costs_attempt for _ in range(2)] == [False, True]
 
 
-def test_what_a_hook_adds_to_the_message_lands(project, worktrees):
-    write_hook(project, "commit-msg", 'git interpret-trailers --in-place --trailer "Change-Id: I123" "$1"')
+def test_what_a_hook_adds_to_the_message_lands(project, worktrees, add_hook):
+    add_hook("commit-msg", 'git interpret-trailers --in-place --trailer "Change-Id: I123" "$1"')
     worktrees.start("touch work").land()
     assert project.git("log", "-1", "--format=%(trailers)").split("\n") == [
         "Cmux-Task: 001",
@@ -88,8 +105,13 @@ def test_a_generated_hook_that_only_the_users_checkout_has_is_obeyed(project, wo
     assert "start with feat:" in refusal(worktrees.start("touch work")).evidence
 
 
-def test_the_fixes_of_a_formatting_hook_are_committed(project, worktrees):
-    write_hook(project, "pre-commit", "grep -q neat code || { echo neat > code; exit 1; }")
+def test_a_hook_in_the_configuration_does_not_hide_a_generated_one(project, new_git, worktrees):
+    configure_hook(project, "commit-msg", "true")
+    test_a_generated_hook_that_only_the_users_checkout_has_is_obeyed(project, worktrees)
+
+
+def test_the_fixes_of_a_formatting_hook_are_committed(project, worktrees, add_hook):
+    add_hook("pre-commit", "grep -q neat code || { echo neat > code; exit 1; }")
     worktrees.start("echo ugly > code").land()
     assert (project.root / "code").read_text() == "neat\n"
 

@@ -1,9 +1,8 @@
 """Ways in which people lay out and configure a repository. In each, two tasks start together and land."""
 
-import subprocess
-
 import pytest
 
+from cmux_team.model.candidate import CheckoutBlocked
 from cmux_team.store.team import Team
 from tests.support.worktrees import shell
 
@@ -39,12 +38,9 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_tasks_see_the_whole_tree_and_land(project, worktrees, layout):
-    if (
-        layout == "reftable"
-        and b"ref-format" not in subprocess.run(["git", "clone", "-h"], capture_output=True).stdout
-    ):
-        pytest.skip("needs git 2.45")
+def test_tasks_see_the_whole_tree_and_land(project, worktrees, layout, request):
+    if layout == "reftable":
+        request.getfixturevalue("new_git")
     project.commit({"web/page": "web\n", "api/code": "api\n"})
     project.root = project.root.parent / shell(f"{LAYOUTS[layout]}\npwd", project.root.parent).split("\n")[-1]
     project.team = Team(project.root)
@@ -59,3 +55,11 @@ def test_tasks_see_the_whole_tree_and_land(project, worktrees, layout):
     assert project.git("status", "--porcelain", ":!.team") == ""
     assert project.git("config", "--local", "--list") == config
     assert (project.root / "api").exists() == ("sparse" not in LAYOUTS[layout])
+
+
+def test_nothing_lands_under_a_persons_revert_in_a_reftable(project, reftable, worktrees):
+    project.commit({"mistake": "1"})
+    task = worktrees.start("touch work")
+    project.git("revert", "--no-commit", "HEAD")
+    with pytest.raises(CheckoutBlocked, match="a revert is under way"):
+        task.land()
