@@ -15,7 +15,22 @@ from cmux_team.model.text import one_line
 
 MAX_REPORT_BYTES = 100_000_000
 _REMEDY = "Set `check_report` to the JUnit XML that `check` writes."
-_PARAMETERS = re.compile(r"(?s)\[.*\]$|(?<=\w)\([\w, .\[\]]*\)(\[\d+\])?$")
+_UNNAMED = "*"  # stands for a class's parameterised tests, where the report does not name their methods
+_FIRST_UNNAMED_CASE = re.compile(r"(.*?::)\[1\] ")
+# How runners name one case of a test, and what is left without the parameters. Each is applied in turn.
+_PARAMETERS = [
+    (re.compile(pattern, re.DOTALL), replacement)
+    for pattern, replacement in (
+        (r"::(\[\d+\] |\d+(:| [-=]+>) |repetition \d+ of \d+).*", f"::{_UNNAMED}"),  # Gradle
+        (r"(::[\w.+<>]+) ?[({\[](.*[)}\]]|.*\[\d+\] .*)$", r"\1"),  # Maven, TestNG, xUnit.net, NUnit
+        (r" ?\[.*\]$|(?<=\w)\([\w, .\[\]]*\)(\[\d+\])?$", ""),  # pytest, Spock
+        (r"(::Test\w*)/.*", r"\1"),  # a subtest in Go
+        (r"(::\w+)/\d+$", r"\1"),  # GoogleTest
+        (r" with data set [#\"].*", ""),  # PHPUnit
+        (r"::case_\d+\w*$", "::case"),  # rstest
+        (r"(?<=[\w;]@)[0-9a-f]{5,8}\b|(?<=0x)[0-9a-f]{8,}\b", ""),  # an object's address, new in each run
+    )
+]
 _PLACEHOLDER = re.compile(r"%[a-z#]|[$#]\{[^}]*\}|\$[\w.]+")
 
 
@@ -85,11 +100,7 @@ def compare_reports(
     """
     cases_before, cases_now = _running(base), _running(candidate)
     ran_before, runs_now = set(cases_before), set(cases_now)
-    problems = {
-        name: _WORSE[status]
-        for name, status in candidate.items()
-        if status in _WORSE and base.get(name, status) not in (status, TestStatus.SKIPPED)
-    }
+    problems = _worse_cases(base, candidate)
     named = {_without_parameters(name) for name in problems}
     new_titles = Counter(_title(test) for test in runs_now - ran_before)
     replaced = _Titles(_replaced_tests(changes, runs_now))
@@ -101,6 +112,10 @@ def compare_reports(
     if cases_now.total() < cases_before.total():  # otherwise the cases may have gone to another test
         for test in sorted(((cases_before - cases_now).keys() & runs_now) - named):
             problems[test] = f"now has {cases_now[test]} of its {cases_before[test]} cases"
+    unnamed_before, unnamed_now = _unnamed_tests(base), _unnamed_tests(candidate)
+    if unnamed_now.total() < unnamed_before.total():
+        for test in sorted(((unnamed_before - unnamed_now).keys() & runs_now) - named):
+            problems[test] = f"now has {unnamed_now[test]} of its {unnamed_before[test]} parameterised tests"
 
     reported = _Titles(finding.test for finding in changes.findings)
     return [
@@ -108,6 +123,31 @@ def compare_reports(
         for name, problem in problems.items()
         if not reported.find(_without_parameters(name))
     ]
+
+
+def _worse_cases(base: Mapping[str, TestStatus], candidate: Mapping[str, TestStatus]) -> dict[str, str]:
+    """A case that is added in front renumbers the others, so a skipped one may only have moved."""
+    before, now = (
+        Counter((_without_parameters(name), status) for name, status in report.items())
+        for report in (base, candidate)
+    )
+
+    def has_moved(test: str, status: TestStatus) -> bool:
+        passed = (test, TestStatus.PASSED)
+        return now[passed] > before[passed] and now[test, status] <= before[test, status]
+
+    return {
+        name: _WORSE[status]
+        for name, status in candidate.items()
+        if status in _WORSE
+        and base.get(name, status) not in (status, TestStatus.SKIPPED)
+        and not has_moved(_without_parameters(name), status)
+    }
+
+
+def _unnamed_tests(report: Mapping[str, TestStatus]) -> Counter[str]:
+    """Gradle names only the cases, so a class has as many parameterised tests as it has first cases."""
+    return Counter(match[1] + _UNNAMED for name in report if (match := _FIRST_UNNAMED_CASE.match(name)))
 
 
 def _running(report: Mapping[str, TestStatus]) -> Counter[str]:
@@ -149,8 +189,10 @@ class _Titles:
 
 
 def _without_parameters(name: str) -> str:
-    """A subtest in Go counts as a parameter."""
-    return re.sub(r"(::Test\w*)/.*", r"\1", _PARAMETERS.sub("", name[:1000]))
+    name = name if len(name) <= 1000 else name[:999] + name[-1]  # with its closing bracket
+    for pattern, replacement in _PARAMETERS:
+        name = pattern.sub(replacement, name)
+    return name
 
 
 def _title(name: str) -> str:

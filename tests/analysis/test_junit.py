@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from xml.sax.saxutils import quoteattr
 
 import pytest
 
@@ -109,3 +110,51 @@ def test_tests_with_one_name_are_all_kept():
 def test_a_bad_report_is_refused_with_its_cause(document, cause):
     with pytest.raises(TeamError, match=cause):
         read_report([document])
+
+
+def report_of(*names):
+    cases = "".join(f'<testcase classname="shop.CartTest" name={quoteattr(name)}/>' for name in names)
+    return read_report([f"<testsuite>{cases}</testsuite>".encode()])
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "[{n}] {value}",
+        "[{n}] user=User@{address}, tags=[{value}]",
+        "{n} ==> {value}",
+        "repetition {n} of {total}",
+        "adds(String)[{n}]",
+        "adds(String) [{n}] {value}",
+        "adds{{String}}[{n}]",
+        "adds[{n}]({value}, User@{address})",
+        "adds up [item: {value}, #{n}]",
+        'Shop.CartTest.Adds(item: "{value}")',
+        'testAdds with data set "{value}"',
+        "Adds/{n}",
+        "adds::case_{n}_{value}",
+        "adds for User@{address} in turn",
+        "is expected to eq #<User:0x0000{address}>",
+    ],
+)
+def test_a_case_may_be_added_in_front_but_not_taken_away(shape):
+    def run(values):
+        addresses = (f"{0x6D06D69C + 97 * len(values) + n:x}" for n in range(len(values)))
+        rows = enumerate(zip(values, addresses, strict=True), 1)
+        return report_of(*(shape.format(n=n, value=v, address=a, total=len(values)) for n, (v, a) in rows))
+
+    assert compare_reports(run("ab"), run("zab"), NO_CHANGES) == []
+    [finding] = compare_reports(run("ab"), run("b"), NO_CHANGES)
+    assert "now has 1 of its 2" in finding.message
+
+
+def test_a_parameterised_test_that_stops_running_under_gradle_is_not_hidden_by_new_cases():
+    base, candidate = report_of("[1] a", "[1] x"), report_of("[1] a", "[2] b", "[3] c")
+    [finding] = compare_reports(base, candidate, NO_CHANGES)
+    assert "now has 1 of its 2 parameterised tests" in finding.message
+
+
+def test_a_skipped_case_may_be_renumbered():
+    base = {"a::x[1]": "skipped", "a::x[2]": "passed"}
+    candidate = {"a::x[1]": "passed", "a::x[2]": "skipped", "a::x[3]": "passed"}
+    assert compare_reports(base, candidate, NO_CHANGES) == []
