@@ -6,7 +6,8 @@ genai-prices takes a fifth of a second to import, so the proxy imports it after 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
+from statistics import median_high
 from typing import TYPE_CHECKING, NamedTuple
 
 from cmux_team.model.settings import Price
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
 _TIERS_WITH_OWN_PRICE = ("fast", "ultrafast", "priority", "flex")
+_BEDROCK_PREFIX = re.compile(r"([a-z-]+\.){1,2}(?=[a-z])")  # `us.anthropic.`
+# A gateway's word before the vendor's name for a model; a revision, variant or date after it.
+_GATEWAY_PREFIX = re.compile(r".*[-_:](?=claude-|gemini-|gpt-\d)")
+_HOST_SUFFIX = re.compile(r"(-v\d+(?=:)|(?<=\d)-v1$|[:@\[]).*")
 
 
 class Cost(NamedTuple):
@@ -34,7 +39,7 @@ def cost_of(usage: Usage, names: Sequence[str], api: Api, upstream: str, prices:
     for name in names:
         if (usd := _listed_cost(usage, name, upstream)) is not None:
             return Cost(usd)
-    return Cost(_highest_cost(usage, names, api), is_estimate=True)
+    return Cost(_estimated_cost(usage, names, api), is_estimate=True)
 
 
 def load_price_table() -> None:
@@ -55,28 +60,34 @@ def _own_cost(usage: Usage, price: Price) -> float:
 
 
 def _listed_cost(usage: Usage, name: str, upstream: str) -> float | None:
-    """The upstream's own price if it is a known provider, else the price of the model's vendor."""
+    """The upstream's own price if it is a known provider, else Bedrock's for its names, else the vendor's."""
     import genai_prices
 
-    for model, url in ((name, upstream or None), (_without_vendor(name), None)):
+    counts, tiers = _counts(usage), _tiers(usage)
+    attempts = [partial(genai_prices.calc_price, counts, name, provider_api_url=upstream or None)]
+    if _BEDROCK_PREFIX.match(last_part := _without_vendor(name)):
+        attempts.append(partial(genai_prices.calc_price, counts, last_part, provider_id="aws"))
+    for spelling in (last_part, _plain_name(name), _plain_name(name).replace(".", "-")):
+        attempts.append(partial(genai_prices.calc_price, counts, spelling))
+    for attempt in attempts:
         with suppress(LookupError, ValueError):
-            found = genai_prices.calc_price(
-                _counts(usage), model, provider_api_url=url, price_context=_tiers(usage)
-            )
-            return float(found.total_price)
+            return float(attempt(price_context=tiers).total_price)
     return None
 
 
-def _highest_cost(usage: Usage, names: Sequence[str], api: Api) -> float:
-    """The most that a similar model would cost. With none, the most that the API's vendor charges."""
+def _estimated_cost(usage: Usage, names: Sequence[str], api: Api) -> float:
+    """The median of what similar models would cost. With none, of what the API's vendor charges.
+
+    The highest price would be that of a retired or a specialised model, many times what agents pay.
+    """
     counts, tiers = _counts(usage), _tiers(usage)
     for name in (*names, api.value):
-        costs = [0.0]
-        for provider, model in _similar_models(_without_vendor(name)):
+        costs = []
+        for provider, model in _similar_models(_plain_name(name)):
             with suppress(ValueError):
                 costs.append(float(model.calc_price(counts, provider, price_context=tiers).total_price))
-        if max(costs) > 0:
-            return max(costs)
+        if paid := [cost for cost in costs if cost > 0]:
+            return median_high(paid)
     return 0.0
 
 
@@ -110,6 +121,15 @@ def _words(name: str) -> list[str]:
 def _without_vendor(name: str) -> str:
     """Gateways write `vendor/model`."""
     return name.lower().rpartition("/")[2]
+
+
+def _plain_name(name: str) -> str:
+    """The vendor's own name for a model that Bedrock, Vertex AI or a gateway has renamed."""
+    name = _without_vendor(name)
+    for prefix in (_BEDROCK_PREFIX, _GATEWAY_PREFIX):
+        if found := prefix.match(name):
+            name = name[found.end() :]
+    return _HOST_SUFFIX.sub("", name)
 
 
 def _counts(usage: Usage) -> "genai_prices.Usage":

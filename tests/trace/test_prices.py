@@ -38,21 +38,48 @@ def test_cached_tokens_cost_the_input_price_unless_they_have_their_own():
 
 
 @pytest.mark.parametrize(
-    ("unknown", "api", "at_least", "below"),
+    ("name", "same_as", "surcharge"),
     [
-        ("claude-opus-99", Api.ANTHROPIC, "claude-opus-4-1", None),
-        ("anthropic/claude-haiku-99-20300101", Api.OPENAI, "claude-haiku-4-5", MODEL),
-        ("claude-novel-1", Api.ANTHROPIC, "claude-opus-4-1", None),
-        ("gpt-99", Api.OPENAI, "gpt-5-pro", None),
-        ("gemini-99-flash", Api.GOOGLE, "gemini-2.5-flash", "claude-opus-4-1"),
-        ("mystery", Api.GOOGLE, "gemini-2.5-pro", "claude-opus-4-1"),
-        ("模型", Api.ANTHROPIC, "claude-opus-4-1", None),
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "claude-sonnet-4-5", 1.1),
+        ("bedrock/eu.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5", 1.1),
+        ("global.anthropic.claude-opus-4-6-v1", "claude-opus-4-6", 1),
+        (
+            "arn:aws:bedrock:us-east-1:1:inference-profile/global.anthropic.claude-opus-4-5-20251101-v1:0",
+            "claude-opus-4-5",
+            1,
+        ),
+        ("vertex_ai/claude-sonnet-4-5@20250929", "claude-sonnet-4-5", 1),
+        ("publishers/anthropic/models/claude-opus-4@20250514", "claude-opus-4-0", 1),
+        ("anthropic/claude-haiku-4.5:nitro", "claude-haiku-4-5", 1),
+        ("databricks-claude-opus-4-5", "claude-opus-4-5", 1),
+        ("claude-opus-4-6[1m]", "claude-opus-4-6", 1),
+        ("azure-gpt-5-mini", "gpt-5-mini", 1),
+        ("models/gemini-2.5-flash", "gemini-2.5-flash", 1),
     ],
 )
-def test_an_unknown_model_costs_the_most_of_its_family_or_vendor(unknown, api, at_least, below):
-    estimate, known = cost(unknown, api=api), cost(at_least)
+def test_a_model_under_a_hosts_name_costs_its_listed_price(name, same_as, surcharge):
+    found = cost_of(USAGE, [name], Api.OPENAI, "https://gateway.example", {})
+    assert found == (pytest.approx(cost(same_as).usd * surcharge), False)
+
+
+@pytest.mark.parametrize(
+    ("unknown", "api", "like"),
+    [
+        ("claude-opus-99", Api.ANTHROPIC, "claude-opus-4-6"),
+        ("us.anthropic.claude-sonnet-99-v1:0", Api.OPENAI, "claude-sonnet-4-6"),
+        ("anthropic/claude-haiku-99-20300101", Api.OPENAI, "claude-haiku-4-5"),
+        ("claude-novel-1", Api.ANTHROPIC, "claude-sonnet-4-6"),
+        ("gpt-99", Api.OPENAI, "gpt-5.4"),
+        ("mystery", Api.OPENAI, "gpt-5.4"),
+        ("gemini-99-flash", Api.GOOGLE, "gemini-3-flash-preview"),
+        ("mystery", Api.GOOGLE, "gemini-2.5-pro"),
+        ("模型", Api.ANTHROPIC, "claude-sonnet-4-6"),
+    ],
+)
+def test_an_unknown_model_costs_about_what_similar_ones_do(unknown, api, like):
+    estimate, known = cost(unknown, api=api), cost(like)
     assert (estimate.is_estimate, known.is_estimate) == (True, False)
-    assert known.usd <= estimate.usd < (cost(below).usd if below else 1)
+    assert known.usd / 2 <= estimate.usd <= known.usd * 2
 
 
 @pytest.mark.parametrize("is_streamed", [True, False])
