@@ -9,6 +9,7 @@ NAMES = (
     "load",
     "waste",
     "repository",
+    "secrets",
     "speculation",
     "traces",
     "dashboard",

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from cmux_team.analysis.secrets import Secret
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.candidate import Blob, Candidate, Landing, SavedWork
 from cmux_team.model.job import CommandResult, Job, JobResult
@@ -102,12 +103,17 @@ class Repository(Protocol):
     async def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
         """The text of those that exist in the commit."""
 
+    async def blobs_in(self, commit: str, paths: Iterable[str]) -> list[Blob]:
+        """Those that exist in the commit."""
+
     async def new_blobs(self, candidate: Candidate) -> list[Blob]:
         """Every version of a file that any of the candidate's commits would add to the history."""
 
-    async def read_blobs(self, blobs: list[Blob]) -> list[str]: ...
+    async def new_secrets(self, candidate: Candidate, blobs: list[Blob], limit: int) -> list[Secret]:
+        """The credentials in these blobs and the commit messages: up to `limit` allowed, and as many not.
 
-    async def commit_messages(self, candidate: Candidate) -> str: ...
+        One that the base has already, in a file that the candidate changes, is left out.
+        """
 
     async def landings(self, old: str, new: str, paths: Iterable[str]) -> list[Landing]:
         """The base's commits after `old` that changed any of these files, newest first."""

@@ -1,16 +1,17 @@
 """Runs git. Callers read exit codes and porcelain, never messages."""
 
-import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from tempfile import TemporaryFile
+from typing import IO, ClassVar, NamedTuple
 
 from cmux_team.errors import ToolError, ToolTimeout
 from cmux_team.system import process
 from cmux_team.system.process import Result
 
 TIMEOUT = 120.0
+CHUNK_BYTES = 1024 * 1024
 REFTABLE_LOCK = "reftable/tables.list.lock"  # in a git folder. It stands for the locks of all refs
 # A diff that somebody judges: no setting may hide a part of it, or hand it to another program.
 WHOLE_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
@@ -87,7 +88,14 @@ class Git:
         )
         self._options = [word for setting in settings for word in ("-c", setting)]
 
-    def run(self, *args: str, stdin: str = "", timeout: float = TIMEOUT, raw: bool = False) -> Result:
+    def run(
+        self,
+        *args: str,
+        stdin: str = "",
+        timeout: float = TIMEOUT,
+        raw: bool = False,
+        output: IO[bytes] | None = None,
+    ) -> Result:
         """`raw` output keeps the bytes that are not UTF-8, as `os.fsdecode` does."""
         env = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
         if not self._runs_hooks and args[0] not in _READING:
@@ -103,13 +111,21 @@ class Git:
                 timeout=timeout,
                 keep_open=self.held_locks,
                 errors="surrogateescape" if raw else "replace",
+                output=output,
             )
         except ToolTimeout:
             raise ToolTimeout(f"`git {args[0]}` did not finish within {timeout:g} s.") from None
 
-    def __call__(self, *args: str, stdin: str = "", timeout: float = TIMEOUT, raw: bool = False) -> str:
+    def __call__(
+        self,
+        *args: str,
+        stdin: str = "",
+        timeout: float = TIMEOUT,
+        raw: bool = False,
+        output: IO[bytes] | None = None,
+    ) -> str:
         """The output of a command that has to work."""
-        result = self.run(*args, stdin=stdin, timeout=timeout, raw=raw)
+        result = self.run(*args, stdin=stdin, timeout=timeout, raw=raw, output=output)
         if not result.ok:
             raise ToolError(f"`git {args[0]}` failed in {self.folder}: {result.output[-2000:]}")
         return result.out.removesuffix("\n")
@@ -138,15 +154,24 @@ class Git:
             changes.append(Change(path, status, mode, old_sha, new_sha))
         return changes
 
-    def read_objects(self, shas: Sequence[str]) -> list[bytes]:
-        """Any number of them, with one process."""
-        output = self("cat-file", "--batch", stdin="\n".join(shas), raw=True) if shas else ""
-        stream, contents = io.BytesIO(output.encode(errors="surrogateescape")), []
-        for _ in shas:
-            size = int(stream.readline().split()[2])
-            contents.append(stream.read(size))
-            stream.readline()
-        return contents
+    def read_chunks(self, *args: str) -> Iterator[bytes]:
+        """The output of a command, which may be larger than memory."""
+        with TemporaryFile() as output:
+            self(*args, output=output)
+            size = output.seek(0, os.SEEK_END)
+            output.seek(0)
+            yield from _chunks(output, size)
+
+    def read_objects(self, shas: Sequence[str]) -> Iterator[Iterator[bytes]]:
+        """The chunks of each object, with one process. Read an object before you ask for the next."""
+        with TemporaryFile() as output:
+            self("cat-file", "--batch", stdin="\n".join(shas), output=output)
+            start = 0
+            for _ in shas:
+                output.seek(start)
+                size = int(output.readline().split()[2])
+                start = output.tell() + size + 1
+                yield _chunks(output, size)
 
     def for_paths(self, *args: str, paths: Iterable[str]) -> None:
         """Run a command on any number of files, whose names are taken literally."""
@@ -182,3 +207,8 @@ class Git:
         if Path(self("rev-parse", "--absolute-git-dir")) == git_folder:
             return self.folder
         return (git_folder / (self.query("config", "core.worktree") or "")).resolve()
+
+
+def _chunks(file: IO[bytes], size: int) -> Iterator[bytes]:
+    for done in range(0, size, CHUNK_BYTES):
+        yield file.read(min(CHUNK_BYTES, size - done))

@@ -38,10 +38,12 @@ def run(
     stdin: str = "",
     keep_open: Sequence[int] = (),
     errors: str = "replace",
+    output: IO[bytes] | None = None,
 ) -> Result:
     """The program gets its own session, and files in place of pipes, so it finishes even if we are killed.
 
-    `errors` says how to decode its output, as in `bytes.decode`.
+    `errors` says how to decode its output, as in `bytes.decode`. Output that may be large goes to the file
+    `output`, and is then not in the result.
     """
     with TemporaryFile() as source, TemporaryFile() as out, TemporaryFile() as err:
         source.write(stdin.encode(errors="surrogateescape"))
@@ -52,7 +54,7 @@ def run(
                 cwd=cwd,
                 env=env,
                 stdin=source,
-                stdout=out,
+                stdout=output or out,
                 stderr=err,
                 pass_fds=keep_open,
                 start_new_session=True,

@@ -147,6 +147,9 @@ class FakeRepository:
     async def new_blobs(self, candidate):
         return []
 
+    async def new_secrets(self, candidate, blobs, limit):
+        return []
+
     async def landings(self, old, new, paths):
         return []
 

@@ -7,15 +7,17 @@ from itertools import count
 from pathlib import Path
 
 from cmux_team.adapters.sandbox import has_reftable
+from cmux_team.adapters.workspace.blobs import blobs_in, new_blobs, new_secrets, read_texts
 from cmux_team.adapters.workspace.checkout import PrivateCheckout
 from cmux_team.adapters.workspace.commit_message import title_trailer
 from cmux_team.adapters.workspace.hooks import TIMEOUT_HINT
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, branch_tip, is_on_branch
+from cmux_team.analysis.secrets import Secret
 from cmux_team.errors import ToolError, ToolTimeout
 from cmux_team.model.candidate import TRAILER, Blob, Candidate, CheckoutBlocked, Landing
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
-from cmux_team.model.text import last_lines, valid_text
+from cmux_team.model.text import last_lines
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.runs import worktrees_folder
 from cmux_team.store.team import common_git_folder, git_folder
@@ -24,7 +26,6 @@ from cmux_team.system.process import Result
 from cmux_team.system.waiting import in_thread
 
 SIGNING_TIMEOUT = 60.0
-MAX_TEXT_BYTES = 5 * 1024 * 1024  # a larger file is not read as text
 _OPERATIONS = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 # During these, HEAD is detached, and the file names the branch that will be written at the end.
 _DETACHED = {"rebase-merge/head-name": "rebase", "rebase-apply/head-name": "rebase", "BISECT_START": "bisect"}
@@ -56,28 +57,19 @@ class GitRepository:
 
     @in_thread
     def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
-        wanted, blobs = set(paths), []
-        for line in self._git.paths("ls-tree", "-r", "--long", commit) if wanted else ():
-            facts, _, path = valid_text(line).partition("\t")
-            _, kind, sha, size = facts.split()
-            if path in wanted and kind == "blob":
-                blobs.append(Blob(path, sha, int(size)))
-        return dict(zip((blob.path for blob in blobs), self._read_texts(blobs), strict=True))
+        return read_texts(self._git, blobs_in(self._git, commit, paths))
+
+    @in_thread
+    def blobs_in(self, commit: str, paths: Iterable[str]) -> list[Blob]:
+        return blobs_in(self._git, commit, paths)
 
     @in_thread
     def new_blobs(self, candidate: Candidate) -> list[Blob]:
-        objects = self._git("rev-list", "--objects", f"{candidate.base}..{candidate.head}")
-        listing = "--batch-check=%(objecttype) %(objectname) %(objectsize) %(rest)"
-        rows = [line.split(" ", 3) for line in self._git("cat-file", listing, stdin=objects).split("\n")]
-        return [Blob(row[3], row[1], int(row[2])) for row in rows if row[0] == "blob"]
+        return new_blobs(self._git, candidate)
 
     @in_thread
-    def read_blobs(self, blobs: list[Blob]) -> list[str]:
-        return self._read_texts(blobs)
-
-    @in_thread
-    def commit_messages(self, candidate: Candidate) -> str:
-        return self._git("log", "--format=%B", f"{candidate.base}..{candidate.head}")
+    def new_secrets(self, candidate: Candidate, blobs: list[Blob], limit: int) -> list[Secret]:
+        return new_secrets(self._git, candidate, blobs, limit)
 
     @in_thread
     def landings(self, old: str, new: str, paths: Iterable[str]) -> list[Landing]:
@@ -159,15 +151,6 @@ class GitRepository:
     def _scratch_checkout(self) -> PrivateCheckout:
         team = self._live.team
         return PrivateCheckout(team, worktrees_folder(team, self._live.settings) / ".checks/merge")
-
-    def _read_texts(self, blobs: list[Blob]) -> list[str]:
-        """A binary or very large file reads as empty."""
-        small = [blob.sha for blob in blobs if blob.size <= MAX_TEXT_BYTES]
-        contents = dict(zip(small, self._git.read_objects(small), strict=True))
-        found = [contents.get(blob.sha, b"") for blob in blobs]
-        return [
-            "" if b"\0" in content else content.decode("utf-8-sig", errors="replace") for content in found
-        ]
 
     def _landings(self, *args: str) -> list[Landing]:
         shown = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x2C)"

@@ -1,0 +1,84 @@
+"""Lists and reads the versions of files in git's history, and searches them for credentials."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from cmux_team.analysis.secrets import Secret, find_secrets
+from cmux_team.model.candidate import Blob, Candidate
+from cmux_team.model.text import valid_text
+from cmux_team.system.git import Git
+
+MAX_TEXT_BYTES = 5 * 1024 * 1024  # a larger file is not read as text
+BATCH_BYTES = 32 * 1024 * 1024  # what one git process writes to a temporary file, unless one blob is larger
+
+
+def blobs_in(git: Git, commit: str, paths: Iterable[str]) -> list[Blob]:
+    wanted, blobs = set(paths), []
+    for line in git.paths("ls-tree", "-r", "--long", commit) if wanted else ():
+        facts, _, path = valid_text(line).partition("\t")
+        _, kind, sha, size = facts.split()
+        if path in wanted and kind == "blob":
+            blobs.append(Blob(path, sha, int(size)))
+    return blobs
+
+
+def new_blobs(git: Git, candidate: Candidate) -> list[Blob]:
+    objects = git("rev-list", "--objects", f"{candidate.base}..{candidate.head}")
+    listing = "--batch-check=%(objecttype) %(objectname) %(objectsize) %(rest)"
+    rows = (line.split(" ", 3) for line in git("cat-file", listing, stdin=objects).split("\n"))
+    return [Blob(row[3], row[1], int(row[2])) for row in rows if row[0] == "blob"]
+
+
+def read_texts(git: Git, blobs: list[Blob]) -> dict[str, str]:
+    """By path. A binary or very large file reads as empty."""
+    texts = {blob.path: "" for blob in blobs}
+    for blob, chunks in _read(git, (blob for blob in blobs if blob.size <= MAX_TEXT_BYTES)):
+        if b"\0" not in (content := b"".join(chunks)):
+            texts[blob.path] = content.decode("utf-8-sig", errors="replace")
+    return texts
+
+
+def new_secrets(git: Git, candidate: Candidate, blobs: list[Blob], limit: int) -> list[Secret]:
+    """Only a few chunks of one file are in memory at a time."""
+
+    @cache
+    def on_base() -> set[bytes]:
+        paths = [*candidate.files, *(blob.path for blob in blobs)]
+        return {secret.digest for secret in _secrets_in(git, blobs_in(git, candidate.base, paths))}
+
+    def everywhere() -> Iterator[Secret]:
+        yield from _secrets_in(git, blobs)
+        messages = git.read_chunks("log", "--format=%B", f"{candidate.base}..{candidate.head}")
+        yield from find_secrets("", messages)
+
+    found: list[Secret] = []
+    counts: Counter[bool] = Counter()
+    for secret in everywhere():
+        if counts[secret.is_allowed] < limit and secret not in found and secret.digest not in on_base():
+            found.append(secret)
+            counts[secret.is_allowed] += 1
+    return found
+
+
+def _secrets_in(git: Git, blobs: Iterable[Blob]) -> Iterator[Secret]:
+    for blob, chunks in _read(git, blobs):
+        yield from find_secrets(blob.path, chunks)
+
+
+def _read(git: Git, blobs: Iterable[Blob]) -> Iterator[tuple[Blob, Iterator[bytes]]]:
+    for batch in _batches(blobs):
+        yield from zip(batch, git.read_objects([blob.sha for blob in batch]), strict=True)
+
+
+def _batches(blobs: Iterable[Blob]) -> Iterator[list[Blob]]:
+    batch: list[Blob] = []
+    size = 0
+    for blob in blobs:
+        if batch and size + blob.size > BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(blob)
+        size += blob.size
+    if batch:
+        yield batch
