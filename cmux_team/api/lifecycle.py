@@ -4,13 +4,14 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from cmux_team.adapters.environment import CLI, inherited, install_command, process_tag
+from cmux_team.adapters.kubernetes.kubeconfig import Kubeconfig, forget_targets
 from cmux_team.adapters.services import MODULES, STOP_SECONDS, service_command, stop_proxy
 from cmux_team.adapters.workspace.copied_project import claim_worktrees_folder, forget_copied_runs
 from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
-from cmux_team.errors import TeamError
+from cmux_team.errors import ExecutorError, TeamError
 from cmux_team.model.agent import MASTER, Event, EventType
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.text import last_lines
@@ -52,7 +53,13 @@ def start(team: Team, caller: Caller, *, dashboard: bool = True, with_manager: b
         install_command(team)
         for service in MODULES:
             services.crash_report_path(team, service).unlink(missing_ok=True)
-        if tmux.is_up():
+        is_up = tmux.is_up()
+        if not (is_up or services.manager_is_running(team)):
+            forget_targets(team)
+        if settings.executor.kind == "kubernetes":
+            with suppress(ExecutorError):  # the first Job tries again, and shows the reason
+                Kubeconfig(team, settings.executor.context or "").pin()
+        if is_up:
             tmux.publish_environment(env)
         elif not with_manager:
             tmux.boot(SERVICES_WINDOW, ["cat"], env)  # a server with no window would exit
@@ -72,6 +79,7 @@ def stop(team: Team, caller: Caller) -> dict[str, str]:
         _wait_for_panes(team)
         services.wait_for_git(team)
         _delete_jobs(team)
+        forget_targets(team)
         delete_backup(team)
         forget_copied_runs(team)
         _put_back_git_folder(team)

@@ -38,7 +38,7 @@ class _State(NamedTuple):
 
 class Cluster:
     def __init__(self, team: Team, settings: ExecutorSettings) -> None:
-        self.settings, self.kubectl = settings, Kubectl(settings)
+        self.settings, self.kubectl = settings, Kubectl(team, settings)
         self._selector = f"{TEAM_LABEL}={team.key}"
         self._listing: list[Manifest] = []
         self._listed_at = -1.0

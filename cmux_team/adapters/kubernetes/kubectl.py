@@ -6,19 +6,30 @@ from tempfile import TemporaryFile
 from typing import IO
 
 import anyio
+from anyio import to_thread
 
+from cmux_team.adapters.kubernetes.kubeconfig import Kubeconfig
 from cmux_team.errors import ExecutorError
 from cmux_team.model.settings import ExecutorSettings
 from cmux_team.model.text import last_lines, one_line
+from cmux_team.store.team import Team
 
 MAX_REPLY_BYTES = 512 * 1024 * 1024
 TIMEOUT = 30.0
 
 
 class Kubectl:
-    def __init__(self, settings: ExecutorSettings) -> None:
-        chosen = {"context": settings.context, "namespace": settings.namespace}
-        self.argv = ["kubectl", *(f"--{name}={value}" for name, value in chosen.items() if value)]
+    def __init__(self, team: Team, settings: ExecutorSettings) -> None:
+        self._kubeconfig = Kubeconfig(team, settings.context or "")
+        self._chosen = {"namespace": settings.namespace} if settings.namespace else {}
+
+    @property
+    def argv(self) -> list[str]:
+        """Ask anew for each call. It blocks, and raises if kubectl's settings now lead elsewhere."""
+        target = self._kubeconfig.target()
+        variables = (f"{name}={value}" for name, value in target.variables.items())
+        options = (f"--{name}={value}" for name, value in (target.options | self._chosen).items())
+        return ["env", *variables, "kubectl", *options]
 
     async def __call__(self, *args: str, stdin: bytes | IO[bytes] = b"", seconds: float = TIMEOUT) -> bytes:
         """Its output. Any failure is an `ExecutorError`, with kubectl's own words."""
@@ -40,14 +51,8 @@ class Kubectl:
             return output
 
     async def _run(self, args: tuple[str, ...], stdin: IO[bytes], stderr: IO[bytes]) -> tuple[int, bytes]:
-        try:
-            process = await anyio.open_process(
-                [*self.argv, *args], stdin=stdin, stdout=subprocess.PIPE, stderr=stderr
-            )
-        except FileNotFoundError:
-            raise ExecutorError(
-                'kubectl is not installed. Install it, or remove "executor" from team.json.'
-            ) from None
+        argv = await to_thread.run_sync(lambda: self.argv)
+        process = await anyio.open_process([*argv, *args], stdin=stdin, stdout=subprocess.PIPE, stderr=stderr)
         output = bytearray()
         async with process:
             assert process.stdout
