@@ -1,13 +1,12 @@
 """Runs one of the project's own shell commands on this machine, within limits of time, memory and output."""
 
 import os
-import signal
 import subprocess
-from contextlib import nullcontext, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 import anyio
-import psutil
 from anyio import to_thread
 from anyio.abc import Process
 
@@ -20,9 +19,50 @@ from cmux_team.model.run import Run
 from cmux_team.model.text import how_it_ended
 from cmux_team.store.live import LiveTeam
 from cmux_team.system import process_tree
+from cmux_team.system.memory import total_memory
 
 POLL_SECONDS = 0.5
-DEFAULT_MEMORY_SHARE = 0.75
+MEMORY_SHARE = 0.75
+
+
+class _OutOfSharedMemory(Exception):
+    """The commands together use too much, which is not the fault of the one that is ended."""
+
+
+class _SharedMemory:
+    """What each running command uses, by its tag."""
+
+    def __init__(self) -> None:
+        self._used: dict[str, int] = {}
+        self._alone: list[str] = []  # those that run alone, in order; all others wait for them
+        self._waiting: list[anyio.Event] = []
+
+    @asynccontextmanager
+    async def turn(self, tag: str, *, alone: bool) -> AsyncIterator[None]:
+        if alone:
+            self._alone.append(tag)
+        try:
+            while self._alone and (self._used or self._alone[0] != tag):
+                self._waiting.append(changed := anyio.Event())
+                await changed.wait()
+            self._used[tag] = 0
+            yield
+        finally:
+            self._used.pop(tag, None)
+            if alone:
+                self._alone.remove(tag)
+            while self._waiting:
+                self._waiting.pop().set()
+
+    def record(self, tag: str, used: int, limit: int) -> None:
+        """Over the limit, the command that uses most gives way."""
+        self._used[tag] = used
+        if len(self._used) > 1 and sum(self._used.values()) > limit and used == max(self._used.values()):
+            self._used[tag] = 0  # so that no other gives way while this one is being ended
+            raise _OutOfSharedMemory
+
+
+_memory = _SharedMemory()
 
 
 async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag: str) -> CommandResult:
@@ -31,7 +71,13 @@ async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag
     await to_thread.run_sync(shared.look)
     try:
         with shared.during_setup() if step.name == "setup" else nullcontext():
-            return await _run(live, run, step, folder, tag)
+            try:
+                async with _memory.turn(tag, alone=False):
+                    return await _run(live, run, step, folder, tag)
+            except _OutOfSharedMemory:
+                live.log(f"{step.name}_runs_again_alone", task=run.id, reason="too little memory for all")
+                async with _memory.turn(tag, alone=True):
+                    return await _run(live, run, step, folder, tag)
     finally:
         with anyio.CancelScope(shield=True):
             await to_thread.run_sync(shared.put_back)
@@ -42,7 +88,7 @@ async def _run(live: LiveTeam, run: Run, step: Step, folder: Path, tag: str) -> 
     with command_log(live, run, step) as log:
         process = await _start(live, run, step.command, folder, tag, log)
         try:
-            failure = await _wait_within_limits(live, process, log)
+            failure = await _wait_within_limits(live, process, tag, log)
         finally:
             with anyio.CancelScope(shield=True):
                 await _stop(process, tag)
@@ -68,12 +114,15 @@ async def _start(live: LiveTeam, run: Run, command: str, folder: Path, tag: str,
         )
 
 
-async def _wait_within_limits(live: LiveTeam, process: Process, log: Path) -> str:
+async def _wait_within_limits(live: LiveTeam, process: Process, tag: str, log: Path) -> str:
     """How it failed; empty if it passed."""
     started, timeout = live.clock(), live.settings.check_timeout
-    memory_mb = live.settings.check_memory_mb or int(
-        psutil.virtual_memory().total * DEFAULT_MEMORY_SHARE / MB
-    )
+    total_mb = total_memory() // MB
+    share_mb, wanted_mb = int(total_mb * MEMORY_SHARE), live.settings.check_memory_mb
+    if wanted_mb and wanted_mb < total_mb:
+        limit_mb, source = wanted_mb, 'the limit in "check_memory_mb"'
+    else:
+        limit_mb, source = share_mb, "three quarters of what this machine or container has"
     while True:
         with anyio.move_on_after(min(POLL_SECONDS, timeout)):
             await process.wait()
@@ -83,12 +132,12 @@ async def _wait_within_limits(live: LiveTeam, process: Process, log: Path) -> st
             return how_it_ended(process.returncode) if process.returncode else ""
         if live.clock() - started > timeout:
             return f"timed out after {timeout:g} s"
-        if await to_thread.run_sync(process_tree.memory_in_use, process.pid) > memory_mb * MB:
-            return f'used over {memory_mb:,} MB of memory, the limit in "check_memory_mb"'
+        used = await to_thread.run_sync(process_tree.memory_in_use, tag, process)
+        if used > limit_mb * MB:
+            return f"used over {limit_mb:,} MB of memory, {source}"
+        _memory.record(tag, used, share_mb * MB)
 
 
 async def _stop(process: Process, tag: str) -> None:
-    await to_thread.run_sync(process_tree.kill_tagged, tag)
-    with suppress(ProcessLookupError, PermissionError):  # macOS hides the environment of its own programs
-        os.killpg(process.pid, signal.SIGKILL)
+    await to_thread.run_sync(process_tree.kill_tagged, tag, process)
     await process.aclose()

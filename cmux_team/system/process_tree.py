@@ -7,49 +7,79 @@ A stored pid or a name could be somebody else's.
 import os
 import signal
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 import psutil
+
+from cmux_team.system.user_programs import ProcessInfo, users_processes
 
 TAG_VARIABLE = "CMUX_TEAM_MARK"
 GRACE = 2.0
 
 
-def find_tagged(prefix: str) -> list[psutil.Process]:
-    """Tagged processes, the rest of the sessions that they lead, and all their descendants."""
-    sessions, found = {}, set()
+class Child(Protocol):
+    """A process that we started in a session of its own."""
+
+    @property
+    def pid(self) -> int: ...
+    @property
+    def returncode(self) -> int | None: ...
+
+
+def find_tagged(prefix: str, child: Child | None = None) -> list[psutil.Process]:
+    """Tagged processes, their sessions and their descendants, apart from the user's own programs.
+
+    The session of `child` counts as tagged, since macOS hides the environment of its own programs.
+    """
+    processes, sessions, tagged = {}, {}, set()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
-            sessions[pid] = os.getsid(pid)
-            if sessions[pid] and psutil.Process(pid).environ().get(TAG_VARIABLE, "").startswith(prefix):
-                found.add(pid)
-    if found:
-        found |= {pid for pid, session in sessions.items() if session in found}
-        found |= _descendants(found, [pid for pid, session in sessions.items() if session])
+            if session := os.getsid(pid):
+                processes[pid], sessions[pid] = psutil.Process(pid), session
+                if processes[pid].environ().get(TAG_VARIABLE, "").startswith(prefix):
+                    tagged.add(pid)
+    if child and (child.returncode is None or child.pid not in processes):  # or else its pid is reused
+        tagged |= {pid for pid, session in sessions.items() if session == child.pid}
+    if not tagged:
+        return []
+    parents = {}
+    for pid, process in processes.items():
+        with suppress(psutil.Error):
+            parents[pid] = process.ppid()
+
+    def family(roots: Collection[int]) -> set[int]:
+        members = set(roots)
+        while more := {pid for pid in parents if {parents[pid], sessions[pid]} & members} - members:
+            members |= more
+        return members
+
+    found = {pid: _describe(processes[pid]) for pid in family(tagged)}
+    ours = found.keys() - users_processes(found, family) - {os.getpid()}
+    if child and child.returncode is None:
+        ours |= family({child.pid} & found.keys())
     # Leaders first: a pane's wrapper must get its signal before its agent dies, or it reports a crash.
-    ordered = sorted(found - {os.getpid()}, key=lambda pid: sessions[pid] != pid)
-    return [process for pid in ordered if (process := _living(pid))]
+    ordered = sorted(ours, key=lambda pid: sessions[pid] != pid)
+    return [processes[pid] for pid in ordered if _is_alive(processes[pid])]
 
 
-def kill_tagged(prefix: str) -> None:
+def kill_tagged(prefix: str, child: Child | None = None) -> None:
     """SIGTERM first, then SIGKILL. The search is repeated, since a dying process may start another."""
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
-        if not (processes := find_tagged(prefix)):
+        if not (processes := find_tagged(prefix, child)):
             return
-        terminate(processes, number)
+        _terminate(processes, number)
 
 
-def terminate(
-    processes: list[psutil.Process], number: signal.Signals = signal.SIGTERM, grace: float = GRACE
-) -> None:
+def _terminate(processes: list[psutil.Process], number: signal.Signals) -> None:
+    """psutil signals no process whose pid has been reused since it was found."""
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(number)
-    deadline = time.monotonic() + grace
-    while (
-        processes := [process for process in processes if _living(process.pid)]
-    ) and time.monotonic() < deadline:
+    deadline = time.monotonic() + GRACE
+    while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
         time.sleep(0.003)
     for process in processes:
         with suppress(psutil.Error):
@@ -64,14 +94,12 @@ def command_lines(prefix: str) -> list[list[str]]:
     return lines
 
 
-def memory_in_use(pid: int) -> int:
-    """The resident bytes of a process and its descendants."""
+def memory_in_use(prefix: str, child: Child) -> int:
+    """The resident bytes of a command, with the daemons that it has started."""
     total = 0
-    with suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
-            with suppress(psutil.Error):
-                total += process.memory_info().rss
+    for process in find_tagged(prefix, child):
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
     return total
 
 
@@ -81,20 +109,14 @@ def is_running_in(program: str, folder: Path) -> bool:
     return any(each["name"] == program and Path(each["cwd"] or "/").is_relative_to(folder) for each in seen)
 
 
-def _descendants(roots: set[int], everyone: list[int]) -> set[int]:
-    parents = {}
-    for pid in everyone:
-        with suppress(psutil.Error):
-            parents[pid] = psutil.Process(pid).ppid()
-    family = set(roots)
-    while children := {pid for pid, parent in parents.items() if parent in family} - family:
-        family |= children
-    return family
+def _describe(process: psutil.Process) -> ProcessInfo:
+    with suppress(psutil.Error, OSError):
+        info = process.as_dict(["ppid", "name", "cmdline", "environ"])  # what is hidden from us is None
+        return ProcessInfo(info["ppid"], info["name"] or "", info["cmdline"] or [], info["environ"] or {})
+    return ProcessInfo(0, "", [], {})
 
 
-def _living(pid: int) -> psutil.Process | None:
+def _is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
-        process = psutil.Process(pid)
-        if process.status() != psutil.STATUS_ZOMBIE:
-            return process
-    return None
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
