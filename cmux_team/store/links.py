@@ -9,6 +9,9 @@ from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
 
 _COPIED = {".gitignore", "team.json"}
+# git takes a link for a file, and so ignores everything here. Gemini CLI takes it for a folder, and would
+# refuse to read below one that is ignored.
+_IGNORED = "*\n!/*/\n!/*/**\n"
 
 
 def own_folders(team: Team, task_id: str) -> list[Path]:
@@ -22,7 +25,7 @@ def create_symlinks(team: Team, task_id: str, worktree: Path) -> None:
     if folder.is_symlink() or folder.is_file():
         folder.unlink()
     folder.mkdir(exist_ok=True)
-    atomic_write(folder / ".gitignore", "*\n", durable=False)
+    atomic_write(folder / ".gitignore", _IGNORED, durable=False)
     for own in own_folders(team, task_id):
         own.mkdir(parents=True, exist_ok=True)
     for name, target in _targets(team, task_id).items():
