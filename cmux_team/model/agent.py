@@ -74,6 +74,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     awaiting: bool = False  # something will wake it: an `await-` command, or a helper of its own
     background: tuple[str, ...] = ()  # other commands that it left running
     request: str = ""  # the id of a permission request that a front end can answer
+    turn: tuple[float, float] | None = None  # when an ACP agent's turn began and ended, in its last event
 
 
 class PermissionAnswer(Struct, frozen=True):

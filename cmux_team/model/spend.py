@@ -6,6 +6,7 @@ from datetime import date
 
 import msgspec
 
+from cmux_team.model.agent import ApiError
 from cmux_team.model.settings import Budget, Profile
 from cmux_team.model.times import clock_time
 
@@ -68,8 +69,16 @@ class UsageLimit(msgspec.Struct, frozen=True):
         return f"{self.description}, which resets at {clock_time(self.until)}"
 
 
+class LastReply(msgspec.Struct, frozen=True):
+    """A reply that leaves an agent nothing to do: an error, or the model's words with no tool call."""
+
+    time: float  # of the request
+    error: ApiError | None = None
+    message: str = ""  # the error's
+
+
 class UsageSnapshot(msgspec.Struct):
-    """What the proxy knows now. `held`, `last_request` and `in_flight` go by agent id."""
+    """What the proxy knows now. `held`, `last_request`, `last_reply` and `in_flight` go by agent id."""
 
     day: str = ""
     day_spend: Spend = Spend()
@@ -77,6 +86,7 @@ class UsageSnapshot(msgspec.Struct):
     held: dict[str, str] = {}
     limited_until: float = 0.0  # when the last of `limits` ends
     last_request: dict[str, float] = {}
+    last_reply: dict[str, LastReply] = {}
     in_flight: list[str] = []
     limits: list[UsageLimit] = []
     # By account: the model that an agent really asked for, for each name in the settings. The name may be

@@ -22,6 +22,11 @@ def valid_text(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
+def whole_characters(text: str) -> str:
+    """Join the UTF-16 halves of a character that came in two pieces, and replace a half that is alone."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def one_line(text: str, limit: int | None = None) -> str:
     line = " ".join(text.split())
     return line if limit is None or len(line) <= limit else line[: limit - 1] + "…"

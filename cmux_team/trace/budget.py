@@ -1,6 +1,7 @@
 """Adds up spend, holds requests at a cap, tracks usage limits, and publishes it all as a snapshot."""
 
 import asyncio
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
-from cmux_team.model.spend import Spend, UsageLimit, UsageSnapshot, local_day, reached_cap
+from cmux_team.model.spend import LastReply, Spend, UsageLimit, UsageSnapshot, local_day, reached_cap
 from cmux_team.store.files import file_signature
 from cmux_team.store.log import log
 from cmux_team.store.routes import Route, read_routes, routes_file
@@ -37,6 +38,8 @@ class BudgetEnforcer:
         self._routes: dict[str, Route] = {}
         self._routes_signature = ""
         self._changed = asyncio.Event()
+        self._write_lock = threading.Lock()
+        self._written_at = 0  # when the snapshot on disk was taken
 
     def routes(self) -> dict[str, Route]:
         signature = file_signature(routes_file(self._team))
@@ -89,6 +92,14 @@ class BudgetEnforcer:
         self._write_now()  # the manager must know of the limit before it sees the agent fail
         self._changed.set()
 
+    def note_reply(self, route: Route, reply: LastReply | None) -> None:
+        """None means that the agent goes on, so that no earlier reply is its last."""
+        earlier = self._usage.last_reply.pop(route.agent_id, None)
+        if reply:
+            self._usage.last_reply[route.agent_id] = reply
+        if reply or earlier:
+            self._write_now()  # the manager must know of it before it sees the turn end
+
     async def publish(self) -> None:
         """Keep the snapshot on disk up to date, until cancelled."""
         written = None
@@ -97,7 +108,7 @@ class BudgetEnforcer:
             snapshot = self._snapshot()
             if snapshot != written:
                 with suppress(OSError):  # the next round tries again
-                    await asyncio.to_thread(write_usage, self._team, snapshot)
+                    await asyncio.to_thread(self._write, snapshot, time.monotonic_ns())
                     written = snapshot
             with suppress(TimeoutError):
                 async with asyncio.timeout(IDLE_SECONDS):
@@ -111,7 +122,13 @@ class BudgetEnforcer:
 
     def _write_now(self) -> None:
         with suppress(OSError):
-            write_usage(self._team, self._snapshot())
+            self._write(self._snapshot(), time.monotonic_ns())
+
+    def _write(self, snapshot: UsageSnapshot, taken_at: int) -> None:
+        with self._write_lock:
+            if taken_at >= self._written_at:  # a slow thread must not put an older snapshot back
+                write_usage(self._team, snapshot)
+                self._written_at = taken_at
 
     def _learn_model(self, exchange: Exchange) -> None:
         """An agent's own model is that of its first request with tools.
@@ -136,6 +153,7 @@ class BudgetEnforcer:
         agents = {route.agent_id for route in routes}
         usage.held = {agent: cap for agent, cap in usage.held.items() if agent in agents}
         usage.last_request = {agent: at for agent, at in usage.last_request.items() if agent in agents}
+        usage.last_reply = {agent: reply for agent, reply in usage.last_reply.items() if agent in agents}
         self._agents_with_known_model &= agents
         self._limits = [limit for limit in self._limits if limit.until > time.time()]
         recent_tasks = list(usage.tasks)[-RECENT_TASKS:]
@@ -147,6 +165,7 @@ class BudgetEnforcer:
             held=dict(usage.held),
             limited_until=max((limit.until for limit in self._limits), default=0.0),
             last_request=dict(usage.last_request),
+            last_reply=dict(usage.last_reply),
             in_flight=sorted(self._in_flight),
             limits=list(self._limits),
             resolved_models={account: dict(models) for account, models in usage.resolved_models.items()},

@@ -9,17 +9,18 @@ from dataclasses import dataclass, field
 import zstandard
 
 from cmux_team.model.settings import Price
-from cmux_team.model.spend import Spend, UsageLimit, local_day
+from cmux_team.model.spend import LastReply, Spend, UsageLimit, local_day
 from cmux_team.store.routes import Route
-from cmux_team.trace.limits import read_limit
+from cmux_team.trace.limits import error_kind, read_limit
 from cmux_team.trace.prices import Cost, cost_of
 from cmux_team.trace.wire.api import api_of, may_cost, model_in_path
-from cmux_team.trace.wire.content import Usage, estimate_tokens
+from cmux_team.trace.wire.content import ContentKind, Usage, estimate_tokens
 from cmux_team.trace.wire.reply import ParsedReply
 from cmux_team.trace.wire.request import estimate_input_tokens, has_tools, requested_model
 
 MAX_RECORDED_REPLY = 64 * 1024 * 1024
 MAX_FIELD = 1000
+HUNG_UP = "the agent hung up"
 _SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "session-id")
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie")
 _SHORTEST_KEY = 8
@@ -135,6 +136,17 @@ class ExchangeObserver:
             return None
         headers = {name.lower(): value for name, value in self._reply_headers.items()}
         return read_limit(self._status, headers, bytes(self.reply.body), model, time.time())
+
+    def last_reply(self, exchange: Exchange) -> LastReply | None:
+        """This reply, if it gives the agent no next step."""
+        if exchange.error == HUNG_UP:
+            return None
+        if exchange.error or self._status >= 400:
+            message = f"API error {self._status}: {exchange.error}" if self._status >= 400 else exchange.error
+            return LastReply(self._time, error_kind(exchange.error, self._status), message)
+        kinds = {block.kind for block in self.reply.content()}
+        is_final = ContentKind.ASSISTANT in kinds and ContentKind.TOOL_CALL not in kinds
+        return LastReply(self._time) if is_final else None
 
     def _calls_model(self, model: str) -> bool:
         return bool(model) and may_cost(self._method, self._path)

@@ -1,4 +1,4 @@
-"""Reads a usage limit out of a model API's refusal: which models it is on, and when it ends."""
+"""Reads a model API's refusal: its kind and, for a usage limit, which models it is on and when it ends."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,6 +9,7 @@ from typing import Any
 
 from dateutil import tz
 
+from cmux_team.model.agent import ApiError
 from cmux_team.model.spend import UsageLimit
 from cmux_team.model.times import epoch
 from cmux_team.trace.wire.content import parse_json
@@ -22,6 +23,33 @@ _CLAUDE_ACCOUNT_WINDOWS = {
     "": "the usage limit",
 }
 _CODEX_ACCOUNT_LIMITS = ("", "codex", "premium")  # any other name is a model's own allowance
+# Google refuses a bad key with status 400. Without credit, Anthropic answers 400 and OpenAI 429.
+_BAD_ACCOUNT = re.compile(
+    r"api.?key (is )?(not valid|invalid|expired)|(invalid|incorrect) (x-)?api.?key"
+    r"|credit balance|insufficient.(quota|credit|balance|funds)|billing_error",
+    re.IGNORECASE,
+)
+_ADDRESS = re.compile(r"\w://\S+|(\.\w+|localhost|\]|::\w*):\d+|\bport\W{1,3}\d+")
+_STATUS = re.compile(r"(?<![\w.-])[45]\d\d(?![\w-]|[.,]\d| ?(ms|s|seconds|tokens|bytes)\b)")
+_KINDS_BY_WORD = (
+    (ApiError.LOGIN, re.compile(r"authenticat|unauthori[sz]ed|\blog ?in\b", re.IGNORECASE)),
+    (ApiError.RATE_LIMIT, re.compile(r"rate.?limit|usage limit|quota", re.IGNORECASE)),
+    (ApiError.OTHER, re.compile(r"prompt was blocked")),
+)
+
+
+def error_kind(message: str, status: int = 0) -> ApiError:
+    """Without a `status`, the message is searched for one. An error that is not recognised is tried again."""
+    message = _ADDRESS.sub(" ", message)  # a port such as 443 is no status
+    if not status and (found := _STATUS.search(message)):
+        status = int(found[0])
+    if status in (401, 402, 403) or _BAD_ACCOUNT.search(message):
+        return ApiError.LOGIN
+    if status == 429:
+        return ApiError.RATE_LIMIT
+    if status >= 400:
+        return ApiError.SERVER if status >= 500 or status in (408, 409, 499) else ApiError.OTHER
+    return next((kind for kind, words in _KINDS_BY_WORD if words.search(message)), ApiError.SERVER)
 
 
 def read_limit(

@@ -18,7 +18,7 @@ from cmux_team.store.routes import Route
 from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team
 from cmux_team.trace.budget import BudgetEnforcer
-from cmux_team.trace.exchange import ExchangeObserver, readable_encodings
+from cmux_team.trace.exchange import HUNG_UP, ExchangeObserver, readable_encodings
 from cmux_team.trace.network import Network
 from cmux_team.trace.prices import load_price_table
 from cmux_team.trace.recording import Recorder
@@ -88,7 +88,7 @@ class ProxyHandler:
             try:
                 return await self._forward(request, target, body, observer)
             except asyncio.CancelledError:
-                self._finish(observer, "the proxy stopped" if self._is_stopping else "the agent hung up")
+                self._finish(observer, "the proxy stopped" if self._is_stopping else HUNG_UP)
                 raise
             finally:
                 self._finish(observer)
@@ -154,7 +154,7 @@ class ProxyHandler:
             if transport and not transport.is_closing():
                 self._finish(observer, f"the upstream broke off: {_explain(error)}")
                 transport.close()  # with no last chunk, so that the agent sees the reply as cut off
-            self._finish(observer, "the agent hung up")
+            self._finish(observer, HUNG_UP)
         return response
 
     def _finish(self, observer: ExchangeObserver, failure: str = "") -> None:
@@ -168,6 +168,9 @@ class ProxyHandler:
             self._recorder.add(exchange)
             if limit := observer.usage_limit(exchange.model):
                 self._budget.add_limit(observer.route, limit)
+            # A side request, such as for a title, has no tools, and says nothing about the turn.
+            if exchange.has_tools and may_cost(exchange.method, exchange.path):
+                self._budget.note_reply(observer.route, observer.last_reply(exchange))
 
 
 @contextmanager

@@ -52,13 +52,40 @@ class _ClaudeSettings(msgspec.Struct):
 
 
 def claude_upstream(team: Team, env: Mapping[str, str], worktree: Path) -> str | Untraceable:
-    if BASE_URL in _env_of(_managed_files()):
+    if has_server_managed_settings(env):
+        return Untraceable(
+            "Claude Code would skip your organisation's server-managed settings behind a proxy"
+        )
+    if BASE_URL in _env_of(managed_files()):
         return Untraceable(f"Claude Code's managed settings fix {BASE_URL}")
     effective = _claude_environment(team, env, worktree)
     for name, cloud in CLOUDS.items():
         if effective.get(name, "").strip().lower() in {"1", "true", "yes", "on"}:
             return Untraceable(f"Claude Code uses {cloud} ({name})")
     return real_upstream(team, env, effective.get(BASE_URL, "").strip() or ANTHROPIC)
+
+
+def base_url_is_in_settings(team: Team, env: Mapping[str, str], worktree: Path) -> bool:
+    """Whether a settings file names a base URL, which Claude Code prefers to its environment's."""
+    return BASE_URL in _env_of(_settings_files(team, env, worktree))
+
+
+def server_managed_file(env: Mapping[str, str]) -> Path:
+    """Claude Code's copy of the settings that it got from an organisation's server."""
+    return Path(env.get("CLAUDE_CONFIG_DIR") or _home(env) / ".claude") / "remote-settings.json"
+
+
+def has_server_managed_settings(env: Mapping[str, str]) -> bool:
+    try:
+        return bool(msgspec.json.decode(read_text(server_managed_file(env))))  # `{}` if there are none
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except (OSError, TeamError, msgspec.DecodeError):
+        return True  # Claude Code has to fetch them again
+
+
+def managed_files() -> list[Path]:
+    return [MANAGED / "managed-settings.json", *sorted(MANAGED.glob("managed-settings.d/[!.]*.json"))]
 
 
 def real_upstream(team: Team, env: Mapping[str, str], url: str) -> str | Untraceable:
@@ -78,21 +105,24 @@ def network_environment(team: Team, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _claude_environment(team: Team, env: Mapping[str, str], worktree: Path) -> dict[str, str]:
-    home = Path(env.get("HOME") or Path.home())
-    config = env.get("CLAUDE_CONFIG_DIR")
-    weakest_first = [
+    return {**env, **_env_of(_settings_files(team, env, worktree))}
+
+
+def _settings_files(team: Team, env: Mapping[str, str], worktree: Path) -> list[Path]:
+    """Each overrides those before it."""
+    home, config = _home(env), env.get("CLAUDE_CONFIG_DIR")
+    return [
         Path(config or home) / ".claude.json",
         Path(config or home / ".claude") / "settings.json",
         worktree / ".claude/settings.json",
         worktree / ".claude/settings.local.json",
         team.repository / ".claude/settings.local.json",
-        *_managed_files(),
+        *managed_files(),
     ]
-    return {**env, **_env_of(weakest_first)}
 
 
-def _managed_files() -> list[Path]:
-    return [MANAGED / "managed-settings.json", *sorted(MANAGED.glob("managed-settings.d/[!.]*.json"))]
+def _home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or Path.home())
 
 
 def _env_of(files: Iterable[Path]) -> dict[str, str]:

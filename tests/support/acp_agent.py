@@ -2,15 +2,20 @@
 
 It obeys the lines of a prompt that begin with `$ `.
 `run COMMAND` asks for permission and runs it. `say TEXT` replies. `plan`, `garbage`, `hang` and `die` do so.
+`chunks JSON` says each text of a list, `ask` calls its model, and `stop REASON` ends the turn.
 It needs nothing but Python, so that it also runs in a pod.
 """
 
 import json
+import os
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
+from urllib.request import urlopen
 
-OPTIONS = [{"optionId": f"#{kind}", "name": "?", "kind": kind} for kind in ("reject_once", "allow_once")]
+KINDS = ("reject_once", "of_a_newer_protocol", "allow_once")
+OPTIONS = [{"optionId": f"#{kind}", "name": "?", "kind": kind} for kind in KINDS]
 
 
 def send(**message):
@@ -43,22 +48,40 @@ def run(command):
         update("tool_call_update", toolCallId=call["toolCallId"], status="completed", content=output)
 
 
+def ask_model():
+    body = {"model": "scripted", "messages": [], "tools": [{"function": {"name": "bash"}}]}
+    with suppress(OSError):
+        urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode()).read()
+
+
+def say_in_chunks(texts):
+    for text in json.loads(texts):
+        say(text)
+
+
+STEPS = {
+    "run": run,
+    "say": say,
+    "chunks": say_in_chunks,
+    "ask": lambda _: ask_model(),
+    "plan": lambda text: update(
+        "plan", entries=[{"content": text, "priority": "high", "status": "in_progress"}]
+    ),
+    "garbage": lambda _: print("\x1b[2J<html>Bad gateway</html>", flush=True),
+    "die": lambda _: sys.exit("Out of memory"),
+}
+
+
 def take_turn(prompt):
     steps = [line[2:].strip().partition(" ") for line in prompt.splitlines() if line.startswith("$ ")]
     for verb, _, rest in steps or [("say", "", "Nothing more to do.")]:
-        if verb == "run":
-            run(rest)
-        elif verb == "say":
-            say(rest)
-        elif verb == "plan":
-            update("plan", entries=[{"content": rest, "priority": "high", "status": "in_progress"}])
-        elif verb == "garbage":
-            print("\x1b[2J<html>Bad gateway</html>", flush=True)
-        elif verb == "die":
-            sys.exit("Out of memory")
-        elif verb == "hang":
+        if verb == "stop":
+            return rest
+        if verb == "hang":
             next(line for line in sys.stdin if "session/cancel" in line)
             return "cancelled"
+        if verb in STEPS:
+            STEPS[verb](rest)
     return "end_turn"
 
 

@@ -32,6 +32,14 @@ def test_a_cloud_or_a_managed_base_url_is_untraceable(home, find):
     assert "managed settings" in find().reason
 
 
+@pytest.mark.parametrize(
+    ("cached", "is_traced"), [("{}", True), ('\ufeff{"model": "opus"}', False), ("{", False)]
+)
+def test_server_managed_settings_are_untraceable(home, find, cached, is_traced):
+    (home / "remote-settings.json").write_text(cached)
+    assert (find(CLAUDE_CONFIG_DIR=str(home)) == ANTHROPIC) == is_traced
+
+
 def test_an_inherited_route_is_never_the_upstream(team, find):
     url = open_route(team, Route("001-tester", "001", "tester", "http://gateway"))
     assert find(ANTHROPIC_BASE_URL=url) == "http://gateway"

@@ -42,7 +42,7 @@ from cmux_team.store.files import atomic_write, read_or_none, write_record
 from cmux_team.store.team import Team
 from cmux_team.system import bubblewrap
 from cmux_team.system.tmux import Screen
-from cmux_team.trace.upstream import BASE_URL, Untraceable, claude_upstream
+from cmux_team.trace.upstream import BASE_URL, Untraceable, claude_upstream, has_server_managed_settings
 
 _VERSIONS = Versions("@anthropic-ai/claude-code", tested=(2, 1, 358))
 _ERRORS = {
@@ -177,24 +177,22 @@ def can_take_message(screen: Screen) -> bool:
 
 
 def problems(team: Team, settings: Settings, profile: Profile) -> list[Problem]:
+    env = {**os.environ, **profile.env}
     found = [
         Problem(
             f"{path} sets {key}, so Claude Code will not run the hooks that tell when an agent has finished. "
             'Ask your administrator to remove it, or choose another "agent" in .team/team.json.'
         )
-        for path, managed in managed_settings().items()
+        for path, managed in managed_settings(env).items()
         for key in ("allowManagedHooksOnly", "disableAllHooks")
         if managed.get(key) is True
     ]
     if too_old := _VERSIONS.problem(profile):
         found.append(too_old)
-    # Claude Code keeps a copy of the settings that it got from the organisation's server.
-    cached = read_or_none(config_folder({**os.environ, **profile.env}) / "remote-settings.json", dict)
-    if settings.trace.enabled and cached:
+    if settings.trace.enabled and has_server_managed_settings(env):
         text = (
-            "Your organisation has server-managed settings for Claude Code. Tracing sets "
-            f"{BASE_URL}, which makes Claude Code skip them. To keep them, set "
-            '"trace": {"enabled": false} in .team/team.json. `budget` then has no effect.'
+            "Your organisation has server-managed settings for Claude Code, which it would skip behind our "
+            "proxy. So it runs untraced, and `budget` does not cover it."
         )
         found.append(Problem(text, is_fatal=False))
     return found

@@ -24,8 +24,13 @@ from cmux_team.store.services import base_branch
 from cmux_team.store.team import common_git_folder
 from cmux_team.system import bubblewrap
 from cmux_team.system.git import git_config_variables
-from cmux_team.trace import upstream
-from cmux_team.trace.upstream import BASE_URL, network_environment
+from cmux_team.trace.upstream import (
+    BASE_URL,
+    base_url_is_in_settings,
+    managed_files,
+    network_environment,
+    server_managed_file,
+)
 
 PROMPT_RULES_FILE = "prompt-rules.json"
 DIALOG_NOTIFICATIONS = ("agent_needs_input", "elicitation_dialog")
@@ -110,7 +115,7 @@ def has_own_sandbox(launch: Launch) -> bool:
         launch.cwd / ".claude/settings.local.json",
         launch.team.repository / ".claude/settings.local.json",
     ]
-    sandboxes = (each.get("sandbox") for each in (*map(_read, files), *managed_settings().values()))
+    sandboxes = (each.get("sandbox") for each in (*map(_read, files), *managed_settings(launch.env).values()))
     is_on = any(isinstance(sandbox, dict) and sandbox.get("enabled") for sandbox in sandboxes)
     return is_on or launch.permissions == "sandboxed"
 
@@ -152,11 +157,9 @@ def config_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
-def managed_settings() -> dict[Path, dict[str, Any]]:
-    """What an administrator has set on this machine, by file."""
-    folder = upstream.MANAGED
-    files = [folder / "managed-settings.json", *sorted(folder.glob("managed-settings.d/[!.]*.json"))]
-    return {path: _read(path) for path in files}
+def managed_settings(env: Mapping[str, str]) -> dict[Path, dict[str, Any]]:
+    """What an administrator has set, on this machine or on the organisation's server, by file."""
+    return {path: _read(path) for path in (*managed_files(), server_managed_file(env))}
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -168,7 +171,11 @@ def _read(path: Path) -> dict[str, Any]:
 def _environment(launch: Launch) -> dict[str, str]:
     if not launch.base_url:
         return {}
-    return {BASE_URL: launch.base_url, **bypass_http_proxy(network_environment(launch.team, launch.env))}
+    variables = bypass_http_proxy(network_environment(launch.team, launch.env))
+    # Otherwise our variable is enough, and a wrapper script that sets a gateway and its key keeps both.
+    if base_url_is_in_settings(launch.team, launch.env, launch.cwd):
+        variables[BASE_URL] = launch.base_url
+    return variables
 
 
 def _sandbox(launch: Launch) -> dict[str, object]:

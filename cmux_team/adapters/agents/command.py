@@ -10,6 +10,7 @@ from cmux_team.adapters.agents.adapter import (
     Command,
     Launch,
     Problem,
+    Untraced,
     behind_our_proxy,
 )
 from cmux_team.adapters.kubernetes.launching import command_in_pod
@@ -20,11 +21,14 @@ from cmux_team.skills.injection import catalog_for
 from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import Screen
-from cmux_team.trace.upstream import ANTHROPIC, BASE_URL
+from cmux_team.trace.upstream import BASE_URL
 
 
 def upstream(launch: Launch) -> str:
-    return launch.settings.trace.upstream or behind_our_proxy(launch, launch.env.get(BASE_URL) or ANTHROPIC)
+    """It is never guessed: the program may have a gateway, and that gateway's key, in a file of its own."""
+    if not (url := launch.settings.trace.upstream or launch.env.get(BASE_URL)):
+        raise Untraced(f"{launch.profile.program_name} has no {BASE_URL}")
+    return behind_our_proxy(launch, url)
 
 
 def build(launch: Launch) -> Command:

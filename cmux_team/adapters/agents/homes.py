@@ -23,7 +23,10 @@ class _Home(NamedTuple):
 _HOMES = {
     "claude": _Home(
         *("CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"),
-        linked=("settings.json", "CLAUDE.md", "skills", "plugins", "agents", "commands", "rules"),
+        linked=(
+            *("settings.json", "CLAUDE.md", "skills", "plugins", "agents", "commands", "rules"),
+            *("remote-settings.json", "remote-settings-consent.json"),
+        ),
         copied=".claude.json",
     ),
     "codex": _Home(

@@ -13,6 +13,7 @@ import msgspec
 from anyio import to_thread
 
 from cmux_team.adapters.agents import fallback, launch
+from cmux_team.adapters.agents.acp.turn_end import judge_turn_end
 from cmux_team.adapters.agents.registry import ADAPTERS, pod_problem
 from cmux_team.adapters.agents.turns import TurnMonitor
 from cmux_team.adapters.environment import team_environment
@@ -93,6 +94,9 @@ class PaneSession:
             event = ADAPTERS[agent.kind].parse_hook(payload)
         else:
             event = msgspec.json.decode(payload, type=Event)
+        if event and event.turn:
+            self._live.reload_usage()
+            event = judge_turn_end(event, self._live.usage.last_reply.get(agent.id))
         if event and entry.launch:
             self._apply(event)
         elif event and event.type is EventType.MESSAGE:

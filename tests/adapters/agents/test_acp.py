@@ -5,6 +5,8 @@ import pytest
 from cmux_team.api.agents import answer_permission_request
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
+from tests.support.chat_api import ChatApi
+from tests.support.messages_api import Refusal
 from tests.support.project import ACP_PROFILE
 
 DONE = "run printf '## Outcome\\nDone\\n' > .team/output/implementer.md"
@@ -63,6 +65,39 @@ def test_a_turn_that_ends_after_an_api_error_lands_nothing(project):
     project.start(permissions="full").task(f"run touch half\n{DONE}\nsay Error: 400 The prompt is too long")
     assert "The prompt is too long" in project.attention("api_error")["reason"]
     assert project.landed() == []
+
+
+@pytest.fixture
+def api(project):
+    api = ChatApi()
+    project.settings["agents"]["acp"]["env"] = {"OPENAI_BASE_URL": api.url}
+    project.configure(permissions="full", trace={})
+    yield api
+    api.close()
+
+
+def test_a_good_turn_that_ends_by_quoting_an_error_lands(project, api):
+    project.start().task(f"run touch work\n{DONE}\nask\nsay Error: 404 is what it used to print")
+    project.wait()
+    assert project.landed() == ["001"]
+    assert "agent_stalled" not in project.log()
+
+
+def test_an_account_without_credit_hands_over_whatever_the_agent_says(project, api):
+    api.scripts["master"] = [Refusal(429, "insufficient_quota")]  # its request names no role
+    project.settings["agents"]["acp"]["fallback"] = "scripted"
+    project.script("implementer", "touch work")
+    project.start().task("ask\nsay Something went wrong.")
+    assert "`scripted` took over from `acp`" in project.wait()
+
+
+def test_a_character_cut_in_two_and_an_unknown_stop_reason_lose_no_work(project):
+    chunks = r'["Party \ud83c", "\udf89 and half \ud83c"]'
+    project.start(permissions="full", max_attempts=1)
+    project.task(f"run touch work\n{DONE}\nchunks {chunks}\nstop of_a_newer_protocol")
+    project.wait()
+    assert project.landed() == ["001"]
+    assert "Party 🎉 and half \ufffd" in (project.team.output("001") / "history.json").read_text()
 
 
 def test_an_agent_that_prints_garbage_and_hangs_is_shown_with_it(project):

@@ -11,6 +11,7 @@ import pytest
 from tests.support import chat_api, gemini_api, messages_api
 from tests.support.chat_api import ChatApi, tool
 from tests.support.messages_api import Refusal
+from tests.support.tracing import Upstream
 
 REPORT = "The report\n\n## Outcome\nDone\n"
 
@@ -111,6 +112,56 @@ def test_a_task_goes_through_a_failed_check_and_lands_traced_with_no_prompt(proj
     assert len(project.json("trace", "--task", "1")) >= 6
     assert "$" in project.run("cost").stdout
     assert project.state("002")["raisedBy"] == "001-implementer"
+
+
+@pytest.mark.parametrize("model", [slow(gemini)], indirect=True)
+def test_gemini_has_the_trust_and_the_key_of_the_checkout_and_reads_reports(
+    project, model, home, monkeypatch
+):
+    monkeypatch.delenv("GEMINI_API_KEY")
+    monkeypatch.delenv("GOOGLE_GEMINI_BASE_URL")
+    (home / ".gemini").mkdir()
+    (home / ".gemini/.env").write_text(f"GEMINI_API_KEY=dummy\nGOOGLE_GEMINI_BASE_URL={model.api.url}\n")
+    (home / ".gemini/trustedFolders.json").write_text(json.dumps({str(project.root): "TRUST_FOLDER"}))
+    project.commit({"GEMINI.md": "Mind the zebra.\n"})
+    model.api.scripts["implementer"] = [
+        write_in_worktree(project, model, "work", "begun\n"),
+        write_in_worktree(project, model, ".team/output/implementer.md", REPORT),
+        gemini_api.tool("read_file", file_path=".team/output/implementer.md"),
+        "The page used to say:\nError: 404 Not Found",
+    ]
+    project.start().wait(project.task())
+
+    turns = model.api.heard("implementer")
+    assert "Mind the zebra." in turns[0].everything
+    assert "The report" in turns[3].news
+    assert project.git("ls-files").split() == ["GEMINI.md", "README.md", "work"]
+    assert len(project.json("trace", "--task", "1")) >= 4
+
+
+@pytest.mark.parametrize("model", [slow(opencode)], indirect=True)
+def test_opencode_asks_under_auto_and_keeps_the_users_rules(project, model, home):
+    file = home / ".config/opencode/opencode.json"
+    own = {"bash": {"touch allowed": "allow", "touch denied": "deny"}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"permission": own}))
+    model.api.scripts["implementer"] = [
+        model.shell(f"touch {name}") for name in ("allowed", "denied", "other")
+    ]
+    project.start(permissions="auto").task()
+    assert "touch other" in project.attention("permission")["reason"]
+    assert project.git("ls-files", "--others", ":!.team", cwd=project.running("001")["worktree"]) == "allowed"
+
+
+@pytest.mark.slow
+def test_opencode_reaches_the_gateway_that_its_variable_names(project, real_agents, monkeypatch):
+    with Upstream() as gateway:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{gateway.url}/gateway/v1")
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+        profile = {"kind": "acp", "command": ["opencode", "acp"], "model": "anthropic/claude-sonnet-5-5"}
+        project.start(agent="mine", agents={"mine": profile}, trace={}).task()
+        project.until(lambda: gateway.seen, timeout=120)
+        assert gateway.seen[0][1].startswith("/gateway/v1/messages")
+        project.until(lambda: project.json("trace"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is Linux's")

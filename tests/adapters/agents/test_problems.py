@@ -52,12 +52,36 @@ def test_managed_settings_that_silence_our_hooks_are_refused_by_name(home, monke
     assert f"{name} sets allowManagedHooksOnly" in problem.text
 
 
+def test_so_are_such_settings_from_the_organisations_server(home):
+    (home / ".claude").mkdir()
+    (home / ".claude/remote-settings.json").write_text('{"disableAllHooks": true}')
+    problem = agent_problems(Team(home), settings_with("claude", "9.0.0"))[0]
+    assert problem.is_fatal
+    assert "remote-settings.json sets disableAllHooks" in problem.text
+
+
+def test_under_server_managed_settings_claude_gets_no_base_url_and_status_says_so(project, home):
+    (home / ".claude").mkdir()
+    (home / ".claude/remote-settings.json").write_text('{"permissions": {"deny": ["WebFetch"]}}')
+    program = project.scratch / "claude"
+    program.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && exit\n{{ env; cat "$2"; }} > "{program}.saw"\n'
+        f'touch "{project.scratch}/start.reached"; exec sleep 600\n'
+    )
+    program.chmod(0o755)
+    project.start(agent="claude", agents={"claude": {"kind": "claude", "command": [str(program)]}}, trace={})
+    project.task()
+    project.reached("start")
+    assert "ANTHROPIC_BASE_URL" not in program.with_suffix(".saw").read_text()
+    project.until(lambda: "server-managed" in project.run("status").stdout)
+
+
 def test_server_managed_settings_are_a_warning_while_tracing_is_on(home):
     (home / ".claude").mkdir()
     (home / ".claude/remote-settings.json").write_text('{"permissions": {"deny": ["WebFetch"]}}')
     (problem,) = agent_problems(Team(home), settings_with("claude", "9.0.0"))
     assert not problem.is_fatal
-    assert '"trace": {"enabled": false}' in problem.text
+    assert "runs untraced" in problem.text
     assert agent_problems(Team(home), settings_with("claude", "9.0.0", trace=TraceSettings(False))) == []
 
 

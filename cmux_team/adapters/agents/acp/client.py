@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import re
 import sys
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import acp
 import anyio
@@ -21,20 +20,13 @@ from cmux_team.adapters.agents.acp.plan import ClientPlan
 from cmux_team.adapters.agents.acp.terminal import RED, Terminal
 from cmux_team.adapters.agents.hook import post
 from cmux_team.model.agent import MASTER, ApiError, Event, EventType
-from cmux_team.model.text import how_it_ended, one_line, printable, without_terminal_escapes
+from cmux_team.model.text import how_it_ended, one_line, printable, whole_characters, without_terminal_escapes
 from cmux_team.store.inbox import inbox_folder
 
 CANNOT_START = 126  # as a shell exits for a program that cannot run
 MAX_LINE = 64 * 1024 * 1024
 MAX_LAST_WORDS = 8000
 SHOWN_ERROR_LINES = 8
-# Some agents end a turn normally after an API error, and say the error as their last words.
-_ERROR_AS_TEXT = re.compile(r"^\[?(API )?Error: .*\s*\Z", re.MULTILINE)
-_ERROR_KINDS = (
-    (ApiError.LOGIN, re.compile(r"\b40[13]\b|authenticat|unauthori[sz]ed|log ?in", re.IGNORECASE)),
-    (ApiError.RATE_LIMIT, re.compile(r"\b429\b|rate.?limit|usage limit|quota", re.IGNORECASE)),
-    (ApiError.OTHER, re.compile(r"\b4\d\d\b")),
-)
 
 
 class Ended(Exception):
@@ -119,13 +111,14 @@ class Client:
         self._post(Event(EventType.PROMPTED, prompt, session=self._session))
         self._terminal.begin_turn(shown)
         self._is_in_turn, self._has_acted, self._last_words = True, False, ""
+        began = time.time()
         try:
             reply = await self._agent.prompt(
                 self._session, [schema.TextContentBlock(type="text", text=prompt)]
             )
             ending = self._ending_of(reply.stop_reason)
         except acp.RequestError as error:
-            ending = _failure(_describe(error))
+            ending = Event(EventType.FAILED, _describe(error))
         if self._terminal.is_interrupted:
             ending = Event(EventType.INTERRUPTED, "Interrupted.")
         self._is_in_turn = False
@@ -134,15 +127,14 @@ class Client:
             self._terminal.note(ending.text, RED)
         self._terminal.end_turn()
         if self._messages.empty():  # otherwise it goes straight on, and has not finished
-            self._post(ending)
+            self._post(msgspec.structs.replace(ending, turn=(began, time.time())))
 
     def _ending_of(self, stop_reason: str) -> Event:
+        """As far as the protocol tells. The manager, which knows what the proxy saw, has the last word."""
         if stop_reason != "end_turn":
             return Event(EventType.FAILED, f"Its turn ended with `{stop_reason}`.", error=ApiError.OTHER)
-        if error := _ERROR_AS_TEXT.search(self._last_words):
-            return _failure(error[0].strip())
         if not self._has_acted:
-            return _failure("Its turn ended with no reply from the model.")
+            return Event(EventType.FAILED, "Its turn ended with no reply from the model.")
         return Event(EventType.STOPPED, self._last_words)
 
     def _interrupt(self) -> None:
@@ -205,7 +197,7 @@ class Client:
             assert stream
             while line := await self._read_line(stream):
                 if stream is child.stdout and line.lstrip().startswith(b"{") and b'"jsonrpc"' in line:
-                    messages.feed_data(line)
+                    messages.feed_data(_for_the_sdk(line))
                 elif text := one_line(without_terminal_escapes(line[:2000].decode(errors="replace")), 300):
                     if stream is child.stdout:
                         self._terminal.note(f"Not ACP: {text}")
@@ -231,7 +223,8 @@ class Client:
         return Ended(reason, 1 if self._session else CANNOT_START)
 
     def _post(self, event: Event) -> None:
-        rules, payload = self._plan.rules, msgspec.json.encode(event)
+        rules = self._plan.rules
+        payload = msgspec.json.encode(msgspec.structs.replace(event, text=whole_characters(event.text)))
         post(str(inbox_folder(rules.team)), rules.agent_id, self._plan.launch, "event", payload)
 
 
@@ -239,10 +232,23 @@ def _describe(error: acp.RequestError) -> str:
     return one_line(f"{error} {json.dumps(error.data) if error.data else ''}", 600)
 
 
-def _failure(text: str) -> Event:
-    """Agents do not say what kind an error is. One that is not recognised is tried again."""
-    kind = next((kind for kind, pattern in _ERROR_KINDS if pattern.search(text)), ApiError.SERVER)
-    return Event(EventType.FAILED, text, error=kind)
+def _for_the_sdk(line: bytes) -> bytes:
+    """Take out the values that a newer protocol may add, for which the SDK would refuse the whole message."""
+    try:
+        message = json.loads(line.decode(errors="replace"))
+    except ValueError:
+        return line
+    match message:
+        case {"result": {"stopReason": reason} as result} if reason not in get_args(schema.StopReason):
+            result["stopReason"] = "end_turn"  # its work still needs an outcome, and passes the gates
+        case {"params": {"toolCall": dict(call)} | {"update": dict(call)} as params}:
+            for field, values in (("kind", schema.ToolKind), ("status", schema.ToolCallStatus)):
+                if "toolCallId" in call and call.get(field) not in get_args(values):
+                    call.pop(field, None)
+            if isinstance(options := params.get("options"), list):
+                kinds = get_args(schema.PermissionOptionKind)
+                params["options"] = [it for it in options if isinstance(it, dict) and it.get("kind") in kinds]
+    return json.dumps(message).encode() + b"\n"
 
 
 async def main(plan_file: str) -> int:

@@ -14,7 +14,7 @@ from cmux_team.adapters.agents.acp.terminal import Terminal
 from cmux_team.adapters.agents.hook import MASTER_MAY_NOT_EDIT
 from cmux_team.adapters.agents.permission_prompts import DECLINED, POLL_SECONDS, UNANSWERED, UNSEEN
 from cmux_team.model.agent import MASTER, Event, EventType
-from cmux_team.model.text import one_line
+from cmux_team.model.text import one_line, whole_characters
 from cmux_team.store.inbox import publish_event
 
 _CHANGES_FILES = ("edit", "delete", "move")
@@ -27,7 +27,9 @@ class Permissions:
 
     async def decide(self, call: ToolCallUpdate) -> bool:
         command = self._command(call)
-        subject = command or " ".join(dict.fromkeys([call.title or "a tool", *_paths(call)]))
+        subject = whole_characters(
+            command or " ".join(dict.fromkeys([call.title or "a tool", *_paths(call)]))
+        )
         is_edit = call.kind in _CHANGES_FILES
         if is_edit and self._rules.agent_id == MASTER and not self._stays_inside(call):
             return self._decline(subject, MASTER_MAY_NOT_EDIT)

@@ -3,17 +3,21 @@
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from cmux_team.adapters.agents.acp import gemini
 from cmux_team.adapters.agents.acp.plan import ClientPlan
 from cmux_team.adapters.agents.adapter import Launch, Untraced, Versions, behind_our_proxy
-from cmux_team.errors import TeamError
+from cmux_team.errors import TeamError, ToolError, ToolTimeout
 from cmux_team.model.settings import Profile
+from cmux_team.model.text import last_lines, without_terminal_escapes
+from cmux_team.prompts.messages import render_message
 from cmux_team.store.files import read_text
 from cmux_team.system import process
+from cmux_team.trace.upstream import ANTHROPIC
 
 
 class Program:
@@ -38,22 +42,39 @@ class Program:
 
 
 class Gemini(Program):
+    """It finds its trust and its `.env` file by path, so a worktree is given those of the user's checkout."""
+
     versions = Versions("@google/gemini-cli", tested=(0, 72, 0))
 
     def upstream(self, launch: Launch) -> str:
-        env = launch.env
-        settings = _read(Path(env.get("GEMINI_CLI_HOME") or Path.home(), ".gemini/settings.json"))
-        chosen = re.search(r'"selectedType"\s*:\s*"([^"]+)"', settings)  # the file may have comments
-        has_key = chosen[1] in ("gemini-api-key", "gateway") if chosen else bool(env.get("GEMINI_API_KEY"))
+        env = {**launch.env, **self._as_in_checkout(launch)}
+        if not launch.is_in_pod and gemini.is_trusted(env, launch.cwd):
+            env |= gemini.api_variables(env, launch.cwd)  # if the checkout's file has none
+        url = env.get("GOOGLE_GEMINI_BASE_URL")
+        login = gemini.setting(env, "security", "auth", "selectedType")
+        has_key = login in ("gemini-api-key", "gateway") if login else bool(env.get("GEMINI_API_KEY") or url)
         if not (has_key or launch.is_in_pod) or env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
             raise Untraced("Gemini CLI uses a Google login or Vertex AI, and no API key")
-        url = env.get("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"
-        return behind_our_proxy(launch, url)
+        return behind_our_proxy(launch, url or "https://generativelanguage.googleapis.com")
 
     def configure(self, launch: Launch, plan: ClientPlan) -> dict[str, str]:
         plan.title_is_command = True
+        plan.opening += "\n\n" + render_message(launch.team, "set", "gemini").strip()
         _give_model_and_folders(plan, "--include-directories")
-        return {"GOOGLE_GEMINI_BASE_URL": launch.base_url} if launch.base_url else {}
+        route = {"GOOGLE_GEMINI_BASE_URL": launch.base_url} if launch.base_url else {}
+        return self._as_in_checkout(launch) | route
+
+    def _as_in_checkout(self, launch: Launch) -> dict[str, str]:
+        is_trusted = "--skip-trust" in launch.profile.command or gemini.is_trusted(
+            launch.env, launch.team.root
+        )
+        trust = {} if is_trusted is None else {gemini.TRUST_VARIABLE: "true" if is_trusted else "false"}
+        if launch.is_in_pod or not is_trusted:  # a pod gets no key that its profile does not name
+            return trust
+        found = gemini.api_variables(launch.env, launch.team.root)
+        # An empty value keeps another file, found from the worktree, from sending this key elsewhere.
+        unset = {name: "" for name in gemini.API_VARIABLES if name not in launch.env} if found else {}
+        return trust | unset | found
 
 
 class Qwen(Program):
@@ -80,27 +101,53 @@ class Copilot(Program):
         return super().configure(launch, plan)
 
 
+class _Vendor(NamedTuple):
+    """A provider that OpenCode knows without any settings."""
+
+    key_variable: str
+    url: str
+    url_variable: str = ""  # its SDK prefers this to `url`
+
+
 class OpenCode(Program):
     """Its settings are merged from several places, and those in one variable come last."""
 
     versions = Versions("opencode-ai", tested=(1, 19, 5))
     _VARIABLE = "OPENCODE_CONFIG_CONTENT"
-    _DEFAULT_SERVERS: Mapping[str, tuple[str, str]] = {
-        "anthropic": ("ANTHROPIC_API_KEY", "https://api.anthropic.com/v1"),
-        "openai": ("OPENAI_API_KEY", "https://api.openai.com/v1"),
-        "google": ("GOOGLE_GENERATIVE_AI_API_KEY", "https://generativelanguage.googleapis.com/v1beta"),
-        "openrouter": ("OPENROUTER_API_KEY", "https://openrouter.ai/api/v1"),
+    _HIDDEN = "***"  # what it prints in place of a value that may be a secret
+    _ASKED_TOOLS = ("bash", "edit", "webfetch", "websearch")
+    _VENDORS: Mapping[str, _Vendor] = {
+        "anthropic": _Vendor("ANTHROPIC_API_KEY", f"{ANTHROPIC}/v1", "ANTHROPIC_BASE_URL"),
+        "openai": _Vendor("OPENAI_API_KEY", "https://api.openai.com/v1", "OPENAI_BASE_URL"),
+        "google": _Vendor("GOOGLE_GENERATIVE_AI_API_KEY", "https://generativelanguage.googleapis.com/v1beta"),
+        "openrouter": _Vendor("OPENROUTER_API_KEY", "https://openrouter.ai/api/v1"),
     }
 
     def upstream(self, launch: Launch) -> str:
-        provider = self._provider(launch)
-        if not provider:
+        name = self._provider(launch)
+        if not name:
             raise Untraced('OpenCode has no "model", so its provider is not known in advance')
-        options = self._settings(launch).get("provider", {}).get(provider, {}).get("options", {})
-        key_variable, default = self._DEFAULT_SERVERS.get(provider, ("", ""))
-        if not (url := options.get("baseURL") or (launch.env.get(key_variable) and default)):
-            raise Untraced(f"OpenCode's provider {provider} has no `baseURL` and no API key in a variable")
-        return behind_our_proxy(launch, url)
+        provider = self._settings(launch).get("provider", {}).get(name, {})
+        url = provider.get("options", {}).get("baseURL") or self._default_url(launch, name, provider)
+        url = re.sub(r"\$\{([^}]+)\}", lambda match: launch.env.get(match[1], match[0]), url)
+        if not url.lower().startswith(("http://", "https://")) or "${" in url:
+            raise Untraced(f"OpenCode does not tell the whole URL of its provider {name}")
+        url = behind_our_proxy(launch, url)
+        # Its SDK adds the version to this one URL, and would not add it to ours.
+        return f"{ANTHROPIC}/v1" if url.rstrip("/") == ANTHROPIC else url
+
+    def _default_url(self, launch: Launch, name: str, provider: dict[str, Any]) -> str:
+        """Where the provider's requests go without a `baseURL`. Ours would replace that for every model."""
+        if any(model.get("provider") for model in provider.get("models", {}).values()):
+            raise Untraced(f"a model of OpenCode's provider {name} has a `provider` of its own")
+        if url := provider.get("api"):
+            return str(url)
+        vendor = None if "npm" in provider else self._VENDORS.get(name)
+        if vendor and (url := launch.env.get(vendor.url_variable)):
+            return url
+        if vendor and launch.env.get(vendor.key_variable):
+            return vendor.url
+        raise Untraced(f"OpenCode's provider {name} has no `baseURL` and no API key in a variable")
 
     def configure(self, launch: Launch, plan: ClientPlan) -> dict[str, str]:
         added = self._added_settings(launch.profile.env if launch.is_in_pod else launch.env)
@@ -109,12 +156,30 @@ class OpenCode(Program):
         if launch.base_url:
             provider = added.setdefault("provider", {}).setdefault(self._provider(launch), {})
             provider.setdefault("options", {})["baseURL"] = launch.base_url
-        if launch.permissions == "ask":  # by itself it asks about nothing. The user's own rules stay
-            own = self._settings(launch).get("permission", {})
-            asked = {tool: "ask" for tool in ("bash", "edit", "webfetch") if not {tool, "*"} & own.keys()}
-            if asked:
-                added["permission"] = added.get("permission", {}) | asked
+        if not plan.allows_everything and (rules := self._rules_that_ask(launch)):
+            added["permission"] = _by_pattern(added.get("permission", {})) | rules
         return {self._VARIABLE: json.dumps(added)}
+
+    def _rules_that_ask(self, launch: Launch) -> dict[str, object]:
+        """By itself OpenCode asks about nothing. These make it ask wherever no rule of the user's applies."""
+        own = _by_pattern(self._settings(launch).get("permission", {}))
+        rules: dict[str, object] = {}
+        for tool in self._ASKED_TOOLS:
+            theirs = [_by_pattern(rule) for name, rule in own.items() if fnmatchcase(tool, name)]
+            if not theirs:
+                rules[tool] = "ask"
+            elif not any("*" in patterns for patterns in theirs):
+                # Under the tool's plain name, ours would be merged into the user's, with `*` at the end.
+                rules[f"{tool}*"] = {"*": "ask"} | self._repeated(theirs)
+        return rules
+
+    def _repeated(self, rules: list[dict[str, str]]) -> dict[str, str]:
+        """The last rule that matches wins, and ours come last, so they have to repeat the user's."""
+        return {
+            pattern: "deny" if action == self._HIDDEN else action
+            for patterns in rules
+            for pattern, action in patterns.items()
+        }
 
     def _added_settings(self, env: Mapping[str, str]) -> dict[str, Any]:
         try:
@@ -139,10 +204,22 @@ def _opencode_settings(
     program: str, checkout: Path, env: tuple[tuple[str, str], ...], _launch_id: str
 ) -> dict[str, Any]:
     """Asked once a launch, and in the user's checkout: in a worktree it would load an agent's plugins."""
-    with suppress(TeamError, ValueError):  # then the agent does not start either, and says why
-        printed = process.run([program, "debug", "config"], cwd=checkout, env=dict(env), timeout=60).out
-        return dict(json.loads(printed))
-    return {}
+    try:
+        result = process.run([program, "debug", "config"], cwd=checkout, env=dict(env), timeout=120)
+    except ToolTimeout:
+        raise  # the launch is tried again
+    except ToolError as error:
+        raise TeamError(str(error)) from None
+    try:
+        return dict(json.loads(result.out))
+    except (ValueError, TypeError):  # a guess could send requests elsewhere, or override a rule of the user's
+        output = last_lines(without_terminal_escapes(result.output), 8, 800)
+        raise TeamError(f"`{program} debug config` did not print OpenCode's settings:\n{output}") from None
+
+
+def _by_pattern(rules: str | dict[str, Any]) -> dict[str, Any]:
+    """In OpenCode's permissions, a plain action such as "ask" is short for a rule that matches everything."""
+    return {"*": rules} if isinstance(rules, str) else rules
 
 
 _PROGRAMS = {"gemini": Gemini(), "opencode": OpenCode(), "qwen": Qwen(), "copilot": Copilot()}

@@ -11,7 +11,7 @@ from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.patch_stdout import patch_stdout
 
 from cmux_team.adapters.agents.acp import INPUT_PROMPT
-from cmux_team.model.text import last_lines, one_line, printable, without_terminal_escapes
+from cmux_team.model.text import last_lines, one_line, printable, whole_characters, without_terminal_escapes
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = 1, 2, 31, 32, 33, 36
 SHOWN_LINES = 40  # of a message or a diff
@@ -93,7 +93,7 @@ class Terminal:
     def show_text(self, piece: str) -> None:
         *lines, self._unfinished_line = (self._unfinished_line + piece).split("\n")
         if lines:
-            print(printable("\n".join(lines)))
+            print(printable(whole_characters("\n".join(lines))))
 
     def show_plan(self, entries: Sequence[schema.PlanEntry]) -> None:
         steps = (f"  {_PLAN_MARKS.get(entry.status, '[ ]')} {entry.content}" for entry in entries)
