@@ -37,6 +37,7 @@ from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team, find_repository, nearest_team
 from cmux_team.store.usage import read_usage
 from cmux_team.system.git import Git
+from cmux_team.system.tmux import message_problem
 
 LIVE_TIMEOUT = 300.0
 LIVE_TASK = "Create the file hello.txt, holding the one line `hello`. Change nothing else."
@@ -48,6 +49,8 @@ def diagnose(folder: Path, progress: Callable[[str], None], *, quick: bool = Fal
     """`quick` leaves out the trial run, which takes as long as `setup` and `check` do."""
     found = [Diagnostic(True, "python", platform.python_version())]
     found += [*check_program("git"), *check_program("tmux")]
+    if found[-1].ok:
+        found.append(_check_messages())
     if not shutil.which("git"):
         return found
     team, settings = nearest_team(folder), settings_for(folder)
@@ -66,6 +69,15 @@ def diagnose(folder: Path, progress: Callable[[str], None], *, quick: bool = Fal
             found += trial_run(team, settings, find_base(team, settings) or "", progress)
         found += _suggest_settings(team, settings, folder.resolve())
     return found
+
+
+def _check_messages() -> Diagnostic:
+    if problem := message_problem():
+        remedy = "Try it without your tmux configuration, or with another version of tmux."
+        return Diagnostic(
+            False, "messages", f"A message through tmux did not arrive whole. {problem}\n{remedy}"
+        )
+    return Diagnostic(True, "messages", "one went through tmux, and arrived unchanged")
 
 
 def _check_cluster(team: Team, settings: Settings) -> Diagnostic:

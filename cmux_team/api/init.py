@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Proposal(NamedTuple):
     notes: list[str]
 
 
-def init_team(folder: Path) -> tuple[Team, Proposal | None]:
+def init_team(folder: Path, progress: Callable[[str], None] = lambda _: None) -> tuple[Team, Proposal | None]:
     """Returns the team, and what was written to team.json. That is None if the file already existed."""
     raise_on_failure(check_program("git"))
     team = nearest_team(folder)
@@ -37,7 +38,7 @@ def init_team(folder: Path) -> tuple[Team, Proposal | None]:
         for part in (team.tasks, team.specs, team.artifacts):
             part.mkdir(exist_ok=True)
         _ignore_live_files(team)
-        proposal = None if team.settings_file.exists() else _propose(team, folder.resolve())
+        proposal = None if team.settings_file.exists() else _propose(team, folder.resolve(), progress)
         if proposal:
             text = json.dumps(proposal.settings, indent=2, ensure_ascii=False)
             atomic_write(team.settings_file, f"{text}\n")
@@ -57,12 +58,20 @@ def _ignore_live_files(team: Team) -> None:
         atomic_write(path, "\n".join([*lines, *missing, ""]))
 
 
-def _propose(team: Team, folder: Path) -> Proposal:
+def _propose(team: Team, folder: Path, progress: Callable[[str], None]) -> Proposal:
     commands = detect_commands(team.repository, folder)
     agent = next(iter(installed_profiles()), Settings.agent)
+    base = live_settings(team).settings.base_branch or Git(team.repository).current_branch()
     sandbox_problem = sandboxed_permissions_problem(Settings(agent=agent))
+    if base and agent in installed_profiles() and not sandbox_problem:
+        from cmux_team.api.trial_run import (
+            sandbox_trial_problem,
+        )  # slow to import, and `start` comes here too
+
+        tried = {"base_branch": base, "agent": agent, "setup": commands.setup, "permissions": "sandboxed"}
+        sandbox_problem = sandbox_trial_problem(team, tried, base, progress)
     proposed = {
-        "base_branch": live_settings(team).settings.base_branch or Git(team.repository).current_branch(),
+        "base_branch": base,
         "language": _language(),
         "agent": agent if agent != Settings.agent else None,
         "setup": commands.setup,
@@ -89,7 +98,7 @@ def _notes(commands: Commands, sandbox_problem: str) -> list[str]:
         notes.append('No test command that can run here was found. Set "check", or work lands unchecked.')
     if sandbox_problem:
         notes.append(
-            f'Agents will ask before they run a command that is not under "allow". {sandbox_problem} '
+            f'Agents will ask before they run a command that is not under "allow". {sandbox_problem}\n'
             'Once that works, set "permissions" to "sandboxed".'
         )
     return notes

@@ -1,19 +1,23 @@
-"""Does what a task needs, without a task: makes a worktree, and runs `setup` and `check` on the base."""
+"""Does what a task needs, without a task: makes a worktree, and tries the sandbox, `setup` and `check`."""
 
 import json
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
 
 import anyio
 
+from cmux_team.adapters.agents.confinement import confined_failure, confined_profiles
 from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.environment import install_command, process_tag
+from cmux_team.adapters.sandbox import has_reftable
 from cmux_team.adapters.workspace.worktree import delete
 from cmux_team.api.prerequisites import Diagnostic, warning
 from cmux_team.engine.daemon import real_ports
 from cmux_team.engine.ports import Ports
-from cmux_team.errors import RETRYABLE_ERRORS
+from cmux_team.errors import RETRYABLE_ERRORS, TeamError
 from cmux_team.model.job import Job, JobResult, RunningCommand, Step
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, RUN_FORMAT, Run
 from cmux_team.model.settings import Settings
@@ -37,15 +41,25 @@ Progress = Callable[[str], None]
 
 
 def trial_run(team: Team, settings: Settings, base: str, progress: Progress) -> list[Diagnostic]:
+    written = json.loads(read_text(team.settings_file)) if team.settings_file.exists() else {}
     try:
-        with locked(team.run / "doctor.lock"), _trial_team(team, settings) as trial:
+        with locked(team.run / "doctor.lock"), _trial_team(team, settings, written) as trial:
             return anyio.run(_try_base, trial, base, progress)
     except RETRYABLE_ERRORS as error:
         return [Diagnostic(False, "worktree", f"No task could start: {error}")]
 
 
+def sandbox_trial_problem(team: Team, proposed: Mapping[str, object], base: str, progress: Progress) -> str:
+    """For `init`: what fails under these settings only because of the sandbox. Empty if nothing does."""
+    try:
+        with locked(team.run / "doctor.lock"), _trial_team(team, Settings(), proposed) as trial:
+            return anyio.run(_compare_setup, trial, base, progress)
+    except RETRYABLE_ERRORS as error:
+        return f"The sandbox could not be tried: {error}"
+
+
 @contextmanager
-def _trial_team(team: Team, settings: Settings) -> Iterator[Team]:
+def _trial_team(team: Team, settings: Settings, written: Mapping[str, object]) -> Iterator[Team]:
     """A team of its own in the same repository, so that a running manager's checks are left alone.
 
     Its logs stay until the next trial.
@@ -65,8 +79,7 @@ def _trial_team(team: Team, settings: Settings) -> Iterator[Team]:
 
     clean_up()  # after a trial that was killed
     delete(trial.root)
-    written = json.loads(read_text(team.settings_file)) if team.settings_file.exists() else {}
-    atomic_write(trial.settings_file, json.dumps(written | {"worktrees_dir": str(worktrees)}), mode=0o600)
+    atomic_write(trial.settings_file, json.dumps({**written, "worktrees_dir": str(worktrees)}), mode=0o600)
     install_command(trial)
     try:
         yield trial
@@ -78,7 +91,7 @@ def _branch(prefix: str, trial: Team) -> str:
     return f"{prefix}{TASK_ID}-doctor-{trial.key}"
 
 
-async def _try_base(trial: Team, base: str, progress: Progress) -> list[Diagnostic]:
+async def _start_task(trial: Team, base: str) -> tuple[LiveTeam, Ports, Run]:
     live = LiveTeam(trial, ManagerRecord(pid=0, tmux_socket=""))
     ports = real_ports(live, Panes(live))
     folder = worktrees_folder(trial, live.settings)
@@ -93,11 +106,52 @@ async def _try_base(trial: Team, base: str, progress: Progress) -> list[Diagnost
     )
     run_folder(trial, run.id).mkdir(parents=True)
     await ports.open_workspace(run).create(repair=False)
-    found = [Diagnostic(True, "worktree", f"can be made in {folder.parent}")]
+    return live, ports, run
+
+
+async def _try_base(trial: Team, base: str, progress: Progress) -> list[Diagnostic]:
+    live, ports, run = await _start_task(trial, base)
+    found = [Diagnostic(True, "worktree", f"can be made in {Path(run.worktree).parent.parent}")]
+    found += [_try_confinement(live, run, profile) for profile in confined_profiles(live.settings)]
     if live.settings.setup or live.settings.check:
         progress(f"Trying {base} in a clean checkout. `--quick` skips this.")
         found += await _try_commands(live, ports, run, progress)
     return found
+
+
+def _try_confinement(live: LiveTeam, run: Run, profile: str) -> Diagnostic:
+    subject = f"sandbox of {profile}"
+    try:
+        failure = confined_failure(live.team, live.settings, run, profile, _everyday_git(live.team))
+    except TeamError as error:
+        return warning(subject, f"It was not tried. {error}")
+    key = 'turn "sandbox" off' if live.settings.sandbox else 'set "permissions" to "ask"'
+    if failure:
+        return Diagnostic(False, subject, f"{failure}\nFix that, or {key} in .team/team.json.")
+    return Diagnostic(True, subject, "a git command ran in it, in a worktree of this repository")
+
+
+def _everyday_git(team: Team) -> str:
+    """It writes what an agent's work has to: the worktree, the index, an object and the branch."""
+    staging = "echo trial >cmux-team-trial && git add --force cmux-team-trial"
+    return staging if has_reftable(team.repository) else f"{staging} && git update-ref HEAD HEAD"
+
+
+async def _compare_setup(trial: Team, base: str, progress: Progress) -> str:
+    live, ports, run = await _start_task(trial, base)
+    settings = live.settings
+    try_inside = partial(confined_failure, trial, settings, run, settings.agent)
+    if (problem := try_inside(_everyday_git(trial))) or not settings.setup:
+        return problem
+    progress(f"Trying `{settings.setup}` in the agent's sandbox...")
+    if not (failure := try_inside(settings.setup)):
+        return ""
+    progress("That failed. Trying it outside the sandbox...")
+    job = Job(run, await ports.repository.base_sha(run), (Step("check", "true"),))
+    if (await ports.executor.run(job)).failed:
+        progress("It fails there too, so the sandbox is not the cause. `cmux-team doctor` shows why.")
+        return ""
+    return f"`setup` works only outside the agent's sandbox. Inside, {failure}"
 
 
 async def _try_commands(live: LiveTeam, ports: Ports, run: Run, progress: Progress) -> list[Diagnostic]:

@@ -52,6 +52,12 @@ def permission_flags(launch: Launch) -> list[str]:
     return ["--ask-for-approval", "on-request", *_flags(config | _sandbox(launch))]
 
 
+def sandbox_command(launch: Launch) -> list[str]:
+    """What to put in front of a command to run it in the sandbox that this launch's commands get."""
+    flags = [*_flags(_sandbox(launch)), f"--permission-profile={_PROFILE}"]
+    return [launch.profile.program[0], "sandbox", *flags, "--"]
+
+
 def hook_handlers(launch: Launch, long_prompt: str) -> HookHandlers:
     team, settings, agent = launch.team, launch.settings, launch.agent
     allowed = _allowed_outside_sandbox(launch)

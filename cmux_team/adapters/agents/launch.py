@@ -5,12 +5,18 @@ import os
 import shutil
 from pathlib import Path
 
-from cmux_team.adapters.agents.adapter import Launch, Untraced
+from cmux_team.adapters.agents.adapter import Command, Launch, Untraced
 from cmux_team.adapters.agents.homes import home_variables, prepare_config_dir
 from cmux_team.adapters.agents.registry import ADAPTERS
 from cmux_team.adapters.environment import bypass_http_proxy, process_tag, task_environment, team_environment
 from cmux_team.adapters.package_managers import cache_environment
-from cmux_team.adapters.sandbox import cache_folder, disable_git_push, sandbox_argv, sandbox_environment
+from cmux_team.adapters.sandbox import (
+    cache_folder,
+    disable_git_push,
+    has_reftable,
+    sandbox_argv,
+    sandbox_environment,
+)
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.run import Run
@@ -41,6 +47,27 @@ def agent_tag(team: Team, agent: Agent) -> str:
 
 def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) -> str:
     """Write the file that the pane's wrapper starts the agent from. Returns why it is untraced, if it is."""
+    files, planned = AgentFiles(team, agent.id), plan_launch(team, settings, agent, run)
+    base_url, untraced = _open_route(planned)
+    command = ADAPTERS[planned.profile.kind].build(planned._replace(base_url=base_url))
+    argv, env = ready_to_run(planned, run, command)
+    env |= bypass_http_proxy(env) if base_url else {}
+    launch = {
+        "id": agent.launch,
+        "agent": agent.id,
+        "inbox": str(inbox_folder(team)),
+        "argv": argv,
+        "cwd": str(planned.cwd),
+        "stdin": str(command.stdin or ""),
+        # Only what differs: the rest holds keys, and reaches the wrapper through tmux.
+        "env": {name: value for name, value in env.items() if os.environ.get(name) != value},
+        "unset": [name for name in os.environ if name not in env and name != TAG_VARIABLE],
+    }
+    atomic_write(files.launch, marshal.dumps(launch), mode=0o600, durable=False)
+    return untraced or command.untraced
+
+
+def plan_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) -> Launch:
     files, cwd = AgentFiles(team, agent.id), Path(run.worktree) if run else team.root
     profile, _ = choose_profile(settings, agent, run)
     if run:
@@ -50,7 +77,7 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
     if run and settings.permissions == "sandboxed":
         env |= cache_environment(cache_folder(team, run.id), env)
     files.rpc_dir.mkdir(parents=True, exist_ok=True)
-    planned = Launch(
+    return Launch(
         team,
         settings,
         profile,
@@ -63,30 +90,20 @@ def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) 
         assignment=HEADER.format(agent) + files.brief.read_bytes().decode() if run else "",
         followups=_followups(team, agent) if run else "",
     )
-    base_url, untraced = _open_route(planned)
-    command = ADAPTERS[profile.kind].build(planned._replace(base_url=base_url))
-    env |= {**command.env, **(bypass_http_proxy(env) if base_url else {})}
-    argv = [*command.prefix, _find_program(command.argv[0], env, cwd), *command.argv[1:]]
-    is_in_our_sandbox = (settings.sandbox or command.needs_our_sandbox) and not planned.is_in_pod
+
+
+def ready_to_run(planned: Launch, run: Run | None, command: Command) -> tuple[list[str], dict[str, str]]:
+    """The command's arguments and its whole environment, within our sandbox if that applies."""
+    files, env = AgentFiles(planned.team, planned.agent.id), {**planned.env, **command.env}
+    argv = [*command.prefix, _find_program(command.argv[0], env, planned.cwd), *command.argv[1:]]
+    is_in_our_sandbox = (planned.settings.sandbox or command.needs_our_sandbox) and not planned.is_in_pod
     if is_in_our_sandbox or command.uses_rpc:
         env[RPC_DIR_VARIABLE] = str(files.rpc_dir)
         for lock in (files.await_lock, files.await_task_lock):
             lock.touch()  # a sandboxed command can lock these, but not create them
     if is_in_our_sandbox:
         argv, env = _in_our_sandbox(planned, run, argv, env)
-    launch = {
-        "id": agent.launch,
-        "agent": agent.id,
-        "inbox": str(inbox_folder(team)),
-        "argv": argv,
-        "cwd": str(cwd),
-        "stdin": str(command.stdin or ""),
-        # Only what differs: the rest holds keys, and reaches the wrapper through tmux.
-        "env": {name: value for name, value in env.items() if os.environ.get(name) != value},
-        "unset": [name for name in os.environ if name not in env and name != TAG_VARIABLE],
-    }
-    atomic_write(files.launch, marshal.dumps(launch), mode=0o600, durable=False)
-    return untraced or command.untraced
+    return argv, env
 
 
 def open_pane(team: Team, tmux: Tmux, agent: Agent, run: Run | None, *, alone: bool) -> None:
@@ -123,6 +140,9 @@ def _in_our_sandbox(
 def _instructions(team: Team, settings: Settings, agent: Agent) -> str:
     parts = [protocol(team).body] if agent.task_id else []
     parts.append(find_role(team, agent.role).body)
+    is_confined = agent.task_id and settings.permissions == "sandboxed" and not settings.executor.runs_agents
+    if is_confined and has_reftable(team.repository):
+        parts.append(render_message(team, "set", "reftable"))
     if settings.language:
         edition = slug(settings.language).partition("-")[0]
         parts.append(render_message(team, "set", "language", edition=edition, language=settings.language))

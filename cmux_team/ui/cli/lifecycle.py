@@ -20,6 +20,7 @@ from cmux_team.ui.context import current_caller, is_terminal, team_and_caller
 def init() -> None:
     """Make .team/ in this repository, with settings that suit the project and this machine.
 
+    It tries the project's `setup` in the agent's sandbox, and turns the sandbox on if that works.
     In a monorepo, run it in the package whose tests should be the check.
 
     \b
@@ -125,7 +126,7 @@ def attach_terminal(team: Team) -> None:
 
 
 def _init() -> Team:
-    team, proposal = init_team(Path.cwd())
+    team, proposal = init_team(Path.cwd(), echo_err)
     if proposal:
         echo(f"Wrote {team.settings_file}:")
         echo_table(((key, _as_text(value)) for key, value in proposal.settings.items()), "  ")

@@ -16,12 +16,15 @@ if TYPE_CHECKING:
 @click.option(
     "--live", is_flag=True, help="Also run one tiny task with your real agent. It costs a few cents."
 )
-@click.option("--quick", is_flag=True, help="Do not make a worktree, or run `setup` and `check`.")
+@click.option(
+    "--quick", is_flag=True, help="Do not make a worktree, or try the sandbox, `setup` and `check`."
+)
 @json_option
 def doctor(live: bool, quick: bool, as_json: bool) -> int:
     """Find what is missing, and say how to get it.
 
-    It runs `setup` and `check` in a clean checkout of the base, and suggests settings that the team lacks.
+    It sends a message through tmux, and runs a command in the agent's sandbox. It runs `setup` and `check`
+    in a clean checkout of the base, and suggests settings that the team lacks.
 
     \b
     Example:

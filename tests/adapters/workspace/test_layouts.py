@@ -25,7 +25,9 @@ LAYOUTS = {
     "submodule.recurse": f"""{FILE_PROTOCOL}; git clone -q project library; cd project
         git submodule -q add ../library; git commit -qm library; git config submodule.recurse true""",
     "split index and caches": """cd project; git config core.splitIndex true
-        git config feature.manyFiles true; git config core.fsmonitor true; git pack-refs --all""",
+        git config core.untrackedCache true; git config core.fsmonitor true; git pack-refs --all""",
+    # With a split index too, git 2.56 itself aborts in a new worktree.
+    "many files": "cd project; git config feature.manyFiles true",
     "strict merges": """cd project; git config merge.ff only; git config merge.verifySignatures true
         git config branch.autoSetupMerge always; git config branch.main.mergeOptions --no-ff""",
     "autocrlf": "cd project; git config core.autocrlf true; git config core.safecrlf warn",

@@ -27,15 +27,17 @@ def doctor(project, *flags, code=0):
     return {each["subject"]: each for each in json.loads(done.stdout)}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is Linux's")
 def test_init_writes_the_guards_a_cap_and_the_sandbox_and_is_safe_to_repeat(project):
     shutil.rmtree(project.team.folder)
     project.commit({"Cargo.toml": ""})
-    for name in ("cargo", "claude", "bwrap", "socat"):
+    for name in ("cargo", "gemini"):
         env = install(project.scratch, name)
     project.run("init", env=env | {"LANG": "ja_JP.UTF-8"})
     assert json.loads(project.team.settings_file.read_text()) == {
         "base_branch": "main",
         "language": "ja",
+        "agent": "gemini",
         "setup": "cargo fetch",
         "check": "cargo test",
         "guard_tests": True,
@@ -93,6 +95,14 @@ def test_doctor_runs_setup_and_check_without_the_users_untracked_files_and_leave
     assert project.git("branch", "--format=%(refname:short)").split() == ["main", "team"]
     assert len(project.git("worktree", "list").splitlines()) == 1
     assert list(home.glob(".local/state/cmux-team/*/*")) == []
+
+
+def test_doctor_fails_where_a_message_does_not_arrive_though_tmux_is_recent(project):
+    assert doctor(project, "--quick")["messages"]["ok"]
+    tmux = shutil.which("tmux")
+    script = f'case "$*" in *load-buffer*) tr "\\033" E | {tmux} "$@";; *) exec {tmux} "$@";; esac'
+    said = project.run("doctor", "--quick", env=install(project.scratch, "tmux", script), code=1).stdout
+    assert "arrived as b'E[200~" in said
 
 
 def test_doctor_leaves_a_running_check_alone(project):
