@@ -53,7 +53,7 @@ def land_after_a_failed_check(project, claude):
     project.wait(task := project.task())
     assert project.landed() == [task]
     assert (project.root / "greeting").read_text() == "hello\n"
-    assert "Read-only file system" in claude.heard("implementer")[1].news
+    assert "update_ref failed" in claude.heard("implementer")[1].news
     assert project.log().count("agent_starting agent=001-implementer") == 1  # so the message was pasted
 
 
@@ -81,7 +81,7 @@ def test_a_task_lands_from_our_own_confinement_in_a_reftable(project, reftable):
     project.start(agents={"scripted": ACP_PROFILE}, permissions="sandboxed")
     assert doctor(project)["sandbox of scripted"]["ok"]
     done = r"printf '## Outcome\nDone\n' > .team/output/implementer.md"
-    project.wait(project.task(f"! git update-ref refs/heads/other HEAD && touch work && {done}"))
+    project.wait(project.task(f"run ! git update-ref refs/heads/other HEAD && touch work && {done}"))
     assert project.git("ls-files").split() == ["README.md", "work"]
 
 
