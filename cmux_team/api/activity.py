@@ -124,6 +124,8 @@ def describe_ending(entry: TaskEntry) -> str:
         return "failed"
     if entry.status is not Status.CLOSED:
         return str(entry.status)
+    if entry.reverted_by:
+        return "reverted"
     if entry.deliverable and entry.deliverable.sha:
         return "on a branch" if entry.deliverable.kind == "branch" else "landed"
     if needed_no_change(entry):

@@ -7,24 +7,25 @@ from cmux_team.api.questions import answer_hint
 from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent, Event, EventType, PermissionAnswer
+from cmux_team.model.events import AgentKilled, Messaged, undelivered_messages
 from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase
 from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE, Status
 from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.store.files import write_record
-from cmux_team.store.inbox import publish_event
+from cmux_team.store.history import History
+from cmux_team.store.inbox import publish_event, wake_manager
 from cmux_team.store.log import log
-from cmux_team.store.messages import queued_messages
 from cmux_team.store.overview import current_agents
 from cmux_team.store.runs import (
     AgentFiles,
     claim_role_id,
+    last_ended_run,
     read_agent,
-    read_history,
     read_run,
+    read_runs,
     register_agent,
-    running_ids,
 )
 from cmux_team.store.services import manager_is_running
 from cmux_team.store.settings import live_settings
@@ -80,12 +81,16 @@ def spawn_agent(
 def send_agent(team: Team, caller: Caller, name: str, message: str) -> Agent:
     """The message is delivered when the agent is idle. An agent that has ended is started again."""
     _check_text(message, "message")
-    return _send_event(team, caller, name, Event(EventType.MESSAGE, message))
+    agent = _addressee(team, caller, name)
+    _pass_to_manager(team, Messaged(message, agent.id, task_id=agent.task_id, by=caller.name))
+    return agent
 
 
 @rpc
 def kill_agent(team: Team, caller: Caller, name: str) -> Agent:
-    return _send_event(team, caller, name, Event(EventType.KILL))
+    agent = _addressee(team, caller, name)
+    _pass_to_manager(team, AgentKilled(agent.id, task_id=agent.task_id, by=caller.name))
+    return agent
 
 
 def answer_permission_request(team: Team, caller: Caller, request: str, *, is_allowed: bool) -> None:
@@ -107,21 +112,25 @@ def list_agents(team: Team, caller: Caller, task_id: str | None = None) -> list[
     has_master = has_manager and live_settings(team).settings.master
     master = read_agent(team, MASTER) if has_master else None
     agents = [master] if master else []
-    for running_id in running_ids(team):
-        agents += current_agents(team, running_id, has_manager=has_manager)
+    for run in read_runs(team):
+        agents += current_agents(team, run.id, has_manager=has_manager)
     return agents
 
 
 def agents_of(team: Team, task_id: str) -> list[Agent]:
     """The task's agents. For a task that has ended, their last recorded state."""
     agents = current_agents(team, task_id, has_manager=manager_is_running(team))
-    history = None if read_run(team, task_id) else read_history(team, task_id)
-    return history.agents if history else agents
+    ended = None if read_run(team, task_id) else last_ended_run(team, task_id)
+    return ended.agents if ended else agents
 
 
-def undelivered_messages(team: Team, agents: Sequence[Agent]) -> dict[str, list[str]]:
+def queued_messages(team: Team, agents: Sequence[Agent]) -> dict[str, list[str]]:
     """By agent id: what `send-agent` has queued, and the agent has not got."""
-    return queued_messages(team, agents)
+    queued: dict[str, list[str]] = {}
+    for task_id in {agent.task_id for agent in agents}:
+        for message in undelivered_messages(History(team).events(task_id)):
+            queued.setdefault(message.agent_id, []).append(message.text)
+    return queued
 
 
 def describe_delivery(team: Team, agent: Agent) -> str:
@@ -155,7 +164,7 @@ def find_agent(team: Team, caller: Caller, name: str) -> Agent:
     return agents[role_id]
 
 
-def _send_event(team: Team, caller: Caller, name: str, event: Event) -> Agent:
+def _addressee(team: Team, caller: Caller, name: str) -> Agent:
     caller.require(Permission.MANAGE_AGENTS)
     agent = find_agent(team, caller, name)
     caller.require_own_task(agent.task_id)
@@ -166,11 +175,18 @@ def _send_event(team: Team, caller: Caller, name: str, event: Event) -> Agent:
         if read_tasks(team)[agent.task_id].status is Status.ABORTED:
             remedy = f'Run it again with `cmux-team restart-task {agent.task_id} --message "..."`.'
         raise TeamError(f"Task {agent.task_id} has ended, and its agents with it. {remedy}")
-    inbox_entry = publish_event(team, agent.id, event)
-    deadline = time.monotonic() + RECEIPT_TIMEOUT
-    while inbox_entry.exists() and manager_is_running(team) and time.monotonic() < deadline:
-        time.sleep(0.01)
     return agent
+
+
+def _pass_to_manager(team: Team, event: Messaged | AgentKilled) -> None:
+    """A running manager has taken it in by the time that this returns, so the caller's next look shows it."""
+    number = History(team).append(event)
+    wake_manager(team)
+    deadline = time.monotonic() + RECEIPT_TIMEOUT
+    while manager_is_running(team) and time.monotonic() < deadline:
+        if not (agent := read_agent(team, event.agent_id)) or agent.last_event >= number:
+            return
+        time.sleep(0.01)
 
 
 def _check_text(text: str, what: str) -> None:

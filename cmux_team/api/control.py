@@ -3,20 +3,30 @@
 import time
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from cmux_team.api.comments import LineComment, quote_comments
 from cmux_team.api.questions import answer_hint, find_question
 from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import Event, EventType
+from cmux_team.model.events import (
+    Advised,
+    Approved,
+    Event,
+    Rejected,
+    Shown,
+    after_last,
+    of_kind,
+    pending_rejections,
+)
 from cmux_team.model.permissions import Caller, CallerKind, Permission
 from cmux_team.model.run import Phase, Run
-from cmux_team.model.task import NOTHING, TRANSITIONS, Approval, RunResult, Status, TaskEntry, TaskType
-from cmux_team.store.files import read_or_none
-from cmux_team.store.inbox import MANAGER, publish_event
+from cmux_team.model.task import TRANSITIONS, RunResult, Status, TaskEntry, TaskType
+from cmux_team.model.text import one_line
+from cmux_team.store.inbox import wake_manager
 from cmux_team.store.log import log
-from cmux_team.store.runs import read_run, shown_revision_path
+from cmux_team.store.runs import read_run
 from cmux_team.store.services import manager_is_running, manager_lock, set_paused, wait_for_git
-from cmux_team.store.task_files import archive_task_file
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 from cmux_team.store.team import Team
@@ -79,10 +89,7 @@ def delete_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: s
     store = read_tasks(team)
     if running := [task_id for task_id in task_ids if store[task_id].status is Status.ASSIGNED]:
         _request_result(team, running, RunResult(Status.ABORTED, "Aborted, to be deleted."), caller)
-    entries = _request_result(team, task_ids, RunResult(Status.DELETED, journal), caller)
-    for entry in entries:
-        archive_task_file(team, entry.file)
-    return entries
+    return _request_result(team, task_ids, RunResult(Status.DELETED, journal), caller)
 
 
 def approve_or_reject(
@@ -113,19 +120,21 @@ def approve_or_reject(
         runs = [_run_to_judge(store, task_id, revision, as_shown=not rejection) for task_id in task_ids]
         for run in runs:
             assert run.candidate
-            store[run.id].approval = Approval(run.revision, rejection or "", run.candidate.change_id)
-            if rejection:  # it asks for a new revision, which must not be compared with the old one
-                shown_revision_path(team, run.id).unlink(missing_ok=True)
+            change = (run.revision, run.candidate.change_id)
+            if rejection:
+                store.record(Rejected(*change, rejection, task_id=run.id, by=caller.name))
+            else:
+                _refuse_if_rejected(store.history.events(run.id), run)
+                store.record(Approved(*change, run.awaits_approval_of, task_id=run.id, by=caller.name))
     log(team, "task_rejected" if rejection else "task_approved", task=",".join(task_ids))
 
 
 @rpc
 def pause(team: Team, caller: Caller, paused: bool) -> None:
     caller.require(Permission.MANAGE_TASKS)
-    set_paused(team, paused)
+    set_paused(team, paused, caller.name)
     log(team, "paused" if paused else "resumed")
-    if manager_is_running(team):
-        publish_event(team, MANAGER, Event(EventType.WAKE))
+    wake_manager(team)
 
 
 def _run_to_judge(store: TaskStore, task_id: str, revision: int | None, *, as_shown: bool) -> Run:
@@ -138,11 +147,19 @@ def _run_to_judge(store: TaskStore, task_id: str, revision: int | None, *, as_sh
             remedy = f"To ask for changes, use `cmux-team create-task --follows {task_id}`."
         state = run.phase if run else entry.status
         raise TeamError(f"Task {task_id} is not waiting for approval: it is {state}. {remedy}")
-    if as_shown and not revision:
-        revision = read_or_none(shown_revision_path(team, task_id), int)
+    # A rejection asks for a new revision, which must not be compared with one that was shown before it.
+    shown = of_kind(after_last(store.history.events(task_id, kinds=(Shown, Rejected)), Rejected), Shown)
+    if as_shown and shown and not revision:
+        revision = shown[-1].revision
     if revision and revision != run.revision:
         raise TeamError(f"Task {task_id} has changed since. Look again with `cmux-team diff {task_id}`.")
     return run
+
+
+def _refuse_if_rejected(events: Sequence[Event], run: Run) -> None:
+    if rejections := pending_rejections(events):
+        reason = one_line(rejections[-1].reason, 200)
+        raise TeamError(f"Task {run.id} was rejected, and goes back to its lead first: {reason}")
 
 
 def _check_length(text: str, what: str) -> None:
@@ -166,6 +183,7 @@ def _request_result(
 ) -> list[TaskEntry]:
     """Change the status now, or, for a running task, ask the manager and wait until it has done so."""
     _check_length(result.journal, "journal")
+    result = replace(result, by=caller.name)
     with edit_tasks(team) as store:
         entries = [store[task_id] for task_id in task_ids]
         for entry in entries:
@@ -175,23 +193,15 @@ def _request_result(
                 raise TeamError(f"Task {entry.id} is {entry.status}, so it cannot become {result.status}.")
         for entry in entries:
             entry.fresh = fresh
-            entry.advice = advice or entry.advice
-            if entry.status is Status.ASSIGNED:
-                entry.requested_result = result
-            elif entry.status is not result.status:
-                _set_status(entry, result, caller)
-                log(team, f"task_{result.status}", task=entry.id, by=caller.agent_id)
+            if advice:
+                store.record(Advised(advice, task_id=entry.id, by=caller.name))
+            if entry.status is not result.status:
+                store.request(entry, result)
+                if not entry.requested_result:
+                    log(team, f"task_{result.status}", task=entry.id, by=caller.agent_id)
             elif result.status is Status.CLOSED and result.journal:
                 raise TeamError(f"Task {entry.id} is closed already, so nobody would get this journal.")
     return [_wait_for_end(team, entry.id, result) if entry.requested_result else entry for entry in entries]
-
-
-def _set_status(entry: TaskEntry, result: RunResult, caller: Caller) -> None:
-    is_retry = entry.status is Status.ABORTED and result.status is Status.READY
-    entry.move(result.status, entry.journal if is_retry else result.journal)  # the next lead should know why
-    entry.closed_by = caller.agent_id
-    if result.status is Status.CLOSED:
-        entry.deliverable = NOTHING
 
 
 def _wait_for_end(team: Team, task_id: str, result: RunResult) -> TaskEntry:
@@ -213,12 +223,6 @@ def _end_without_manager(team: Team, task_id: str, result: RunResult) -> None:
     from cmux_team.engine.daemon import end_task_without_manager
 
     with manager_lock(team) as is_acquired:
-        if not is_acquired:
-            return
-        wait_for_git(team)
-        if run := read_run(team, task_id):
-            end_task_without_manager(team, run, result)
-            return
-        with edit_tasks(team) as store:
-            if store[task_id].requested_result:
-                store[task_id].move(result.status, result.journal)
+        if is_acquired:
+            wait_for_git(team)
+            end_task_without_manager(team, task_id, result)

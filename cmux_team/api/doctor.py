@@ -30,9 +30,9 @@ from cmux_team.api.waiting import await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.settings import Settings
-from cmux_team.store.files import atomic_write, read_text
+from cmux_team.store.files import atomic_write
 from cmux_team.store.overview import Overview
-from cmux_team.store.settings import live_settings
+from cmux_team.store.settings import accepted_text, live_settings
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team, find_repository, nearest_team
 from cmux_team.store.usage import read_usage
@@ -122,9 +122,11 @@ def smoke_test_agent(settings: Settings, notify: Callable[[str], None]) -> Diagn
 def _check_files(team: Team) -> Iterator[Diagnostic]:
     live = live_settings(team)
     yield Diagnostic(
-        not live.problem,
+        not (live.problem or live.difference),
         "team.json",
-        live.problem or f"check: {live.settings.check or 'none, so work lands unchecked'}",
+        live.problem
+        or live.difference
+        or f"check: {live.settings.check or 'none, so work waits for approval'}",
     )
     try:
         store = read_tasks(team)
@@ -139,7 +141,7 @@ def _check_files(team: Team) -> Iterator[Diagnostic]:
 
 def _suggest_settings(team: Team, settings: Settings, folder: Path) -> Iterator[Diagnostic]:
     """What `init` would write today. A key that team.json has is the user's choice, whatever its value."""
-    written = json.loads(read_text(team.settings_file)) if team.settings_file.exists() else {}
+    written = json.loads(accepted_text(team) or "{}")
 
     def suggest(reason: str, **values: object) -> Diagnostic:
         members = json.dumps({key: value for key, value in values.items() if value}, ensure_ascii=False)
@@ -155,10 +157,6 @@ def _suggest_settings(team: Team, settings: Settings, folder: Path) -> Iterator[
             yield suggest(reason, check=detected.check, check_report=detected.check_report)
         else:
             yield warning("check_report", f'{reason}, make `check` write JUnit XML, and set "check_report".')
-    if "guard_tests" not in written:
-        yield suggest("To hold work that makes the tests weaker", guard_tests=True)
-    if "guard_secrets" not in written:
-        yield suggest("To keep credentials out of the history", guard_secrets=True)
     if "budget" not in written and settings.trace.enabled:
         yield suggest("To cap what a day can cost", budget={"day_usd": DAILY_CAP_USD})
     if "permissions" not in written and settings.profile(settings.agent).kind != "command":

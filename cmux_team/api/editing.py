@@ -22,8 +22,8 @@ from cmux_team.model.task import (
 from cmux_team.model.text import one_line
 from cmux_team.store.log import log
 from cmux_team.store.services import manager_is_running
-from cmux_team.store.settings_cache import settings_problem
-from cmux_team.store.task_files import id_in_name, read_task_file
+from cmux_team.store.settings import live_settings, settings_warning
+from cmux_team.store.task_files import id_in_name, parse_task_file
 from cmux_team.store.task_store import TaskNames, TaskStore
 from cmux_team.store.task_sync import edit_tasks, read_tasks, unseen_edit_remedy
 from cmux_team.store.team import Team
@@ -51,7 +51,7 @@ def create_task(
 
         settings = _settings(team)
         body, fields["title"] = hide_secrets(settings, body), hide_secrets(settings, fields.get("title", ""))
-    task = Task(**_checked(team, {"title": "", **fields}), created_by=caller.agent_id or "person")
+    task = Task(**_checked(team, {"title": "", **fields}), created_by=caller.name)
     status = Status.READY if ready and _may_start(team, caller, task) else Status.DRAFT
     with edit_tasks(team) as store:
         if existing := _raised_before(store, caller, task):
@@ -100,12 +100,12 @@ def update_tasks(
         if "depends_on" in changes:
             for entry in entries:
                 _refuse_cycle(store, entry.task)
-        files = [read_task_file(team, entry.file) for entry in entries]
+        files = [store.file(entry) for entry in entries]
         for entry, file in zip(entries, files, strict=True):
             if changes or body is not None:
-                store.rewrite(entry, file._replace(task=entry.task, body=file.body if body is None else body))
+                store.rewrite(entry, file._replace(body=file.body if body is None else body), by=caller.name)
             if status and status is not entry.status:
-                entry.move(status)
+                store.move(entry, status)
             entry.edited_at = 0
             log(team, "task_updated", task=entry.id, status=entry.status, by=caller.agent_id)
     return _results(store, entries, caller)
@@ -118,13 +118,11 @@ def _raised_before(store: TaskStore, caller: Caller, task: Task) -> TaskEntry | 
         return clean_title(each.title).casefold(), each.type is TaskType.BLOCKER
 
     raised = store.raised_in(caller.task_id) if caller.task_id else []
-    still_open = (entry for entry in raised if entry.is_open and entry.id not in store.missing)
+    still_open = (entry for entry in raised if entry.is_open)
     return next((entry for entry in still_open if identity(entry.task) == identity(task)), None)
 
 
 def _settings(team: Team) -> "Settings":
-    from cmux_team.store.settings import live_settings  # slow to import, and most edits need no setting
-
     return live_settings(team).settings
 
 
@@ -199,10 +197,9 @@ def _refuse_cycle(store: TaskStore, task: Task) -> None:
 
 def _pin_id(store: TaskStore, entry: TaskEntry) -> None:
     """Write the id into a hand-written task file, so that other clones can resolve a dependency on it."""
-    if entry.is_open and not id_in_name(entry.file) and entry.id not in store.held.keys() | store.missing:
-        file = read_task_file(store.team, entry.file)
-        if not file.task.id:
-            store.rewrite(entry, file._replace(task=entry.task))
+    may_lack_id = entry.is_open and not id_in_name(entry.file) and entry.id not in store.held
+    if may_lack_id and not parse_task_file(store.team, entry.file, store.text(entry)).task.id:
+        store.rewrite(entry, store.file(entry), by="")
 
 
 def _results(store: TaskStore, entries: list[TaskEntry], caller: Caller) -> list[EditResult]:
@@ -211,7 +208,7 @@ def _results(store: TaskStore, entries: list[TaskEntry], caller: Caller) -> list
         EditResult(entry, _hints(store, entry, caller), entry.status is Status.READY and not is_running)
         for entry in entries
     ]
-    if results and (problem := settings_problem(store.team)):
+    if results and (problem := settings_warning(store.team)):
         results[0].hints.insert(0, f"Warning: {problem}")
     return results
 

@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from cmux_team.api.changes import task_change
+from cmux_team.api.changes import read_change
 from cmux_team.api.comments import LineComment, quote_comments
 from cmux_team.api.editing import EditResult, create_task
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import MAX_TITLE, Status, TaskEntry, clean_title
 from cmux_team.model.text import printable
-from cmux_team.store.task_files import read_task_file
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
 
@@ -40,7 +38,7 @@ def create_follow_up(
     if comments:
         parts += [f"## Comments on task {earlier.id}", quote_comments(team, earlier.id, comments)]
     parts += [f"## This follows task {earlier.id}: {earlier.task.title}", _quoted_task(team, earlier)]
-    parts += ["Its work is in your worktree already. It changed this:", _quoted_diff(team, caller, earlier)]
+    parts += ["Its work is in your worktree already. It changed this:", _quoted_diff(team, earlier)]
     defaults: dict[str, Any] = {
         "title": clean_title(f"Follow up on {earlier.id}: {earlier.task.title}", MAX_TITLE),
         "base_branch": earlier.task.base_branch,
@@ -62,15 +60,12 @@ def _require_landed(entry: TaskEntry) -> None:
 
 
 def _quoted_task(team: Team, entry: TaskEntry) -> str:
-    text = ""
-    with suppress(TeamError):  # people tidy away the files of finished tasks
-        text = read_task_file(team, entry.file).body.strip()
-    text = _cut(text, MAX_QUOTED_TASK, f"cmux-team show-task {entry.id}")
+    text = _cut(read_tasks(team).file(entry).body.strip(), MAX_QUOTED_TASK, f"cmux-team show-task {entry.id}")
     return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
 
 
-def _quoted_diff(team: Team, caller: Caller, entry: TaskEntry) -> str:
-    patch = task_change(team, caller, entry.id).patch
+def _quoted_diff(team: Team, entry: TaskEntry) -> str:
+    patch = read_change(team, entry.id).patch
     patch = printable(_cut(patch, MAX_QUOTED_DIFF, f"cmux-team diff {entry.id}"))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", patch))])
     return f"{fence}diff\n{patch.rstrip()}\n{fence}"

@@ -36,7 +36,7 @@ def import_backlog(
     caller.require(Permission.MANAGE_TASKS)
     backlogs = _read(team, paths, text, format_name)
     if dry_run:
-        return Merge(read_tasks(team), backlogs, caller, dry_run=True).run(ready)
+        return Merge(read_tasks(team), backlogs, caller).run(ready)
     return merge_backlogs(team, caller, backlogs, ready)
 
 
@@ -45,7 +45,7 @@ def merge_backlogs(team: Team, caller: Caller, backlogs: list[Backlog], ready: b
     """It takes what was read, and no path to read, so a Master in the sandbox gains no file by it."""
     caller.require(Permission.MANAGE_TASKS)
     with edit_tasks(team) as store:
-        result = Merge(store, backlogs, caller, dry_run=False).run(ready)
+        result = Merge(store, backlogs, caller).run(ready)
     counts = Counter(each.action.value for each in result.tasks)
     log(team, "backlog_imported", **counts, by=caller.agent_id)
     return result

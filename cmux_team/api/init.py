@@ -12,12 +12,12 @@ from cmux_team.api.detect_project import Commands, detect_commands
 from cmux_team.api.prerequisites import check_program, check_repository, raise_on_failure
 from cmux_team.model.settings import Settings
 from cmux_team.store.files import atomic_write, locked, read_text
+from cmux_team.store.restore import IGNORED
 from cmux_team.store.settings import live_settings, load_settings
 from cmux_team.store.task_sync import edit_tasks
 from cmux_team.store.team import Team, find_repository, nearest_team
 from cmux_team.system.git import Git
 
-IGNORED = ("/task-state.json", "/output/", "/logs/", "/traces/", "/run/", ".*.tmp")
 DAILY_CAP_USD = 50
 
 
@@ -36,7 +36,7 @@ def init_team(folder: Path, progress: Callable[[str], None] = lambda _: None) ->
     team = team or Team(find_repository(folder.resolve()) or folder)
     with locked(team.run / "init.lock"):
         for part in (team.tasks, team.specs, team.artifacts):
-            part.mkdir(exist_ok=True)
+            part.mkdir(parents=True, exist_ok=True)
         _ignore_live_files(team)
         proposal = None if team.settings_file.exists() else _propose(team, folder.resolve(), progress)
         if proposal:
@@ -77,8 +77,6 @@ def _propose(team: Team, folder: Path, progress: Callable[[str], None]) -> Propo
         "setup": commands.setup,
         "check": commands.check,
         "check_report": commands.check_report,
-        "guard_tests": True,
-        "guard_secrets": True,
         "budget": {"day_usd": DAILY_CAP_USD},
         "permissions": None if sandbox_problem else "sandboxed",
         "allow": commands.allow if sandbox_problem else None,
@@ -95,7 +93,9 @@ def _notes(commands: Commands, sandbox_problem: str) -> list[str]:
             "After you install that, `cmux-team doctor` suggests the commands."
         )
     if not commands.check:
-        notes.append('No test command that can run here was found. Set "check", or work lands unchecked.')
+        notes.append(
+            'No test command that can run here was found. Set "check", or all work waits for your approval.'
+        )
     if sandbox_problem:
         notes.append(
             f'Agents will ask before they run a command that is not under "allow". {sandbox_problem}\n'

@@ -13,11 +13,12 @@ from cmux_team.adapters.workspace.copied_project import claim_worktrees_folder, 
 from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
 from cmux_team.errors import ExecutorError, TeamError
 from cmux_team.model.agent import MASTER, Event, EventType
+from cmux_team.model.events import TeamStopped
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.text import last_lines
 from cmux_team.store import services
-from cmux_team.store.backup import delete_backup
 from cmux_team.store.files import atomic_write, is_locked, locked
+from cmux_team.store.history import History
 from cmux_team.store.inbox import MANAGER, publish_event
 from cmux_team.store.log import log
 from cmux_team.store.routes import proxy_is_up
@@ -39,7 +40,7 @@ def start(team: Team, caller: Caller, *, dashboard: bool = True, with_manager: b
     if not with_manager and services.manager_is_running(team):
         raise TeamError("A manager is running already. End it first, with `cmux-team stop`.")
     caller.require(Permission.ADMIN)
-    settings = load_settings(team)
+    settings = load_settings(team, accept=True)
     raise_on_failure(check_program("tmux"))
     raise_on_failure(check_settings(team, settings))
     tmux, env = Tmux(team.key), environment(team)
@@ -80,7 +81,6 @@ def stop(team: Team, caller: Caller) -> dict[str, str]:
         services.wait_for_git(team)
         _delete_jobs(team)
         forget_targets(team)
-        delete_backup(team)
         forget_copied_runs(team)
         _put_back_git_folder(team)
         return _put_work_on_branches(team)
@@ -143,6 +143,8 @@ def _manager_stopped(team: Team) -> Iterator[None]:
                 if is_acquired:
                     if was_running:
                         log(team, "manager_stopped")
+                        with suppress(OSError):  # the next manager would tell from the lock's time
+                            History(team).append(TeamStopped(by="person"))
                     yield
                     return
             if waited > CLOSE_PANES_AFTER and services.read_manager(team):
@@ -192,7 +194,7 @@ def _put_back_git_folder(team: Team) -> None:
 
 def _put_work_on_branches(team: Team) -> dict[str, str]:
     kept = {}
-    for run in read_runs(team)[0]:
+    for run in read_runs(team):
         from cmux_team.adapters.workspace.unfinished import commit_wip, stopped_branch
         from cmux_team.adapters.workspace.worktree import Worktree
 

@@ -2,28 +2,36 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
+from cmux_team.model.events import Event
 from cmux_team.model.run import Run
 from cmux_team.model.task import Status, TaskEntry
-from cmux_team.model.times import clock_time, epoch
+from cmux_team.model.times import clock_time, epoch, parse_duration
 from cmux_team.model.wait import Wait
 from cmux_team.store.files import file_signature
 from cmux_team.store.log import log_tail, read_tail
 from cmux_team.store.overview import Overview, read_overview
-from cmux_team.store.runs import read_history, task_text_path
+from cmux_team.store.runs import last_ended_run
 from cmux_team.store.services import manager_is_running
 from cmux_team.store.summaries import read_output, read_summary, summary_file
-from cmux_team.store.task_files import read_task_file
-from cmux_team.store.task_sync import read_tasks
+from cmux_team.store.task_sync import read_tasks, starting_text
 from cmux_team.store.team import Team
 
-__all__ = ["Overview", "log_tail", "read_overview", "read_summary"]  # also public: all that is defined here
+__all__ = [
+    "Overview",
+    "last_ended_run",
+    "log_tail",
+    "read_overview",
+    "read_summary",
+]  # also public: all that is defined here
 
 MAX_OUTPUTS = 20
+FOLLOW_SECONDS = 0.2
 SEARCHED_LOG_BYTES = 512 * 1024
 
 
@@ -38,11 +46,6 @@ class TaskDetails(NamedTuple):
     wait: Wait | None
     body: str
     summary: str  # empty while the task is open
-
-
-class EndedRun(NamedTuple):
-    run: Run
-    ended: float
 
 
 def list_tasks(team: Team, status: str | None = None, *, thorough: bool = False) -> TaskList:
@@ -60,23 +63,15 @@ def task_details(team: Team, task_id: str) -> TaskDetails:
     overview = read_overview(team, read_tasks(team, thorough=True))
     entry = overview.store[task_id]
     run = overview.runs.get(task_id)
-    if (team.tasks / entry.file).is_file():
-        body = read_task_file(team, entry.file).body
-    else:
-        body = task_text_path(team, entry.id).read_text(encoding="utf-8") if run else ""
+    body = overview.store.file(entry).body
     summary = "" if entry.is_open else read_summary(team, entry)
     return TaskDetails(entry, run, overview.waits.get(task_id), body, summary)
 
 
 def task_body(overview: Overview, entry: TaskEntry) -> str:
-    """The task's text, or why it cannot be read. A running task keeps the text that it started with."""
-    team = overview.store.team
-    if entry.id in overview.runs:
-        return read_output(task_text_path(team, entry.id))
-    try:
-        return read_task_file(team, entry.file).body
-    except TeamError as error:
-        return str(error)
+    """A running task keeps the text that it started with."""
+    store = overview.store
+    return (starting_text(store.team, entry) if entry.id in overview.runs else store.file(entry)).body
 
 
 def task_outputs(team: Team, task_id: str, first: str = "") -> dict[str, str]:
@@ -86,9 +81,19 @@ def task_outputs(team: Team, task_id: str, first: str = "") -> dict[str, str]:
     return {path.name: read_output(path) for path in paths[:MAX_OUTPUTS]}
 
 
-def last_run(team: Team, task_id: str) -> EndedRun | None:
-    history = read_history(team, task_id)
-    return EndedRun(history.run, history.ended) if history else None
+def read_events(team: Team, task_id: str | None, duration: str | None, *, follow: bool) -> Iterator[Event]:
+    """The history, oldest first, as far back as a `duration` such as `8h`. With `follow`, it never ends."""
+    store = read_tasks(team)
+    if task_id:
+        task_id = store[task_id].id
+    since, last = time.time() - parse_duration(duration) if duration else 0, 0
+    while True:
+        for event in store.history.events(task_id, after=last, since=since):
+            last = event.number
+            yield event
+        if not follow:
+            return
+        time.sleep(FOLLOW_SECONDS)
 
 
 def manager_events(team: Team, task_id: str = "") -> list[str]:
@@ -128,6 +133,7 @@ def change_token(team: Team) -> list[object]:
     """
     paths = (
         team.state_file,
+        team.history_file,
         team.settings_file,
         team.tasks,
         team.artifacts,

@@ -41,6 +41,7 @@ def task_json(entry: TaskEntry) -> Json:
         "branch": entry.branch or None,
         "ending": None if entry.is_open else describe_ending(entry),
         "flags": entry.flags,
+        "reverted_by": entry.reverted_by or None,
     }
 
 
@@ -101,7 +102,6 @@ def count_tasks(store: TaskStore) -> dict[str, int]:
     counts = dict.fromkeys(map(str, Status), 0)
     for entry in store.entries.values():
         counts[entry.status] += 1
-    counts[Status.DRAFT] -= sum(store.entries[task_id].status is Status.DRAFT for task_id in store.missing)
     return {"open": counts[Status.DRAFT] + counts[Status.READY] + counts[Status.ASSIGNED], **counts}
 
 

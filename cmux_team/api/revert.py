@@ -7,7 +7,7 @@ from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.task import MAX_TITLE, Premade, Priority, Status, Task, TaskEntry
 from cmux_team.model.text import list_some, one_line
 from cmux_team.store.log import log
-from cmux_team.store.runs import read_history
+from cmux_team.store.runs import last_ended_run
 from cmux_team.store.services import base_branch, manager_is_running
 from cmux_team.store.settings import live_settings
 from cmux_team.store.task_store import TaskStore
@@ -24,7 +24,7 @@ class RevertResult(NamedTuple):
 
 def revert_task(team: Team, caller: Caller, task_id: str) -> RevertResult:
     """File a task whose work is the revert. Asked again while that task is open, it returns the same one."""
-    caller.require(Permission.ADMIN)  # no Reviewer and no test guard looks at a plain revert
+    caller.require(Permission.ADMIN)  # a plain revert has no lines of its own for a gate to judge
     with edit_tasks(team) as store:
         landed = store[task_id]
         entry = _earlier_revert(store, task_id) or _add_revert(store, landed)
@@ -33,16 +33,15 @@ def revert_task(team: Team, caller: Caller, task_id: str) -> RevertResult:
 
 
 def _earlier_revert(store: TaskStore, task_id: str) -> TaskEntry | None:
-    for entry in store.entries.values():
-        if entry.premade and entry.premade.reverts == task_id:
-            if entry.is_open:
-                return entry
-            if entry.deliverable and entry.deliverable.sha:
-                raise TeamError(
-                    f"Task {task_id} was reverted already, by task {entry.id}. "
-                    f"To bring its work back, run `cmux-team revert-task {entry.id}`."
-                )
-    return None
+    if other := store[task_id].reverted_by:
+        raise TeamError(
+            f"Task {task_id} was reverted already, by task {other}. "
+            f"To bring its work back, run `cmux-team revert-task {other}`."
+        )
+    reverts = (
+        entry for entry in store.entries.values() if entry.premade and entry.premade.reverts == task_id
+    )
+    return next((entry for entry in reverts if entry.is_open), None)
 
 
 def _add_revert(store: TaskStore, landed: TaskEntry) -> TaskEntry:
@@ -70,8 +69,8 @@ def _add_revert(store: TaskStore, landed: TaskEntry) -> TaskEntry:
 
 
 def _base_of(team: Team, entry: TaskEntry) -> str:
-    if history := read_history(team, entry.id):
-        return history.run.base
+    if run := last_ended_run(team, entry.id):
+        return run.base
     return entry.task.base_branch or base_branch(team, live_settings(team).settings)
 
 
@@ -88,7 +87,7 @@ def revert_warnings(store: TaskStore, task_id: str) -> list[str]:
 
 
 def _dependants(store: TaskStore, task_id: str) -> list[TaskEntry]:
-    """However indirectly."""
+    """Every task that depends on this one, directly or not."""
     found, newest = {task_id}, {task_id}
     while newest:
         newest = {entry.id for entry in store.entries.values() if newest & set(entry.task.depends_on)} - found

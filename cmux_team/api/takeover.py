@@ -4,9 +4,10 @@ import time
 from pathlib import Path
 
 from cmux_team.errors import TeamError
+from cmux_team.model.events import Submitted, Taken
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase, Run
-from cmux_team.model.task import NOTHING, Status, TaskEntry, TaskType
+from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.model.text import list_some
 from cmux_team.model.wait import AttentionKind
 from cmux_team.store.log import log
@@ -26,8 +27,9 @@ def take_task(team: Team, caller: Caller, task_id: str) -> Path:
         entry = store[task_id]
         _check_can_be_taken(store, entry)
         if entry.status in (Status.DRAFT, Status.ABORTED):
-            entry.move(Status.READY, entry.journal)
+            store.move(entry, Status.READY, entry.journal, by=caller.name)
         entry.taken, entry.submission = True, 0
+        store.record(Taken(task_id=task_id, by=caller.name))
     log(team, "task_taken", task=task_id)
     while not (run := _run_once_handed_over(team, task_id)):
         time.sleep(POLL_SECONDS)
@@ -44,10 +46,12 @@ def submit_task(team: Team, caller: Caller, task_id: str) -> bool:
                 f"Task {task_id} is not yours. Take it first, with `cmux-team take-task {task_id}`."
             )
         entry.submission = run.rework_count + 1
+        store.record(Submitted(task_id=task_id, by=caller.name))
         for blocker in store.blockers(task_id):
             if blocker.status in (Status.DRAFT, Status.READY):
-                blocker.move(Status.CLOSED, f"A person finished task {task_id} by hand.")
-                blocker.deliverable = NOTHING
+                store.move(
+                    blocker, Status.CLOSED, f"A person finished task {task_id} by hand.", by=caller.name
+                )
     log(team, "task_submitted", task=task_id)
     return manager_is_running(team)
 

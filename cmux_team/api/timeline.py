@@ -1,13 +1,13 @@
 """Where the time of the latest runs went."""
 
+import math
 import time
-from heapq import nlargest
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+from cmux_team.model.events import TeamStarted, TeamStopped
 from cmux_team.model.run import Phase, Run
 from cmux_team.store.overview import Overview
-from cmux_team.store.runs import read_history
 
 ACTIVITIES = {
     Phase.PREPARING: "prepare",
@@ -30,6 +30,7 @@ class Interval(NamedTuple):
 class Span(NamedTuple):
     run: Run
     end: float
+    stops: list[tuple[float, float]]  # from and until: the team was not running
 
     @property
     def start(self) -> float:
@@ -37,10 +38,11 @@ class Span(NamedTuple):
 
     @property
     def intervals(self) -> list[Interval]:
-        """Its phases, with the waits cut out of them."""
+        """Its phases, with the waits and the team's stops cut out of them."""
         run = self.run
         waits = [
             *run.past_waits,
+            *self.stops,
             *([(run.waiting_since, self.end)] if run.waiting and run.waiting_since else []),
         ]
         moments = {*(start for _, start in run.history), *chain(*waits), self.end}
@@ -55,21 +57,24 @@ class Span(NamedTuple):
 
 def latest_spans(overview: Overview, count: int) -> list[Span]:
     """The running tasks and those that ended last, in the order in which they started."""
-    store = overview.store
-    spans = [_open_span(overview, run) for run in list(overview.runs.values())[:count]]
-    ran = (
-        entry
-        for entry in store.entries.values()
-        if entry.ended_at and entry.assigned_at and entry.id not in overview.runs
-    )
-    for entry in nlargest(count - len(spans), ran, key=lambda entry: entry.ended_at):
-        if history := read_history(store.team, entry.id):
-            spans.append(Span(history.run, history.ended))
+    history, stops = overview.store.history, _stops(overview)
+    spans = [Span(run, _end_so_far(overview, run, stops), stops) for run in overview.runs.values()][:count]
+    spans += [Span(run, run.ended_at, stops) for run in history.ended_runs(count - len(spans))]
     return sorted((span for span in spans if span.run.history), key=lambda span: span.start)
 
 
-def _open_span(overview: Overview, run: Run) -> Span:
-    last_change = max((agent.since for agent in overview.agents[run.id]), default=0)
-    if not overview.manager:  # it ends at the last thing that is known to have happened
-        return Span(run, max([last_change, *(moment for _, moment in run.history)]))
-    return Span(run, time.time())
+def _stops(overview: Overview) -> list[tuple[float, float]]:
+    events = overview.store.history.events("", kinds=(TeamStarted, TeamStopped))
+    times = [*(event.time for event in events), math.inf]
+    return [
+        (event.time, until)
+        for event, until in zip(events, times[1:], strict=True)
+        if isinstance(event, TeamStopped)
+    ]
+
+
+def _end_so_far(overview: Overview, run: Run, stops: list[tuple[float, float]]) -> float:
+    if overview.manager:
+        return time.time()
+    known = [agent.since for agent in overview.agents[run.id]] + [moment for _, moment in run.history]
+    return max(known + [start for start, until in stops if until == math.inf])

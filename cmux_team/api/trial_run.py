@@ -19,16 +19,17 @@ from cmux_team.engine.daemon import real_ports
 from cmux_team.engine.ports import Ports
 from cmux_team.errors import RETRYABLE_ERRORS, TeamError
 from cmux_team.model.job import Job, JobResult, RunningCommand, Step
-from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, RUN_FORMAT, Run
+from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.task import Task
 from cmux_team.model.text import last_lines, list_some, one_line
 from cmux_team.model.times import format_duration
-from cmux_team.store.files import atomic_write, locked, read_or_none, read_text
+from cmux_team.store.files import atomic_write, locked, read_or_none
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.log import read_tail
 from cmux_team.store.runs import run_folder, running_command_path, worktrees_folder
 from cmux_team.store.services import ManagerRecord
+from cmux_team.store.settings import accepted_text
 from cmux_team.store.team import Team
 from cmux_team.system import process_tree
 from cmux_team.system.git import Git
@@ -41,7 +42,7 @@ Progress = Callable[[str], None]
 
 
 def trial_run(team: Team, settings: Settings, base: str, progress: Progress) -> list[Diagnostic]:
-    written = json.loads(read_text(team.settings_file)) if team.settings_file.exists() else {}
+    written = json.loads(accepted_text(team) or "{}")
     try:
         with locked(team.run / "doctor.lock"), _trial_team(team, settings, written) as trial:
             return anyio.run(_try_base, trial, base, progress)
@@ -64,7 +65,7 @@ def _trial_team(team: Team, settings: Settings, written: Mapping[str, object]) -
 
     Its logs stay until the next trial.
     """
-    trial, worktrees = Team(team.run / "doctor"), worktrees_folder(team, settings) / ".doctor"
+    trial, worktrees = Team(team.folder / "run/doctor"), worktrees_folder(team, settings) / ".doctor"
 
     def clean_up() -> None:
         process_tree.kill_tagged(process_tag(trial))
@@ -79,6 +80,7 @@ def _trial_team(team: Team, settings: Settings, written: Mapping[str, object]) -
 
     clean_up()  # after a trial that was killed
     delete(trial.root)
+    delete(trial.run)
     atomic_write(trial.settings_file, json.dumps({**written, "worktrees_dir": str(worktrees)}), mode=0o600)
     install_command(trial)
     try:
@@ -96,11 +98,12 @@ async def _start_task(trial: Team, base: str) -> tuple[LiveTeam, Ports, Run]:
     ports = real_ports(live, Panes(live))
     folder = worktrees_folder(trial, live.settings)
     run = Run(
-        format=RUN_FORMAT,
         task=Task(id=TASK_ID, title="doctor"),
+        key=f"{TASK_ID}-{trial.key}",
+        number=1,
         lead="implementer",
         base=base,
-        branch=_branch(await ports.repository.branch_prefix(), trial),
+        branch=await ports.repository.new_branch_name(_branch("", trial), trial.key),
         worktree=str(folder / TASK_ID),
         port=_free_port(),
     )

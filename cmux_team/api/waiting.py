@@ -11,12 +11,13 @@ from cmux_team.api.needs import needs_of
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.attention import Attention
+from cmux_team.model.events import undelivered_messages
 from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Phase
 from cmux_team.model.schedule import failed_dependency, find_cycle
 from cmux_team.model.task import Status, TaskEntry
 from cmux_team.store.files import atomic_write, file_signature, locked
-from cmux_team.store.inbox import list_inbox
+from cmux_team.store.history import History
 from cmux_team.store.overview import Overview, read_overview
 from cmux_team.store.runs import AgentFiles, read_run
 from cmux_team.store.task_store import TaskStore
@@ -26,7 +27,6 @@ from cmux_team.store.team import Team
 POLL = 0.03
 REREAD_INTERVAL = 1.0
 SLOT_INTERVAL = 0.2
-MISSING_GRACE = 2.0  # seconds; a file can be missing for a moment while an editor saves it
 ATTENTION_GRACE = 1.5  # seconds; an item outlives its cause until the manager has noticed
 
 
@@ -42,18 +42,16 @@ class _AwaitedTasks:
 
     def __init__(self, caller: Caller, task_ids: Sequence[str] | None) -> None:
         self._caller, self._is_for_all = caller, task_ids is None
-        self._last_seen = dict.fromkeys(task_ids or (), time.monotonic())  # by task: its file
+        self._task_ids = list(task_ids or ())
         self._first_seen: dict[str, float] = {}  # by attention item
 
-    def classify(self, overview: Overview, now: float) -> WaitResult:
-        store = overview.store
+    def classify(self, overview: Overview) -> WaitResult:
+        store, known = overview.store, set(self._task_ids)
         for entry in store.entries.values() if self._is_for_all else ():
-            is_new = entry.status in (Status.READY, Status.ASSIGNED) and entry.id not in self._last_seen
+            is_new = entry.status in (Status.READY, Status.ASSIGNED) and entry.id not in known
             if is_new and not _depends_on_caller(entry.id, self._caller, store):
-                self._last_seen[entry.id] = now
-        self._last_seen |= {task_id: now for task_id in self._last_seen if task_id not in store.missing}
-        gone = {task_id for task_id, seen in self._last_seen.items() if now - seen > MISSING_GRACE}
-        return _classify(overview, list(self._last_seen), gone, keep_drafts=not self._is_for_all)
+                self._task_ids.append(entry.id)
+        return _classify(overview, self._task_ids, keep_drafts=not self._is_for_all)
 
     def has_lasting_need(self, needs: list[Attention], now: float) -> bool:
         self._first_seen = {item.key: self._first_seen.get(item.key, now) for item in needs}
@@ -80,8 +78,9 @@ def await_tasks(
     awaited = _AwaitedTasks(caller, task_ids)
     with _marked_as_waiting(team, caller, for_task=True):
         while True:
+            signature = file_signature(team.state_file)
             overview, now = read_overview(team), time.monotonic()
-            result = awaited.classify(overview, now)
+            result = awaited.classify(overview)
             watch(overview, result.pending)
             _record_awaited(overview, caller, result.pending)
             is_over = now >= deadline or not (result.pending or _has_no_slot(overview, caller))
@@ -92,9 +91,7 @@ def await_tasks(
             if is_over:
                 return result
             reread_at = min(deadline, now + (REREAD_INTERVAL if result.pending else SLOT_INTERVAL))
-            while (
-                file_signature(team.state_file) == overview.store.signature and time.monotonic() < reread_at
-            ):
+            while file_signature(team.state_file) == signature and time.monotonic() < reread_at:
                 time.sleep(POLL)
 
 
@@ -108,13 +105,19 @@ def await_agents(
     if caller.agent_id in ids:
         raise TeamError("That is you, so the wait would never end. Name the agents that you spawned.")
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    history, task_ids = History(team), {agent_id.partition("-")[0] for agent_id in ids}
     with _marked_as_waiting(team, caller, for_task=False):
         while True:
-            # Read the inbox first: an undelivered message is about to restart its agent.
-            has_message = any(
-                inbox_entry.agent_id in ids and not inbox_entry.launch for inbox_entry in list_inbox(team)
-            )
+            # Read the history first: a message that is on its way is about to restart its agent.
+            messages = [
+                each for task_id in task_ids for each in undelivered_messages(history.events(task_id))
+            ]
             agents = [find_agent(team, caller, agent_id) for agent_id in ids]
+            has_message = any(
+                each.agent_id == agent.id and each.number > agent.last_event and read_run(team, agent.task_id)
+                for each in messages
+                for agent in agents
+            )
             if (not has_message and all(agent.is_done for agent in agents)) or time.monotonic() >= deadline:
                 return agents
             time.sleep(POLL * 2)
@@ -139,7 +142,7 @@ def _depends_on_caller(task_id: str, caller: Caller, store: TaskStore) -> bool:
     return bool(caller.task_id and find_cycle(caller.task_id, [task_id], store.entries))
 
 
-def _classify(overview: Overview, task_ids: list[str], gone: set[str], *, keep_drafts: bool) -> WaitResult:
+def _classify(overview: Overview, task_ids: list[str], *, keep_drafts: bool) -> WaitResult:
     entries, result = overview.store.entries, WaitResult([], {}, [])
     for task_id in task_ids:
         entry = entries.get(task_id)
@@ -153,8 +156,6 @@ def _classify(overview: Overview, task_ids: list[str], gone: set[str], *, keep_d
             )
             link = "" if failed_id == task_id else f" depends on task {failed_id}, which"
             result.failed[task_id] = f"Task {task_id}{link} {outcome}".strip()
-        elif task_id in gone and task_id not in overview.runs:
-            result.failed[task_id] = f"Task {task_id} was deleted: its file is gone."
         elif keep_drafts or entries[task_id].status is not Status.DRAFT:
             result.pending.append(task_id)
     return result

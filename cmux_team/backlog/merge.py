@@ -1,7 +1,8 @@
 """Merges backlogs into the task store: adds what is new, updates drafts, and leaves the rest alone."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -18,9 +19,8 @@ from cmux_team.model.ids import format_id
 from cmux_team.model.permissions import Caller, CallerKind
 from cmux_team.model.schedule import find_cycle
 from cmux_team.model.task import MAX_OPEN_TASKS, Status, TaskEntry
-from cmux_team.model.times import timestamp
-from cmux_team.store.task_files import TaskFile, read_task_file, render_task_file
-from cmux_team.store.task_store import TaskStore, file_name
+from cmux_team.store.task_files import TaskFile
+from cmux_team.store.task_store import TaskStore
 from cmux_team.system.git import Git
 
 MAX_CONTEXT = 8000  # characters of a parent's text that each of its children repeats
@@ -65,10 +65,10 @@ class ImportResult(NamedTuple):
 
 
 class Merge:
-    """Changes the store's entries and stages their files. A dry run writes nothing."""
+    """Changes the store. For a dry run, give it one that is never saved."""
 
-    def __init__(self, store: TaskStore, backlogs: Sequence[Backlog], caller: Caller, dry_run: bool) -> None:
-        self._store, self._backlogs, self._caller, self._dry_run = store, backlogs, caller, dry_run
+    def __init__(self, store: TaskStore, backlogs: Sequence[Backlog], caller: Caller) -> None:
+        self._store, self._backlogs, self._caller = store, backlogs, caller
         self._root = store.team.repository
         self._graph = ItemGraph(backlogs)
         self._warnings = [*(text for each in backlogs for text in each.warnings), *self._graph.warnings]
@@ -117,7 +117,7 @@ class Merge:
 
     def _import(self, item: Item, file: TaskFile, ready: bool) -> ImportedTask:
         entry = self._matcher.tasks.get(item)
-        if entry is None or (_is_editable(entry) and entry.id in self._store.missing):
+        if entry is None:
             entry, action = self._create(self._ids[item], file), Action.CREATED
         elif _is_editable(entry):
             action = self._update(entry, file)
@@ -129,17 +129,17 @@ class Merge:
         return ImportedTask(entry, action)
 
     def _create(self, task_id: str, file: TaskFile) -> TaskEntry:
-        created_by = self._caller.agent_id or "person"
-        task = replace(file.task, id=task_id, created_at=timestamp(), created_by=created_by)
-        entry = TaskEntry(Status.DRAFT, file=file_name(task), imported=" ".join(_checksums(file)))
-        self._write(entry, file._replace(task=task))
+        task = replace(file.task, id=task_id, created_by=self._caller.name)
+        with _naming(task.source):
+            entry = self._store.add(task, file.body, Status.DRAFT)
+        entry.imported = " ".join(_checksums(file))
         return entry
 
     def _update(self, entry: TaskEntry, new: TaskFile) -> Action:
         """A three-way merge of each field: the last import, the draft as it is now, and the source."""
         if entry.imported.split() == _checksums(new) and entry.task.source == new.task.source:
             return Action.UNCHANGED
-        current = read_task_file(self._store.team, entry.file)._replace(task=entry.task)
+        current = self._store.file(entry)
         before = entry.imported.split() or _checksums(current)  # a clone has the file, but not our state
         changes: dict[str, Any] = {}
         versions = zip(_values(new).items(), before, _checksums(current), _checksums(new), strict=False)
@@ -160,25 +160,15 @@ class Merge:
         kept = _values(current)
         body = changes.pop("body", kept["body"]) + changes.pop("origin", kept["origin"])
         task = replace(entry.task, source=new.task.source, **changes)
-        self._write(entry, current._replace(task=task, body=body))
+        with _naming(task.source):
+            self._store.rewrite(entry, current._replace(task=task, body=body), by=self._caller.name)
         return Action.UPDATED
-
-    def _write(self, entry: TaskEntry, file: TaskFile) -> None:
-        try:
-            if self._dry_run:
-                render_task_file(file)  # it checks the limits
-                entry.task = file.task
-                self._store.entries[entry.id] = entry
-            else:
-                self._store.stage(entry, file)
-        except TeamError as error:
-            raise TeamError(f"{file.task.source}: {error} Nothing was imported.") from None
 
     def _make_ready(self, entry: TaskEntry) -> None:
         if entry.task.accept and self._caller.kind is not CallerKind.PERSON:
             self._warnings.append(f"Task {entry.id} has an `accept` command, so a person must make it ready.")
             return
-        entry.move(Status.READY)
+        self._store.move(entry, Status.READY, by=self._caller.name)
         if entry.task.accept:
             self._warnings.append(f"Task {entry.id} will run its `accept` command: {entry.task.accept}")
 
@@ -188,7 +178,8 @@ class Merge:
         if not (entry and entry.is_open):
             return []
         if _is_editable(entry) and item.state is not State.DEFERRED:
-            entry.move(Status.CLOSED, f"Closed by import. In its source, this item is now: {item.state}.")
+            journal = f"Closed by import. In its source, this item is now: {item.state}."
+            self._store.move(entry, Status.CLOSED, journal, by=self._caller.name)
             return [ImportedTask(entry, Action.CLOSED)]
         self._warnings.append(f"Task {entry.id} is {entry.status} here, but {item.state} in its source.")
         return []
@@ -258,6 +249,14 @@ class Merge:
                 tracked.add(name)
                 name = name.rpartition("/")[0]
         return tracked
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except TeamError as error:
+        raise TeamError(f"{source}: {error} Nothing was imported.") from None
 
 
 def _is_editable(entry: TaskEntry) -> bool:

@@ -21,9 +21,7 @@ from cmux_team.model.task import (
     TaskType,
     clean_title,
 )
-from cmux_team.model.times import timestamp
-from cmux_team.store.task_files import TaskFile
-from cmux_team.store.task_store import TaskStore, file_name
+from cmux_team.store.task_store import TaskStore
 
 PLAN_SOURCE = "plan"  # the `source` of a planning task. Its drafts have `plan 012`
 
@@ -68,14 +66,12 @@ def file_plan(store: TaskStore, plan_id: str, planner_id: str, output: str) -> l
             title=clean_title(proposal.title, MAX_TITLE),
             priority=proposal.priority,
             depends_on=_dependencies(store, proposal, ids, plan_id),
-            created_at=timestamp(),
             created_by=planner_id,
             accept=(proposal.accept or "").strip(),
             source=source,
             files=proposal.files[:MAX_FILES],
         )
-        entry = TaskEntry(Status.DRAFT, file=file_name(task), raised_by=planner_id)
-        store.stage(entry, TaskFile(task, _body(proposal, plan_id), {}))
+        store.add(task, _body(proposal, plan_id), Status.DRAFT, raised_by=planner_id)
     return drafts_of(store, plan_id)
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cmux_team.backlog.item import Backlog, Item, State, files_in, new_task, priority_of, state_of
 from cmux_team.model.task import MAX_TASK_BYTES
 from cmux_team.store.fields import Fields
-from cmux_team.store.files import read_text
+from cmux_team.store.files import read_regular_file, read_text
 from cmux_team.store.task_files import SYNONYMS, id_in_name
 
 _BACKLOG_MD_NAME = re.compile(r"([A-Za-z]+-\d[\d.]*) - (.*)")
@@ -23,7 +23,7 @@ def read_task_files(paths: Sequence[Path], folder: Path) -> Backlog:
 def _item(path: Path) -> Item:
     if not read_text(path, MAX_TASK_BYTES).strip():
         return Item(path.name, new_task(path.stem), state=State.EMPTY)
-    fields = Fields(path, MAX_TASK_BYTES, SYNONYMS)
+    fields = Fields(path, read_regular_file(path, MAX_TASK_BYTES), SYNONYMS)
     named = _BACKLOG_MD_NAME.match(path.stem)
     item_id = fields.text("id") or (named[1] if named else "")
     title = fields.text("title") or (named[2].replace("-", " ") if named else fields.heading() or path.stem)

@@ -18,7 +18,7 @@ from cmux_team.model.schedule import failed_dependency
 from cmux_team.model.task import Status, TaskType
 from cmux_team.model.times import epoch
 from cmux_team.store.overview import Overview, read_overview
-from cmux_team.store.runs import read_history
+from cmux_team.store.runs import last_ended_run
 from cmux_team.store.services import is_paused
 from cmux_team.system.git import Git
 from cmux_team.system.tmux import SESSION, Tmux
@@ -166,8 +166,8 @@ def outcome(project: DemoProject, backlog: Sequence[str]) -> Outcome:
 
 def _highlights(overview: Overview) -> Iterator[str]:
     for entry in overview.store.listed():
-        history = read_history(overview.store.team, entry.id)
-        if history and ReworkReason.WEAKER_TESTS in history.run.rework_reasons:
+        run = last_ended_run(overview.store.team, entry.id)
+        if run and ReworkReason.WEAKER_TESTS in run.rework_reasons:
             yield f"{entry.id}  Caught: its agent skipped a test that it broke. The work went back to it."
         if entry.task.type is TaskType.BLOCKER and entry.status is Status.CLOSED:
             yield f'{entry.raised_in}  Asked: "{entry.task.title}" Answered: "{entry.journal}"'

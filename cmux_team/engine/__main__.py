@@ -38,7 +38,7 @@ def _manage(team: Team, record: ManagerRecord) -> None:
     from cmux_team.engine.daemon import serve
 
     for folder in (team.tasks, inbox_folder(team)):
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     wait_for_git(team)
     with locked(git_lock(team)) as lock:
         Git.held_locks.append(lock)

@@ -6,12 +6,16 @@ from contextlib import asynccontextmanager
 from functools import cache, partial
 
 import anyio
+from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine.messages import pass_on_commands
 from cmux_team.engine.ports import AgentSession, Ports
 from cmux_team.engine.scheduler import Slot
 from cmux_team.model.agent import Agent, AgentState, ApiError
+from cmux_team.model.agent_output import Report
+from cmux_team.model.events import Messaged, Started, after_last, undelivered_messages
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.schedule import usage_limit_wait
 from cmux_team.model.spend import reached_cap
@@ -20,7 +24,7 @@ from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.files import is_locked
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.runs import AgentFiles, agent_ids, read_agent, register_agent
-from cmux_team.store.summaries import read_output
+from cmux_team.store.summaries import read_agent_report, read_output
 
 # The next task's agent would meet these too, so the task keeps its slot and no more tasks start.
 _SHARED_PROBLEMS = (AttentionKind.DIALOG, AttentionKind.LOGIN, AttentionKind.ERROR, AttentionKind.EXECUTOR)
@@ -41,6 +45,9 @@ class AgentGroup:
             self._task_group = group
             for session in self.sessions.values():
                 group.start_soon(session.supervise)
+            group.start_soon(
+                pass_on_commands, self._live, self._run.id, self._find_session, self._run.lead_id
+            )
             try:
                 yield
             finally:
@@ -60,8 +67,25 @@ class AgentGroup:
         self.load_new_agents()
         return self.sessions[agent.id]
 
-    def output_of(self, agent_id: str) -> str:
-        return hide_secrets(self._live.settings, read_output(self._files(agent_id).output))
+    async def read_report(self, agent_id: str) -> Report:
+        """The agent's output file as it is now, without any credential."""
+
+        def read() -> Report:
+            report, hide = read_agent_report(self._files(agent_id).output), partial(hide_secrets, settings)
+            return report._replace(
+                text=hide(report.text),
+                question=hide(report.question),
+                unclear_words=hide(report.unclear_words),
+            )
+
+        settings = self._live.settings
+        return await to_thread.run_sync(read)
+
+    def messages_from_earlier_runs(self) -> list[Messaged]:
+        """The agents that they were for have gone, so they go to this run's lead."""
+        events = self._live.events(self._run.id)
+        this_run = after_last(events, Started)
+        return [message for message in undelivered_messages(events) if message not in this_run]
 
     @property
     def lead(self) -> AgentSession:
@@ -104,6 +128,11 @@ class AgentGroup:
             elif self._needs_slot(agent):
                 return None
         return max(reasons, key=lambda reason: bool(reason.attention_kind), default=otherwise)
+
+    def _find_session(self, agent_id: str) -> AgentSession | None:
+        if agent_id not in self.sessions:
+            self.load_new_agents()
+        return self.sessions.get(agent_id)
 
     def _reason_stuck(self, agent: Agent) -> Wait | None:
         live, files = self._live, self._files(agent.id)

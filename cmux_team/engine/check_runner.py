@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 
 from cmux_team.engine.ports import Executor, Repository
-from cmux_team.errors import RETRYABLE_ERRORS
+from cmux_team.errors import RETRYABLE_ERRORS, InfraError
 from cmux_team.model.candidate import Candidate, Pass, ReworkReason
 from cmux_team.model.job import Job, JobResult, Step
 from cmux_team.model.run import Run
@@ -22,6 +22,7 @@ from cmux_team.system.waiting import run_until_interrupted
 FIRST_RECHECK_SECONDS = 20.0
 LONGEST_RECHECK_SECONDS = 1800.0
 TIME_BASE_AFTER_SECONDS = 8.0
+TRIES_FOR_REPORTS = 2
 
 
 class _Failure(NamedTuple):
@@ -51,14 +52,11 @@ class CheckRunner:
         return self._cache.usual_seconds
 
     def steps(self, run: Run) -> tuple[Step, ...]:
-        commands = {"check": self._live.settings.check, "accept": run.task.accept}
+        commands = {"check": self._live.settings.check_command, "accept": run.task.accept}
         return tuple(Step(name, command) for name, command in commands.items() if command)
 
     def key(self, tree: str, command: str) -> str:
-        settings = self._live.settings
-        facts: tuple[object, ...] = (tree, command, settings.setup, settings.copy, settings.check_report)
-        if settings.executor.kind != "local":
-            facts += (settings.executor.image,)
+        facts = (tree, command, self._live.settings.check_environment)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
     async def run_steps(self, run: Run, candidate: Candidate) -> bool:
@@ -80,10 +78,11 @@ class CheckRunner:
         key, has_failed = self.key(candidate.tree, step.command), False
         if key not in self._cache.passed:
             has_failed = not await self.run_steps(run, candidate)
-        if note := self._cache.passed.get(key):
-            return Pass(note, flag="its check needed a rerun" if ", so rerun " in note else "")
-        # With neither, the settings have changed meanwhile. The gate's key has too, so the pass is dropped.
-        return self._failures.pop(run.id).result if has_failed else Pass()
+        if passed := self._cache.passed.get(key):
+            return passed
+        if not has_failed:
+            raise InfraError(f"The settings changed while `{step.name}` ran.")
+        return self._failures.pop(run.id).result
 
     def has_unused_failure(self, run: Run, candidate: Candidate) -> bool:
         return run.id in self._failures and self._failures[run.id].keys == self._keys(run, candidate)
@@ -104,7 +103,7 @@ class CheckRunner:
         A pass counts only if it began at `green_since` or later: the machine may have changed since.
         """
         async with self._base_lock:
-            command, now = self._live.settings.check, self._live.clock()
+            command, now = self._live.settings.check_command, self._live.clock()
             if not command:
                 return None
             key = self.key(await self._repository.tree_of(commit), command)
@@ -119,12 +118,19 @@ class CheckRunner:
             return await self._run_on_base(Job(run, commit, (Step("base-check", command),)), key)
 
     async def reports(self, run: Run, commit: str, log_name: str) -> list[bytes]:
-        """The test reports of a commit. The check runs only if they are not kept from an earlier one."""
-        command = self._live.settings.check or ""
+        """The test reports of a passing check on this commit. A failed one may have run only some tests."""
+        command = self._live.settings.check_command
         key = self.key(await self._repository.tree_of(commit), command)
-        if (kept := check_cache.read_reports(self._live.team, key)) is not None:
-            return kept
-        return list((await self._run(Job(run, commit, (Step(log_name, command),)), [key])).reports)
+        for _ in range(TRIES_FOR_REPORTS):
+            if kept := check_cache.read_reports(self._live.team, key):
+                return kept
+            if not (result := await self._run(Job(run, commit, (Step(log_name, command),)), [key])).failed:
+                return list(result.reports)
+        return []
+
+    async def reports_even_if_failing(self, run: Run, commit: str, log_name: str) -> list[bytes]:
+        job = Job(run, commit, (Step(log_name, self._live.settings.check_command),))
+        return list((await self._executor.run(job)).reports)
 
     async def _time_the_base(self, run: Run) -> None:
         """Until one check has passed, a slow check cannot be told from one that hangs and holds up others."""
@@ -165,10 +171,12 @@ class CheckRunner:
             if command.failure or result.rewritten:
                 self._cache.passed.pop(key, None)
             else:
-                self._cache.add(key, command.describe())
+                self._cache.add(
+                    key, Pass(command.describe(), "its check needed a rerun" if command.notes else "")
+                )
         if result.ok:
             self._cache.add_duration(sum(command.seconds for command in result.commands))
         check_cache.save_check_cache(live.team, self._cache)
-        if live.settings.check_report:
+        if result.reports and keys[0] in self._cache.passed:
             await live.write(check_cache.save_reports, live.team, keys[0], result.reports)
         return result

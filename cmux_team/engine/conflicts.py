@@ -1,7 +1,7 @@
 """Sends a merge conflict to the lead, one task at a time for each file."""
 
 from cmux_team.engine.running_task import RunningTask
-from cmux_team.model.candidate import MergeConflict, Rework, ReworkReason
+from cmux_team.model.candidate import MergeConflict, Objection, ReworkReason
 from cmux_team.model.run import Phase
 from cmux_team.model.text import valid_text
 from cmux_team.model.wait import Wait
@@ -23,7 +23,9 @@ async def send_back_conflict(task: RunningTask, conflict: MergeConflict) -> None
     run.conflicted_with = conflict.commit
     if conflict.name.rpartition("/")[2] == run.base.rpartition("/")[2]:  # the base, here or on a remote
         run.before_conflict = run.before_conflict or conflict.before
-    await task.request_rework(Rework(ReworkReason.CONFLICT, str(conflict), evidence, costs_attempt=is_repeat))
+    await task.request_rework(
+        Objection(ReworkReason.CONFLICT, str(conflict), evidence, costs_attempt=is_repeat)
+    )
 
 
 async def wait_for_files(task: RunningTask, files: list[str]) -> None:

@@ -1,7 +1,8 @@
 """The manager's process: connects the engine to the real adapters, and to the changes in `.team/`."""
 
-import time
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import anyio
 import msgspec
@@ -13,8 +14,7 @@ from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.environment import process_tag
 from cmux_team.adapters.executors.configured import ConfiguredExecutor
 from cmux_team.adapters.executors.local import stop_leftover_jobs
-from cmux_team.adapters.format_1 import upgrade_run
-from cmux_team.adapters.workspace.copied_project import detach_from_original, forget_copied_runs
+from cmux_team.adapters.workspace.copied_project import forget_copied_runs
 from cmux_team.adapters.workspace.crash_recovery import repair_repository
 from cmux_team.adapters.workspace.repository import GitRepository
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
@@ -25,26 +25,21 @@ from cmux_team.engine.notify import notify_forever
 from cmux_team.engine.ports import Ports
 from cmux_team.engine.service_supervisor import ServiceSupervisor
 from cmux_team.engine.teardown import end_without_pipeline
-from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Event, EventType
 from cmux_team.model.run import Run
-from cmux_team.model.task import RunResult, Status
-from cmux_team.store.backup import Backup
+from cmux_team.model.task import RunResult
 from cmux_team.store.files import file_signature
 from cmux_team.store.inbox import MANAGER, InboxEntry, inbox_folder, list_inbox
 from cmux_team.store.live import LiveTeam
-from cmux_team.store.runs import remove_run, running_ids, save_run
-from cmux_team.store.services import ManagerRecord
-from cmux_team.store.task_store import TaskStore
+from cmux_team.store.runs import read_run
+from cmux_team.store.services import ManagerRecord, note_manager_alive
 from cmux_team.store.team import Team
 from cmux_team.system import process_tree
-from cmux_team.system.waiting import run_until_interrupted
 
 TICK_SECONDS = 1.0
 WATCH_STEP_MS = 14  # most of an idle manager's CPU goes to waking this often
 FULL_SCAN_SECONDS = 10.0  # for file systems that drop events
-BACKUP_SECONDS = 0.2  # the backup of a busy team is at most this far behind
-GIT_CLEAN_SECONDS = 3.0  # how long to wait for a `git clean` to finish deleting
+GIT_FOLDER_SECONDS = 0.2  # between two looks at the hooks and the configuration, in a busy team
 THREADS = 256  # each task's git and tmux calls block one, and a call that hangs must not stop the rest
 
 
@@ -71,17 +66,17 @@ async def serve(team: Team, record: ManagerRecord) -> None:
         await Daemon(LiveTeam(team, record), group).serve()
 
 
-def end_task_without_manager(team: Team, run: Run, requested: RunResult) -> None:
+def end_task_without_manager(team: Team, task_id: str, requested: RunResult) -> None:
     """The caller holds the manager's lock."""
 
-    async def end() -> None:
+    async def end(run: Run) -> None:
         live = LiveTeam(team, ManagerRecord(pid=0, tmux_socket=""))
         await end_without_pipeline(live, real_ports(live, Panes(live)), run, requested)
 
     stop_leftover_jobs(team)
-    detach_from_original(team, run)
-    upgrade_run(team, run)
-    anyio.run(end)
+    forget_copied_runs(team)
+    if run := read_run(team, task_id):
+        anyio.run(end, run)
 
 
 class Daemon:
@@ -91,16 +86,15 @@ class Daemon:
         self._manager = Manager(live, real_ports(live, panes), group)
         self._services = ServiceSupervisor(live, panes, self._manager.scheduler)
         self._wakeup = anyio.Event()
-        self._folders_replaced = anyio.Event()
-        self._backup = Backup(live.team)
         self._next_scan = 0.0
         self._tasks_signature = ""
 
     async def serve(self) -> None:
         live, group = self._live, self._group
+        with suppress(OSError):  # on a full disk, `status` says so by itself
+            note_manager_alive(live.team, is_new=True)
         await self._recover()
-        await to_thread.run_sync(self._backup.update, list(self._manager.tasks))
-        group.start_soon(self._guard_files)
+        group.start_soon(self._guard_git_folder)
         group.start_soon(self._watch_files)
         group.start_soon(self._manager.dispatch_forever)
         group.start_soon(self._services.run_forever)
@@ -111,7 +105,6 @@ class Daemon:
         live.save_record()
         while True:
             self._wakeup = anyio.Event()
-            await try_or_alert(live, "restore", self._restore_deleted_files)
             await try_or_alert(live, "files", self._read_files)
             await try_or_alert(live, "inbox", self._dispatch_events)
             live.changes.notify_all()
@@ -128,8 +121,6 @@ class Daemon:
         await to_thread.run_sync(stop_leftover_jobs, team)
         await try_or_alert(self._live, "recovery", partial(to_thread.run_sync, repair_repository, team, runs))
         for run in runs:
-            await to_thread.run_sync(upgrade_run, team, run)
-        for run in runs:
             await self._manager.start(run)
 
     async def _sync_with_github(self) -> None:
@@ -138,62 +129,30 @@ class Daemon:
 
         await sync_forever(self._live)
 
-    async def _guard_files(self) -> None:
-        """Apart from the main loop, which may itself be waiting for deleted files to come back."""
+    async def _guard_git_folder(self) -> None:
         live = self._live
-
-        def look(running: list[str]) -> None:
-            self._backup.update(running)
-            shared_git_folder(live.team).look()
-
         while True:
             changed = live.changes.next_change()
-            await try_or_alert(live, "restore", self._restore_deleted_files)
             await try_or_alert(
-                live, "git folder", partial(to_thread.run_sync, look, list(self._manager.tasks))
+                live, "git folder", partial(to_thread.run_sync, shared_git_folder(live.team).look)
             )
-            await anyio.sleep(BACKUP_SECONDS)
+            await anyio.sleep(GIT_FOLDER_SECONDS)
             with anyio.move_on_after(TICK_SECONDS):
                 await changed.wait()
-
-    async def _restore_deleted_files(self) -> None:
-        if self._live.team.is_deleted_under_manager:
-            self._restore_backup()  # on the event loop, so that no task acts on what is missing
-            self._folders_replaced.set()
-            await self._live.edit_tasks(self._save_runs)
-
-    def _restore_backup(self) -> None:
-        team, deadline = self._live.team, time.monotonic() + GIT_CLEAN_SECONDS
-        while process_tree.is_running_in("git", team.repository) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        self._backup.restore()
-        if not team.manager_lock_file.exists():
-            raise TeamError(f"{team.run} was deleted. Run `cmux-team stop`, then `cmux-team start`.")
-        self._live.log("deleted_files_restored")
-        self._live.save_record()
-
-    def _save_runs(self, store: TaskStore) -> None:
-        """The backup may have been a moment behind."""
-        runs = dict(self._manager.scheduler.runs)
-        for task_id in {*running_ids(store.team), *runs}:
-            is_assigned = task_id in store.entries and store[task_id].status is Status.ASSIGNED
-            if task_id in runs and not runs[task_id].result:
-                save_run(store.team, runs[task_id])
-            elif task_id not in runs and not is_assigned:
-                remove_run(store.team, task_id)
 
     async def _watch_files(self) -> None:
         """If watching fails, the tick is enough."""
         while True:
-            self._folders_replaced = anyio.Event()
             try:
-                await run_until_interrupted(self._wake_on_changes, self._folders_replaced.wait)
+                await self._wake_on_changes()
+            except FileNotFoundError:  # a folder was deleted, and the next tick makes it again
+                await anyio.sleep(TICK_SECONDS)
             except (OSError, RuntimeError) as error:
                 self._live.log("watch_failed", error=error)
                 await anyio.sleep(60)
 
     async def _wake_on_changes(self) -> None:
-        """It watches folders, since a rename replaces a file's inode."""
+        """It watches folders, since a rename replaces a file's inode. It returns if one is deleted."""
         team = self._live.team
         folders = (team.folder, team.tasks, inbox_folder(team))
         watch = watchfiles.awatch(
@@ -203,23 +162,21 @@ class Daemon:
             if any(path.startswith(f"{team.tasks}/") for _, path in changes):
                 self._next_scan = 0
             self._wakeup.set()
+            if any(change is watchfiles.Change.deleted and Path(path) in folders for change, path in changes):
+                return
 
     async def _read_files(self) -> None:
         live, team = self._live, self._live.team
         live.reload_settings()
         live.reload_usage()
-        tasks_signature = file_signature(team.tasks)
-        has_changed = (
-            live.tasks.signature != file_signature(team.state_file)
-            or self._tasks_signature != tasks_signature
-        )
-        if has_changed or live.clock() >= self._next_scan:
-            self._next_scan, self._tasks_signature = live.clock() + FULL_SCAN_SECONDS, tasks_signature
-            await live.reload_tasks()
-            if any(
-                entry.is_open and entry.file and not entry.signature for entry in live.tasks.entries.values()
-            ):
-                self._next_scan = 0  # git was busy, so ask again at the next tick
+        note_manager_alive(team, is_new=False)
+        signature = file_signature(team.tasks)
+        scan_files = signature != self._tasks_signature or live.clock() >= self._next_scan
+        if scan_files:
+            self._next_scan, self._tasks_signature = live.clock() + FULL_SCAN_SECONDS, signature
+        await live.reload(scan_files=scan_files)
+        if scan_files and live.tasks.is_waiting_for_git:
+            self._next_scan = 0
 
     async def _dispatch_events(self) -> None:
         for entry in list_inbox(self._live.team):

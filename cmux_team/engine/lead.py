@@ -6,19 +6,21 @@ from functools import partial
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.agent import Agent, AgentState, ApiError
-from cmux_team.model.agent_output import Outcome, read_outcome
-from cmux_team.model.candidate import Rework, ReworkReason
+from cmux_team.model.agent_output import Outcome, Report
+from cmux_team.model.candidate import Objection, ReworkReason
+from cmux_team.model.events import Advised, Rejected, Reported, SentBack, of_kind, pending_rejections
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import Status, Task, TaskEntry, TaskType
 from cmux_team.model.text import last_lines, one_line, printable
 from cmux_team.model.wait import Wait
 from cmux_team.prompts.messages import render_message
-from cmux_team.store.runs import AgentFiles, read_task_text
+from cmux_team.store.runs import AgentFiles, mark_output, output_marker
 from cmux_team.store.summaries import read_summary
 from cmux_team.store.task_store import TaskStore
 
 QUOTED_SUMMARY = 6000
 MAX_QUESTION_TITLE = 300
+QUOTED_WORDS = 1000
 HEALTHY_AFTER = 60.0  # a lead that has worked this long was able to start
 
 
@@ -27,8 +29,7 @@ async def work(task: RunningTask) -> None:
     if not run.needs_lead:
         return await task.enter(Phase.COMMITTING)
     await agents.stop_reviewers()
-    if run.lead_id not in agents.sessions:
-        await agents.register(_new_lead(run), _assignment(task))
+    await _assign_lead(task)
     lead, is_known_healthy = agents.lead.agent, False
     while True:
         changed = task.live.changes.next_change()
@@ -39,10 +40,8 @@ async def work(task: RunningTask) -> None:
             is_known_healthy = False
         if not is_known_healthy and (is_known_healthy := _is_healthy(lead)):
             task.breaker.record_success(run.id, _stage(task))
-        if agents.has_finished:
-            agents.load_new_agents()  # it may have spawned one just before it stopped
-        if agents.has_finished and not await _take_outcome(task):
-            return await task.enter(Phase.COMMITTING)
+        if agents.has_finished and await _finish_work(task):
+            return None
         if wait := task.breaker.wait_of(run.id) or agents.blocking_reason(
             agents.workers, _open_blocker(task)
         ):
@@ -50,6 +49,29 @@ async def work(task: RunningTask) -> None:
         else:
             await task.try_acquire_slot()
         await changed.wait()
+
+
+async def _assign_lead(task: RunningTask) -> None:
+    if task.run.lead_id not in task.agents.sessions:
+        await task.agents.register(_new_lead(task), _assignment(task))
+    if not task.run.candidate and (rejections := pending_rejections(task.events)):
+        cause = "a person rejected the work of an earlier run"  # its assignment has the reasons
+        numbers = tuple(event.number for event in rejections)
+        await task.save(SentBack(ReworkReason.REJECTED, cause, rejections=numbers))
+
+
+async def _finish_work(task: RunningTask) -> bool:
+    """All agents have stopped. True if that has ended this phase."""
+    task.agents.load_new_agents()  # the lead may have spawned one just before it stopped
+    if not task.agents.has_finished:
+        return False
+    if _is_output_lost(task):
+        await _ask_for_output_again(task)
+        return True
+    if await _take_outcome(task) or not task.agents.has_finished:
+        return False
+    await task.enter(Phase.COMMITTING)
+    return True
 
 
 def is_reopened(task: RunningTask) -> bool:
@@ -64,9 +86,9 @@ def is_reopened(task: RunningTask) -> bool:
     return phase is not Phase.REVIEWING and bool(_open_blocker(task) or _undelivered_answers(task))
 
 
-def _new_lead(run: Run) -> Agent:
-    spec = run.task
-    return Agent(
+def _new_lead(task: RunningTask) -> Agent:
+    run, spec = task.run, task.run.task
+    lead = Agent(
         task_id=run.id,
         role=run.lead,
         role_id=run.lead,
@@ -74,6 +96,10 @@ def _new_lead(run: Run) -> Agent:
         profile=spec.agent,
         model=spec.model,
     )
+    for message in task.agents.messages_from_earlier_runs():
+        addressee = "" if message.agent_id == lead.id else f"(It was sent to {message.agent_id}.)\n"
+        lead.enqueue_message(message.key, addressee + message.text)
+    return lead
 
 
 def _assignment(task: RunningTask) -> str:
@@ -89,8 +115,8 @@ def _assignment(task: RunningTask) -> str:
         )
     if run.is_resumed:
         parts.append(context(edition="restart", text=run.previous_result))
-    if run.advice:
-        parts.append(context(edition="advice", text=run.advice))
+    parts += [context(edition="advice", text=advice.text) for advice in of_kind(task.events, Advised)]
+    parts += [context(edition="rejected", text=each.reason) for each in of_kind(task.events, Rejected)]
     if run.started_on_red_base:
         parts.append(context(edition="red-base", base=run.base))
     parts += [_answer(task, entries[blocker]) for blocker in run.answered if blocker in entries]
@@ -98,11 +124,11 @@ def _assignment(task: RunningTask) -> str:
         live.team,
         "assign",
         "task",
-        text=read_task_text(live.team, run),
+        text=task.text(),
         task=run.id,
         branch=run.branch,
         base=run.base,
-        check=live.settings.check or "(none is set)",
+        check=live.settings.check_command or "(none is set)",
         context="\n".join(parts),
     )
 
@@ -110,7 +136,7 @@ def _assignment(task: RunningTask) -> str:
 async def _send_followups(task: RunningTask) -> None:
     run, lead = task.run, task.agents.lead
     if run.feedback:
-        await lead.send(f"setback-{run.rework_count}", run.feedback)  # records on disk have this key
+        await lead.send(f"rework-{run.rework_count}", run.feedback)
     if _undelivered_answers(task):
         await _take_outcome(task)  # a `Blocked` from before the answer must not be read after it
     for blocker in _undelivered_answers(task):
@@ -153,16 +179,46 @@ def _answer(task: RunningTask, blocker: TaskEntry) -> str:
 async def _take_outcome(task: RunningTask) -> bool:
     """Record the outcome, and turn `Blocked` into a blocker. True if a question holds the task."""
     live, run = task.live, task.run
-    output = task.agents.output_of(run.lead_id)
-    stated = read_outcome(output)
-    run.outcome = stated.outcome if stated else None
-    if stated and stated.outcome is Outcome.BLOCKED:
-        await live.edit_tasks(partial(_add_blocker, run, stated.details, output))
+    report = await task.agents.read_report(run.lead_id)
+    run.outcome, run.unclear_words = report.outcome, _unclear_words(task, report)
+    if report.text and report.text != task.lead_report:
+        await task.save(Reported(run.lead_id, report.text, by=run.lead_id))
+    if report.outcome is Outcome.BLOCKED:
+        await live.edit_tasks(partial(_add_blocker, run, report.question, report.text))
+        # So that the same `Blocked` cannot be read again after the answer.
+        await live.write(AgentFiles(live.team, run.lead_id).set_output_aside)
+        await task.save(Reported(run.lead_id, ""))
+        run.outcome = None
     return bool(_open_blocker(task) or _undelivered_answers(task))
 
 
+def _unclear_words(task: RunningTask, report: Report) -> str:
+    """A `command` lead that states no outcome is done. One that states `Gave up` is not."""
+    run, lead = task.run, task.agents.lead.agent
+    if not report.outcome:
+        return one_line(report.unclear_words, QUOTED_WORDS)
+    # After rework, a lead may end its turn with a question, and leave its earlier `Done` in place.
+    if not (run.rework_count and lead.is_interactive and lead.last_output.rstrip().endswith(("?", "？"))):
+        return ""
+    sent_back_at = max((time for phase, time in run.history if phase is Phase.WORKING), default=0)
+    output = AgentFiles(task.live.team, run.lead_id).output
+    is_updated = output.exists() and output.stat().st_mtime > sent_back_at
+    return "" if is_updated else one_line(last_lines(lead.last_output, 3, QUOTED_WORDS))
+
+
+def _is_output_lost(task: RunningTask) -> bool:
+    """After a `git clean`, no output does not mean `Done`: the lead may have written `Blocked`."""
+    team, run = task.live.team, task.run
+    return not (output_marker(team, run.id).exists() or AgentFiles(team, run.lead_id).output.exists())
+
+
+async def _ask_for_output_again(task: RunningTask) -> None:
+    await task.request_rework(Objection(ReworkReason.OUTPUT_LOST, "its output was deleted", "", False))
+    await task.live.write(mark_output, task.live.team, task.run.id)
+    await task.agents.requeue_workers()  # a sandbox still has the deleted folder
+
+
 def _add_blocker(run: Run, question: str, report: str, store: TaskStore) -> None:
-    """The output is set aside, so that the same `Blocked` cannot be read again after the answer."""
     own = [blocker for blocker in store.blockers(run.id) if blocker.raised_by == run.lead_id]
     if not any(blocker.is_open or blocker.id not in run.answered for blocker in own):
         title = one_line(printable(question), MAX_QUESTION_TITLE) or f"The lead of task {run.id} is blocked"
@@ -173,8 +229,6 @@ def _add_blocker(run: Run, question: str, report: str, store: TaskStore) -> None
             Status.DRAFT,
             run.lead_id,
         )
-        store.save(store.encode())  # now, since a kill after the next line would lose the question
-    AgentFiles(store.team, run.lead_id).set_output_aside()
 
 
 # Crashes.
@@ -215,4 +269,6 @@ async def _handle_crash(task: RunningTask) -> None:
         is_shared = await task.hold_if_shared(failure, is_last_try=is_last_try)
     if is_shared:
         run.attempts = max(0, run.attempts - run.rework_reasons.count(ReworkReason.CRASH))
-    await task.request_rework(Rework(ReworkReason.CRASH, "its lead crashed", lead.last_output, not is_shared))
+    await task.request_rework(
+        Objection(ReworkReason.CRASH, "its lead crashed", lead.last_output, not is_shared)
+    )

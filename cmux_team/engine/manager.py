@@ -56,7 +56,6 @@ class Manager:
         return task.agents.sessions.get(agent_id)
 
     async def _dispatch(self) -> None:
-        await self.scheduler.restore_lost_statuses()
         for run in await self.scheduler.start_due_tasks():
             await self.start(run)
 

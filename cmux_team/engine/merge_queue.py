@@ -123,7 +123,7 @@ class MergeQueue:
 
     def _overtake_if_stalled(self) -> None:
         """A check that hangs must not stop the others. Its task enters the queue again if it does pass."""
-        usual = self._usual_seconds() if self._live.settings.check else 0
+        usual = self._usual_seconds() if self._live.settings.check_command else 0
         if usual is None or len(self.places) < 2:
             return
         if self._live.clock() - self._first_since > max(STALL_FACTOR * usual, MIN_STALL_SECONDS):

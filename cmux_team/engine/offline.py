@@ -3,7 +3,6 @@
 import anyio
 
 from cmux_team.adapters.agents.session import Panes
-from cmux_team.adapters.format_1 import upgrade_run
 from cmux_team.engine.daemon import real_ports
 from cmux_team.engine.scheduler import Scheduler
 from cmux_team.model.run import Phase, Run
@@ -19,10 +18,9 @@ def prepare_for_person(team: Team, task_id: str) -> Run:
     async def prepare() -> Run:
         live = LiveTeam(team, ManagerRecord(pid=0, tmux_socket=""))
         ports = real_ports(live, Panes(live))
-        await live.reload_tasks()
+        await live.reload(scan_files=True)
         run = read_run(team, task_id) or await Scheduler(live, ports).assign_now(task_id)
         await ports.kill_processes(task_id)
-        upgrade_run(team, run)
         workspace = ports.open_workspace(run)
         if run.phase is Phase.PREPARING or not workspace.is_valid:
             await workspace.create(repair=True)

@@ -10,7 +10,7 @@ from functools import partial
 
 import anyio
 
-from cmux_team.engine import lead, takeover
+from cmux_team.engine import judging, lead, takeover
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.conflicts import send_back_conflict
 from cmux_team.engine.delivery import deliver, is_checked_in_queue
@@ -18,13 +18,12 @@ from cmux_team.engine.planning import read_only_result
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import landed_result, teardown
 from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError
-from cmux_team.model.candidate import MergeConflict, Rework, ReworkReason, ReworkRequired
+from cmux_team.model.candidate import MergeConflict, Objection, ReworkReason, ReworkRequired
 from cmux_team.model.job import CommandResult
 from cmux_team.model.run import Phase
-from cmux_team.model.task import RunResult
 from cmux_team.model.text import last_lines, valid_text
-from cmux_team.model.times import epoch
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.store.runs import mark_output
 from cmux_team.system.waiting import run_until_interrupted
 
 LONGEST_BACK_OFF = 30
@@ -68,6 +67,7 @@ async def _prepare(task: RunningTask) -> None:
         await task.acquire_slot()
     await task.upstream.pull(run, task.queue.lock)
     await task.workspace.create(repair=ReworkReason.WORKTREE in run.rework_reasons)
+    await task.live.write(mark_output, task.live.team, run.id)
     await _merge_dependencies(task)
     setup = await task.workspace.set_up()
     if setup and (setup.failure or setup.notes):
@@ -88,7 +88,7 @@ async def _commit(task: RunningTask) -> None:
     await task.acquire_slot()
     await task.workspace.commit()
     await _merge_dependencies(task)
-    if task.live.settings.check:
+    if task.live.settings.check_command:
         task.run.ignored = await task.workspace.ignored_files()
     await task.upstream.pull(task.run, task.queue.lock)
     await task.update_candidate()
@@ -96,15 +96,19 @@ async def _commit(task: RunningTask) -> None:
 
 
 async def _pass_gates_and_deliver(task: RunningTask) -> None:
-    while (gates := task.pending_gates()) and not is_checked_in_queue(task, gates):
+    judging.raise_on_rejection(task)
+    while (gates := judging.pending_gates(task)) and not is_checked_in_queue(task, gates):
         gate = gates[0]
-        await task.enter(gate.phase)
+        if gate.phase is not Phase.APPROVING:  # that phase begins when a person is asked
+            await task.enter(gate.phase)
         if gate.needs_slot:
             await task.acquire_slot()
-        if not await task.evaluate(gate) and gate.phase is Phase.CHECKING:
-            await task.enter(Phase.COMMITTING)  # it has waited for a better base, which it has to merge
+        if not await judging.judge(task, gate):
+            await task.enter(Phase.COMMITTING)  # it may have waited for a better base, which it has to merge
             return
-    await deliver(task)
+    await judging.wait_for_approval(task)
+    if not judging.concerns(task, task.events):
+        await deliver(task)
 
 
 async def _clean_up(task: RunningTask) -> None:
@@ -118,11 +122,11 @@ async def _clean_up(task: RunningTask) -> None:
 
 
 async def _earlier_landing(task: RunningTask) -> str | None:
-    """The base's history decides whether a task has landed, since our own records can be lost or old."""
+    """Another clone may have run a task whose file came through git. The base's commits tell."""
     run = task.run
     if run.rework_count or not run.may_have_landed:
         return None
-    landing = await task.repository.find_landing(run, since=epoch(run.task.created_at))
+    landing = await task.repository.find_landing(run)
     return landing.commit if landing else None
 
 
@@ -155,14 +159,14 @@ async def _advance(task: RunningTask) -> None:
             interrupted = partial(task.live.changes.wait_for, partial(_is_interrupted, task, task.is_taken))
             await run_until_interrupted(partial(_next_step, task), interrupted)
     except ReworkRequired as required:
-        await task.request_rework(required.rework)
+        await task.request_rework(required.objection)
 
 
 def _is_interrupted(task: RunningTask, was_taken: bool) -> bool:
     if task.run.result:
         return False
     is_taken_now = task.is_taken and not was_taken
-    return bool(_requested_result(task) or _is_broken(task) or lead.is_reopened(task) or is_taken_now)
+    return bool(task.entry.requested_result or _is_broken(task) or lead.is_reopened(task) or is_taken_now)
 
 
 async def _reconcile(task: RunningTask) -> None:
@@ -177,10 +181,10 @@ async def _reconcile(task: RunningTask) -> None:
             await task.finish(landed_result(run, run.pending_merge_sha))
             return
         run.pending_merge_sha = ""
-    if requested := _requested_result(task):
+    if requested := task.entry.requested_result:
         await task.finish(requested)
     elif _is_broken(task):
-        await task.request_rework(Rework(ReworkReason.WORKTREE, "its worktree was deleted or broken"))
+        await task.request_rework(Objection(ReworkReason.WORKTREE, "its worktree was deleted or broken"))
         await task.agents.requeue_workers()
     elif lead.is_reopened(task):
         await task.enter(Phase.WORKING)
@@ -189,17 +193,13 @@ async def _reconcile(task: RunningTask) -> None:
 async def _follow_renamed_base(task: RunningTask) -> None:
     """A task keeps the base that it started with, unless that branch is gone and another is named."""
     run = task.run
-    named = (task.entry.task if task.entry else run.task).base_branch or task.live.settings.base_branch
+    named = task.entry.task.base_branch or task.live.settings.base_branch
     if not named or named == run.base:
         return
     if not await task.repository.branch_contains(run.base, f"refs/heads/{run.base}"):
         task.note(f"{run.base} is gone, so it lands on {named}.")
         run.base = named
         await task.save()
-
-
-def _requested_result(task: RunningTask) -> RunResult | None:
-    return task.entry.requested_result if task.entry else None
 
 
 def _is_broken(task: RunningTask) -> bool:
@@ -230,6 +230,6 @@ async def _sleep_unless_a_person_acts(task: RunningTask, seconds: float) -> None
     settings = task.live.settings
 
     def has_acted() -> bool:
-        return task.live.settings is not settings or bool(_requested_result(task) and not task.run.result)
+        return task.live.settings is not settings or bool(task.entry.requested_result and not task.run.result)
 
     await task.live.changes.wait_for(has_acted, seconds=seconds)

@@ -88,17 +88,8 @@ class Workspace(Protocol):
         """The slow part of removing it, for which nothing has to wait."""
 
 
-class Repository(Protocol):
-    """The commits and branches that all tasks share."""
-
-    async def base_sha(self, run: Run) -> str: ...
-
-    async def tree_of(self, commit: str) -> str: ...
-
-    async def branch_contains(self, branch: str, commit: str) -> bool: ...
-
-    async def diff(self, candidate: Candidate, *options: str) -> str:
-        """`options` are those of `git diff`."""
+class Commits(Protocol):
+    """Reads commits. It is the part of the `Repository` that gates get."""
 
     async def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
         """The text of those that exist in the commit."""
@@ -118,11 +109,24 @@ class Repository(Protocol):
     async def landings(self, old: str, new: str, paths: Iterable[str]) -> list[Landing]:
         """The base's commits after `old` that changed any of these files, newest first."""
 
-    async def find_landing(self, run: Run, since: float) -> Landing | None:
+
+class Repository(Commits, Protocol):
+    """The commits and branches that all tasks share."""
+
+    async def base_sha(self, run: Run) -> str: ...
+
+    async def tree_of(self, commit: str) -> str: ...
+
+    async def branch_contains(self, branch: str, commit: str) -> bool: ...
+
+    async def diff(self, candidate: Candidate, *options: str) -> str:
+        """`options` are those of `git diff`."""
+
+    async def find_landing(self, run: Run) -> Landing | None:
         """The commit with which this task has landed already, if there is one."""
 
-    async def branch_prefix(self) -> str:
-        """For the names of new task branches."""
+    async def new_branch_name(self, name: str, key: str) -> str:
+        """The branch for a task's first run. It has the task's key too, if other work has the plain name."""
 
     async def archive_branch(self, branch: str) -> str | None:
         """Give the branch another name, and return it. None if there is no such branch."""

@@ -5,30 +5,32 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.agent_group import AgentGroup
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.circuit_breaker import HELD, CircuitBreaker, Failure
-from cmux_team.engine.gates import GATES, applies_to
-from cmux_team.engine.gates.gate import Gate
 from cmux_team.engine.merge_queue import MergeQueue
 from cmux_team.engine.ports import Ports
 from cmux_team.engine.scheduler import Slot
 from cmux_team.engine.teardown import landed_result
 from cmux_team.engine.upstream_sync import UpstreamSync
-from cmux_team.model.candidate import Blocked, Candidate, Pass, Rework, ReworkReason, ReworkRequired
-from cmux_team.model.run import Phase, Run, StoredPass
+from cmux_team.model.candidate import Candidate, Objection, ReworkReason
+from cmux_team.model.events import Event, SentBack, last_report
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import RunResult, Status, TaskEntry
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.wait import SLOT, Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.live import LiveTeam
-from cmux_team.store.runs import save_run
+from cmux_team.store.task_sync import starting_text
 
 SHORTEST_RECORDED_WAIT = 2.0  # seconds
 MAX_RECORDED_WAITS = 100
 # What a task without a slot waits for, in the phases that need none.
 _WITHOUT_SLOT = {Phase.LANDING: Wait("its turn in the merge queue"), Phase.CLEANING: Wait("its clean-up")}
+# The base that was merged in may have changed what `setup` installs.
 _NEEDS_NEW_SETUP = (ReworkReason.CHECK, ReworkReason.ACCEPT, ReworkReason.RED_BASE)
 
 
@@ -50,7 +52,6 @@ class RunningTask:
         self.repository = self.ports.repository
         self.workspace = self.ports.open_workspace(run)
         self.agents = AgentGroup(self.live, self.ports, run, slot)
-        self._gates = [gate(self) for gate in GATES]
         self.times_overtaken = 0  # how often the base has moved between its check and its landing
 
     @property
@@ -59,26 +60,36 @@ class RunningTask:
         return self.run.candidate
 
     @property
-    def gates(self) -> list[Gate]:
-        return [gate for gate in self._gates if applies_to(gate, self.run)]
+    def entry(self) -> TaskEntry:
+        return self.live.tasks[self.run.id]
 
     @property
-    def entry(self) -> TaskEntry | None:
-        """None only while task-state.json is lost."""
-        return self.live.tasks.entries.get(self.run.id)
+    def events(self) -> list[Event]:
+        """The task's history, over all its runs."""
+        return self.live.events(self.run.id)
 
     @property
     def is_taken(self) -> bool:
         """Whether a person has taken the lead's place."""
-        return self.entry is not None and self.entry.taken
+        return self.entry.taken
 
     @property
     def is_with_person(self) -> bool:
         """It is taken, and has not been submitted since it last came back."""
-        return self.entry is not None and self.entry.taken and self.entry.submission <= self.run.rework_count
+        return self.entry.taken and self.entry.submission <= self.run.rework_count
 
-    async def save(self) -> None:
-        await self.live.write(save_run, self.live.team, self.run)
+    @property
+    def lead_report(self) -> str:
+        """What this run's lead wrote when it last finished."""
+        return last_report(self.events, self.run.lead_id)
+
+    def text(self) -> str:
+        """The task's title and body, as they were when it started."""
+        return f"# {self.run.task.title}\n\n{starting_text(self.live.team, self.entry).body}".strip()
+
+    async def save(self, *events: Event) -> None:
+        """Write the run's record, and append these events to the task's history with it."""
+        await self.live.commit(*(replace(event, task_id=self.run.id) for event in events), run=self.run)
 
     def note(self, text: str) -> None:
         """For the summary. It is saved with the next change."""
@@ -112,10 +123,11 @@ class RunningTask:
         self.queue.release_files(self.run.id)
         self.checks.forget(self.run.id)
         self.breaker.forget(self.run.id)
+        self.live.forget_events(self.run.id)
         if self.times_overtaken:
             self.live.set_alert(f"busy {self.run.id}", None)
 
-    async def _record(self, phase: Phase) -> None:
+    async def _record(self, phase: Phase, *events: Event) -> None:
         run = self.run
         assert run.phase.may_lead_to(phase), f"{run.phase} cannot lead to {phase}"
         if phase is not run.phase:
@@ -123,7 +135,7 @@ class RunningTask:
         run.phase = phase
         self._end_wait()
         run.waiting = None if self.slot.is_held else _WITHOUT_SLOT.get(phase, SLOT)
-        await self.save()
+        await self.save(*events)
         self.live.log("task_phase", task=run.id, phase=phase)
 
     # Slots and waits.
@@ -180,84 +192,56 @@ class RunningTask:
             run.past_waits = [*run.past_waits[-MAX_RECORDED_WAITS:], (run.waiting_since, now)]
         run.waiting_since = now
 
-    # The candidate and its gates.
+    # The candidate, and sending it back.
 
     async def update_candidate(self) -> None:
         """Merge the base into the work, and record the result as what the gates judge."""
         run, candidate = self.run, await self.workspace.merge_base_branch()
         if not run.candidate or run.candidate.change_id != candidate.change_id:
             run.revision += 1
-        run.candidate = candidate
-        applying = {gate.name for gate in self.gates if gate.key(candidate) is not None}
-        run.passes = {name: stored for name, stored in run.passes.items() if name in applying}
+        run.before_conflict = run.before_conflict or candidate.before_merge
+        run.candidate = replace(
+            candidate, before_merge=run.before_conflict, outcome=run.outcome, unclear_words=run.unclear_words
+        )
         await self.save()
 
-    def pending_gates(self) -> list[Gate]:
-        """Those that apply to the candidate, and have no stored pass for it. With none, it may land."""
-        keys = {gate: gate.key(self.candidate) for gate in self.gates}
-        return [
-            gate for gate, key in keys.items() if key is not None and not self.run.has_passed(gate.name, key)
-        ]
-
-    async def evaluate(self, gate: Gate) -> bool:
-        """True if the gate passed. False after a wait: ask it again. Raises `ReworkRequired`."""
-        key = gate.key(self.candidate)
-        match await gate.evaluate(self.candidate):
-            case Rework() as rework:
-                raise ReworkRequired(rework)
-            case Pass() as result if key is not None and key == gate.key(self.candidate):
-                self.run.passes[gate.name] = StoredPass(key, result)
-                if result.note:
-                    self.note(result.note)
-                await self.save()
-                return True
-            case Blocked() as blocked:
-                wait: Wait | None = blocked.wait
-                while wait:
-                    await self.wait(wait)
-                    wait = await blocked.look_again()
-        return False
-
-    # Rework.
-
-    async def request_rework(self, rework: Rework) -> None:
+    async def request_rework(self, objection: Objection) -> None:
         """Send the work back to the lead, or give up if that would take an attempt that it does not have."""
         run, settings = self.run, self.live.settings
-        if rework.reason in (ReworkReason.CHECK, ReworkReason.ACCEPT):
+        if objection.reason in (ReworkReason.CHECK, ReworkReason.ACCEPT):
             self.queue.record_failed_check()
-        evidence = hide_secrets(settings, valid_text(rework.evidence))
-        costs_attempt = rework.costs_attempt and run.needs_lead and not self.is_taken
+        evidence = hide_secrets(settings, valid_text(objection.evidence))
+        costs_attempt = objection.costs_attempt and run.needs_lead and not self.is_taken
         attempts = run.attempts + costs_attempt
         if costs_attempt and attempts >= settings.max_attempts:
             run.attempts = attempts
-            await self.fail(f"Gave up at attempt {attempts}: {rework.cause}.", evidence)
+            await self.fail(f"Gave up at attempt {attempts}: {objection.cause}.", evidence)
             return
         feedback = render_message(
             self.live.team,
             "retry",
             "task",
-            edition=rework.reason,
+            edition=objection.reason,
             text=evidence,
-            cause=rework.cause,
+            cause=objection.cause,
             base=run.base,
-            check=settings.check,
+            check=settings.check_command,
             accept=run.task.accept,
             attempts_left=settings.max_attempts - attempts,
         )
         if self.is_taken:
-            feedback = f"It has not landed: {rework.cause}.\n{last_lines(evidence, 12, 1500)}".strip()
-        if rework.patch:
-            await self.workspace.apply_patch(rework.patch)
-        if rework.undo_commits:
+            feedback = f"It has not landed: {objection.cause}.\n{last_lines(evidence, 12, 1500)}".strip()
+        if objection.patch:
+            await self.workspace.apply_patch(objection.patch)
+        if objection.undo_commits:
             await self.workspace.undo_commits(self.candidate)
         run.attempts, run.feedback = attempts, feedback
         run.rework_count += 1
-        run.rework_reasons.append(rework.reason)
-        if rework.reason is ReworkReason.REJECTED:
+        run.rework_reasons.append(objection.reason)
+        if objection.reason is ReworkReason.REJECTED:
             run.revision += 1  # the rejection is used up, so even unchanged work is asked about again
-        self.note(f"Sent back to the {'person' if self.is_taken else 'lead'}: {rework.cause}.")
-        needs_setup = (
-            bool(settings.setup) and rework.reason in _NEEDS_NEW_SETUP
-        )  # the base may have new inputs
+        self.note(f"Sent back to the {'person' if self.is_taken else 'lead'}: {objection.cause}.")
+        needs_setup = bool(settings.setup) and objection.reason in _NEEDS_NEW_SETUP
         needs_preparing = needs_setup or run.phase is Phase.PREPARING or not self.workspace.is_valid
-        await self._record(Phase.PREPARING if needs_preparing else Phase.WORKING)
+        sent_back = SentBack(objection.reason, objection.cause, evidence, objection.rejections)
+        await self._record(Phase.PREPARING if needs_preparing else Phase.WORKING, sent_back)

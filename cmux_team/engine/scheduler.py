@@ -11,26 +11,24 @@ from msgspec.structs import replace
 
 from cmux_team.engine.ports import Ports
 from cmux_team.errors import TeamError
-from cmux_team.model.run import BRANCH_PREFIX, RUN_FORMAT, Phase, Run
+from cmux_team.model.events import Advised, Started, after_last, of_kind
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.schedule import find_red_bases, has_room
-from cmux_team.model.task import Status, Task, TaskEntry
+from cmux_team.model.task import Task, TaskEntry
 from cmux_team.model.text import slug
 from cmux_team.model.wait import SLOT, AttentionKind, Wait
 from cmux_team.skills.roles import find_role
 from cmux_team.store import runs as records
-from cmux_team.store.files import atomic_write
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.overview import plan_team
 from cmux_team.store.services import base_branch
 from cmux_team.store.summaries import summary_file
-from cmux_team.store.task_files import read_task_file
 from cmux_team.store.task_store import TaskStore
 
 PORTS_PER_TASK = 10
 PORT_BLOCKS = range(20_000, 32_000, PORTS_PER_TASK)  # below the ports that the system hands out
 SETTLE_SECONDS = 0.5  # a file that a person has just saved may be only half written
 REFUSAL_SECONDS = 3.0  # until a task that could not start is tried again
-RECORD_LOST = "Its record under .team/run/ was lost or damaged, so its lead was started again."
 
 
 class Slot:
@@ -59,7 +57,6 @@ class Scheduler:
         self.runs: dict[str, Run] = {}
         self.holders: dict[str, Task] = {}  # only a `Slot` changes it
         self._refusals_expire_at = 0.0
-        self._branch_prefix = BRANCH_PREFIX
 
     @contextmanager
     def slot(self, run: Run) -> Iterator[Slot]:
@@ -77,7 +74,8 @@ class Scheduler:
 
     async def recover(self) -> list[Run]:
         """The runs that an earlier manager left. Those that were at work get their slots back."""
-        runs = await self.live.edit_tasks(_recover_runs)
+        await self.live.reload(scan_files=True)
+        runs = records.read_runs(self.live.team)
         for run in runs:
             self.runs[run.id] = run
             if run.waiting is None:
@@ -91,10 +89,10 @@ class Scheduler:
         planned = [replace(entry) for entry in self._due(live.tasks, refused)]
         slots = {entry.id: Slot(self, entry.task) for entry in planned}
         try:
-            due = [entry for entry in planned if _starts_without_slot(entry) or slots[entry.id].try_acquire()]
+            due = [entry for entry in planned if entry.taken or slots[entry.id].try_acquire()]
             if due:
-                await self._prepare_to_assign(due)
-                started = await live.edit_tasks(partial(self._assign_all, due, refused))
+                branches = {entry.id: await self._choose_branch(entry) for entry in due}
+                started = await live.edit_tasks(partial(self._assign_all, due, branches, refused))
                 self.runs |= {run.id: run for run in started}
                 self._refusals_expire_at = live.clock() + REFUSAL_SECONDS
         finally:
@@ -107,9 +105,11 @@ class Scheduler:
 
     async def assign_now(self, task_id: str) -> Run:
         """Give a task its record, whatever is ahead of it."""
-        await self._prepare_to_assign([self.live.tasks[task_id]])
-        others = records.read_runs(self.live.team)[0]
-        return await self.live.edit_tasks(lambda store: self._assign(store, store[task_id], others))
+        branch, others = (
+            await self._choose_branch(self.live.tasks[task_id]),
+            records.read_runs(self.live.team),
+        )
+        return await self.live.edit_tasks(lambda store: self._assign(store, store[task_id], branch, others))
 
     def unsettled_tasks(self) -> list[str]:
         now = time.time()
@@ -118,16 +118,10 @@ class Scheduler:
         entries = self.live.tasks.entries.values()
         return [entry.id for entry in entries if 0 <= now - entry.edited_at < SETTLE_SECONDS]
 
-    async def restore_lost_statuses(self) -> None:
-        entries = self.live.tasks.entries
-        running = [entries[run.id] for run in self.runs.values() if not run.result and run.id in entries]
-        if lost := [entry.id for entry in running if entry.status in (Status.DRAFT, Status.READY)]:
-            await self.live.edit_tasks(partial(_restore_statuses, lost))
-
     def _due(self, store: TaskStore, refused: dict[str, Wait]) -> list[TaskEntry]:
         live, known = self.live, self.runs.keys() | refused.keys()
-        if urgent := [entry for entry in live.index.assigned_or_taken if entry.id not in known]:
-            return urgent  # an assigned one has lost its record, and its worktree is still there
+        if taken := [entry for entry in live.index.taken if entry.id not in known]:
+            return taken  # a person needs no slot
         if sum(run.waiting is None for run in self.runs.values()) >= live.settings.max_conductors:
             return []  # planning a long backlog takes time, and this runs after every change
         not_yet = dict.fromkeys([*self.unsettled_tasks(), *self.runs], Wait("a moment"))
@@ -135,101 +129,64 @@ class Scheduler:
         plan = plan_team(store, runs, live.settings, live.usage, live.record.pause, held=refused | not_yet)
         return [store[task_id] for task_id in plan.start]
 
-    async def _prepare_to_assign(self, due: list[TaskEntry]) -> None:
-        """What needs git or takes time, and so is done before the team's lock is taken."""
-        self._branch_prefix = await self._ports.repository.branch_prefix()
-        for entry in due:
-            if entry.status is Status.ASSIGNED:
-                await self._ports.kill_processes(entry.id)  # or two leads would share one worktree
-            if (
-                entry.fresh
-                and entry.branch
-                and (name := await self._ports.repository.archive_branch(entry.branch))
-            ):
-                self.live.log("work_shelved", task=entry.id, branch=name)
+    async def _choose_branch(self, entry: TaskEntry) -> str:
+        """It needs git, so it is done before the team's lock is taken."""
+        repository = self._ports.repository
+        if entry.branch and not entry.fresh:
+            return entry.branch
+        if entry.branch and (name := await repository.archive_branch(entry.branch)):
+            self.live.log("work_shelved", task=entry.id, branch=name)
+        return await repository.new_branch_name(f"{entry.id}-{slug(entry.task.title)}", entry.key)
 
-    def _assign_all(self, due: list[TaskEntry], refused: dict[str, Wait], store: TaskStore) -> list[Run]:
+    def _assign_all(
+        self, due: list[TaskEntry], branches: dict[str, str], refused: dict[str, Wait], store: TaskStore
+    ) -> list[Run]:
         """Under the team's lock. A command may have changed a task since it was found to be due."""
         started: list[Run] = []
         for planned in due:
-            if (entry := store.entries.get(planned.id)) == planned and entry:
+            if (entry := store[planned.id]) == planned:
                 try:
-                    started.append(self._assign(store, entry, [*self.runs.values(), *started]))
+                    others = [*self.runs.values(), *started]
+                    started.append(self._assign(store, entry, branches[entry.id], others))
                 except TeamError as error:
                     refused[entry.id] = Wait(f"It cannot start: {error}", AttentionKind.TASK)
         return started
 
-    def _assign(self, store: TaskStore, entry: TaskEntry, others: list[Run]) -> Run:
-        """The record is written before the status, so that an assigned task always has one."""
+    def _assign(self, store: TaskStore, entry: TaskEntry, branch: str, others: list[Run]) -> Run:
         team, task, settings = store.team, entry.task, self.live.settings
         settings.profile(task.agent or settings.agent)  # raises if there is no such profile
-        body = read_task_file(team, entry.file).body if entry.id not in store.missing else ""
-        is_orphan = entry.status is Status.ASSIGNED
-        if entry.fresh:
-            entry.branch, entry.fresh = "", False
         base = task.base_branch or base_branch(team, settings)
+        earlier = store.history.last_ended_run(task.id) if entry.assigned_at else None
+        resumed = earlier if entry.branch and not entry.fresh else None
+        since_last_run = after_last(store.history.events(task.id, kinds=(Started, Advised)), Started)
         run = Run(
-            format=RUN_FORMAT,
             task=task,
+            key=entry.key,
+            number=earlier.number + 1 if earlier else 1,
             lead=find_role(team, task.role or "conductor").name,
             base=base,
-            branch=entry.branch or f"{self._branch_prefix}{task.id}-{slug(task.title)}",
+            branch=branch,
             worktree=str(records.worktrees_folder(team, settings) / task.id),
             port=_free_ports(team.key, {other.port for other in others}),
-            previous_result=RECORD_LOST if is_orphan else entry.journal,
-            is_resumed=is_orphan or bool(entry.branch),
-            may_have_landed=is_orphan or team.output(task.id).exists(),
-            advice=entry.advice,
+            previous_result=entry.journal,
+            is_resumed=bool(entry.branch) and not entry.fresh,
+            may_have_landed=entry.may_have_landed,
+            is_advised=bool(of_kind(since_last_run, Advised)),
             premade=entry.premade,
             started_on_red_base=base in find_red_bases(others),
             history=[(Phase.PREPARING, time.time())],
             waiting=None if task.id in self.holders else SLOT,
-            notes=[RECORD_LOST] if is_orphan else [],
             answered=[blocker.id for blocker in store.blockers(task.id) if not blocker.is_open],
-            # A number that a person was shown in an earlier run must never name a change of this one.
-            revision=int(time.time()) if entry.assigned_at else 0,
+            before_conflict=resumed.before_conflict if resumed else None,
+            merged_base=resumed.merged_base if resumed else "",
+            revision=earlier.revision if earlier else 0,  # so that no number ever names two changes
         )
-        records.remove_run(team, task.id)
+        records.remove_run_folder(team, task.id)
         summary_file(team, task.id).unlink(missing_ok=True)
-        atomic_write(records.task_text_path(team, task.id), body)
-        records.save_run(team, run)
-        if not is_orphan:
-            entry.move(Status.ASSIGNED)
+        entry.branch, entry.fresh = branch if run.is_resumed else "", False
+        store.start_run(run)
         self.live.log("task_assigned", task=task.id, title=task.title)
         return run
-
-
-def _starts_without_slot(entry: TaskEntry) -> bool:
-    """A person needs none. An orphan gets its record first, so that `status` can say what it waits for."""
-    return entry.taken or entry.status is Status.ASSIGNED
-
-
-def restore_assigned_status(entry: TaskEntry) -> None:
-    """A task that has a run is a draft only if task-state.json was lost, or an older one was put back."""
-    if entry.status is Status.DRAFT:
-        entry.move(Status.READY)
-    if entry.status is Status.READY:
-        entry.move(Status.ASSIGNED)
-
-
-def _restore_statuses(task_ids: list[str], store: TaskStore) -> None:
-    for task_id in task_ids:
-        restore_assigned_status(store[task_id])
-
-
-def _recover_runs(store: TaskStore) -> list[Run]:
-    """A run with a damaged record is dropped. Its task then starts again in the same worktree."""
-    team, recovered = store.team, []
-    for run in records.read_runs(team)[0]:
-        entry = store.entries.get(run.id)
-        is_restarting = entry and run.result and entry.status is Status.READY
-        if entry and run.phase is not Phase.PREPARING and not is_restarting:
-            restore_assigned_status(entry)
-        if not entry or entry.status is not Status.ASSIGNED:
-            records.remove_run(team, run.id)
-        elif run.result or not records.has_damaged_agent(team, run.id):
-            recovered.append(run)
-    return recovered
 
 
 def _free_ports(team_key: str, taken: set[int]) -> int:

@@ -11,6 +11,7 @@ from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.environment import inherited
 from cmux_team.adapters.services import service_command, stop_proxy
 from cmux_team.engine.manager import try_or_alert
+from cmux_team.engine.messages import pass_on_commands
 from cmux_team.engine.scheduler import Scheduler
 from cmux_team.model.agent import MASTER, Agent, AgentState
 from cmux_team.store.files import is_locked
@@ -41,6 +42,7 @@ class ServiceSupervisor:
     async def run_forever(self) -> None:
         async with anyio.create_task_group() as group:
             group.start_soon(self.master.supervise)
+            group.start_soon(pass_on_commands, self._live, "", {MASTER: self.master}.get, MASTER)
             while True:
                 changed = self._live.changes.next_change()
                 await try_or_alert(self._live, "services", self._ensure_running)

@@ -7,22 +7,21 @@ from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from cmux_team.analysis.secrets import hide_secrets as hide_secrets
-from cmux_team.engine.gates import GATES
+from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine.gates import current_judgements
+from cmux_team.engine.gates.gate import Policy
 from cmux_team.engine.gates.test_guard import read_test_changes
 from cmux_team.engine.ports import Repository
-from cmux_team.errors import ToolError
-from cmux_team.model.agent import Agent
+from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import demote_headings
 from cmux_team.model.change import TestChanges
-from cmux_team.model.run import Run
+from cmux_team.model.events import Event, approval_of, last_report, undelivered_messages
+from cmux_team.model.run import Judgement, Run
 from cmux_team.model.settings import Settings
-from cmux_team.model.text import list_some, one_line
-from cmux_team.store.files import atomic_write
+from cmux_team.model.text import list_some, one_line, valid_text
 from cmux_team.store.live import LiveTeam
-from cmux_team.store.messages import queued_messages
-from cmux_team.store.runs import AgentFiles, agent_ids, read_agents
-from cmux_team.store.summaries import EVIDENCE_HEADING, read_output, summary_file
+from cmux_team.store.runs import AgentFiles, agent_ids
+from cmux_team.store.summaries import EVIDENCE_HEADING, read_output
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.usage import read_usage
 
@@ -32,78 +31,85 @@ LISTED_TESTS = 20
 
 class Evidence(NamedTuple):
     settings: Settings
+    judgements: dict[str, Judgement]  # by gate
     tests: TestChanges
     declined: list[str]  # commands
+
+
+class Summary(NamedTuple):
+    text: str
     flags: tuple[str, ...]  # why the task deserves a second look
 
 
 async def collect_evidence(live: LiveTeam, repository: Repository, run: Run) -> Evidence:
-    tests = TestChanges()
-    with suppress(ToolError):  # a summary without them is better than a task that cannot end
-        tests = await read_test_changes(live.settings, repository, run)
+    tests, policy = TestChanges(), Policy.of(live.settings, run)
+    with suppress(TeamError):  # a summary without them is better than a task that cannot end
+        tests = await read_test_changes(run.candidate, policy, repository) if run.candidate else tests
     declined = [
         command
         for agent_id in sorted(agent_ids(live.team, run.id))
         for command in read_output(AgentFiles(live.team, agent_id).declined, 20_000).splitlines()
     ]
-    flags = [stored.result.flag for stored in run.passes.values() if stored.result.flag]
-    if tests.findings:
-        flags.append("it made tests weaker")
-    if declined:
-        flags.append("commands were declined")
-    if queued_messages(live.team, read_agents(live.team, run.id)):
-        flags.append("a message was never delivered")
-    is_delivered = run.result is not None and run.result.deliverable is not None
-    return Evidence(live.settings, tests, declined, tuple(dict.fromkeys(flags)) if is_delivered else ())
+    return Evidence(live.settings, current_judgements(run, policy), tests, declined)
 
 
-def write_summary(store: TaskStore, run: Run, agents: list[Agent], evidence: Evidence) -> None:
-    team = store.team
-    last_output = next((agent.last_output for agent in agents if agent.id == run.lead_id), "")
+def summarize(store: TaskStore, run: Run, evidence: Evidence, events: list[Event]) -> Summary:
     files = run.unmerged_files or (list(run.candidate.files) if run.candidate else [])
     raised = [f"{entry.id} ({entry.task.type}): {entry.task.title}" for entry in store.raised_in(run.id)]
-    undelivered = [
-        f"To {agent_id}: {one_line(text, 500)}"
-        for agent_id, texts in queued_messages(team, agents).items()
-        for text in texts
-    ]
-    hand_overs = [line for agent in agents for line in agent.hand_overs]
+    undelivered = [f"To {each.agent_id}: {one_line(each.text, 500)}" for each in undelivered_messages(events)]
+    hand_overs = [line for agent in run.agents for line in agent.hand_overs]
+    flags = _flags(run, evidence, has_undelivered_messages=bool(undelivered))
+    is_approved = bool(run.candidate and approval_of(events, run.candidate.change_id))
     sections = {
-        "## Result": "\n\n".join(_result_lines(run, evidence)),
-        EVIDENCE_HEADING: _bullets(_evidence_lines(store, run, evidence) + hand_overs),
+        "## Result": "\n\n".join(_result_lines(run, evidence, flags)),
+        EVIDENCE_HEADING: _bullets(_evidence_lines(store, run, evidence, is_approved) + hand_overs),
         "## Files changed": _bullets(files),
         "## Ignored by git, so left out": _bullets(run.ignored),
         "## Checks and reviews": _bullets(run.notes),
         "## Messages never delivered": _bullets(undelivered),
         "## Tasks raised": _bullets(raised),
     }
-    report = read_output(AgentFiles(team, run.lead_id).output).strip() or last_output
+    last_output = next((agent.last_output for agent in run.agents if agent.id == run.lead_id), "")
+    report = last_report(events, run.lead_id).strip() or last_output
     sections[f"## Report of the {run.lead}"] = demote_headings(report, sections)
     parts = [
         f"# {run.id}: {run.task.title}",
         *(f"{heading}\n\n{text}" for heading, text in sections.items() if text),
     ]
-    atomic_write(summary_file(team, run.id), hide_secrets(evidence.settings, "\n\n".join(parts)) + "\n")
+    return Summary(valid_text(hide_secrets(evidence.settings, "\n\n".join(parts))) + "\n", flags)
 
 
-def _result_lines(run: Run, evidence: Evidence) -> list[str]:
+def _flags(run: Run, evidence: Evidence, *, has_undelivered_messages: bool) -> tuple[str, ...]:
+    if not (run.result and run.result.deliverable):
+        return ()
+    flags = [judgement.flag for judgement in evidence.judgements.values() if judgement.flag]
+    if evidence.tests.findings:
+        flags.append("it made tests weaker")
+    if evidence.declined:
+        flags.append("commands were declined")
+    if has_undelivered_messages:
+        flags.append("a message was never delivered")
+    return tuple(dict.fromkeys(flags))
+
+
+def _result_lines(run: Run, evidence: Evidence, flags: tuple[str, ...]) -> list[str]:
     assert run.result
     lines = [run.result.journal]
     if run.result.deliverable and run.result.deliverable.sha:
-        command = evidence.settings.check
+        command = evidence.settings.check_command
         lines.append(f"Commit: {run.result.deliverable.sha}")
-        if command and "check" in run.passes:
+        if "check" in evidence.judgements:
             lines.append(f"Check: `{command}` passed.")
         elif run.candidate and not command:
-            lines.append("Unchecked: no `check` is set.")
-    if evidence.flags:
-        lines.append(f"Worth a second look: {'; '.join(evidence.flags)}.")
+            lines.append("Unchecked: no `check` runs.")
+    if flags:
+        lines.append(f"Worth a second look: {'; '.join(flags)}.")
     return lines
 
 
-def _evidence_lines(store: TaskStore, run: Run, evidence: Evidence) -> list[str]:
+def _evidence_lines(store: TaskStore, run: Run, evidence: Evidence, is_approved: bool) -> list[str]:
     assert run.result
-    lines = [f"Outcome: {run.outcome or 'none stated'}", *_gate_lines(run)]
+    lines = [f"Outcome: {run.outcome or 'none stated'}", *_gate_lines(run, evidence, is_approved)]
     tests = evidence.tests
     for what, names in (("added", tests.added), ("changed", tests.changed), ("removed", tests.removed)):
         lines.append(
@@ -122,12 +128,12 @@ def _evidence_lines(store: TaskStore, run: Run, evidence: Evidence) -> list[str]
     return lines
 
 
-def _gate_lines(run: Run) -> list[str]:
+def _gate_lines(run: Run, evidence: Evidence, is_approved: bool) -> list[str]:
     assert run.result
-    passes = {gate.name: run.passes[gate.name] for gate in GATES if gate.name in run.passes}
-    if run.candidate and not run.result.deliverable:  # some may be passes of an earlier change
-        passes = {name: stored for name, stored in passes.items() if run.candidate.change_id in stored.key}
-    lines = [f"Gate {name}: {stored.result.note or 'passed.'}" for name, stored in passes.items()]
+    notes = {name: each.text or "passed." for name, each in evidence.judgements.items() if name != "approval"}
+    if is_approved:
+        notes["approval"] = "Approved by a person."
+    lines = [f"Gate {name}: {note}" for name, note in notes.items()]
     if run.result.failed:
         lines.append(f"Not passed: {run.result.journal.splitlines()[0]}")
     reasons = [f"{reason} ({count})" for reason, count in Counter(run.rework_reasons).items()]

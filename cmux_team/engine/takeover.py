@@ -2,6 +2,7 @@
 
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.agent import AgentState
+from cmux_team.model.events import Reported
 from cmux_team.model.run import Phase
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.runs import AgentFiles
@@ -15,7 +16,9 @@ async def wait_for_person(task: RunningTask) -> None:
     await task.ports.kill_processes(run.id)
     # What the lead said is no longer true of the work, so it must not reach the commit or the summary.
     await task.live.write(AgentFiles(task.live.team, run.lead_id).set_output_aside)
-    run.outcome = None
+    run.outcome, run.unclear_words = None, ""
+    if task.lead_report:
+        await task.save(Reported(run.lead_id, ""))
     await task.wait_while(lambda: _describe_wait(task) if task.is_with_person else None)
     if task.is_taken:
         task.note("A person submitted it with `submit-task`.")
@@ -24,7 +27,7 @@ async def wait_for_person(task: RunningTask) -> None:
 
 def _describe_wait(task: RunningTask) -> Wait:
     run = task.run
-    was_submitted = task.entry is not None and task.entry.submission > 0
+    was_submitted = task.entry.submission > 0
     lines = (
         run.feedback if was_submitted else "",
         f"It is yours, in {run.worktree}",

@@ -4,18 +4,22 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine.messages import new_receipts
 from cmux_team.engine.ports import Ports, Workspace
-from cmux_team.engine.scheduler import restore_assigned_status
-from cmux_team.engine.summary import Evidence, collect_evidence, write_summary
+from cmux_team.engine.summary import Evidence, collect_evidence, summarize
 from cmux_team.model.agent import AgentState
 from cmux_team.model.agent_output import Outcome
+from cmux_team.model.events import Reported, Summarized, last_report
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import NOTHING, Deliverable, RunResult, Status
 from cmux_team.model.text import valid_text
+from cmux_team.store.files import atomic_write
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.log import log
 from cmux_team.store.routes import close_routes
-from cmux_team.store.runs import read_agents, remove_run, save_history, save_run
+from cmux_team.store.runs import AgentFiles, read_agents, remove_run_folder
+from cmux_team.store.summaries import read_output, summary_file
 from cmux_team.store.task_store import TaskStore
 
 
@@ -38,12 +42,12 @@ async def teardown(live: LiveTeam, ports: Ports, run: Run, workspace: Workspace)
     if not run.result.deliverable and run.has_unmerged_work is None:
         await _save_work(run, workspace)
     if run.has_unmerged_work is not None:
-        await live.write(save_run, live.team, run)
+        await live.commit(run=run)
     is_left_on_branch = run.result.deliverable is not None and run.result.deliverable.kind == "branch"
     await workspace.remove(keep_branch=bool(run.has_unmerged_work) or is_left_on_branch)
     evidence = await collect_evidence(live, ports.repository, run)
     await live.edit_tasks(partial(_record_result, run, evidence))
-    await live.write(remove_run, live.team, run.id)
+    await live.write(remove_run_folder, live.team, run.id)
 
 
 async def end_without_pipeline(live: LiveTeam, ports: Ports, run: Run, requested: RunResult) -> None:
@@ -52,7 +56,7 @@ async def end_without_pipeline(live: LiveTeam, ports: Ports, run: Run, requested
         commit = run.pending_merge_sha
         has_landed = commit and await ports.repository.branch_contains(run.base, commit)
         run.phase, run.result = Phase.CLEANING, landed_result(run, commit) if has_landed else requested
-        await live.write(save_run, live.team, run)
+        await live.commit(run=run)
     workspace = ports.open_workspace(run)
     await teardown(live, ports, run, workspace)
     await workspace.free_disk_space()
@@ -67,25 +71,30 @@ async def _save_work(run: Run, workspace: Workspace) -> None:
         lines.append(f"What git could not take is in {saved.folder}.")
     run.result = replace(run.result, journal=valid_text("\n".join(lines)).strip())
     run.has_unmerged_work, run.unmerged_files = saved.is_on_branch, saved.files
+    run.merged_base = saved.merged_base or run.merged_base
 
 
 def _record_result(run: Run, evidence: Evidence, store: TaskStore) -> None:
-    team, entry, result = store.team, store.entries.get(run.id), run.result
+    team, entry, result = store.team, store[run.id], run.result
     assert result
-    if entry and (entry.status is Status.DRAFT or result.status is not Status.READY):
-        restore_assigned_status(entry)
-    if not entry or entry.status is not Status.ASSIGNED:
-        return  # it was recorded before a kill
-    agents = read_agents(team, run.id)
-    for agent in agents:
+    if entry.status is not Status.ASSIGNED:
+        return  # it was recorded before a later step failed
+    run.agents = read_agents(team, run.id)
+    agents = {agent.id: agent for agent in run.agents}
+    events = store.history.events(run.id)
+    new_events = new_receipts(events, agents.get, run.lead_id)
+    for agent in run.agents:
         agent.launch, agent.pane, agent.pid = "", "", 0
         if not agent.is_done:
             agent.set_state(AgentState.KILLED)
-    write_summary(store, run, agents, evidence)
-    save_history(team, run, agents)
-    entry.move(result.status, result.journal)
-    entry.deliverable, entry.failed, entry.flags = result.deliverable, result.failed, evidence.flags
-    entry.advice = entry.advice if entry.advice != run.advice else ""  # new advice is for the next run
-    entry.branch = run.branch if run.has_unmerged_work else ""
-    event = "restarted" if result.status is Status.READY else result.status
-    log(team, f"task_{event}", task=run.id, title=run.task.title, journal=result.journal)
+        output = hide_secrets(evidence.settings, read_output(AgentFiles(team, agent.id).output))
+        if output and output != last_report(events, agent.id):
+            new_events.append(Reported(agent.id, output, task_id=run.id, by=agent.id))
+    summary = summarize(store, run, evidence, [*events, *new_events])
+    atomic_write(summary_file(team, run.id), summary.text, durable=False)
+    for event in (*new_events, Summarized(summary.text, task_id=run.id)):
+        store.record(event)
+    store.end_run(run, result)
+    entry.flags = summary.flags
+    name = "restarted" if result.status is Status.READY else result.status
+    log(team, f"task_{name}", task=run.id, title=run.task.title, journal=result.journal)

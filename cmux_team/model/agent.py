@@ -51,8 +51,7 @@ class EventType(StrEnum):
     FAILED = "failed"
     # From commands.
     MESSAGE = "message"
-    KILL = "kill"
-    WAKE = "look"  # something changed on disk
+    WAKE = "wake"  # something changed on disk
     START = "start"  # `start` has run again
 
 
@@ -108,17 +107,17 @@ class Agent(Struct, kw_only=True):
     kind: str = "command"
     state: AgentState = AgentState.QUEUED
     since: float = 0
-    problem: Wait | None = field(name="trouble", default=None)
+    problem: Wait | None = None
     untraced: str = ""  # why its requests do not pass the proxy
     # The process, while there is one. Only events that carry this launch count.
     launch: str = ""
     pane: str = ""
     pid: int = 0
     launches: int = 0
-    lost_pane_count: int = field(name="losses", default=0)
+    lost_pane_count: int = 0
     session: str = ""
     # The latest turn.
-    last_output: str = field(name="last_words", default="")
+    last_output: str = ""
     error: ApiError | None = None
     retries: int = 0
     awaiting: bool = False
@@ -126,9 +125,10 @@ class Agent(Struct, kw_only=True):
     reminded: list[str] = []
     request: str = ""  # the latest permission request, if a front end can answer it
     # Follow-ups stay here until the agent has shown that it got them.
-    pending_messages: list[Message] = field(name="mail", default_factory=list)
-    last_message_in_prompt: int = field(name="carried", default=0)
-    message_keys: list[str] = field(name="told", default_factory=list)
+    pending_messages: list[Message] = []
+    last_message_in_prompt: int = 0
+    message_keys: list[str] = []
+    last_event: int = 0  # the number of the last message or kill from the history that it has taken in
     # For a fallback profile, which has none of the conversation.
     latest_messages: list[str] = []
     hand_overs: list[str] = []  # one sentence each, for the summary
@@ -176,6 +176,14 @@ class Agent(Struct, kw_only=True):
         if self.is_done or (self.state is AgentState.IDLE and not self.launch):
             is_listening = self.launch and self.is_interactive and self.state is not AgentState.KILLED
             self.set_state(AgentState.IDLE if is_listening else AgentState.QUEUED)
+
+    def has_received(self, key: str) -> bool:
+        if key not in self.message_keys:
+            return False
+        number = self.message_keys.index(key) + 1
+        # A `command` agent gets its messages in its prompt, but its record keeps them until it exits.
+        is_in_prompt = not self.is_interactive and number <= self.last_message_in_prompt
+        return is_in_prompt or all(message.number != number for message in self.pending_messages)
 
     def apply_event(self, event: Event) -> None:
         """Take in an event of the current launch."""

@@ -27,9 +27,25 @@ class StatedOutcome(NamedTuple):
     details: str  # after `Blocked`, the question
 
 
+class Report(NamedTuple):
+    """An agent's output file, and what the manager reads from it."""
+
+    text: str = ""  # a very long one is cut
+    outcome: Outcome | None = None
+    question: str = ""  # after `Blocked`
+    unclear_words: str = ""  # with no outcome: the words that seem meant as one, such as `Gave up`
+    verdict: Verdict = Verdict.UNREADABLE
+
+
 class Section(NamedTuple):
     name: str  # in lower case, without emphasis; empty for the text above the first heading
     text: str
+
+
+def read_report(output: str, shown: str) -> Report:
+    if stated := read_outcome(output):
+        return Report(shown, stated.outcome, stated.details, verdict=read_verdict(output))
+    return Report(shown, unclear_words=read_unclear_outcome(output), verdict=read_verdict(output))
 
 
 def read_sections(output: str) -> list[Section]:

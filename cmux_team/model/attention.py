@@ -4,7 +4,7 @@ It is derived from the team's state each time, so there is nothing to dismiss.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -139,7 +139,7 @@ def _count_held(task_id: str, dependants: Mapping[str, list[str]]) -> int:
     return len(held)
 
 
-def question_items(entries: Mapping[str, TaskEntry], missing: Collection[str]) -> Iterator[Attention]:
+def question_items(entries: Mapping[str, TaskEntry]) -> Iterator[Attention]:
     """Open blockers, and the tasks that failed."""
     for entry in entries.values():
         if entry.failed and entry.status is Status.ABORTED:
@@ -147,11 +147,7 @@ def question_items(entries: Mapping[str, TaskEntry], missing: Collection[str]) -
                 f"Run `cmux-team restart-task {entry.id} [--message ADVICE]`, or drop it with `delete-task`."
             )
             yield Attention(entry.id, AttentionKind.ABORTED, f"{entry.journal}\n{remedy}")
-        elif (
-            entry.status is Status.DRAFT
-            and entry.task.type is TaskType.BLOCKER
-            and (entry.raised_by or entry.id not in missing)
-        ):
+        elif entry.status is Status.DRAFT and entry.task.type is TaskType.BLOCKER:
             remedy = f'Answer with `cmux-team answer {entry.id} "..."`.'
             reason = f"Blocker {entry.id}: {entry.task.title}\n{remedy}"
             yield Attention(

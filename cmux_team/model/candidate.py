@@ -1,15 +1,15 @@
 """A task's work as one commit, and what a gate can say about it."""
 
-from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from cmux_team.model.wait import Wait
+from cmux_team.model.agent_output import Outcome
 
 TRAILER = "Cmux-Task"  # in the message of a landed commit, with the task's id
+KEY_TRAILER = "Cmux-Task-Key"  # and with its key
 MAX_NEW_FILE_MB = 50
 MAX_NEW_LOG_MB = 5
 _LOG_SUFFIXES = (".log", ".out", ".dump", ".trace")
@@ -32,7 +32,16 @@ class Candidate(Struct, frozen=True):
     change_id: str = ""
     first_head: str = ""  # `head` before any such merge, which stands for the agents' own commits
     files: tuple[str, ...] = ()  # where it differs from `base`
-    own_merge: BeforeConflict | None = None  # if the agents merged a newer base themselves, or rebased on it
+    # Set after a conflict, and if the agents merged a newer base themselves or rebased on it.
+    before_merge: BeforeConflict | None = None
+    # A revert or a merge of the upstream starts with lines that nobody on this task wrote. The task's own
+    # lines are then those that differ from `baseline`. For other work, the baseline is `base`.
+    baseline: str = ""
+    own_files: tuple[str, ...] = ()
+    upstream: str = ""  # the published commit that it merges, if it is a merge of the upstream
+    # What its lead says about it.
+    outcome: Outcome | None = None
+    unclear_words: str = ""
 
 
 class Blob(NamedTuple):
@@ -56,6 +65,7 @@ class SavedWork(NamedTuple):
     is_on_branch: bool
     files: list[str]
     folder: Path | None  # holds what git could not take
+    merged_base: str = ""  # the base's commit that the work had last taken in
 
 
 def size_problem(path: str, size: int) -> str:
@@ -70,7 +80,6 @@ class Pass(Struct, frozen=True, omit_defaults=True):
 
     note: str = ""  # for the summary
     flag: str = ""  # a few words, if the task deserves a second look
-    concern: str = ""  # why a person has to approve the work all the same
 
 
 class ReworkReason(StrEnum):
@@ -88,6 +97,7 @@ class ReworkReason(StrEnum):
     REVIEW = "review"
     REJECTED = "rejected"
     OUTCOME = "outcome"
+    OUTPUT_LOST = "output-lost"
     COMMIT = "commit"
     MESSAGE = "message"
     REPOSITORY = "repository"
@@ -98,7 +108,7 @@ class ReworkReason(StrEnum):
     PLAN = "plan"
 
 
-class Rework(NamedTuple):
+class Objection(NamedTuple):
     """The lead has to change something. Nothing else can cost an attempt."""
 
     reason: ReworkReason
@@ -107,25 +117,29 @@ class Rework(NamedTuple):
     costs_attempt: bool = True
     patch: Path | None = None  # applied to the worktree first
     undo_commits: bool = False  # keep the files, and drop the commits that hold the fault
+    # With a concern, the work goes back only once, at no cost. Then it waits for a person, who reads it.
+    concern: str = ""
+    flag: str = ""  # with a concern: a few words that mark the task for a second look
+    rejections: tuple[int, ...] = ()  # the numbers of the `Rejected` events that it passes on
 
 
-class Blocked(NamedTuple):
-    """Nothing can be decided yet. The task waits without a slot, and then the gate is asked again."""
+class Unknown(NamedTuple):
+    """The gate cannot tell whether the work is right, so the work does not land by itself."""
 
-    wait: Wait
-    # Returns when something may have changed: the reason to wait further, or None.
-    look_again: Callable[[], Awaitable[Wait | None]]
+    reason: str  # for the person who has to decide
+    flag: str = ""
+    is_base_red: bool = False  # it can tell once the base passes the check, so nobody is asked to decide
 
 
-GateResult = Pass | Rework | Blocked
+GateResult = Pass | Objection | Unknown
 
 
 class ReworkRequired(Exception):
-    """Carries a `Rework` from wherever the fault was found up to the pipeline."""
+    """Carries an `Objection` from wherever the fault was found up to the pipeline."""
 
-    def __init__(self, rework: Rework) -> None:
-        super().__init__(rework.cause)
-        self.rework = rework
+    def __init__(self, objection: Objection) -> None:
+        super().__init__(objection.cause)
+        self.objection = objection
 
 
 class MergeConflict(Exception):

@@ -37,6 +37,10 @@ class Caller(NamedTuple):
     task_id: str = ""
     rpc_dir: str = ""  # only for an agent in the sandbox: the folder where it writes its calls
 
+    @property
+    def name(self) -> str:
+        return self.agent_id or "person"
+
     def may(self, permission: Permission) -> bool:
         return self.kind in HOLDERS[permission]
 

@@ -1,17 +1,17 @@
-"""The record of a running task: enough to carry on from any point after a kill."""
+"""A run: one try of a task, from its start to its end. Its record is enough to carry on after a kill."""
 
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import Struct
 
+from cmux_team.model.agent import Agent
 from cmux_team.model.agent_output import Outcome
-from cmux_team.model.candidate import BeforeConflict, Candidate, Pass, ReworkReason
+from cmux_team.model.candidate import BeforeConflict, Candidate, ReworkReason
 from cmux_team.model.task import Premade, RunResult, Task
 from cmux_team.model.wait import AttentionKind, Wait
 
 BRANCH_PREFIX = "team/"
 OTHER_BRANCH_PREFIX = "cmux-team/"  # where a branch is named `team`, which rules out any `team/...`
-RUN_FORMAT = 2
 
 
 class Phase(StrEnum):
@@ -45,53 +45,68 @@ TRANSITIONS = {
 }
 
 
-class StoredPass(Struct, frozen=True):
-    key: str  # what the gate judged; the pass counts only for a candidate with the same key
-    result: Pass
+class Judgement(Struct, frozen=True, omit_defaults=True):
+    """What a gate said about a candidate that did not go back to its lead."""
+
+    key: str  # what the gate judged; it counts only for a candidate with the same key
+    note: str = ""  # for the summary
+    flag: str = ""  # a few words, if the task deserves a second look
+    concern: str = ""  # why the work lands only with a person's approval; empty for a pass
+
+    @property
+    def text(self) -> str:
+        return self.concern or self.note
 
 
 class Run(Struct, kw_only=True):
-    format: int = 1
     task: Task
+    key: str  # the task's; see `Task.new_key`
+    number: int  # 1 for the task's first run
     lead: str
     base: str
     branch: str
     worktree: str
     port: int
     # How it started.
-    previous_result: str = field(name="last_time", default="")  # how its earlier run ended
+    previous_result: str = ""  # how its earlier run ended
     is_resumed: bool = False  # its worktree starts with the work of an earlier run
-    may_have_landed: bool = False  # it has run before, so the base's history is asked first
-    advice: str = ""  # from `restart-task --message`
+    may_have_landed: bool = False  # the base's history is asked first
+    is_advised: bool = False  # a person restarted it with advice
     premade: Premade | None = None
     started_on_red_base: bool = False
     # Where it stands.
     phase: Phase = Phase.PREPARING
     history: list[tuple[Phase, float]] = []
-    waiting: Wait | None = None  # None exactly while it holds a slot
+    waiting: Wait | None = None  # why the task is paused, or None while it holds a slot
     waiting_since: float = 0
     past_waits: list[tuple[float, float]] = []  # from and until, for the timeline
     notes: list[str] = []  # what has happened, for the summary
     # What goes to the lead.
     attempts: int = 0  # those spent
-    rework_count: int = field(name="setbacks", default=0)
+    rework_count: int = 0
     rework_reasons: list[ReworkReason] = []
     feedback: str = ""  # the message about the latest rework
     answered: list[str] = []  # the blockers whose answers the lead has
     conflicted_with: str = ""  # the commit of its latest conflict
-    before_conflict: BeforeConflict | None = None  # its first one with the base
     outcome: Outcome | None = None  # as the lead last stated it
+    unclear_words: str = ""  # what the lead said in place of a clear outcome
+    # These two belong to the work on the branch, so a run that resumes that work takes them over.
+    before_conflict: BeforeConflict | None = None  # its first one with the base
+    merged_base: str = ""  # when the work was last saved: the base's commit that it had taken in
     # What the gates have seen.
-    candidate: Candidate | None = field(name="snapshot", default=None)
+    candidate: Candidate | None = None
     revision: int = 0  # the number by which a person names the change that they saw
-    passes: dict[str, StoredPass] = {}  # by gate
+    judgements: dict[str, Judgement] = {}  # by gate
+    awaits_approval_of: tuple[str, ...] = ()  # the gates whose concerns a person was last asked about
     ignored: list[str] = []  # the agents' files that git ignores, which do not land
     # How it ends.
-    pending_merge_sha: str = field(name="landing", default="")  # recorded before the base moves to it
+    pending_merge_sha: str = ""  # recorded before the base moves to it
     pull_request: str = ""
-    result: RunResult | None = field(name="ending", default=None)
-    has_unmerged_work: bool | None = field(name="kept", default=None)  # None until the work is saved
-    unmerged_files: list[str] = field(name="files", default_factory=list)
+    result: RunResult | None = None
+    has_unmerged_work: bool | None = None  # None until the work is saved
+    unmerged_files: list[str] = []
+    ended_at: float = 0
+    agents: list[Agent] = []  # as they were at the end. Until then, each has a file of its own
 
     @property
     def id(self) -> str:
@@ -104,7 +119,7 @@ class Run(Struct, kw_only=True):
     @property
     def needs_lead(self) -> bool:
         """Premade work gets one only after a gate has sent it back, or with a person's advice."""
-        return not self.premade or self.rework_count > 0 or bool(self.advice)
+        return not self.premade or self.rework_count > 0 or self.is_advised
 
     @property
     def is_upstream_merge(self) -> bool:
@@ -118,9 +133,6 @@ class Run(Struct, kw_only=True):
     @property
     def branch_prefix(self) -> str:
         return OTHER_BRANCH_PREFIX if self.branch.startswith(OTHER_BRANCH_PREFIX) else BRANCH_PREFIX
-
-    def has_passed(self, gate: str, key: str) -> bool:
-        return gate in self.passes and self.passes[gate].key == key
 
     @property
     def waits_for_red_base(self) -> bool:

@@ -142,8 +142,8 @@ class Settings:
     check_timeout: float = _bounded(1800, gt=0)
     check_retries: int = _bounded(0, ge=0, le=100)
     max_attempts: int = _bounded(3, ge=1)
-    guard_tests: bool = False
-    guard_secrets: bool = False
+    guard_tests: bool = True
+    guard_secrets: bool = True
     review: bool = False
     approve: bool = False
     protected: tuple[str, ...] = PROTECTED
@@ -157,6 +157,17 @@ class Settings:
     sandbox: bool = False
     executor: ExecutorSettings = ExecutorSettings()
     github: GitHubSettings | None = None
+
+    @property
+    def check_command(self) -> str:
+        """Empty if no check runs. `"check": "true"` says that work is to land unchecked."""
+        return "" if (self.check or "").strip() in ("", "true") else self.check or ""
+
+    @property
+    def check_environment(self) -> str:
+        """What the result of a command depends on, besides the command and the tree."""
+        image = None if self.executor.kind == "local" else self.executor.image
+        return repr((self.setup, self.copy, self.check_report, image))
 
     def profile(self, name: str) -> Profile:
         profiles = BUILT_IN_PROFILES | self.agents

@@ -1,14 +1,12 @@
 """A task: what its file says, its status, and the statuses that it may move to."""
 
 import re
+import zlib
 from enum import StrEnum
-from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from cmux_team.errors import TeamError
 from cmux_team.model.text import one_line, without_terminal_escapes
-from cmux_team.model.times import timestamp
 
 MAX_TASK_BYTES = 1024 * 1024
 MAX_TITLE = 500
@@ -32,10 +30,6 @@ class Status(StrEnum):
     CLOSED = "closed"
     ABORTED = "aborted"
     DELETED = "deleted"
-
-    @classmethod
-    def _missing_(cls, value: object) -> "Status | None":
-        return cls.ASSIGNED if value == "in_progress" else None  # the TypeScript version's older word
 
 
 OPEN = frozenset({Status.DRAFT, Status.READY, Status.ASSIGNED})
@@ -89,6 +83,11 @@ class Task(Struct, frozen=True, omit_defaults=True):
     def runs_last(self) -> bool:
         return self.exclusive or self.run_after_all
 
+    def new_key(self, body: str) -> str:
+        """A name that no other task has, even with this id. Every clone derives the same from the file."""
+        facts = f"{self.title}\n{self.created_at or body.strip()}".encode(errors="replace")
+        return f"{self.id}-{zlib.crc32(facts):08x}"
+
 
 class Deliverable(Struct, frozen=True, omit_defaults=True, rename="camel"):
     kind: str  # merged, branch, pr or none
@@ -108,14 +107,7 @@ class RunResult(Struct, frozen=True, omit_defaults=True):
     journal: str = ""
     deliverable: Deliverable | None = None
     failed: bool = False  # nobody asked for this result, so a person must be told
-
-
-class Approval(Struct, frozen=True, omit_defaults=True):
-    """A person's decision on one revision of a task's work."""
-
-    revision: int
-    rejection: str = ""
-    change_id: str = ""  # the content that the person judged
+    by: str = ""  # who asked for it: "person", an agent's id, or empty for the manager
 
 
 class Premade(Struct, frozen=True, omit_defaults=True):
@@ -126,24 +118,26 @@ class Premade(Struct, frozen=True, omit_defaults=True):
 
 
 class TaskEntry(Struct, omit_defaults=True, rename="camel"):
-    """One task in `task-state.json`."""
+    """The current state of one task. `task-state.json` shows these."""
 
-    status: Status
+    status: Status  # only `TaskStore.move` changes it
+    key: str = ""  # see `Task.new_key`
+    version: int = 0  # it grows whenever the entry changes
     assigned_at: str = ""
     closed_at: str = ""
     aborted_at: str = ""
     deleted_at: str = ""
     journal: str = ""
     deliverable: Deliverable | None = None
+    reverted_by: str = ""  # the task that undid its work, until that work is restored
     failed: bool = False
     branch: str = ""  # where its unlanded work is
     raised_by: str = ""  # the agent that created it
     closed_by: str = ""
     flags: tuple[str, ...] = ()  # short reasons why the finished task deserves a second look
-    advice: str = ""  # what `restart-task --message` left for the next lead
+    may_have_landed: bool = False  # its file came from elsewhere, so another clone may have run it
     # What commands ask of the manager.
-    requested_result: RunResult | None = field(name="order", default=None)
-    approval: Approval | None = field(name="decision", default=None)
+    requested_result: RunResult | None = None
     premade: Premade | None = None
     taken: bool = False  # a person works on it, in place of a lead
     submission: int = 0  # the person has submitted it, if this is above the run's `rework_count`
@@ -151,15 +145,9 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     imported: str = ""  # checksums of what `import` last wrote, which tell a person's edits from the source's
     # The file as last read, so that nothing needs to parse it again until it changes.
     file: str = ""
-    signature: str = field(name="stamp", default="")
+    signature: str = ""
     edited_at: float = 0
     task: Task = Task()
-    # The TypeScript version's fields, which are kept unchanged.
-    task_run_id: str = ""
-    created_by: Any = None
-    worktree_path: Any = None
-    conductor_slot: Any = None
-    session_id: Any = None
 
     @property
     def id(self) -> str:
@@ -183,17 +171,3 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     def raised_in(self) -> str:
         """The task whose agent created this one."""
         return self.raised_by.partition("-")[0]
-
-    def move(self, status: Status, journal: str = "") -> None:
-        if status not in TRANSITIONS[self.status]:
-            raise TeamError(f"Task {self.id} is {self.status}, so it cannot become {status}.")
-        self.status = status
-        self.journal = journal
-        self.failed = False
-        self.flags = ()
-        self.requested_result = None
-        self.approval = None
-        if status is not Status.ASSIGNED:
-            self.taken, self.submission = False, 0
-        if status not in (Status.DRAFT, Status.READY):
-            setattr(self, f"{status}_at", timestamp())

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 
 class AttentionKind(StrEnum):
@@ -53,7 +53,7 @@ class AttentionKind(StrEnum):
 
 class Wait(Struct, frozen=True):
     reason: str
-    attention_kind: AttentionKind | None = field(name="need", default=None)  # None: it ends by itself
+    attention_kind: AttentionKind | None = None  # None: it ends by itself
     shared: bool = False  # the same cause blocks other tasks, so it is shown once
 
     def __str__(self) -> str:

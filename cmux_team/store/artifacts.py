@@ -13,7 +13,7 @@ from cmux_team.model.text import did_you_mean, one_line, slug, valid_text
 from cmux_team.model.times import epoch, timestamp
 from cmux_team.store import front_matter
 from cmux_team.store.fields import Fields
-from cmux_team.store.files import atomic_write
+from cmux_team.store.files import atomic_write, read_regular_file
 from cmux_team.store.task_files import archive_file, is_task_file
 from cmux_team.store.team import Team
 
@@ -124,7 +124,7 @@ def _id_in_name(path: Path) -> str:
 def _read(path: Path) -> Artifact:
     artifact = Artifact(id="", file=f".team/artifacts/{valid_text(path.name)}")
     try:
-        fields = Fields(path, MAX_BYTES)
+        fields = Fields(path, read_regular_file(path, MAX_BYTES))
         artifact.body, artifact.title = fields.body, fields.text("title")
         artifact.id = fields.read("id", artifact_id, "")
         artifact.type, artifact.author = fields.text("type").lower(), fields.text("author")

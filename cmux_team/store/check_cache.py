@@ -1,7 +1,8 @@
-"""`run/checks.json` and `run/reports/`: the trees that have passed, so that none is checked twice."""
+"""The trees that have passed, and their test reports, so that none is checked twice."""
 
 from msgspec import Struct
 
+from cmux_team.model.candidate import Pass
 from cmux_team.store.files import read_or_none, write_record
 from cmux_team.store.team import Team
 
@@ -11,15 +12,15 @@ DURATIONS_KEPT = 5
 
 
 class CheckCache(Struct):
-    passed: dict[str, str] = {}  # for each key, the sentence that says when and how it passed
+    passed: dict[str, Pass] = {}  # by key
     durations: list[float] = []  # of the latest checks that passed
 
     @property
     def usual_seconds(self) -> float | None:
         return max(self.durations, default=None)
 
-    def add(self, key: str, note: str) -> None:
-        self.passed = dict([*self.passed.items(), (key, note)][-PASSES_KEPT:])
+    def add(self, key: str, result: Pass) -> None:
+        self.passed = dict([*self.passed.items(), (key, result)][-PASSES_KEPT:])
 
     def add_duration(self, seconds: float) -> None:
         self.durations = [*self.durations, seconds][-DURATIONS_KEPT:]

@@ -1,7 +1,6 @@
 """Reads the values of front matter as people type them, naming the line of one that makes no sense."""
 
 import re
-import stat
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -13,7 +12,6 @@ from typing import Any, TypeVar
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.store import front_matter
-from cmux_team.store.files import read_text
 
 T = TypeVar("T")
 E = TypeVar("E", bound=StrEnum)
@@ -35,11 +33,9 @@ _BOOLEANS = {
 class Fields:
     """A key is the same in any spelling: `depends_on`, `depends-on`, `Depends on` and `dependsOn`."""
 
-    def __init__(self, path: Path, limit: int, synonyms: Mapping[str, Iterable[str]] | None = None) -> None:
-        if not stat.S_ISREG(path.stat().st_mode):  # reading a FIFO would never end
-            raise TeamError(f"{path} is not a regular file. Remove it, or rename it.")
-        self._path = path
-        self._text = read_text(path, limit)
+    def __init__(self, path: Path, text: str, synonyms: Mapping[str, Iterable[str]] | None = None) -> None:
+        """`path` is only for error messages."""
+        self._path, self._text = path, text
         if not self._text.strip():
             raise TeamError(f"{path}, line 1: the file is empty. Write it, or delete it.")
         self.written, self.body = front_matter.parse(self._text, path)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,10 +26,20 @@ def read_text(path: Path, limit: int | None = None) -> str:
         raise TeamError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def atomic_write(path: Path, content: str | bytes, *, mode: int = 0o666, durable: bool = True) -> None:
+def read_regular_file(path: Path, limit: int) -> str:
+    """Like `read_text`, for a file that was found in a folder. Reading a FIFO would never end."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise TeamError(f"{path} is not a regular file. Remove it, or rename it.")
+    return read_text(path, limit)
+
+
+def atomic_write(
+    path: Path, content: str | bytes, *, mode: int = 0o666, durable: bool = True, replace: bool = True
+) -> None:
     """Replace a file so that a reader, a crash or a full disk finds the old one or the new one.
 
     What can be derived again need not be `durable`, which saves the wait for the disk.
+    Without `replace`, a file that exists raises `FileExistsError`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.urandom(6).hex()}.tmp")
@@ -38,7 +49,11 @@ def atomic_write(path: Path, content: str | bytes, *, mode: int = 0o666, durable
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        temporary.replace(path)
+        if replace:
+            temporary.replace(path)
+        else:
+            os.link(temporary, path)
+            temporary.unlink()
     except OSError as error:
         temporary.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None

@@ -6,12 +6,15 @@ payload, and the `event` form one of ours. The hook and the pane's wrapper write
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from cmux_team.model.agent import Event
 from cmux_team.store.files import write_record
 from cmux_team.store.team import Team
+
+if TYPE_CHECKING:
+    from cmux_team.model.agent import Event
 
 MANAGER = "manager"
 
@@ -27,10 +30,16 @@ def inbox_folder(team: Team) -> Path:
     return team.run / "inbox"
 
 
-def publish_event(team: Team, agent_id: str, event: Event, launch: str = "") -> Path:
+def publish_event(team: Team, agent_id: str, event: "Event", launch: str = "") -> Path:
     path = inbox_folder(team) / f"{time.time_ns()}-{os.getpid()}.{agent_id}.{launch}.event"
     write_record(path, event, durable=bool(event.text))
     return path
+
+
+def wake_manager(team: Team) -> None:
+    """Have it look at the history now. It does so every second in any case."""
+    with suppress(OSError):
+        (inbox_folder(team) / ".wake").touch()
 
 
 def list_inbox(team: Team) -> list[InboxEntry]:

@@ -21,6 +21,17 @@ from cmux_team.model.attention import (
     slow_check_items,
     wait_items,
 )
+from cmux_team.model.events import (
+    AboutChange,
+    AgentKilled,
+    Delivered,
+    Event,
+    Messaged,
+    SentBack,
+    approval_of,
+    pending_rejections,
+    undelivered_messages,
+)
 from cmux_team.model.job import RunningCommand
 from cmux_team.model.progress import CommandProgress
 from cmux_team.model.run import Run
@@ -33,21 +44,17 @@ from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.check_cache import read_check_cache
 from cmux_team.store.files import is_locked, read_or_none
 from cmux_team.store.log import read_tail
-from cmux_team.store.messages import queued_messages
 from cmux_team.store.runs import AgentFiles, read_agent, read_agents, read_runs, running_command_path
 from cmux_team.store.services import ManagerRecord, base_branch, crash_reports, is_paused, read_manager
-from cmux_team.store.settings import live_settings
+from cmux_team.store.settings import LiveSettings, live_settings
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
 from cmux_team.store.usage import read_usage
 
 LOW_DISK = 4 * 1024 * 1024
+_SHOWN_EVENTS = (Messaged, Delivered, AgentKilled, AboutChange, SentBack)
 STOPPED = Wait("the team to be started, with `cmux-team start`")
-DAMAGED = Wait(
-    "Its record under .team/run/ is damaged. `cmux-team stop`, then `start`, runs it again in its worktree.",
-    AttentionKind.ERROR,
-)
 
 
 class Overview(Struct):
@@ -82,7 +89,11 @@ class Overview(Struct):
     @property
     def notices(self) -> list[str]:
         """Things that a person should know, but that block nothing."""
-        unchecked = [] if self.settings.check else ['No "check" is set in team.json: work lands unchecked.']
+        unchecked = []
+        if not self.settings.check:
+            unchecked = ['No "check" is set in team.json, so all work waits for your approval.']
+        elif not self.settings.check_command:
+            unchecked = ['"check" is "true" in team.json, so work lands unchecked.']
         untraced = sorted(
             {f"Running untraced: {agent.untraced}." for agent in self.all_agents if agent.untraced}
         )
@@ -122,25 +133,25 @@ def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
     manager = read_manager(team)
     usage = read_usage(team)
     paused = is_paused(team)
-    found, damaged = read_runs(team)
-    assigned = {entry.id for entry in store.entries.values() if entry.status is Status.ASSIGNED}
-    runs = {run.id: run for run in found if run.id in assigned}
+    # A task may have started or ended since the store was read.
+    runs = {run.id: run for run in read_runs(team) if _is_assigned(store.entries.get(run.id))}
+    events = {task_id: store.history.events(task_id, kinds=_SHOWN_EVENTS) for task_id in ("", *runs)}
     pause, refused = (manager.pause, manager.refused) if manager else (STOPPED, {})
     waits = plan_team(store, list(runs.values()), settings, usage, pause, held=refused).waits
     for run in runs.values():
-        if run.waiting and not _has_person_acted(store[run.id], run):
+        if run.waiting and not _has_person_acted(store[run.id], run, events[run.id]):
             waits[run.id] = run.waiting
         elif not manager:
             waits[run.id] = STOPPED
-    waits |= {task_id: DAMAGED for task_id in damaged if task_id in assigned}
     master = read_agent(team, MASTER) if manager and settings.master else None
     agents = {task_id: current_agents(team, task_id, has_manager=bool(manager)) for task_id in runs}
     overview = Overview(store, settings, manager, paused, master, runs, agents, usage, waits)
-    overview.messages = queued_messages(team, overview.all_agents)
+    for message in (each for of_task in events.values() for each in undelivered_messages(of_task)):
+        overview.messages.setdefault(message.agent_id, []).append(message.text)
     for task_id in runs if manager else ():
         if command := _read_progress(team, task_id):
             overview.commands[task_id] = command
-    items = [*_team_items(overview, live.problem), *_task_items(overview)]
+    items = [*_team_items(overview, live), *_task_items(overview)]
     for item in items:
         if item.task_id and item.blocker_id:
             overview.blockers.setdefault(item.task_id, item.blocker_id)
@@ -185,11 +196,17 @@ def plan_team(
     )
 
 
-def _has_person_acted(entry: TaskEntry, run: Run) -> bool:
+def _is_assigned(entry: TaskEntry | None) -> bool:
+    return entry is not None and entry.status is Status.ASSIGNED
+
+
+def _has_person_acted(entry: TaskEntry, run: Run, events: Sequence[Event]) -> bool:
     """Whether the run waits for something that a person has just done, which the manager has yet to see."""
     kind = run.waiting.attention_kind if run.waiting else None
-    if kind is AttentionKind.APPROVAL:
-        return entry.approval is not None and entry.approval.revision == run.revision
+    if kind is AttentionKind.APPROVAL and run.candidate:
+        approval = approval_of(events, run.candidate.change_id)
+        is_approved = approval is not None and set(run.awaits_approval_of) <= set(approval.gates)
+        return is_approved or bool(pending_rejections(events))
     return kind is AttentionKind.TAKEN and entry.submission > run.rework_count
 
 
@@ -204,9 +221,9 @@ def _read_progress(team: Team, task_id: str) -> CommandProgress | None:
     return CommandProgress(command.name, command.log, command.started_at, last_line, last_output_at, usual)
 
 
-def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention]:
+def _team_items(overview: Overview, live: LiveSettings) -> Iterator[Attention]:
     team = overview.store.team
-    disk = os.statvfs(team.folder)
+    disk = os.statvfs(team.root)
     # It is checked here because, with a full disk, the manager cannot record it.
     if disk.f_bavail * disk.f_frsize < LOW_DISK:
         yield Attention(
@@ -221,10 +238,11 @@ def _team_items(overview: Overview, settings_problem: str) -> Iterator[Attention
             AttentionKind.CRASH_LOOP,
             f"The {service} keeps crashing. {remedy}\n{last_lines(output, 12)}",
         )
-    if settings_problem:
-        yield Attention(
-            None, AttentionKind.SETTINGS, f"{settings_problem} Until then, the last valid settings apply."
-        )
+    if live.problem:
+        reason = f"{live.problem} Until then, the last valid settings apply."
+        yield Attention(None, AttentionKind.SETTINGS, reason)
+    if live.difference:
+        yield Attention(None, AttentionKind.SETTINGS, live.difference)
     for alert in overview.manager.alerts.values() if overview.manager else ():
         yield Attention(None, alert.attention_kind or AttentionKind.ERROR, alert.reason)
     for limit in overview.usage.active_limits(time.time()):
@@ -242,7 +260,7 @@ def _task_items(overview: Overview) -> Iterator[Attention]:
     yield from agent_items(
         [each for each in all_agents if overview.manager or each.state is AgentState.CRASHED]
     )
-    yield from question_items(store.entries, store.missing)
+    yield from question_items(store.entries)
     yield from wait_items(
         {task_id: wait for task_id, wait in store.held.items() if overview.waits.get(task_id) != wait}
     )

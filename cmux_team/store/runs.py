@@ -1,4 +1,4 @@
-"""The live records under `run/`: one folder for each running task, and one in it for each agent."""
+"""Runs and their agents. The history has each run's record, and a running task has a folder of live files."""
 
 import os
 import re
@@ -7,27 +7,18 @@ from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 
-from msgspec import Struct
-
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, MAX_AGENTS_IN_ONE_TASK, Agent
 from cmux_team.model.run import Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import slug
-from cmux_team.store.files import atomic_write, read_or_none, read_record, write_record
+from cmux_team.store.files import atomic_write, read_or_none, write_record
+from cmux_team.store.history import History
 from cmux_team.store.team import Team
 
 RECORDS_KEPT = 200
 RPC_DIR_VARIABLE = "CMUX_TEAM_BOX"  # tells a sandboxed agent where to leave its calls
-
-
-class History(Struct):
-    """What stays of a run once it has ended."""
-
-    run: Run
-    agents: list[Agent]
-    ended: float
 
 
 class AgentFiles:
@@ -58,44 +49,26 @@ def run_folder(team: Team, task_id: str) -> Path:
     return team.run / "tasks" / task_id
 
 
-def running_ids(team: Team) -> list[str]:
-    return sorted(filter(str.isdecimal, _names(team.run / "tasks")), key=int)
-
-
 def read_run(team: Team, task_id: str) -> Run | None:
-    """None if the task is not running. A record that cannot be read is an error."""
-    return read_record(run_folder(team, task_id) / "run.json", Run)
+    """None if the task is not running."""
+    return History(team).open_run(task_id)
 
 
-def read_runs(team: Team) -> tuple[list[Run], list[str]]:
-    """Every run, and the ids of those whose record is damaged."""
-    runs, damaged = [], []
-    for task_id in running_ids(team):
-        try:
-            if run := read_run(team, task_id):
-                runs.append(run)
-        except TeamError:
-            damaged.append(task_id)
-    return runs, damaged
+def read_runs(team: Team) -> list[Run]:
+    return History(team).open_runs()
 
 
-def has_damaged_agent(team: Team, task_id: str) -> bool:
-    records = (AgentFiles(team, agent_id).record for agent_id in agent_ids(team, task_id))
-    return any(record.exists() and not read_or_none(record, Agent) for record in records)
+def last_ended_run(team: Team, task_id: str) -> Run | None:
+    return History(team).last_ended_run(task_id)
 
 
-def save_run(team: Team, run: Run) -> None:
-    write_record(run_folder(team, run.id) / "run.json", run)
+def output_marker(team: Team, task_id: str) -> Path:
+    """If this empty file is gone while the task runs, its agents' output may have been deleted too."""
+    return team.output(task_id) / ".running"
 
 
-def task_text_path(team: Team, task_id: str) -> Path:
-    """The body that a running task started with."""
-    return run_folder(team, task_id) / "task.md"
-
-
-def read_task_text(team: Team, run: Run) -> str:
-    body = task_text_path(team, run.id).read_bytes().decode()
-    return f"# {run.task.title}\n\n{body}".strip()
+def mark_output(team: Team, task_id: str) -> None:
+    atomic_write(output_marker(team, task_id), "", durable=False)
 
 
 def running_command_path(team: Team, task_id: str) -> Path:
@@ -115,11 +88,6 @@ def worktrees_folder(team: Team, settings: Settings) -> Path:
         return (team.repository / Path(settings.worktrees_dir).expanduser()).resolve()
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     return (state / "cmux-team" / f"{slug(team.root.name, 'repo')}-{team.key}").resolve()
-
-
-def shown_revision_path(team: Team, task_id: str) -> Path:
-    """Holds the revision that `diff` last showed a person."""
-    return run_folder(team, task_id) / "shown.json"
 
 
 def read_agent(team: Team, agent_id: str) -> Agent | None:
@@ -165,21 +133,13 @@ def claim_role_id(team: Team, task_id: str, role: str, *, reserved: str) -> str:
         return role_id
 
 
-def read_history(team: Team, task_id: str) -> History | None:
-    return read_or_none(team.output(task_id) / "history.json", History)
-
-
-def save_history(team: Team, run: Run, agents: list[Agent]) -> None:
-    write_record(team.output(run.id) / "history.json", History(run, agents, time.time()), durable=False)
-
-
 def old_records(team: Team, entries: Mapping[str, TaskEntry]) -> list[Path]:
-    """The logs and histories of all but the latest tasks. What agents wrote is work, and always stays."""
+    """The logs of all but the latest tasks. What agents wrote is work, and always stays."""
     ended = sorted(
         (entry for entry in entries.values() if not entry.is_open), key=lambda entry: entry.ended_at
     )
     old = {entry.id for entry in ended[:-RECORDS_KEPT]} & set(_names(team.outputs))
-    ours = re.compile(r"(?:setup|check|accept|base-check|new-tests)-\d+\.(?:log|patch)|history\.json")
+    ours = re.compile(r"(?:setup|check|accept|base-check|new-tests)-\d+\.(?:log|patch)")
     return [
         team.output(each) / name
         for each in sorted(old)
@@ -188,12 +148,11 @@ def old_records(team: Team, entries: Mapping[str, TaskEntry]) -> list[Path]:
     ]
 
 
-def remove_run(team: Team, task_id: str) -> None:
+def remove_run_folder(team: Team, task_id: str) -> None:
     import shutil  # it brings three compressors along, and `status` removes nothing
 
-    folder = run_folder(team, task_id)
-    (folder / "run.json").unlink(missing_ok=True)  # first, so that half a folder is never taken for a run
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(run_folder(team, task_id), ignore_errors=True)
+    output_marker(team, task_id).unlink(missing_ok=True)
 
 
 def _names(folder: Path) -> list[str]:

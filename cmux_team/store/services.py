@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from cmux_team.errors import TeamError
-from cmux_team.model.settings import Settings
+from cmux_team.model.events import Event, Paused, Resumed, TeamStarted, TeamStopped
 from cmux_team.model.wait import Wait
 from cmux_team.store.files import (
     atomic_write,
@@ -22,8 +23,13 @@ from cmux_team.store.files import (
     read_text,
     write_record,
 )
-from cmux_team.store.team import Team, git_folder
+from cmux_team.store.history import History
+from cmux_team.store.team import Team
 
+if TYPE_CHECKING:
+    from cmux_team.model.settings import Settings
+
+ASLEEP_AFTER = 60.0  # seconds without a sign of life from the manager
 STOP_POLL_SECONDS = 0.05
 GIT_WAIT_SECONDS = 60.0
 
@@ -32,13 +38,13 @@ class ManagerRecord(Struct):
     pid: int
     tmux_socket: str
     ready: bool = False
-    alerts: dict[str, Wait] = field(name="troubles", default_factory=dict)
+    alerts: dict[str, Wait] = {}
     refused: dict[str, Wait] = {}  # ready tasks that it could not start
     pause: Wait | None = None  # why it starts no task, if it has a reason of its own
 
 
 def manager_is_running(team: Team) -> bool:
-    return is_locked(team.manager_lock_file) or is_locked(team.outer_lock_file)
+    return is_locked(team.manager_lock_file)
 
 
 def read_manager(team: Team) -> ManagerRecord | None:
@@ -52,14 +58,9 @@ def read_manager(team: Team) -> ManagerRecord | None:
 def manager_lock(team: Team, record: ManagerRecord | None = None) -> Iterator[bool]:
     """Try to be the one process that acts on running tasks; with a `record`, be known as the manager."""
     with ExitStack() as held:
-
-        def take(path: Path) -> bool:
-            lock = open_lock(path)
-            held.callback(os.close, lock)
-            return any(_take(lock) for _ in range(20))  # a reader's probe holds it for an instant
-
-        is_in_git = git_folder(team.repository).is_dir()
-        has_lock = (not is_in_git or take(team.outer_lock_file)) and take(team.manager_lock_file)
+        lock = open_lock(team.manager_lock_file)
+        held.callback(os.close, lock)
+        has_lock = any(_take(lock) for _ in range(20))  # a reader's probe holds it for an instant
         if has_lock and record:
             save_manager(team, record)
             held.enter_context(locked(team.run / "manager-record.lock"))
@@ -96,6 +97,19 @@ def on_stop_request(team: Team, service: str, stop: Callable[[], object]) -> Non
 
     path = _stop_lock(team, service)
     threading.Thread(target=watch, name="stop request", daemon=True).start()
+
+
+def note_manager_alive(team: Team, *, is_new: bool) -> None:
+    """The lock's time says when a manager last ran. So a crash or a sleep can be recorded afterwards."""
+    last_seen = team.manager_lock_file.stat().st_mtime
+    if is_new or time.time() - last_seen > ASLEEP_AFTER:
+        history = History(team)
+        events: list[Event] = history.events("", kinds=(TeamStarted, TeamStopped))[-1:]
+        missed = [
+            TeamStopped(time=max(last_seen, each.time)) for each in events if isinstance(each, TeamStarted)
+        ]
+        history.append(*missed, TeamStarted())
+    os.utime(team.manager_lock_file)
 
 
 def git_lock(team: Team) -> Path:
@@ -135,11 +149,12 @@ def is_paused(team: Team) -> bool:
     return (team.run / "paused").exists()
 
 
-def set_paused(team: Team, paused: bool) -> None:
+def set_paused(team: Team, paused: bool, by: str) -> None:
     if paused:
         atomic_write(team.run / "paused", "")
     else:
         (team.run / "paused").unlink(missing_ok=True)
+    History(team).append(Paused(by=by) if paused else Resumed(by=by))
 
 
 def first_branch_path(team: Team) -> Path:
@@ -147,7 +162,7 @@ def first_branch_path(team: Team) -> Path:
     return team.run / "first-branch"
 
 
-def base_branch(team: Team, settings: Settings) -> str:
+def base_branch(team: Team, settings: "Settings") -> str:
     if settings.base_branch:
         return settings.base_branch
     if not first_branch_path(team).exists():

@@ -12,10 +12,8 @@ import pydantic
 from cmux_team.errors import TeamError
 from cmux_team.model.globs import check_glob
 from cmux_team.model.settings import Settings
-from cmux_team.model.text import did_you_mean
+from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.store.files import read_text
-from cmux_team.store.legacy_typescript import translate_settings
-from cmux_team.store.team import Team
 
 MAX_SIZE = 1024 * 1024
 
@@ -27,18 +25,33 @@ class _BadKey(Exception):
         self.path, self.cause = path, cause
 
 
-def read_settings_file(team: Team) -> Settings:
-    path = team.settings_file
-    written = translate_settings(_read_object(path), _read_object(team.folder / "config.json"))
+def read_settings_text(path: Path) -> str:
+    return read_text(path, MAX_SIZE)
+
+
+def parse_settings(text: str, path: Path) -> Settings:
+    """`path` is only for error messages."""
     try:
-        return _validate(written)
+        return _validate(parse_object(text, path))
     except _BadKey as bad:
-        text = read_text(path) if path.exists() else ""
         name = ".".join(map(str, bad.path))
         raise TeamError(f'{path}, line {_line_of(bad.path, text)}: "{name}": {bad.cause}') from None
 
 
-def _read_object(path: Path) -> dict[str, Any]:
+def describe_differences(old: Settings, new: Settings) -> dict[str, str]:
+    """A line for each key that differs. The values of `agents` are left out, since they may hold a key."""
+    lines = {}
+    before, after = dataclasses.asdict(old), dataclasses.asdict(new)
+    for key in before:
+        if before[key] != after[key]:
+            was, now = (one_line(json.dumps(each[key], ensure_ascii=False), 200) for each in (before, after))
+            lines[key] = (
+                f'"{key}" differs.' if key == "agents" else f'"{key}" is {was}, and the file says {now}.'
+            )
+    return lines
+
+
+def parse_object(text: str, path: Path) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
@@ -47,9 +60,6 @@ def _read_object(path: Path) -> dict[str, Any]:
             found[key] = value
         return found
 
-    if not path.exists():
-        return {}
-    text = read_text(path, MAX_SIZE)
     try:
         written = json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:

@@ -1,14 +1,16 @@
-"""`output/<id>/summary.md`: what became of a task."""
+"""What agents wrote, and each task's summary: what became of it."""
 
 from pathlib import Path
 
-from cmux_team.model.agent_output import read_short_summary
+from cmux_team.model.agent_output import Report, read_report, read_short_summary
+from cmux_team.model.events import Event, Started, Summarized
 from cmux_team.model.task import TaskEntry
-from cmux_team.store.files import atomic_write
-from cmux_team.store.legacy_typescript import latest_summary
+from cmux_team.store.history import History
 from cmux_team.store.team import Team
 
 EVIDENCE_HEADING = "## Evidence"
+MAX_SHOWN_OUTPUT = 1024 * 1024  # characters
+MAX_OUTPUT = 32 * 1024 * 1024  # the outcome of a longer one is unknown
 
 
 def summary_file(team: Team, task_id: str) -> Path:
@@ -16,10 +18,10 @@ def summary_file(team: Team, task_id: str) -> Path:
 
 
 def read_summary(team: Team, entry: TaskEntry) -> str:
-    """A task that never ran has only its journal."""
-    for path in (summary_file(team, entry.id), latest_summary(team, entry.file, entry.task_run_id)):
-        if path and path.is_file():
-            return read_output(path)
+    """Of the task's last run. A task that has not run, or runs again, has only its journal."""
+    events: list[Event] = History(team).events(entry.id, kinds=(Started, Summarized))
+    if events and isinstance(events[-1], Summarized):
+        return events[-1].text
     return f"# {entry.id}: {entry.task.title}\n\n{entry.journal}\n" if entry.journal else ""
 
 
@@ -29,18 +31,35 @@ def read_short_report(team: Team, entry: TaskEntry) -> str:
     return read_short_summary(report.partition("\n")[2])
 
 
-def add_evidence(team: Team, task_id: str, line: str) -> None:
-    """To a summary that has been written already."""
-    path = summary_file(team, task_id)
-    before, heading, rest = path.read_text(encoding="utf-8").partition(f"{EVIDENCE_HEADING}\n\n")
+def with_evidence(summary: str, line: str) -> str:
+    """Append a line to a finished summary's Evidence section."""
+    before, heading, rest = summary.partition(f"{EVIDENCE_HEADING}\n\n")
     evidence, _, after = rest.partition("\n\n")
-    atomic_write(path, f"{before}{heading}{evidence.rstrip()}\n- {line}\n\n{after}")
+    return f"{before}{heading}{evidence.rstrip()}\n- {line}\n\n{after}"
 
 
-def read_output(path: Path, limit: int = 1024 * 1024) -> str:
-    """What an agent wrote, whatever its bytes; nothing if it wrote no such file."""
+def read_output(path: Path, limit: int = MAX_SHOWN_OUTPUT) -> str:
+    """What an agent wrote, to be shown. It is empty if there is no such file."""
+    return _cut(_read(path, limit + 1), limit, path)
+
+
+def read_agent_report(path: Path) -> Report:
+    """What the manager acts on comes from the whole file, though only its start is kept as text."""
+    whole = _read(path, MAX_OUTPUT + 1)
+    shown = _cut(whole, MAX_SHOWN_OUTPUT, path)
+    if len(whole) > MAX_OUTPUT:
+        return Report(
+            shown, unclear_words=f"(Its output is over {MAX_OUTPUT:,} characters, and was not read.)"
+        )
+    return read_report(whole, shown)
+
+
+def _read(path: Path, limit: int) -> str:
     if not path.is_file():
         return ""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(limit + 1)
+        return file.read(limit)
+
+
+def _cut(text: str, limit: int, path: Path) -> str:
     return text if len(text) <= limit else f"{text[:limit]}\n[cut; the rest is in {path}]\n"

@@ -10,7 +10,7 @@ import msgspec
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import format_id, is_ids, parse_id, parse_ids
 from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE, Priority, Status, Task, TaskType, clean_title
-from cmux_team.store.files import atomic_write
+from cmux_team.store.files import read_regular_file
 from cmux_team.store.team import Team
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ MARKDOWN = (".md", ".markdown")
 MAX_HEADER = 64 * 1024  # what `front_matter` reads
 # Raise this when files are read differently, so that each is read again.
 READER_VERSION = 2
+ARCHIVE = "archived"
 
 _NUMBERED = re.compile(r"[Tt]?([0-9]{1,12})(?!-\d\d-\d\d\b)[-_./ ]")  # a number, but not 2027-01-31
 # A year, a date without dashes, or the first word of a title, as in `404 page.md`.
@@ -84,7 +85,11 @@ def task_signature(path: Path | str) -> str:
         status = os.stat(path)
     except OSError:
         return "unreadable-0"
-    return f"{READER_VERSION}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
+    return signature_of(status.st_size, status.st_mtime_ns)
+
+
+def signature_of(size: int, modified_ns: int) -> str:
+    return f"{READER_VERSION}-{size}-{modified_ns}"
 
 
 def number_in_name(name: str) -> int | None:
@@ -98,15 +103,23 @@ def id_in_name(name: str) -> str:
 
 
 def read_task_file(team: Team, name: str) -> TaskFile:
-    from cmux_team.store.fields import Fields  # YAML is slow to import, and most commands parse nothing
+    return parse_task_file(team, name, read_task_text(team, name))
 
+
+def read_task_text(team: Team, name: str) -> str:
     path = team.tasks / name
     if name != name.encode(errors="replace").decode():
         raise TeamError(f"The name of {path} is not UTF-8. Rename the file.")
     try:
-        fields = Fields(path, MAX_TASK_BYTES, SYNONYMS)
+        return read_regular_file(path, MAX_TASK_BYTES)
     except OSError as error:
         raise TeamError(f"{path} cannot be read: {error.strerror}. Restore it, or delete it.") from None
+
+
+def parse_task_file(team: Team, name: str, text: str) -> TaskFile:
+    from cmux_team.store.fields import Fields  # YAML is slow to import, and most commands parse nothing
+
+    fields = Fields(team.tasks / name, text, SYNONYMS)
     own_keys = fields.other_than(Task.__struct_fields__)
     _refuse_misspelled_keys(fields, own_keys)
     dependencies = [item for item in fields.items("depends_on") if item.lower() != "none"]
@@ -193,20 +206,16 @@ def _yaml(value: bool | str | tuple[str, ...]) -> str:
     return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in quoted)
 
 
-def write_task_file(team: Team, name: str, file: TaskFile) -> None:
-    atomic_write(team.tasks / name, render_task_file(file))
-
-
 def archive_task_file(team: Team, name: str) -> None:
     """Move it to `tasks/archived/`, where its text is kept and its id stays taken in every clone."""
     source = team.tasks / name.partition("/")[0]
-    if name and source.exists():
+    if name and not name.startswith(f"{ARCHIVE}/") and source.exists():
         archive_file(source)
 
 
 def archive_file(source: Path) -> None:
     """Move it to `archived/` beside it, and overwrite nothing there."""
-    target = source.parent / "archived" / source.name
+    target = source.parent / ARCHIVE / source.name
     if target.exists():
         target = target.with_stem(f"{target.stem}-{os.urandom(2).hex()}")
     target.parent.mkdir(exist_ok=True)

@@ -1,29 +1,49 @@
-"""Every task and its status, as `task-state.json` holds them."""
+"""Every task, and the changes to them that are saved together in one transaction."""
 
 import os
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
+from cmux_team.model import events
 from cmux_team.model.ids import format_id, parse_id
-from cmux_team.model.task import MAX_OPEN_TASKS, Status, Task, TaskEntry, TaskType, clean_title
+from cmux_team.model.task import (
+    MAX_OPEN_TASKS,
+    NOTHING,
+    TRANSITIONS,
+    Deliverable,
+    RunResult,
+    Status,
+    Task,
+    TaskEntry,
+    TaskType,
+    clean_title,
+)
 from cmux_team.model.text import slug
 from cmux_team.model.times import timestamp
 from cmux_team.model.wait import Wait
-from cmux_team.store.files import atomic_write, file_signature, read_text
+from cmux_team.store.files import atomic_write
+from cmux_team.store.history import History
 from cmux_team.store.task_files import (
+    ARCHIVE,
     TaskFile,
+    archive_task_file,
     id_in_name,
     number_in_name,
+    parse_task_file,
     render_task_file,
-    task_signature,
-    write_task_file,
+    signature_of,
 )
 from cmux_team.store.team import Team
+
+if TYPE_CHECKING:
+    from cmux_team.model.run import Run
 
 # The TypeScript version gave some tasks ten-digit ids. They are times, and not part of the sequence.
 FIRST_TIMESTAMP_ID = 10**9
@@ -35,23 +55,24 @@ class TaskStore:
     """Get one from `task_sync.read_tasks` or `edit_tasks`, which bring it up to date with the files."""
 
     def __init__(self, team: Team) -> None:
-        self.team = team
-        self.signature = file_signature(team.state_file)
-        self.entries = _read_state(team) if self.signature else {}
+        self.team, self.history = team, History(team)
+        self.position = self.history.position()
+        self.entries = self._saved = self.history.entries()
         self.folder_signature = ""  # of `tasks/` when it was scanned; empty if it must be scanned again
+        self.is_waiting_for_git = False  # a file has to be looked at again once git has finished
         self.problems: list[str] = []  # about files that did not become tasks
-        self.held: dict[str, Wait] = {}  # open tasks whose file is broken or gone
-        self.missing: set[str] = set()  # open tasks whose file is gone
+        self.held: dict[str, Wait] = {}  # open tasks whose file is broken
         self.new_files: list[str] = []  # their numbers are taken, even if they cannot be read
-        # Each entry as it was last encoded, and its line. Copies of the store share these.
-        self._as_encoded: dict[str, TaskEntry] = {}
-        self._lines: dict[str, bytes] = {}
+        self._forget_changes()
 
     def copy(self) -> "TaskStore":
-        """Changes to the copy's entries leave this store as it is."""
+        """A store that can be changed and saved, which leaves this one as it is."""
         other = copy(self)
-        other.entries = dict(zip(self.entries, map(replace, self.entries.values()), strict=True))
+        other.entries = dict(zip(self._saved, map(replace, self._saved.values()), strict=True))
+        other._forget_changes()
         return other
+
+    # Reading.
 
     def __getitem__(self, task_id: str) -> TaskEntry:
         if task_id in self.entries:
@@ -62,13 +83,8 @@ class TaskStore:
         raise TeamError(f"There is no task {task_id}. `cmux-team tasks` lists them.")
 
     def listed(self) -> list[TaskEntry]:
-        """Every task that is not deleted, by id. A draft whose file is gone counts as deleted."""
-        shown = (
-            entry
-            for task_id, entry in self.entries.items()
-            if entry.status is not Status.DELETED
-            and not (entry.status is Status.DRAFT and task_id in self.missing)
-        )
+        """Every task that is not deleted, by id."""
+        shown = (entry for entry in self.entries.values() if entry.status is not Status.DELETED)
         return sorted(shown, key=lambda entry: int(entry.task.id))
 
     def raised_in(self, task_id: str) -> list[TaskEntry]:
@@ -82,7 +98,7 @@ class TaskStore:
         return MAX_OPEN_TASKS - sum(entry.is_open for entry in self.entries.values())
 
     def next_number(self, also_taken: Iterable[str] = ()) -> int:
-        archived = [path.name for path in self.team.tasks.glob("archived/**/*")]
+        archived = [path.name for path in self.team.tasks.glob(f"{ARCHIVE}/**/*")]
         names = [*self.new_files, *archived]
         ids = filter(None, [*self.entries, *also_taken, *map(id_in_name, names)])
         highest = max((number for number in map(int, ids) if number < FIRST_TIMESTAMP_ID), default=0)
@@ -91,39 +107,134 @@ class TaskStore:
                 highest = number
         return highest + 1
 
+    def text(self, entry: TaskEntry) -> str:
+        """The task's file as it was last read or written, wherever that file is now."""
+        saved = self.history.latest(events.Edited, [entry.id]).get(entry.id)
+        return self._texts.get(entry.id) or (saved.text if saved else "")
+
+    def file(self, entry: TaskEntry) -> TaskFile:
+        if not (text := self.text(entry)):  # its file was gone before the team had a history
+            return TaskFile(entry.task, "", {})
+        return parse_task_file(self.team, entry.file, text)._replace(task=entry.task)
+
+    # Changing. Nothing is written until `save`.
+
+    def record(self, event: events.Event) -> None:
+        self._events.append(event)
+
     def add(self, task: Task, body: str, status: Status, raised_by: str = "") -> TaskEntry:
-        if self.room() <= 0:
+        """File a task, under the next free id unless it has one."""
+        if not task.id and self.room() <= 0:
             raise TeamError(f"A team may have {MAX_OPEN_TASKS:,} open tasks. Close or delete some first.")
-        task = replace(task, id=format_id(self.next_number()), created_at=timestamp())
-        entry = TaskEntry(status, file=file_name(task), raised_by=raised_by)
-        self.rewrite(entry, TaskFile(task, body, {}))
+        task = replace(task, id=task.id or format_id(self.next_number()), created_at=timestamp())
+        entry = TaskEntry(Status.DRAFT, file=file_name(task), raised_by=raised_by)
+        self.rewrite(entry, TaskFile(task, body, {}), by=task.created_by)
+        entry.key = entry.task.new_key(body)
         self.entries[task.id] = entry
+        if raised_by and task.type is TaskType.BLOCKER:
+            self.record(events.Asked(entry.task.title, entry.id, task_id=entry.raised_in, by=raised_by))
+        if status is not Status.DRAFT:
+            self.move(entry, status, by=task.created_by)
         return entry
 
-    def rewrite(self, entry: TaskEntry, file: TaskFile) -> None:
+    def rewrite(self, entry: TaskEntry, file: TaskFile, *, by: str) -> None:
+        if entry.id in self.held:  # it would overwrite an edit that a person has not finished
+            raise TeamError(self.held[entry.id].reason)
         task = replace(file.task, title=clean_title(file.task.title))
-        write_task_file(self.team, entry.file, file._replace(task=task))
-        _record_write(entry, task, self.team.tasks / entry.file)
+        content = render_task_file(file._replace(task=task))
+        kind = events.Edited if task.id in self.entries else events.Filed
+        self._texts[task.id] = content.decode()
+        self.record(kind(task.title, self._texts[task.id], task_id=task.id, by=by))
+        entry.task, entry.edited_at = task, 0
+        entry.signature = signature_of(len(content), self._changed_at_ns)
 
-    def stage(self, entry: TaskEntry, file: TaskFile) -> None:
-        """Like `rewrite`, but the file appears only once the store is saved: all staged files, or none."""
-        staged = staging_folder(self.team) / entry.file.replace("/", "%2F")
-        staged.parent.mkdir(parents=True, exist_ok=True)
-        staged.write_bytes(render_task_file(file))
-        _record_write(entry, file.task, staged)
-        self.entries[entry.id] = entry
+    def move(
+        self,
+        entry: TaskEntry,
+        status: Status,
+        journal: str = "",
+        *,
+        by: str = "",
+        deliverable: Deliverable | None = None,
+    ) -> None:
+        """The one place where a task's status changes."""
+        if status not in TRANSITIONS[entry.status]:
+            raise TeamError(f"Task {entry.id} is {entry.status}, so it cannot become {status}.")
+        has_landed = deliverable is not None and deliverable.kind in ("merged", "pr")
+        kind = events.status_event(entry.status, status, has_landed=has_landed)
+        self.record(kind(journal, deliverable.sha if deliverable else "", task_id=entry.id, by=by))
+        if entry.raised_by and entry.task.type is TaskType.BLOCKER and status is Status.CLOSED:
+            self.record(events.Answered(journal, entry.id, task_id=entry.raised_in, by=by))
+        entry.status, entry.journal, entry.closed_by = status, journal, by
+        entry.failed, entry.flags, entry.requested_result = False, (), None
+        if status is not Status.ASSIGNED:
+            entry.taken, entry.submission = False, 0
+        if status not in (Status.DRAFT, Status.READY):
+            setattr(entry, f"{status}_at", timestamp())
+        if status is Status.CLOSED:
+            entry.deliverable = deliverable or NOTHING
+        if has_landed:
+            self._note_reverts(entry)
 
-    def encode(self) -> bytes:
-        """One task a line, so that a person can read and fix it. Only changed entries are encoded again."""
-        for task_id, entry in self.entries.items():
-            if self._as_encoded.get(task_id) != entry:
-                self._as_encoded[task_id] = replace(entry)
-                self._lines[task_id] = b'"%s": %s' % (task_id.encode(), msgspec.json.encode(entry))
-        return b"{\n%s\n}\n" % b",\n".join(map(self._lines.__getitem__, self.entries))
+    def request(self, entry: TaskEntry, result: RunResult) -> None:
+        """Move the task now or, if it is running, ask the manager to."""
+        if entry.status is Status.ASSIGNED:
+            entry.requested_result = result
+            return
+        is_retry = entry.status is Status.ABORTED and result.status is Status.READY
+        journal = entry.journal if is_retry else result.journal  # the next lead should know why it failed
+        self.move(entry, result.status, journal, by=result.by)
 
-    def save(self, encoded: bytes) -> None:
-        atomic_write(self.team.state_file, encoded)
-        self.signature = file_signature(self.team.state_file)
+    def start_run(self, run: "Run") -> None:
+        """A task is assigned exactly while it has an open run."""
+        self.move(self[run.id], Status.ASSIGNED)
+        self._runs.append(run)
+
+    def end_run(self, run: "Run", result: RunResult) -> None:
+        entry = self[run.id]
+        self.move(entry, result.status, result.journal, by=result.by, deliverable=result.deliverable)
+        entry.failed, entry.branch = result.failed, run.branch if run.has_unmerged_work else ""
+        self._runs.append(replace(run, result=result, ended_at=time.time()))
+
+    def save_run(self, run: "Run") -> None:
+        self._runs.append(run)
+
+    def save(self) -> bool:
+        """Returns whether anything had changed. Only `edit_tasks` calls this, under the team's lock."""
+        changed = [entry for task_id, entry in self.entries.items() if entry != self._saved.get(task_id)]
+        if not (changed or self._events or self._runs):
+            return False
+        # After a kill, an old file would pass for an edit. A missing one is written again from the history.
+        paths = {self.team.tasks / self[task_id].file: text for task_id, text in self._texts.items()}
+        for path in paths:
+            path.unlink(missing_ok=True)
+        self.position = self.history.commit(events=self._events, entries=changed, runs=self._runs)
+        with suppress(OSError):  # the change is safe in the history
+            self._write_files(paths)
+            for event in events.of_kind(self._events, events.Deleted):
+                archive_task_file(self.team, self[event.task_id].file)
+        self._saved = self.entries
+        self._forget_changes()
+        return True
+
+    def _write_files(self, paths: dict[Path, str]) -> None:
+        for path, text in paths.items():
+            atomic_write(path, text, durable=len(paths) == 1)  # an import would wait for the disk too often
+            os.utime(path, ns=(self._changed_at_ns, self._changed_at_ns))  # as its saved signature says
+
+    def _forget_changes(self) -> None:
+        self._events: list[events.Event] = []
+        self._runs: list[Run] = []
+        self._texts: dict[str, str] = {}  # by task: the file that is to be written
+        self._changed_at_ns = time.time_ns()
+
+    def _note_reverts(self, landed: TaskEntry) -> None:
+        """To revert a revert restores the work that it undid, and so on down the chain."""
+        current, is_undone = landed, True
+        while current.premade and (target := self.entries.get(current.premade.reverts)):
+            target.reverted_by = current.id if is_undone else ""
+            self.record((events.Reverted if is_undone else events.Restored)(landed.id, task_id=target.id))
+            current, is_undone = target, not is_undone
 
 
 class TaskNames:
@@ -159,39 +270,3 @@ def _lookup_key(text: str) -> str:
 
 def file_name(task: Task) -> str:
     return f"{task.id}-{slug(task.title)}.md"
-
-
-def staging_folder(team: Team) -> Path:
-    return team.tasks / ".staged"
-
-
-def finish_staging(team: Team, saved: Mapping[str, TaskEntry]) -> None:
-    """Move in each staged file that the saved entries expect, and drop the others. Safe to repeat."""
-    expected = {entry.signature: entry.file for entry in saved.values()}
-    for staged in list(staging_folder(team).iterdir()):
-        if name := expected.get(task_signature(staged)):  # a rename keeps the signature
-            staged.replace(team.tasks / name)
-        else:
-            staged.unlink()
-    staging_folder(team).rmdir()
-
-
-def _record_write(entry: TaskEntry, task: Task, path: Path) -> None:
-    entry.task = task
-    entry.signature = task_signature(path)
-    entry.edited_at = 0
-
-
-def _read_state(team: Team) -> dict[str, TaskEntry]:
-    try:
-        entries = msgspec.json.decode(read_text(team.state_file), type=dict[str, TaskEntry])
-        from_typescript = [key for key, entry in entries.items() if not entry.task.id]
-        for key in from_typescript:
-            entry = entries.pop(key)
-            entry.task = Task(id=parse_id(key))
-            entries[entry.id] = entry
-    except (msgspec.DecodeError, RecursionError, TeamError) as error:
-        raise TeamError(
-            f"{team.state_file} is damaged ({error}). Fix it, or delete it to make every task a draft."
-        ) from None
-    return entries

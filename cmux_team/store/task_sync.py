@@ -12,28 +12,38 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cmux_team.errors import TeamError, ToolError
+from cmux_team.model.events import Edited, Filed, Started, TeamCreated, after_last, of_kind
 from cmux_team.model.ids import format_id
-from cmux_team.model.task import MAX_OPEN_TASKS, Status, Task, TaskEntry
+from cmux_team.model.task import MAX_OPEN_TASKS, TRANSITIONS, RunResult, Status, Task, TaskEntry
 from cmux_team.model.text import printable
 from cmux_team.model.times import epoch
 from cmux_team.model.wait import AttentionKind, Wait
-from cmux_team.store.files import atomic_write, file_signature
-from cmux_team.store.legacy_typescript import latest_summary
+from cmux_team.store.history import History
+from cmux_team.store.inbox import wake_manager
+from cmux_team.store.log import log
+from cmux_team.store.restore import find_lost_files, restore_files, restore_outputs
+from cmux_team.store.state_file import (
+    is_state_file_current,
+    parse_status,
+    read_status_edits,
+    write_state_file,
+)
 from cmux_team.store.task_files import (
+    ARCHIVE,
     TaskFile,
     is_task_file,
     list_tasks_folder,
     number_in_name,
-    read_task_file,
+    parse_task_file,
+    read_task_text,
     task_signature,
 )
-from cmux_team.store.task_store import MAX_ID_GAP, TaskNames, TaskStore, finish_staging, staging_folder
-from cmux_team.store.team import FORMAT, Team, git_folder
+from cmux_team.store.task_store import MAX_ID_GAP, TaskNames, TaskStore
+from cmux_team.store.team import Team, git_folder
 
 WARN_OF_BUSY_GIT_AFTER = 5.0  # seconds
 FILE_FROM_GIT = "Its file arrived through git, so it waits as a draft."
 ACCEPT_FROM_GIT = "Its `accept` command changed through git. Read the command, then make it ready again."
-LEFT_BY_TYPESCRIPT = "Left unfinished by the TypeScript cmux-team, so it waits as a draft."
 
 _READ_AT_EACH_SCAN = "stale"  # a signature that no file has
 _BACKLOG_NAME = re.compile(r"(?:to-?do|tasks|backlog)\.(?:md|markdown)", re.IGNORECASE)
@@ -44,11 +54,10 @@ _NEEDS_NO_MENTION = re.compile(r"archived|closed|.*\.(?:png|jpe?g|gif|svg|webp)|
 def read_tasks(team: Team, *, thorough: bool = False) -> TaskStore:
     """Only a `thorough` reading looks at the files of finished tasks."""
     store = TaskStore(team)
-    is_staging = os.path.exists(staging_folder(team))
-    changed = is_staging or _Reconciler(store).run(thorough)
-    # A team that the TypeScript version left is not written to until a command changes something.
-    if is_staging or (changed and team.is_migrated):
-        with suppress(OSError), edit_tasks(team, thorough=thorough) as saved:  # reading needs no free disk
+    if _Reconciler(store).run(thorough):
+        with suppress(OSError):  # reading needs no free disk
+            with edit_tasks(team, thorough=thorough) as saved:
+                pass
             return saved
     return store
 
@@ -60,21 +69,34 @@ def edit_tasks(
     """The store, under the team's lock. It is saved if the block raises nothing.
 
     A caller that watches `tasks/`, and calls `read_tasks` when a file there changes, may pass its
-    `previous` store. Unless the state file or the folder has changed, no task file is then looked at.
+    `previous` store. Unless a task or the folder has changed, no task file is then looked at.
     """
     with team.lock():
-        store = previous.copy() if previous and _is_current(previous) else _load(team, thorough)
-        before = team.state_file.read_bytes() if store.signature else None
-        try:
-            yield store
-            if (after := store.encode()) != before:
-                store.save(after)
-            if not team.is_migrated:
-                atomic_write(team.format_file, f"{FORMAT}\n")
-            if not team.initialized_marker.exists():
-                team.initialized_marker.touch()
-        finally:
-            _finish_staging(team)
+        reconciler = None
+        if previous and _is_current(previous):
+            store = previous.copy()
+        else:
+            store = TaskStore(team).copy()
+            (reconciler := _Reconciler(store)).run(thorough)
+        yield store
+        has_changed = store.save()
+        with suppress(OSError):  # all of this is done again at the next reading
+            if reconciler and reconciler.lost_files:
+                restore_files(team, reconciler.lost_files)
+            if not team.state_file.exists():
+                restore_outputs(team, store.entries)
+            may_be_half_edited = reconciler and reconciler.is_state_file_broken and not has_changed
+            if not (may_be_half_edited or is_state_file_current(team, store.position.version)):
+                write_state_file(team, store.position.version)
+    if has_changed and not previous:
+        wake_manager(team)
+
+
+def starting_text(team: Team, entry: TaskEntry) -> TaskFile:
+    """The task's file as it was when the task last started. Its agents and its gates have this one."""
+    events = History(team).events(entry.id, kinds=(Edited, Started))
+    edits = of_kind(events[: len(events) - len(after_last(events, Started))], Edited)
+    return parse_task_file(team, entry.file, edits[-1].text) if edits else TaskFile(entry.task, "", {})
 
 
 def unseen_edit_remedy(task_id: str) -> str:
@@ -88,20 +110,9 @@ def _is_current(store: TaskStore) -> bool:
     return (
         bool(store.folder_signature)
         and store.folder_signature == task_signature(store.team.tasks)
-        and store.signature == file_signature(store.team.state_file)
+        and store.position.version == store.history.position().version
+        and is_state_file_current(store.team, store.position.version)
     )
-
-
-def _load(team: Team, thorough: bool) -> TaskStore:
-    _finish_staging(team)  # a command that staged files may have been killed
-    store = TaskStore(team)
-    _Reconciler(store).run(thorough)
-    return store
-
-
-def _finish_staging(team: Team) -> None:
-    if os.path.exists(staging_folder(team)):
-        finish_staging(team, TaskStore(team).entries)
 
 
 class _Change(NamedTuple):
@@ -110,6 +121,7 @@ class _Change(NamedTuple):
     name: str
     signature: str
     file: TaskFile
+    text: str
 
 
 class _Reconciler:
@@ -119,11 +131,16 @@ class _Reconciler:
         self.names, self.other_names = list_tasks_folder(self.team)
         self.by_file = {entry.file: entry for entry in store.entries.values() if entry.file}
         # Files that are older than our state were not written for this team to run.
-        self.is_first_scan = not (store.signature and self.team.is_migrated)
+        self.is_first_scan = not (store.entries or store.history.latest(TeamCreated, [""]))
         self.changed = self.is_first_scan
+        self.lost_files: dict[str, str] = {}
+        self.is_state_file_broken = False
 
     def run(self, thorough: bool) -> bool:
         """Returns whether the store needs saving."""
+        if self.is_first_scan:
+            self.store.record(TeamCreated())
+        self._follow_state_file()
         folder = str(self.team.tasks)
         edited = [
             name
@@ -134,24 +151,53 @@ class _Reconciler:
         ]
         self.store.new_files = sorted(filter(is_task_file, self.names - self.by_file.keys()))
         if names := edited + self.store.new_files:
+            self._follow_renames()
             changes = [change for name in names if (change := self._read(name))]
             self._apply_all(changes)
-        self._note_missing_files()
+        self._find_lost_files()
         self._note_unseen_edits()
         self._note_other_files()
         return self.changed
 
+    def _follow_state_file(self) -> None:
+        """An edit of a status there is a request, which is granted if the move is legal."""
+        store = self.store
+        if is_state_file_current(self.team, store.position.version):
+            return
+        try:
+            edits = read_status_edits(self.team, store.entries)
+        except TeamError as error:
+            store.problems.append(printable(str(error)))
+            self.is_state_file_broken, store.folder_signature = True, ""
+            return
+        self.changed = True
+        for entry, edit in ((store[task_id], edit) for task_id, edit in edits.items()):
+            status = parse_status(edit.status)
+            if status and status in TRANSITIONS[entry.status] - {Status.ASSIGNED}:
+                journal = edit.journal if edit.journal != entry.journal else ""
+                store.request(entry, RunResult(status, journal, by="person"))
+            else:
+                log(self.team, "status_edit_refused", task=entry.id, status=entry.status, edit=edit.status)
+
+    def _follow_renames(self) -> None:
+        """A file with no id of its own is known by its size and time, which a rename keeps."""
+        gone = {entry.signature: entry for name, entry in self.by_file.items() if name not in self.names}
+        for name in self.store.new_files if gone else ():
+            if entry := gone.pop(task_signature(self.team.tasks / name), None):
+                self.by_file[name] = entry
+
     def _read(self, name: str) -> _Change | None:
         signature = task_signature(self.team.tasks / name)  # first, so that a later edit is noticed
         try:
-            file = read_task_file(self.team, name)
+            text = read_task_text(self.team, name)
+            file = parse_task_file(self.team, name, text)
         except TeamError as error:
             self._refuse(name, str(error))
             return None
         if name not in self.by_file and _is_backlog(name, file):
             self.other_names.append(name)
             return None
-        return _Change(name, signature, file)
+        return _Change(name, signature, file, text)
 
     def _refuse(self, name: str, reason: str) -> None:
         entry = self.by_file.get(name)
@@ -164,6 +210,7 @@ class _Reconciler:
         changes, dependencies = self._find_dependencies(changes)
         ids = self._assign_ids(changes)
         self.room = self.store.room()
+        self.saved_texts = self.store.history.latest(Edited, ids.values())
         for change in sorted(changes, key=lambda change: not change.file.task.id):
             named = [ids.get(entry.file, entry.id) for entry in dependencies.get(change.name, ())]
             depends_on = tuple(dict.fromkeys([*change.file.task.depends_on, *named]))
@@ -177,7 +224,7 @@ class _Reconciler:
         while any(change.file.depends_on_names for change in changes):
             names = self._task_names(changes)
             found = {}
-            for name, _, file in changes:
+            for name, _, file, _ in changes:
                 try:
                     found[name] = [entry for text in file.depends_on_names for entry in names.find(text)]
                 except TeamError as error:
@@ -192,17 +239,20 @@ class _Reconciler:
         entries = {
             name: entry
             for name, entry in self.by_file.items()
-            if name in self.names and entry.status is not Status.DELETED
+            if entry.status is not Status.DELETED and not self._is_replaced(entry, changes)
         }
-        for name, _, file in changes:
+        for name, _, file, _ in changes:
             status = entries[name].status if name in entries else Status.DRAFT
             entries[name] = TaskEntry(status, file=name, task=file.task)
         return TaskNames(entries.values())
 
+    def _is_replaced(self, entry: TaskEntry, changes: list[_Change]) -> bool:
+        return entry.file not in self.names and any(change.file.task.id == entry.id for change in changes)
+
     def _assign_ids(self, changes: list[_Change]) -> dict[str, str]:
         """For each file: the id that it states, or else the one that it had, or else a new one."""
         ids = {}
-        for name, _, file in changes:
+        for name, _, file, _ in changes:
             if file.task.id:
                 ids[name] = file.task.id
             elif name in self.by_file:
@@ -217,7 +267,7 @@ class _Reconciler:
     def _ids_that_go_on_counting(self, changes: list[_Change], ids: dict[str, str]) -> dict[str, str]:
         """A number that looks like a year is an id all the same, if it is free and follows another."""
         taken = {int(entry.id) for entry in self.by_file.values()} | set(map(int, ids.values()))
-        numbered = [(number_in_name(name) or 0, name) for name, _, _ in changes if name not in ids]
+        numbered = [(number_in_name(name) or 0, name) for name, *_ in changes if name not in ids]
         found = {}
         for number, name in sorted(numbered):
             if number not in taken and not taken.isdisjoint(range(number - MAX_ID_GAP, number)):
@@ -226,26 +276,31 @@ class _Reconciler:
         return found
 
     def _apply(self, change: _Change, task: Task) -> None:
-        entry = self.store.entries.get(task.id) or self._new_entry(change.name, task)
-        if entry.file != change.name:
+        entry = self.store.entries.get(task.id) or self._new_entry(change, task)
+        if entry.task.id and entry.file != change.name:
             self._rename(entry, change.name, task)
+        elif (
+            entry.assigned_at and entry.task.title != task.title and entry.task.created_at != task.created_at
+        ):
+            raise self._id_taken(change.name, f"has id {task.id}, which was {entry.task.title!r}")
+        saved = self.saved_texts.get(task.id)
+        if not saved or saved.text != change.text:
+            self.store.record((Edited if saved else Filed)(task.title, change.text, task_id=task.id))
+            entry.edited_at = int(change.signature.rpartition("-")[2]) / 1e9
         previous = entry.task
-        entry.task = task
-        entry.file = change.name
-        entry.signature = change.signature
-        entry.edited_at = int(change.signature.rpartition("-")[2]) / 1e9
+        entry.task, entry.file, entry.signature = task, change.name, change.signature
         self.changed = True
         if not self.is_first_scan:
             self._follow_status(entry, previous)
 
-    def _new_entry(self, name: str, task: Task) -> TaskEntry:
-        ran_before = latest_summary(self.team, name) is not None
-        if self.room <= 0 and not ran_before:
-            raise TeamError(f"{self.team.tasks / name} is past the limit of {MAX_OPEN_TASKS:,} open tasks.")
+    def _new_entry(self, change: _Change, task: Task) -> TaskEntry:
+        if self.room <= 0:
+            path = self.team.tasks / change.name
+            raise TeamError(f"{path} is past the limit of {MAX_OPEN_TASKS:,} open tasks.")
         self.room -= 1
-        entry = TaskEntry(Status.CLOSED if ran_before else Status.DRAFT, file=name)
-        self.store.entries[task.id] = entry
-        self._detach_from_old_entry(name, entry)
+        key = task.new_key(change.file.body)
+        entry = self.store.entries[task.id] = TaskEntry(Status.DRAFT, key, may_have_landed=True)
+        self._detach_from_old_entry(change.name, entry)
         return entry
 
     def _detach_from_old_entry(self, name: str, owner: TaskEntry) -> None:
@@ -253,18 +308,17 @@ class _Reconciler:
         previous = self.by_file.get(name)
         if previous and previous is not owner:
             previous.file = ""
+            if previous.status in (Status.DRAFT, Status.READY):
+                self.store.move(previous, Status.DELETED, f"Its file, {name}, was given another id.")
 
     def _rename(self, entry: TaskEntry, name: str, task: Task) -> None:
-        is_another_task = bool(entry.task.title) and entry.task.title != task.title
+        is_another_task = entry.task.title != task.title
         if entry.file in self.names:
             raise self._id_taken(name, f"has id {task.id}, and so has {self.team.tasks / entry.file}")
-        if is_another_task and entry.status not in (Status.DRAFT, Status.READY):
+        if is_another_task and (entry.assigned_at or not entry.is_open):
             raise self._id_taken(name, f"has id {task.id}, which was {entry.task.title!r}")
-        if not entry.task.title and entry.status in (Status.READY, Status.ASSIGNED):
-            entry.status = Status.DRAFT
-            entry.journal = LEFT_BY_TYPESCRIPT
-        elif is_another_task and entry.status is Status.READY:
-            entry.move(Status.DRAFT, "Its file was replaced by another with the same id.")
+        if is_another_task and entry.status is Status.READY:
+            self.store.move(entry, Status.DRAFT, "Its file was replaced by another with the same id.")
         self._detach_from_old_entry(name, entry)
 
     def _id_taken(self, name: str, cause: str) -> TeamError:
@@ -278,7 +332,7 @@ class _Reconciler:
         if entry.status is Status.DRAFT and new_status == Status.READY:
             self._make_ready(entry, previous)
         elif entry.status is Status.READY and new_status not in ("", Status.READY):
-            entry.move(Status.DRAFT)
+            self.store.move(entry, Status.DRAFT, by="person")
         elif entry.status is Status.READY and entry.task.accept != previous.accept:
             self._review_accept(entry, previous)
         elif entry.status is Status.ASSIGNED and entry.task.accept != previous.accept:
@@ -294,7 +348,7 @@ class _Reconciler:
         elif entry.file in self._files_from_git or self._is_accept_started_by_git(entry):
             entry.journal = FILE_FROM_GIT
         else:
-            entry.move(Status.READY)
+            self.store.move(entry, Status.READY, by="person")
 
     def _review_accept(self, entry: TaskEntry, previous: Task) -> None:
         if self._files_from_git is None:
@@ -303,7 +357,7 @@ class _Reconciler:
         elif entry.file in self._files_from_git or (
             entry.task.accept == (_staged_fields(self.team, entry.file).get("accept") or None)
         ):
-            entry.move(Status.DRAFT, ACCEPT_FROM_GIT)
+            self.store.move(entry, Status.DRAFT, ACCEPT_FROM_GIT)
 
     def _is_accept_started_by_git(self, entry: TaskEntry) -> bool:
         """A person who edits another line of a pulled file has not made it ready."""
@@ -315,6 +369,7 @@ class _Reconciler:
         entry.task = task
         entry.signature = signature
         self.store.folder_signature = ""
+        self.store.is_waiting_for_git |= not signature
 
     @cached_property
     def _files_from_git(self) -> set[str] | None:
@@ -334,26 +389,42 @@ class _Reconciler:
         except ToolError:
             return None
 
-    def _note_missing_files(self) -> None:
-        for entry in self.store.entries.values():
-            if entry.file in self.names or not entry.is_open:
-                continue
-            if not entry.task.title:  # the TypeScript version's entry, which never had a file here
-                entry.status = Status.DRAFT
-            self.store.missing.add(entry.id)
-            if entry.status is not Status.DRAFT:
-                command = "abort-task" if entry.status is Status.ASSIGNED else "delete-task"
-                reason = (
-                    f"Its file {entry.path} is gone. Restore it, or run `cmux-team {command} {entry.id}`."
-                )
-                self.store.held[entry.id] = Wait(reason, AttentionKind.FILE)
+    def _find_lost_files(self) -> None:
+        """Only `delete-task` deletes a task. It archives the file, and so may a person or a pull."""
+        vanished = [
+            entry
+            for entry in self.store.entries.values()
+            if entry.file not in self.names
+            and entry.file
+            and entry.status is not Status.DELETED
+            and not entry.file.startswith(f"{ARCHIVE}/")
+        ]
+        archive = self.team.tasks.glob(f"{ARCHIVE}/**/*") if vanished else ()
+        archived = {path.name: str(path.relative_to(self.team.tasks)) for path in archive}
+        for entry in vanished:
+            if (name := archived.get(entry.file.partition("/")[0])) and entry.status is not Status.ASSIGNED:
+                entry.file, self.changed = name, True
+                if entry.is_open:
+                    self.store.move(entry, Status.DELETED, "Its file was moved to the archive.")
+        kept = {ARCHIVE, *archived}
+        lost = [entry for entry in vanished if entry.file.partition("/")[0] not in kept]
+        if (found := find_lost_files(self.team, lost)) is None:
+            self.store.is_waiting_for_git = True
+        self.lost_files = found or {}
+        self.changed |= bool(self.lost_files)
 
     def _note_unseen_edits(self) -> None:
         for entry in self.store.entries.values():
             is_suspect = entry.status is Status.ASSIGNED and entry.edited_at > epoch(entry.assigned_at)
-            if is_suspect and _differs_from_run(self.team, entry):
+            if is_suspect and self._differs_from_run(entry):
                 cause = f"{entry.path} was edited after task {entry.id} started."
                 self.store.problems.append(printable(f"{cause} {unseen_edit_remedy(entry.id)}"))
+
+    def _differs_from_run(self, entry: TaskEntry) -> bool:
+        """Whether the file now says something else to the lead than when the task started."""
+        now, then = self.store.file(entry), starting_text(self.team, entry)
+        facts = [(file.body.split(), file.task.title, file.task.accept) for file in (now, then)]
+        return facts[0] != facts[1]
 
     def _note_other_files(self) -> None:
         """Name each file or folder that is not a task, until it has been imported."""
@@ -379,19 +450,6 @@ def _has_nothing_to_import(path: str) -> bool:
         return False
     names = (name for _, _, files in os.walk(path) for name in files)
     return all(_NEEDS_NO_MENTION.fullmatch(name) or not is_task_file(name) for name in names)
-
-
-def _differs_from_run(team: Team, entry: TaskEntry) -> bool:
-    """Whether the file now says something else to the lead than when the task started."""
-    from cmux_team.store.runs import read_run, task_text_path
-
-    try:
-        file, run = read_task_file(team, entry.file), read_run(team, entry.id)
-        body = task_text_path(team, entry.id).read_bytes().decode()
-    except (TeamError, OSError):  # a broken file and a lost record are each reported elsewhere
-        return False
-    now = (file.body.split(), file.task.title, file.task.accept)
-    return run is not None and now != (body.split(), run.task.title, run.task.accept)
 
 
 def _staged_fields(team: Team, name: str) -> dict[str, object]:

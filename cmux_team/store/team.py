@@ -1,7 +1,6 @@
-"""Where a team is, and where each thing lives in its `.team/`."""
+"""Where a team is, and where each of its files lives: in `.team/`, or in the git folder."""
 
 import os
-import time
 import zlib
 from contextlib import AbstractContextManager
 from functools import lru_cache
@@ -9,18 +8,28 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
-from cmux_team.store.files import is_locked, locked, read_text
+from cmux_team.store.files import locked, read_text
 
-FORMAT = 1
+FORMAT = 2
 # A file in a worktree's own git folder, which nothing done to the worktree's files can remove.
 OWNER_FILE = "cmux-team-root"
-RESTORE_WAIT_SECONDS = 10.0
 
 
 @lru_cache
 def _join(root: Path, relative: str) -> Path:
     """Joining paths is slow, and the manager asks for the same few all the time."""
     return root / relative
+
+
+@lru_cache
+def _run_folder(root: Path) -> Path:
+    """Its name does not depend on where the repository is, so it is found again after a move."""
+    if not (repository := find_repository(root)):
+        return root / ".team/run"
+    place = os.fsencode(root.relative_to(repository))
+    return (
+        git_folder(repository) / "cmux-team" / ("team" if place == b"." else f"team-{zlib.crc32(place):08x}")
+    )
 
 
 class Team(NamedTuple):
@@ -70,7 +79,7 @@ class Team(NamedTuple):
 
     @property
     def traces(self) -> Path:
-        return self.folder / "traces"
+        return self.run / "traces"
 
     @property
     def logs(self) -> Path:
@@ -82,21 +91,16 @@ class Team(NamedTuple):
 
     @property
     def run(self) -> Path:
-        return _join(self.root, ".team/run")
+        """Holds the history and the live state. It is in the git folder, where `git clean` does not reach."""
+        return _run_folder(self.root)
 
     @property
-    def private_folder(self) -> Path:
-        """In the git folder, for what has to outlast a `git clean`."""
-        return git_folder(self.repository) / "cmux-team" / self.key
+    def history_file(self) -> Path:
+        return _join(self.run, "history.db")
 
     @property
     def manager_lock_file(self) -> Path:
         return self.run / "manager.lock"
-
-    @property
-    def outer_lock_file(self) -> Path:
-        """The manager holds this one too, since the other can be deleted."""
-        return self.private_folder / "manager.lock"
 
     @property
     def git_trace(self) -> Path:
@@ -109,20 +113,6 @@ class Team(NamedTuple):
         return f"{zlib.crc32(os.fsencode(self.root)):08x}"
 
     @property
-    def initialized_marker(self) -> Path:
-        """Unlike `format`, it stays when git switches to a branch that has no `.team/`."""
-        return self.run / "founded"
-
-    @property
-    def is_migrated(self) -> bool:
-        """False for a team that only the TypeScript cmux-team has written."""
-        return self.initialized_marker.exists() or self.format_file.exists()
-
-    @property
-    def is_deleted_under_manager(self) -> bool:
-        return not self.manager_lock_file.exists() and is_locked(self.outer_lock_file)
-
-    @property
     def repository(self) -> Path:
         return find_repository(self.root) or self.root
 
@@ -131,14 +121,7 @@ class Team(NamedTuple):
 
     def lock(self) -> AbstractContextManager[int]:
         """The one lock that writers of shared files take. It is not re-entrant."""
-        self.wait_for_restore()
         return locked(self.run / "team.lock")
-
-    def wait_for_restore(self) -> None:
-        """If `.team/` has been deleted under a running manager, that manager is about to put it back."""
-        deadline = time.monotonic() + RESTORE_WAIT_SECONDS
-        while self.is_deleted_under_manager and time.monotonic() < deadline:
-            time.sleep(0.02)
 
 
 def find_repository(start: Path) -> Path | None:
@@ -172,8 +155,7 @@ def nearest_team(start: Path | None = None) -> Team | None:
     else:
         candidates = [up for up in (here, *here.parents) if up.is_relative_to(repository or here.anchor)]
     for team in map(Team, candidates):
-        team.wait_for_restore()
-        if team.folder.is_dir():
+        if team.folder.is_dir() or team.history_file.exists():  # `git clean` may have deleted all of `.team/`
             _refuse_newer_format(team)
             return team
     return None

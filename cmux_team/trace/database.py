@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cmux_team.errors import TeamError
 from cmux_team.store.files import locked
+from cmux_team.store.history import migrate, schema_version
 from cmux_team.store.team import Team
 
 MIN_SQLITE = (3, 34, 0)  # the first with the trigram tokenizer
@@ -75,7 +76,7 @@ def connect(team: Team, lock_timeout: float = 5) -> sqlite3.Connection:
     """Open the store, and create or migrate it if needed. `lock_timeout` is in seconds."""
     path = database_file(team)
     if not path.exists():
-        team.traces.mkdir(exist_ok=True)
+        team.traces.mkdir(parents=True, exist_ok=True)
         team.traces.chmod(0o700)
         os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode
     db = _open(path, lock_timeout)
@@ -103,13 +104,6 @@ def opened(team: Team, lock_timeout: float = 5) -> Iterator[sqlite3.Connection]:
         raise TeamError(f"{path} is damaged ({error}). Stop the team, then restore or delete it.") from None
 
 
-@contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield
-
-
 def truncate_wal(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
@@ -127,19 +121,9 @@ def _empty() -> sqlite3.Connection:
 
 
 def _migrate(db: sqlite3.Connection, team: Team) -> None:
-    if _version(db) > len(MIGRATIONS):
-        raise TeamError(f"{database_file(team)} was written by a newer cmux-team. Upgrade cmux-team.")
-    if _version(db) == len(MIGRATIONS):
+    if schema_version(db) == len(MIGRATIONS):
         return
     with locked(team.run / "traces.lock"):  # if two change the journal mode at once, SQLite fails one
         db.execute("PRAGMA auto_vacuum = FULL")  # so that deleting shrinks the file
         db.execute("PRAGMA journal_mode = WAL")
-        with transaction(db):
-            for migration in MIGRATIONS[_version(db) :]:
-                for statement in migration.split(";"):
-                    db.execute(statement)
-            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-
-
-def _version(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
+        migrate(db, MIGRATIONS, database_file(team))

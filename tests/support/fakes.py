@@ -129,8 +129,8 @@ class FakeRepository:
     async def base_sha(self, run):
         return self._world.base
 
-    async def branch_prefix(self):
-        return "team/"
+    async def new_branch_name(self, name, key):
+        return f"team/{name}"
 
     async def tree_of(self, commit):
         return self._world.tree(commit)
@@ -153,7 +153,7 @@ class FakeRepository:
     async def landings(self, old, new, paths):
         return []
 
-    async def find_landing(self, run, since):
+    async def find_landing(self, run):
         commits = [each for each in self._world.landings() if self._world.commits[each].task_id == run.id]
         return Landing(commits[0], run.id) if commits else None
 
@@ -235,9 +235,12 @@ class FakeWorkspace:
                 raise MergeConflict(base, self._run.base, conflicts, None)
             tree.head = world.commit(files, tree.head, base)
         change = world.change(base, tree.head)
+        files = tuple(change)
         change_id = previous.change_id if is_same_work else repr(sorted(change.items()))
         first_head = previous.first_head if is_same_work else tree.head
-        return Candidate(base, tree.head, world.tree(tree.head), change_id, first_head, tuple(change))
+        return Candidate(
+            base, tree.head, world.tree(tree.head), change_id, first_head, files, None, base, files
+        )
 
     async def abort_merge(self):
         self._tree.files, self._tree.merging = dict(self._world.files(self._tree.head)), ""

@@ -60,7 +60,7 @@ class Project:
         self.commit({"README.md": "A project\n"})
         profile = {"kind": "command", "command": ["sh", str(AGENT), "{prompt_file}"]}
         profile["env"] = {"SCRATCH": str(self.scratch)}
-        self.settings = {"base_branch": branch, "master": False, "agent": "scripted"}
+        self.settings = {"base_branch": branch, "check": "true", "master": False, "agent": "scripted"}
         self.configure(agents={"scripted": profile}, trace={"enabled": False})
 
     def configure(self, **settings):

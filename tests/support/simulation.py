@@ -15,7 +15,6 @@ from cmux_team.api import control, editing
 from cmux_team.engine.manager import Manager
 from cmux_team.engine.ports import Ports
 from cmux_team.model.permissions import PERSON
-from cmux_team.store.files import file_signature
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.overview import read_overview
 from cmux_team.store.services import ManagerRecord, manager_lock
@@ -156,8 +155,7 @@ class Simulation:
             while True:
                 live.reload_settings()
                 live.reload_usage()
-                if live.tasks.signature != file_signature(self.team.state_file):
-                    await live.reload_tasks()
+                await live.reload(scan_files=False)
                 live.changes.notify_all()
                 await anyio.sleep(1)
 

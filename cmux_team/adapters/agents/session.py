@@ -101,9 +101,6 @@ class PaneSession:
             self._apply(event)
         elif event and event.type is EventType.MESSAGE:
             agent.enqueue_message(entry.path.name, event.text)
-        elif event and event.type is EventType.KILL:
-            agent.pending_messages.clear()
-            agent.set_state(AgentState.KILLED)
         await self.save()
 
     async def send(self, key: str, text: str) -> None:

@@ -75,7 +75,7 @@ def withdraw_tasks(session: Session, chosen: Sequence[Issue]) -> list[str]:
         with edit_tasks(team) as current:
             entry = current[task_id]
             if entry.status is Status.READY:  # it may have started during the call
-                entry.move(status, f"Its issue is {reason} on GitHub.")
+                current.move(entry, status, f"Its issue is {reason} on GitHub.", by="github")
                 log(team, f"task_{status}", task=task_id, journal=entry.journal)
                 messages.append(f"Task {task_id} will not start: its issue is {reason}.")
     with edit_sync_state(team) as state:
@@ -94,9 +94,8 @@ def quote_issue(session: Session, issue: Issue) -> str:
 
 
 def _task_for(issue: Issue) -> Task:
-    """The task file says `ready` too, so the task starts even if we are killed before its state is saved."""
     title = one_line(issue.title, MAX_TITLE) or f"Issue {issue.number}"
-    return Task(title=title, created_by="github", status=Status.READY, issue=issue.url)
+    return Task(title=title, created_by="github", issue=issue.url)
 
 
 def _task_body(session: Session, issue: Issue) -> str:

@@ -4,15 +4,14 @@ from cmux_team.adapters.github.comments import Comment, add_comment, from_writer
 from cmux_team.adapters.github.idempotency import marker_for
 from cmux_team.adapters.github.issues import close_issue, comments_on, issue_at
 from cmux_team.adapters.github.session import Session
-from cmux_team.model.task import NOTHING, Status, TaskEntry, TaskType
+from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.github import edit_sync_state, read_sync_state
 from cmux_team.store.log import log
 from cmux_team.store.services import base_branch
 from cmux_team.store.summaries import read_summary, summary_file
-from cmux_team.store.task_files import read_task_file
 from cmux_team.store.task_store import TaskStore
-from cmux_team.store.task_sync import edit_tasks
+from cmux_team.store.task_sync import edit_tasks, read_tasks
 from cmux_team.store.team import Team
 
 MAX_ANSWER = 100_000
@@ -50,7 +49,7 @@ def sync_blocker(session: Session, blocker: TaskEntry, url: str) -> str:
         comments = comments_on(session, issue)
         posted = [index for index, comment in enumerate(comments) if comment.has_marker(marker)]
         if not posted:
-            body = read_task_file(team, blocker.file).body
+            body = read_tasks(team).file(blocker).body
             text = render_message(team, "github", "blocker", text=body, title=blocker.task.title)
             add_comment(session, issue.id, marker, text)
             log(team, "github_asked", task=blocker.id, issue=url)
@@ -84,9 +83,7 @@ def _close_blocker(team: Team, blocker_id: str, replies: list[Comment]) -> bool:
         entry = store[blocker_id]
         if entry.status is not Status.DRAFT:
             return False
-        entry.move(Status.CLOSED, answer)
-        entry.closed_by = "github"
-        entry.deliverable = NOTHING
+        store.move(entry, Status.CLOSED, answer, by="github")
     log(team, "task_closed", task=blocker_id, by="github")
     return True
 

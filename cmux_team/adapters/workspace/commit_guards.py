@@ -9,7 +9,7 @@ from cmux_team.adapters.workspace.worktree import Worktree
 from cmux_team.model.candidate import (
     BeforeConflict,
     MergeConflict,
-    Rework,
+    Objection,
     ReworkReason,
     ReworkRequired,
     size_problem,
@@ -42,7 +42,7 @@ def reject_forbidden_paths(worktree: Worktree, new: Iterable[str]) -> None:
     if found := forbidden_paths(worktree, new):
         evidence = "\n".join(f"{name} {why}" for name, why in found.items())
         cause = "it adds a nested repository, a huge file or an unsafe link"
-        raise ReworkRequired(Rework(ReworkReason.REPOSITORY, cause, evidence))
+        raise ReworkRequired(Objection(ReworkReason.REPOSITORY, cause, evidence))
 
 
 def reject_conflict_markers(worktree: Worktree, base: str, work: str) -> None:
@@ -57,7 +57,7 @@ def reject_conflict_markers(worktree: Worktree, base: str, work: str) -> None:
     suspects = [name for name in suspects if marker_sizes[name] in ("unspecified", "7")]
     if suspects and (found := git.query("grep", "-nE", "-e", _MARKERS, work, "--", *literal(suspects))):
         evidence = last_lines(found, 40)
-        raise ReworkRequired(Rework(ReworkReason.MARKERS, "conflict markers are left", evidence))
+        raise ReworkRequired(Objection(ReworkReason.MARKERS, "conflict markers are left", evidence))
 
 
 def reject_untouched_conflicts(worktree: Worktree) -> None:
@@ -75,7 +75,7 @@ def reject_untouched_conflicts(worktree: Worktree) -> None:
     if commit != worktree.run.conflicted_with:  # the manager was killed before it told the lead
         raise describe_conflict(worktree, worktree.run.base, untouched)
     evidence = "\n".join(untouched)
-    raise ReworkRequired(Rework(ReworkReason.MARKERS, "conflicts are left unresolved", evidence))
+    raise ReworkRequired(Objection(ReworkReason.MARKERS, "conflicts are left unresolved", evidence))
 
 
 def describe_conflict(worktree: Worktree, name: str, files: list[str]) -> MergeConflict:

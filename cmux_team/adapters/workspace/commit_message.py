@@ -1,6 +1,5 @@
 """Chooses the message of each commit that the manager makes, so that the `commit-msg` hook accepts it."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 
@@ -8,7 +7,7 @@ from cmux_team.adapters.workspace.hooks import Hook, find_message_hook
 from cmux_team.adapters.workspace.worktree import Worktree
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.model.agent_output import read_section
-from cmux_team.model.candidate import TRAILER, Rework, ReworkReason, ReworkRequired
+from cmux_team.model.candidate import KEY_TRAILER, TRAILER, Objection, ReworkReason, ReworkRequired
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines, printable
 from cmux_team.store.runs import AgentFiles
@@ -33,7 +32,7 @@ def choose_message(worktree: Worktree, settings: Settings) -> str:
             return message
         refusal = refusal or f"It refused {message.splitlines()[0]!r}:\n{last_lines(output, 40)}"
     cause = "the project's `commit-msg` hook refused the commit message"
-    raise ReworkRequired(Rework(ReworkReason.MESSAGE, cause, refusal, costs_attempt=not may_ask))
+    raise ReworkRequired(Objection(ReworkReason.MESSAGE, cause, refusal, costs_attempt=not may_ask))
 
 
 def landing_message(worktree: Worktree, settings: Settings, summary: str) -> str:
@@ -46,13 +45,8 @@ def landing_message(worktree: Worktree, settings: Settings, summary: str) -> str
             return message
         is_accepted, edited = _try(hook, worktree, settings, message)
         if is_accepted:  # a hook may add to it, as Gerrit's does
-            return edited if f"\n{TRAILER}: {worktree.run.id}\n" in edited else message
+            return edited if all(f"\n{line}\n" in edited for line in message.splitlines()[-2:]) else message
     return message  # the hook objects only to our trailer, without which a landing cannot be found again
-
-
-def title_trailer(title: str) -> str:
-    """Stands for the title in a message that lacks it. The title itself could be too long for the hook."""
-    return f"Cmux-Title-Hash: {hashlib.sha256(title.encode()).hexdigest()[:12]}"
 
 
 def _messages(worktree: Worktree, settings: Settings, *, with_last_resort: bool) -> Iterator[str]:
@@ -74,13 +68,12 @@ def _tidy(text: str) -> str:
     if fenced := re.search(r"^(```+|~~~+).*\n((?s:.*?))^\1", text, re.MULTILINE):
         text = fenced[2] if fenced.start() == 0 else text
     text = re.sub(r"\A`([^`\n]+)`$", r"\1", text.strip(), flags=re.MULTILINE)
-    text = re.sub(rf"^{TRAILER}:.*\n?", "", text, flags=re.MULTILINE | re.IGNORECASE)
+    text = re.sub(rf"^({TRAILER}|{KEY_TRAILER}):.*\n?", "", text, flags=re.MULTILINE | re.IGNORECASE)
     return printable(text)[:MAX_MESSAGE].strip()
 
 
 def _with_trailers(text: str, worktree: Worktree) -> str:
-    task = worktree.run.task
-    trailers = [*([] if task.title in text else [title_trailer(task.title)]), f"{TRAILER}: {task.id}"]
+    trailers = [f"{KEY_TRAILER}: {worktree.run.key}", f"{TRAILER}: {worktree.run.id}"]
     separator = "\n" if _ENDS_WITH_TRAILERS.search(text) else "\n\n"
     return text + separator + "\n".join(trailers) + "\n"
 

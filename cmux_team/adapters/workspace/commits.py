@@ -4,6 +4,8 @@ import hashlib
 import os
 from functools import partial
 
+from msgspec.structs import replace
+
 from cmux_team.adapters.sandbox import remove_placeholders
 from cmux_team.adapters.workspace import commit_guards
 from cmux_team.adapters.workspace.commit_message import choose_message
@@ -12,7 +14,7 @@ from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.adapters.workspace.untracked import exclude_caches
 from cmux_team.adapters.workspace.worktree import Worktree, is_on_branch
 from cmux_team.errors import ToolError
-from cmux_team.model.candidate import BeforeConflict, Candidate, Rework, ReworkReason, ReworkRequired
+from cmux_team.model.candidate import BeforeConflict, Candidate, Objection, ReworkReason, ReworkRequired
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.store.team import git_folder
@@ -44,7 +46,7 @@ def merge_base_branch(worktree: Worktree, settings: Settings) -> Candidate:
     base = _base_to_merge(worktree, settings)
     is_same_work = previous is not None and worktree.head() == previous.head
     merge_base = git.query("merge-base", "HEAD", base)
-    own_merge = (previous.own_merge if previous else None) or _own_merge(worktree, merge_base)
+    own_merge = (previous.before_merge if previous else None) or _own_merge(worktree, merge_base)
     if settings.delivery != "pr" and _is_rewritten(worktree, base, merge_base):
         _rebase_onto_rewritten_base(worktree, base, settings)
         merge_base = base
@@ -60,13 +62,27 @@ def merge_base_branch(worktree: Worktree, settings: Settings) -> Candidate:
         worktree.save_state()
     head, tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
     files = tuple(valid_text(change.path) for change in changes)
+    run = worktree.run
+    is_premade_only = run.premade and not run.needs_lead
+    candidate = Candidate(
+        base,
+        head,
+        tree,
+        change_id(changes),
+        head,
+        files,
+        own_merge,
+        baseline=head if is_premade_only else base,
+        own_files=() if is_premade_only else files,
+        upstream=run.premade.commit if run.premade and run.is_upstream_merge else "",
+    )
     if previous and is_same_work:  # only the base is new, and it merged cleanly
-        return Candidate(base, head, tree, previous.change_id, previous.first_head, files, own_merge)
+        return replace(candidate, change_id=previous.change_id, first_head=previous.first_head)
     new = [change.path for change in changes if change.status == "A" or change.mode == _LINK_MODE]
     commit_guards.reject_forbidden_paths(worktree, new)
     if changes:
         commit_guards.reject_conflict_markers(worktree, base, "HEAD")
-    return Candidate(base, head, tree, change_id(changes), head, files, own_merge)
+    return candidate
 
 
 def change_id(changes: list[Change]) -> str:
@@ -112,7 +128,9 @@ def _commit_changes(worktree: Worktree, settings: Settings) -> bool:
         return True
     if "No space left" in result.output or not worktree.git.run("var", "GIT_AUTHOR_IDENT").ok:
         raise ToolError(f"`git commit` failed: {result.output}")  # nothing that the lead could fix
-    raise ReworkRequired(Rework(ReworkReason.COMMIT, "git refused the commit", last_lines(result.output, 60)))
+    raise ReworkRequired(
+        Objection(ReworkReason.COMMIT, "git refused the commit", last_lines(result.output, 60))
+    )
 
 
 def _commit_with_hooks(worktree: Worktree, settings: Settings) -> Result:
@@ -207,4 +225,4 @@ def _strip_managed_files(
 
 
 def _rework(cause: str, evidence: str = "") -> ReworkRequired:
-    return ReworkRequired(Rework(ReworkReason.REPOSITORY, cause, evidence))
+    return ReworkRequired(Objection(ReworkReason.REPOSITORY, cause, evidence))

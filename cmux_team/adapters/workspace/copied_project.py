@@ -9,27 +9,26 @@ from pathlib import Path
 
 from cmux_team.errors import TeamError
 from cmux_team.model.run import Run
+from cmux_team.model.task import RunResult, Status
 from cmux_team.store.files import atomic_write
 from cmux_team.store.log import log
-from cmux_team.store.runs import read_runs, remove_run, worktrees_folder
+from cmux_team.store.runs import read_runs, remove_run_folder, worktrees_folder
 from cmux_team.store.settings import live_settings
+from cmux_team.store.task_sync import edit_tasks
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 
 
 def forget_copied_runs(team: Team) -> None:
     """The caller holds the manager's lock."""
-    for run in read_runs(team)[0]:
+    for run in read_runs(team):
         if original := _original_of(team, run):
-            remove_run(team, run.id)
+            run.has_unmerged_work = True
+            with edit_tasks(team) as store:
+                restart = RunResult(Status.READY, f"It was running in {original.root} when that was copied.")
+                store.end_run(run, store[run.id].requested_result or restart)
+            remove_run_folder(team, run.id)
             log(team, "copied_run_dropped", task=run.id, original=original.root)
     _forget_copied_worktrees(team)
-
-
-def detach_from_original(team: Team, run: Run) -> None:
-    """For a run that is about to be ended: it has no worktree here, and must not remove the original's."""
-    if _original_of(team, run):
-        run.worktree = str(team.private_folder / "no-worktrees" / run.id)
-        _forget_copied_worktrees(team)
 
 
 def claim_worktrees_folder(team: Team) -> None:

@@ -3,21 +3,23 @@
 import threading
 from collections.abc import Iterable
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from cmux_team.adapters.sandbox import has_reftable
 from cmux_team.adapters.workspace.blobs import blobs_in, new_blobs, new_secrets, read_texts
 from cmux_team.adapters.workspace.checkout import PrivateCheckout
-from cmux_team.adapters.workspace.commit_message import title_trailer
 from cmux_team.adapters.workspace.hooks import TIMEOUT_HINT
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, branch_tip, is_on_branch
 from cmux_team.analysis.secrets import Secret
 from cmux_team.errors import ToolError, ToolTimeout
-from cmux_team.model.candidate import TRAILER, Blob, Candidate, CheckoutBlocked, Landing
+from cmux_team.model.candidate import KEY_TRAILER, TRAILER, Blob, Candidate, CheckoutBlocked, Landing
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.text import last_lines
+from cmux_team.model.times import epoch
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.runs import worktrees_folder
 from cmux_team.store.team import common_git_folder, git_folder
@@ -26,6 +28,7 @@ from cmux_team.system.process import Result
 from cmux_team.system.waiting import in_thread
 
 SIGNING_TIMEOUT = 60.0
+CLOCK_SKEW_SECONDS = 2 * 86400  # between machines, or in a date that has no time zone
 _OPERATIONS = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 # During these, HEAD is detached, and the file names the branch that will be written at the end.
 _DETACHED = {"rebase-merge/head-name": "rebase", "rebase-apply/head-name": "rebase", "BISECT_START": "bisect"}
@@ -76,16 +79,25 @@ class GitRepository:
         return self._landings(f"{old}..{new}", "--", *literal(paths))
 
     @in_thread
-    def find_landing(self, run: Run, since: float) -> Landing | None:
-        """Another clone's team may use the same id, so the title has to be in the message too."""
-        search = ("--fixed-strings", f"--grep={run.task.title}", f"--grep={title_trailer(run.task.title)}")
+    def find_landing(self, run: Run) -> Landing | None:
+        """Another clone's team may use the same id for another task, so only the key tells."""
         if not self._git.branch_sha(run.base):
             return None
-        found = self._landings(*search, f"--max-age={int(since)}", f"refs/heads/{run.base}", "--")
+        since = f"--max-age={max(0, int(epoch(run.task.created_at)) - CLOCK_SKEW_SECONDS)}"
+        search = ("--fixed-strings", f"--grep={KEY_TRAILER}: {run.key}", since)
+        found = self._landings(*search, f"refs/heads/{run.base}", "--")
         return next((landing for landing in found if landing.task_id == run.id), None)
 
     @in_thread
-    def branch_prefix(self) -> str:
+    def new_branch_name(self, name: str, key: str) -> str:
+        plain = self._branch_prefix() + name
+        if not self._git.branch_sha(plain):
+            return plain
+        keyed = f"{plain}-{key.partition('-')[2]}"
+        names = chain([keyed], (f"{keyed}-{number}" for number in count(2)))
+        return next(each for each in names if not self._git.branch_sha(each))
+
+    def _branch_prefix(self) -> str:
         """git cannot have both `team` and `team/001`, here or on a remote."""
         if any(common_git_folder(self._git.folder).glob(f"refs/heads/{BRANCH_PREFIX}*")):
             return BRANCH_PREFIX
@@ -115,7 +127,7 @@ class GitRepository:
             if not git.run("merge", *options, "-m", "Speculative merge", candidate.head).ok:
                 return None
             head, tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
-        return Candidate(ahead.head, head, tree, candidate.change_id, candidate.first_head, candidate.files)
+        return replace(candidate, base=ahead.head, head=head, tree=tree)
 
     @in_thread
     def commit_part(self, run: Run, candidate: Candidate, paths: Iterable[str]) -> str:

@@ -38,7 +38,8 @@ def save_work(worktree: Worktree) -> SavedWork:
     files = []
     if is_on_branch and base:
         files = git.run("diff", "-z", "--name-only", f"{base}...{tip}").out.split("\0")[:-1]
-    return SavedWork(is_on_branch, files, None if is_all_in_git else worktree.set_aside("kept"))
+    folder = None if is_all_in_git else worktree.set_aside("kept")
+    return SavedWork(is_on_branch, files, folder, worktree.state.merge_base_sha)
 
 
 def commit_wip(worktree: Worktree, branch: str) -> list[str]:

@@ -37,7 +37,9 @@ class GitWorkspace:
         if not worktree.state.merge_base_sha:
             head, base = worktree.head(), worktree.base_sha()
             merge_base = base if head == base else worktree.git.query("merge-base", head, base)
-            worktree.state.merge_base_sha = merge_base or ""
+            # A resumed run must notice what its earlier lead merged, and what the user has dropped since.
+            earlier = self._run.merged_base and worktree.git.resolve(f"{self._run.merged_base}^{{commit}}")
+            worktree.state.merge_base_sha = earlier or merge_base or ""
             worktree.save_state()
 
     async def set_up(self) -> CommandResult | None:

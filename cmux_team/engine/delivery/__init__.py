@@ -1,5 +1,6 @@
 """What happens to work that has passed its gates, for each value of the `delivery` setting."""
 
+from cmux_team.engine import judging
 from cmux_team.engine.delivery import merge
 from cmux_team.engine.gates.gate import Gate
 from cmux_team.engine.running_task import RunningTask
@@ -13,7 +14,8 @@ def is_checked_in_queue(task: RunningTask, pending: list[Gate]) -> bool:
     is_merged = task.live.settings.delivery in ("merge", "squash") and task.run.has_work_to_land
     only_checks = all(gate.phase is Phase.CHECKING for gate in pending)
     has_failed = task.checks.has_unused_failure(task.run, task.candidate)
-    return is_merged and only_checks and not (has_failed or task.queue.is_too_deep)
+    needs_person = bool(judging.concerns(task, task.events))  # who is asked only about checked work
+    return is_merged and only_checks and not (has_failed or needs_person or task.queue.is_too_deep)
 
 
 async def deliver(task: RunningTask) -> None:
@@ -21,7 +23,7 @@ async def deliver(task: RunningTask) -> None:
     run, delivery = task.run, task.live.settings.delivery
     if run.has_work_to_land and delivery in ("merge", "squash"):
         await merge.land(task)
-    elif await task.workspace.differs_from(task.candidate):
+    elif await task.workspace.differs_from(task.candidate) or not judging.may_land(task, task.events):
         await task.enter(Phase.COMMITTING)
     elif not task.candidate.files:
         await task.finish(unchanged_result(run))

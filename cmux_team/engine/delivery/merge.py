@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine import judging
 from cmux_team.engine.conflicts import wait_for_files
 from cmux_team.engine.merge_queue import Place
 from cmux_team.engine.running_task import RunningTask
@@ -11,7 +11,6 @@ from cmux_team.model.agent_output import read_short_summary
 from cmux_team.model.candidate import Candidate, CheckoutBlocked
 from cmux_team.model.run import Phase
 from cmux_team.model.wait import AttentionKind, Wait
-from cmux_team.store.runs import save_run
 from cmux_team.store.task_store import TaskStore
 
 CHECKOUT_RETRY_SECONDS = 30  # even if nothing seems to have changed there
@@ -21,12 +20,12 @@ OVERTAKEN_BEFORE_ATTENTION = 3
 async def land(task: RunningTask) -> None:
     """Ends the task if it lands. Otherwise it has left the queue, and the pipeline looks at it again."""
     run, queue = task.run, task.queue
-    await task.enter(Phase.CHECKING if task.pending_gates() else Phase.LANDING)
+    await task.enter(Phase.CHECKING if judging.pending_gates(task) else Phase.LANDING)
     if queue.reserved_by(task.candidate.files, other_than=run.id):
         await wait_for_files(task, list(task.candidate.files))
-    if task.checks.steps(run) and (task.pending_gates() or queue.places):
+    if task.checks.steps(run) and (judging.pending_gates(task) or queue.places):
         await task.acquire_slot()
-    if task.pending_gates() and queue.is_too_deep:
+    if judging.pending_gates(task) and queue.is_too_deep:
         return  # others have joined meanwhile, so it is checked alone first
     try:
         with queue.enter(run.id) as place:
@@ -51,7 +50,7 @@ async def _is_ready_on_latest_base(task: RunningTask, place: Place) -> bool:
     if await task.repository.base_sha(run) != task.candidate.base:
         await task.update_candidate()
     task.queue.expect(place, task.candidate)
-    gates = task.pending_gates()
+    gates = judging.pending_gates(task)
     if not run.has_work_to_land or task.queue.reserved_by(task.candidate.files, other_than=run.id):
         return False
     if any(gate.phase is not Phase.CHECKING for gate in gates):
@@ -59,9 +58,9 @@ async def _is_ready_on_latest_base(task: RunningTask, place: Place) -> bool:
     if gates and not (task.slot.is_held and await task.checks.run_steps(run, task.candidate)):
         return False
     for gate in gates:
-        if not await task.evaluate(gate):
+        if not await judging.judge(task, gate):
             return False
-    return True
+    return judging.may_land(task, task.events)
 
 
 async def _move_base(task: RunningTask) -> None:
@@ -72,8 +71,7 @@ async def _move_base(task: RunningTask) -> None:
         return
     # A revert is one plain commit, and a merge of the upstream has to stay a merge.
     is_squash = bool(run.premade.reverts) if run.premade else task.live.settings.delivery == "squash"
-    summary = hide_secrets(task.live.settings, read_short_summary(task.agents.output_of(run.lead_id)))
-    message = await task.workspace.landing_message(summary)
+    message = await task.workspace.landing_message(read_short_summary(task.lead_report))
     commit = await repository.create_commit(candidate, message, squash=is_squash)
     async with task.queue.lock:
         if not await task.live.edit_tasks(partial(_record_landing, task, commit)):
@@ -88,14 +86,14 @@ async def _move_base(task: RunningTask) -> None:
 
 
 def _record_landing(task: RunningTask, commit: str, store: TaskStore) -> bool:
-    """The one condition for landing. Under the team's lock, an abort is seen here or comes too late."""
+    """Under the team's lock, an abort or a rejection is either seen here or comes too late."""
     run = task.run
-    if task.pending_gates():
+    if not judging.may_land(task, store.history.events(run.id)):
         return False
     if store[run.id].requested_result or any(blocker.is_open for blocker in store.blockers(run.id)):
         return False
     run.pending_merge_sha = commit
-    save_run(store.team, run)
+    store.save_run(run)
     return True
 
 

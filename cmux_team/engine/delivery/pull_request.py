@@ -13,16 +13,16 @@ from cmux_team.adapters.github.pulls import Pull, find_pull, open_pull, read_pul
 from cmux_team.adapters.github.session import Session
 from cmux_team.adapters.workspace.pushing import fast_forward_base, keep_unmerged, push
 from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine import judging
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.errors import RETRYABLE_ERRORS, ToolError
-from cmux_team.model.candidate import Rework, ReworkReason, ReworkRequired
+from cmux_team.model.candidate import Objection, ReworkReason, ReworkRequired
 from cmux_team.model.run import Phase
 from cmux_team.model.task import Deliverable, RunResult, Status
 from cmux_team.model.text import one_line
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.github import read_seen_feedback, save_seen_feedback
-from cmux_team.store.runs import running_ids
 from cmux_team.system.gh import Unavailable
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ async def publish(task: RunningTask) -> None:
         await live.changes.wait_for(
             lambda: backoff.is_due(None if task.run.pull_request else last_push(live.team))
         )
-        backoff.calls = len(running_ids(live.team))  # they all share GitHub's rate limit
+        backoff.calls = live.index.assigned_count  # they all share GitHub's rate limit
         try:
             wait = await _poll(task, await _call(Session, live.team, live.settings))
         except RETRYABLE_ERRORS as error:
@@ -96,7 +96,7 @@ async def _record_url(task: RunningTask, url: str) -> None:
 
 async def _push(task: RunningTask, session: Session) -> Wait | None:
     run = task.run
-    if task.pending_gates():  # one was turned on while the task waited
+    if not judging.may_land(task, task.events):  # a gate was turned on while the task waited
         await task.enter(Phase.COMMITTING)
         return None
     if theirs := await _call(push, session.remote, run, task.candidate, task.live.settings):
@@ -113,7 +113,7 @@ def _open(task: RunningTask, session: Session) -> str:
         task.live.team,
         "github",
         "pull-request",
-        text=without_closing_words(task.agents.output_of(run.lead_id).strip()),
+        text=without_closing_words(task.lead_report.strip()),
         task=run.id,
         closes=f"Closes {run.task.issue}" if run.task.issue else "",
         notes="\n".join(f"- {note}" for note in run.notes),
@@ -165,7 +165,7 @@ async def _send_feedback_to_lead(task: RunningTask, session: Session, pull: Pull
         save_seen_feedback, team, run.id, seen | dict.fromkeys(feedback, run.rework_count + 1)
     )
     evidence = fenced("\n\n".join(feedback.values()))
-    raise ReworkRequired(Rework(reason, cause, evidence, costs_attempt=reason is ReworkReason.CI))
+    raise ReworkRequired(Objection(reason, cause, evidence, costs_attempt=reason is ReworkReason.CI))
 
 
 def _as_much_as_fits(feedback: dict[str, str]) -> dict[str, str]:

@@ -1,34 +1,26 @@
 """The gates, in the order in which a candidate meets them. To add one, write its file and name it here."""
 
-from cmux_team.engine.gates.acceptance import AcceptanceGate
-from cmux_team.engine.gates.approval import ApprovalGate
-from cmux_team.engine.gates.check import CheckGate
-from cmux_team.engine.gates.gate import Gate
-from cmux_team.engine.gates.hygiene import HygieneGate
-from cmux_team.engine.gates.lost_work import LostWorkGate
-from cmux_team.engine.gates.outcome import OutcomeGate
-from cmux_team.engine.gates.review import ReviewGate
-from cmux_team.engine.gates.test_guard import TestGuardGate, TestReportGate
-from cmux_team.model.run import Run
+from cmux_team.engine.gates.approval import APPROVAL
+from cmux_team.engine.gates.check import ACCEPT, CHECK
+from cmux_team.engine.gates.gate import Gate, Policy
+from cmux_team.engine.gates.hygiene import HYGIENE
+from cmux_team.engine.gates.lost_work import LOST_WORK
+from cmux_team.engine.gates.outcome import OUTCOME
+from cmux_team.engine.gates.review import REVIEW
+from cmux_team.engine.gates.test_guard import TEST_GUARD, TEST_REPORT
+from cmux_team.model.candidate import Candidate
+from cmux_team.model.run import Judgement, Run
 
-GATES: tuple[type[Gate], ...] = (
-    HygieneGate,
-    OutcomeGate,
-    LostWorkGate,
-    TestGuardGate,
-    CheckGate,
-    AcceptanceGate,
-    TestReportGate,
-    ReviewGate,
-    ApprovalGate,
-)
-
-# These judge what an agent wrote. A plain revert removes the tests of the task that it undoes, as it should.
-_ABOUT_AGENTS = (TestGuardGate, TestReportGate, ReviewGate)
+GATES = (HYGIENE, OUTCOME, LOST_WORK, TEST_GUARD, CHECK, ACCEPT, TEST_REPORT, REVIEW, APPROVAL)
 
 
-def applies_to(gate: Gate, run: Run) -> bool:
-    if run.is_upstream_merge:  # the upstream's commits are not ours to judge
-        is_about_history = isinstance(gate, HygieneGate)  # it would undo them, and they are public already
-        return isinstance(gate, CheckGate) or (run.needs_lead and not is_about_history)
-    return run.needs_lead or not isinstance(gate, _ABOUT_AGENTS)
+def applying_gates(candidate: Candidate, policy: Policy) -> dict[Gate, str]:
+    """Each gate that applies, with the key of its result."""
+    return {gate: key for gate in GATES if (key := gate.key(candidate, policy)) is not None}
+
+
+def current_judgements(run: Run, policy: Policy) -> dict[str, Judgement]:
+    """By gate, in their order: what they have said about the run's candidate as it is now."""
+    keys = applying_gates(run.candidate, policy) if run.candidate else {}
+    stored = ((gate.name, run.judgements.get(gate.name), key) for gate, key in keys.items())
+    return {name: judgement for name, judgement, key in stored if judgement and judgement.key == key}

@@ -1,46 +1,94 @@
-"""What every gate is: one question about a candidate."""
+"""What a gate is: a function that judges one candidate, under a policy, from the facts that it asks for."""
 
-from abc import ABC, abstractmethod
-from typing import ClassVar, Protocol
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, Protocol
 
-from cmux_team.engine.agent_group import AgentGroup
-from cmux_team.engine.check_runner import CheckRunner
-from cmux_team.engine.ports import Repository, Workspace
-from cmux_team.model.candidate import Candidate, GateResult
+from cmux_team.engine.ports import Commits
+from cmux_team.model.agent_output import Verdict
+from cmux_team.model.candidate import Candidate, GateResult, Pass, ReworkReason
+from cmux_team.model.job import JobResult, Step
 from cmux_team.model.run import Phase, Run
-from cmux_team.store.live import LiveTeam
+from cmux_team.model.settings import Settings
 
 
-class TaskView(Protocol):
-    """What a gate may use of its task. A gate reads the run, and never writes it."""
+class Policy(NamedTuple):
+    """The settings that decide whether one task's work may land."""
 
-    live: LiveTeam
-    run: Run
-    repository: Repository
-    workspace: Workspace
-    checks: CheckRunner
-    agents: AgentGroup
+    base: str
+    check: str  # empty if none runs
+    is_check_set: bool  # `"check": "true"` is set, though nothing runs
+    accept: str  # as it was when the task started, so that no agent can change it
+    check_report: str
+    check_environment: str  # stands for all else that a command's result depends on
+    guard_tests: bool
+    guard_secrets: bool
+    review: bool
+    approve: bool
+    protected: tuple[str, ...]
+
+    @classmethod
+    def of(cls, settings: Settings, run: Run) -> "Policy":
+        return cls(
+            base=run.base,
+            check=settings.check_command,
+            is_check_set=bool((settings.check or "").strip()),
+            accept=run.task.accept,
+            check_report=settings.check_report or "",
+            check_environment=settings.check_environment,
+            guard_tests=settings.guard_tests,
+            guard_secrets=settings.guard_secrets,
+            review=settings.review,
+            approve=settings.approve,
+            protected=settings.protected,
+        )
 
 
-class Gate(ABC):
-    name: ClassVar[str]  # in the run's record and in the summary
-    phase: ClassVar[Phase]  # what `status` shows meanwhile. The merge queue runs the gates of `CHECKING`
-    needs_slot: ClassVar[bool] = True
+class StepFailure(NamedTuple):
+    result: JobResult
+    is_base_red: bool  # the base fails the check by itself too
+    ignored: list[str]  # the agents' files that git ignores, which the command did not have
 
-    def __init__(self, task: TaskView) -> None:
-        self.task = task
 
-    @abstractmethod
-    def key(self, candidate: Candidate) -> str | None:
-        """Everything that the result depends on. None if the gate does not apply.
+class Review(NamedTuple):
+    reviewer: str  # its role id
+    verdict: Verdict
+    text: str
 
-        A pass is stored under this key, and holds for any candidate with the same one.
-        A gate whose pass can have a concern begins its key with the change's id.
-        """
 
-    @abstractmethod
-    async def evaluate(self, candidate: Candidate) -> GateResult:
-        """It may be cancelled or killed at any point, and then it is called again.
+class Facts(Protocol):
+    """All that a gate can reach. Nothing here changes the task, its work or the base."""
 
-        Raises `InfraError` for a failure that is not the work's fault.
-        """
+    @property
+    def commits(self) -> Commits: ...
+
+    def lead_report(self) -> str:
+        """The lead's output. It is empty if the work has no lead."""
+
+    def title_of(self, task_id: str) -> str: ...
+
+    def was_sent_back(self, reason: ReworkReason) -> bool:
+        """Whether this run's lead has had its work back for this reason."""
+
+    async def run_step(self, candidate: Candidate, step: Step) -> Pass | StepFailure:
+        """Run `check` or `accept` in a clean checkout, unless the result for this tree is known."""
+
+    def may_fix_red_base(self) -> bool:
+        """Whether this task's lead should hear that the base is red. Telling all would only cost money."""
+
+    async def test_reports(self, commit: str, log_name: str) -> list[bytes]:
+        """What a passing check wrote on this commit. It is empty if the check fails, or writes none."""
+
+    async def review(self, candidate: Candidate) -> Review:
+        """Have a fresh Reviewer judge the change. The verdict is always a readable one."""
+
+
+class Gate(NamedTuple):
+    name: str  # in the history and in the summary
+    phase: Phase  # what `status` shows meanwhile. The merge queue runs the gates of `CHECKING`
+    # Everything that the result depends on, or None if the gate does not apply. A result is stored under
+    # this key, and holds for any candidate with the same one.
+    key: Callable[[Candidate, Policy], str | None]
+    # It may be cancelled or killed at any point, and is then called again. A failure that is not the
+    # work's fault raises `InfraError`.
+    evaluate: Callable[[Candidate, Policy, Facts], Awaitable[GateResult]]
+    needs_slot: bool = True

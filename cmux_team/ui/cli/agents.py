@@ -108,7 +108,7 @@ def kill_agent(name: str) -> None:
     """
     team, caller = team_and_caller()
     agent = operations.find_agent(team, caller, name)
-    dropped = operations.undelivered_messages(team, [agent]).get(agent.id, [])
+    dropped = operations.queued_messages(team, [agent]).get(agent.id, [])
     operations.kill_agent(team, caller, name)
     echo(f"{agent.id} is ended.")
     for text in dropped:
@@ -127,7 +127,7 @@ def agents(ids: list[str], as_json: bool) -> None:
     """
     team, caller = team_and_caller()
     found = operations.list_agents(team, caller, ids[0] if ids else None)
-    queued = operations.undelivered_messages(team, found)
+    queued = operations.queued_messages(team, found)
     if as_json:
         echo_json([agent_json(agent) | {"queued_messages": queued.get(agent.id, [])} for agent in found])
     elif found:

@@ -51,6 +51,7 @@ SECTIONS = {
     "Follow it (people and agents)": {
         "status": "status",
         "report": "report",
+        "events": "events",
         "tasks": "task_reading",
         "show-task": "task_reading",
         "diff": "task_reading",

@@ -99,10 +99,10 @@ def diff(ids: list[str], stat: bool, as_json: bool) -> None:
     Example:
       cmux-team diff 12 --stat
     """
-    from cmux_team.api.changes import task_change
+    from cmux_team.api.changes import show_change
 
     team, caller = team_and_caller()
-    change = task_change(team, caller, ids[0], stat=stat)
+    change = show_change(team, caller, ids[0], stat=stat)
     if as_json:
         echo_json(
             {"task_id": ids[0], "diff": change.patch, "files": change.files, "revision": change.revision}

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from cmux_team.api import control, queries
 from cmux_team.api.agents import answer_permission_request, send_agent
-from cmux_team.api.changes import Change, task_change
+from cmux_team.api.changes import Change, read_change
 from cmux_team.api.comments import LineComment
 from cmux_team.api.editing import update_tasks
 from cmux_team.api.questions import after_answer
@@ -36,7 +36,7 @@ class _WaitingWork:
         self._decide = partial(control.approve_or_reject, selection.team, selection.caller, [self.task_id])
 
     def read_change(self) -> Change:
-        change = task_change(self.selection.team, self.selection.caller, self.task_id)
+        change = read_change(self.selection.team, self.task_id)
         if change.revision is None:
             raise TeamError(f"Task {self.task_id} is no longer waiting for approval.")
         self.revision = change.revision
@@ -72,10 +72,8 @@ def reject(selection: Selection) -> Dialog:
 def comment(selection: Selection) -> Dialog:
     if selection.action(ActionKind.REJECT):
         return approve(selection)
-    read_change = partial(task_change, selection.team, selection.caller, selection.row.task_id)
-    return Review(
-        f"Review {selection.heading}", selection, read_change, NextStep("f", "Follow up", follow_up)
-    )
+    read = partial(read_change, selection.team, selection.row.task_id)
+    return Review(f"Review {selection.heading}", selection, read, NextStep("f", "Follow up", follow_up))
 
 
 def follow_up(selection: Selection) -> Dialog:

@@ -91,8 +91,7 @@ def graph(visit: Visit) -> str:
 def task(visit: Visit) -> str:
     team, overview = visit.team, read_overview(visit.team)
     entry = overview.store[visit.task_id]
-    ended = None if entry.id in overview.runs else queries.last_run(team, entry.id)
-    run = ended.run if ended else overview.runs.get(entry.id)
+    run = overview.runs.get(entry.id) or queries.last_ended_run(team, entry.id)
     items = [item for item in overview.attention if entry.id in (item.task_id, item.blocker_id)]
     summary = "" if entry.is_open else queries.read_summary(team, entry)
     outputs = queries.task_outputs(team, entry.id, first=run.lead if run else "")

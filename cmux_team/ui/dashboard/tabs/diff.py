@@ -1,6 +1,6 @@
 """The Diff tab: what the task has changed."""
 
-from cmux_team.api.changes import task_change
+from cmux_team.api.changes import read_change
 from cmux_team.ui.dashboard.patch import draw_patch
 from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
 
@@ -8,7 +8,7 @@ from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placehol
 def draw(request: TabRequest) -> TabContent:
     if not (entry := request.selection.entry):
         return placeholder("Select a task to see its changes.")
-    change = task_change(request.selection.team, request.selection.caller, entry.id)
+    change = read_change(request.selection.team, entry.id)
     if not change.files:
         return placeholder("It has changed nothing so far." if entry.is_open else "It changed nothing.")
     return TabContent(draw_patch(change, entry.id))

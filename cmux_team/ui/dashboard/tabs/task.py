@@ -13,7 +13,6 @@ from cmux_team.api.activity import describe_ending
 from cmux_team.api.team import Team
 from cmux_team.model.attention import ActionKind, Attention
 from cmux_team.model.candidate import Candidate
-from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Priority, TaskEntry
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.ui.dashboard.drawing import divider, plain, single_line
@@ -50,19 +49,17 @@ def draw(request: TabRequest) -> TabContent:
                 markdown(text, request.width, keep_lines=True),
             ]
     if selection.action(ActionKind.APPROVE) and (run := selection.run):
-        parts += ["", *_approval_diff(selection.team, selection.caller, run.id, run.candidate)]
+        parts += ["", *_approval_diff(selection.team, run.id, run.candidate)]
     return TabContent(parts)
 
 
 @lru_cache(8)
-def _approval_diff(
-    team: Team, caller: Caller, task_id: str, candidate: Candidate | None
-) -> list[RenderableType]:
+def _approval_diff(team: Team, task_id: str, candidate: Candidate | None) -> list[RenderableType]:
     """Cached by `candidate`, so git runs once however long the task waits."""
-    from cmux_team.api.changes import task_change
+    from cmux_team.api.changes import read_change
     from cmux_team.ui.dashboard.patch import draw_patch
 
-    return draw_patch(task_change(team, caller, task_id), task_id)
+    return draw_patch(read_change(team, task_id), task_id)
 
 
 def _status_line(selection: Selection, entry: TaskEntry) -> Text:

@@ -1,0 +1,192 @@
+"""Takes a candidate through the gates, and decides what each result means for the task.
+
+Work may land only when `may_land` says so: every gate that applies has judged this very content, a person
+has approved whatever a gate could not pass, and no rejection is waiting.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine import reviewer
+from cmux_team.engine.gates import applying_gates, current_judgements
+from cmux_team.engine.gates.approval import READY_TO_LAND
+from cmux_team.engine.gates.gate import Gate, Policy, Review, StepFailure
+from cmux_team.engine.ports import Commits
+from cmux_team.engine.running_task import RunningTask
+from cmux_team.model.candidate import (
+    Candidate,
+    GateResult,
+    Objection,
+    Pass,
+    ReworkReason,
+    ReworkRequired,
+    Unknown,
+)
+from cmux_team.model.events import (
+    Event,
+    Judged,
+    Rejected,
+    approval_of,
+    of_kind,
+    pending_rejections,
+)
+from cmux_team.model.job import JobResult, Step
+from cmux_team.model.run import Judgement, Phase
+from cmux_team.model.text import last_lines, valid_text
+from cmux_team.model.wait import AttentionKind, Wait
+
+REJECTED_BEFORE = "A person rejected this very change, and it has not been changed since."
+
+
+def pending_gates(task: RunningTask) -> list[Gate]:
+    """The gates that apply to the candidate, and have not judged it."""
+    judged = _judgements(task)
+    return [gate for gate in applying_gates(task.candidate, _policy(task)) if gate.name not in judged]
+
+
+def concerns(task: RunningTask, events: Sequence[Event]) -> dict[str, str]:
+    """By gate: why the candidate needs an approval that it does not have."""
+    found = {name: judgement.concern for name, judgement in _judgements(task).items() if judgement.concern}
+    if any(event.change_id == task.candidate.change_id for event in of_kind(events, Rejected)):
+        found.setdefault("approval", REJECTED_BEFORE)
+    approval = approval_of(events, task.candidate.change_id)
+    return {} if approval and found.keys() <= set(approval.gates) else found
+
+
+def may_land(task: RunningTask, events: Sequence[Event]) -> bool:
+    return not (pending_gates(task) or concerns(task, events) or pending_rejections(events))
+
+
+async def judge(task: RunningTask, gate: Gate) -> bool:
+    """True if the gate is done with the candidate. False if the base or the policy has changed meanwhile.
+
+    Raises `ReworkRequired`.
+    """
+    run, candidate, policy = task.run, task.candidate, _policy(task)
+    key = gate.key(candidate, policy)
+    result = await gate.evaluate(candidate, policy, TaskFacts(task))
+    if key is None or key != gate.key(candidate, _policy(task)):
+        return False
+    hide = partial(hide_secrets, task.live.settings)
+    judged = Judged(gate.name, run.revision, type(result).__name__.lower(), hide(valid_text(_words(result))))
+    match result:
+        case Pass(note, flag):
+            run.judgements[gate.name] = Judgement(key, note, flag)
+        case Unknown(is_base_red=True):
+            await task.save(judged)
+            await _wait_for_green_base(task)
+            return False
+        case Objection() if not (result.concern and result.reason in run.rework_reasons):
+            await task.save(judged)
+            raise ReworkRequired(result._replace(costs_attempt=result.costs_attempt and not result.concern))
+        case Objection(concern=concern, flag=flag) | Unknown(reason=concern, flag=flag):
+            run.judgements[gate.name] = Judgement(key, flag=flag, concern=hide(valid_text(concern)))
+    if gate.phase is not Phase.APPROVING and (note := run.judgements[gate.name].text):
+        task.note(note)
+    await task.save(judged)
+    return True
+
+
+async def wait_for_approval(task: RunningTask) -> None:
+    """Returns once nothing more needs a person, or the gates have to look again. Raises `ReworkRequired`."""
+    run = task.run
+
+    def reason() -> Wait | None:
+        if (
+            pending_gates(task)
+            or pending_rejections(task.events)
+            or not (found := concerns(task, task.events))
+        ):
+            return None
+        run.awaits_approval_of = tuple(found)
+        if len(found) > 1 and found.get("approval") == READY_TO_LAND:
+            del found["approval"]
+        remedy = f"See `cmux-team diff {run.id}`, then `cmux-team approve-task {run.id} [--reject WHY]`."
+        return Wait("\n".join([*found.values(), remedy]), AttentionKind.APPROVAL)
+
+    if reason():
+        await task.enter(Phase.APPROVING)
+        await task.wait_while(reason)
+    raise_on_rejection(task)
+
+
+def raise_on_rejection(task: RunningTask) -> None:
+    if rejections := pending_rejections(task.events):
+        reasons = "\n\n".join(event.reason for event in rejections)
+        numbers = tuple(event.number for event in rejections)
+        cause = "a person rejected it"
+        raise ReworkRequired(Objection(ReworkReason.REJECTED, cause, reasons, False, rejections=numbers))
+
+
+def _policy(task: RunningTask) -> Policy:
+    return Policy.of(task.live.settings, task.run)
+
+
+def _judgements(task: RunningTask) -> dict[str, Judgement]:
+    return current_judgements(task.run, _policy(task))
+
+
+def _words(result: GateResult) -> str:
+    if isinstance(result, Objection):
+        return result.cause
+    return result.note if isinstance(result, Pass) else result.reason
+
+
+async def _wait_for_green_base(task: RunningTask) -> None:
+    while True:
+        base = await task.repository.base_sha(task.run)
+        on_base = await task.checks.check_base(task.run, base, green_since=None)
+        if not (failed := on_base and on_base.failed):
+            return
+        lines = (
+            f"The base is red: `{failed.step.command}` {failed.failure} on {task.run.base} by itself.",
+            'Commit a fix there, or fix "check" in team.json, and waiting tasks go on. '
+            "A task with `--priority high` still starts, in case it is the fix.",
+            last_lines(failed.output, 6, 800),
+        )
+        await task.wait(Wait("\n".join(filter(None, lines)), AttentionKind.RED_BASE, shared=True))
+        await task.live.changes.sleep(1)
+
+
+class TaskFacts:
+    """The `Facts` of one running task. Gates see only that protocol."""
+
+    def __init__(self, task: RunningTask) -> None:
+        self._task = task
+
+    @property
+    def commits(self) -> Commits:
+        return self._task.repository
+
+    def lead_report(self) -> str:
+        return self._task.lead_report
+
+    def title_of(self, task_id: str) -> str:
+        entry = self._task.live.tasks.entries.get(task_id)
+        return entry.task.title if entry else ""
+
+    def was_sent_back(self, reason: ReworkReason) -> bool:
+        return reason in self._task.run.rework_reasons
+
+    async def run_step(self, candidate: Candidate, step: Step) -> Pass | StepFailure:
+        checks, run = self._task.checks, self._task.run
+        result, is_base_red = await checks.evaluate(run, candidate, step), False
+        if step.name == "check" and isinstance(result, JobResult) and result.failed:
+            # With a reused `setup`, the base has to run now and in the same checkout, which may be the cause.
+            green_since = math.inf if result.reused_setup else self._task.live.clock()
+            on_base = await checks.check_base(run, candidate.base, green_since=green_since)
+            is_base_red = bool(on_base and on_base.failed)
+            if on_base and not is_base_red and result.reused_setup and not on_base.reused_setup:
+                result = await checks.evaluate(run, candidate, step)
+        return result if isinstance(result, Pass) else StepFailure(result, is_base_red, run.ignored)
+
+    def may_fix_red_base(self) -> bool:
+        return self._task.checks.should_tell_of_red_base(self._task.run)
+
+    async def test_reports(self, commit: str, log_name: str) -> list[bytes]:
+        return await self._task.checks.reports(self._task.run, commit, log_name)
+
+    async def review(self, candidate: Candidate) -> Review:
+        return await reviewer.review(self._task, candidate)

@@ -1,0 +1,121 @@
+"""Runs the manager's own Reviewer on a candidate, in a copy of the work, until it gives a verdict."""
+
+from anyio import to_thread
+
+from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine.gates import current_judgements
+from cmux_team.engine.gates.gate import Policy, Review
+from cmux_team.engine.ports import AgentSession
+from cmux_team.engine.running_task import RunningTask
+from cmux_team.errors import InfraError
+from cmux_team.model.agent import ENDED, Agent, AgentState
+from cmux_team.model.agent_output import Outcome, Verdict
+from cmux_team.model.candidate import Candidate
+from cmux_team.model.events import Reviewed
+from cmux_team.model.text import last_lines, one_line
+from cmux_team.prompts.messages import render_message
+from cmux_team.store.files import atomic_write
+from cmux_team.store.runs import claim_role_id
+
+QUOTED_DIFF = 60_000
+LISTED_SPECS = 50
+TIMES_ASKED_AGAIN = 2  # for a verdict that can be read, before another Reviewer is tried
+QUICK_RETRIES = 2  # after these, the wait for the next Reviewer grows, since each one costs money
+LONGEST_RETRY_SECONDS = 3600
+
+
+async def review(task: RunningTask, candidate: Candidate) -> Review:
+    """Raises `InfraError` if the Reviewer ends without a verdict. The next call then starts another."""
+    run = task.run
+    subject = f"{candidate.change_id} {run.rework_count}"  # after rework, a new Reviewer looks
+    earlier = [session for session in task.agents.reviewers if session.agent.reviews == subject]
+    is_alive = earlier and earlier[-1].agent.state is not AgentState.KILLED
+    session = earlier[-1] if is_alive else await _spawn_reviewer(task, candidate, subject)
+    reviewer = session.agent
+    while True:
+        await _wait_for_end(task, reviewer)
+        report = await task.agents.read_report(reviewer.id)
+        is_complete = reviewer.state is AgentState.COMPLETED
+        if is_complete and report.verdict is not Verdict.UNREADABLE:
+            break
+        if not (is_complete and await _ask_again(task, session)):
+            await session.stop(AgentState.KILLED)
+            raise _failure(reviewer, is_complete, failures=len({*earlier, session}))
+    await session.stop(AgentState.COMPLETED)
+    await task.save(Reviewed(reviewer.id, run.revision, report.verdict, report.text, by=reviewer.id))
+    return Review(reviewer.role_id, report.verdict, report.text)
+
+
+async def _wait_for_end(task: RunningTask, reviewer: Agent) -> None:
+    """While the Reviewer is stuck, other tasks may have the slot."""
+    while True:
+        changed = task.live.changes.next_change()
+        if reviewer.state in ENDED or reviewer.has_no_output:
+            return
+        if wait := task.agents.blocking_reason([reviewer]):
+            await task.wait(wait)
+        else:
+            await task.try_acquire_slot()
+        await changed.wait()
+
+
+async def _ask_again(task: RunningTask, session: AgentSession) -> bool:
+    times_asked = sum(key.startswith("verdict-") for key in session.agent.message_keys)
+    if times_asked >= TIMES_ASKED_AGAIN:
+        return False
+    message = render_message(task.live.team, "remind", "verdict", role=session.agent.role_id)
+    await session.send(f"verdict-{times_asked}", message)
+    return True
+
+
+async def _spawn_reviewer(task: RunningTask, candidate: Candidate, subject: str) -> AgentSession:
+    run = task.run
+    await task.agents.stop_reviewers()
+    await task.workspace.prepare_review(candidate)  # if `setup` fails there, it can still read the code
+    brief = await _write_brief(task, candidate)
+    role_id = claim_role_id(task.live.team, run.id, "reviewer", reserved=run.lead)
+    title = one_line(f"Review: {run.task.title}")
+    reviewer = Agent(task_id=run.id, role="reviewer", role_id=role_id, title=title, reviews=subject)
+    return await task.agents.register(reviewer, brief)
+
+
+async def _write_brief(task: RunningTask, candidate: Candidate) -> str:
+    live, run, repository = task.live, task.run, task.repository
+    team = live.team
+    # A change that removes a credential has it in its diff.
+    diff = await to_thread.run_sync(hide_secrets, live.settings, await repository.diff(candidate))
+    await live.write(atomic_write, team.output(run.id) / "change.diff", diff)
+    if len(diff) > QUOTED_DIFF:
+        notice = f"[Cut after {QUOTED_DIFF:,} of {len(diff):,} characters. Read the rest.]"
+        diff = f"{diff[:QUOTED_DIFF]}\n{notice}"
+    specs = sorted(str(path.relative_to(team.root)) for path in team.specs.rglob("[!.]*") if path.is_file())
+    return render_message(
+        team,
+        "review",
+        "task",
+        edition=None if candidate.files else "no-change",
+        text=task.text(),
+        files=await repository.diff(candidate, "--numstat"),
+        gates=_describe_earlier_gates(task),
+        diff=diff,
+        range=f"{candidate.base} {candidate.head}",
+        specs=", ".join(specs[:LISTED_SPECS]) or "(there are none)",
+        lead=run.lead,
+        outcome=run.outcome or Outcome.DONE,
+    )
+
+
+def _describe_earlier_gates(task: RunningTask) -> str:
+    judged = current_judgements(task.run, Policy.of(task.live.settings, task.run))
+    judged = {name: each for name, each in judged.items() if name not in ("review", "approval")}
+    lines = [f"- {name}: {each.text or 'passed.'}" for name, each in judged.items()]
+    return "\n".join(lines if "check" in judged else [*lines, "- check: it did not run."])
+
+
+def _failure(reviewer: Agent, is_complete: bool, failures: int) -> InfraError:
+    what = "gave no verdict that can be read" if is_complete else "ended without a verdict"
+    output = last_lines(reviewer.last_output, 6, 800) or "(none)"
+    delay = (
+        0 if failures <= QUICK_RETRIES else min(15 * 4 ** (failures - QUICK_RETRIES), LONGEST_RETRY_SECONDS)
+    )
+    return InfraError(f"The Reviewer {reviewer.id} {what}. Its last output:\n{output}", retry_after=delay)

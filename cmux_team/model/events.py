@@ -1,0 +1,339 @@
+"""The events of a team's history. Each is appended once, and never changed."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from cmux_team.model.task import Status
+
+
+def _kind(class_name: str) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z])", "_", class_name).lower()
+
+
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=_kind):
+    number: int = 0  # its place in the history, from 1
+    time: float = 0  # seconds since 1970
+    task_id: str = ""  # empty for an event of the whole team
+    by: str = ""  # "person", an agent's id, or empty for the manager
+
+    @classmethod
+    def kind(cls) -> str:
+        return str(cls.__struct_config__.tag)
+
+    @property
+    def detail(self) -> str:
+        """What `events` prints after the kind."""
+        return ""
+
+
+E = TypeVar("E", bound=Event)
+
+
+# A task's text.
+
+
+class Edited(Event, frozen=True):
+    title: str
+    text: str  # the whole file
+
+    @property
+    def detail(self) -> str:
+        return self.title
+
+
+class Filed(Edited, frozen=True):
+    pass
+
+
+# A task's status.
+
+
+class StatusChanged(Event, frozen=True):
+    journal: str = ""
+    commit: str = ""  # of the work that was delivered
+
+    @property
+    def detail(self) -> str:
+        return self.journal
+
+
+class MadeDraft(StatusChanged, frozen=True):
+    pass
+
+
+class MadeReady(StatusChanged, frozen=True):
+    pass
+
+
+class Started(StatusChanged, frozen=True):
+    pass
+
+
+class Restarted(StatusChanged, frozen=True):
+    pass
+
+
+class Landed(StatusChanged, frozen=True):
+    pass
+
+
+class Closed(StatusChanged, frozen=True):
+    pass
+
+
+class Aborted(StatusChanged, frozen=True):
+    pass
+
+
+class Deleted(StatusChanged, frozen=True):
+    pass
+
+
+def status_event(old: Status, new: Status, *, has_landed: bool) -> type[StatusChanged]:
+    if new is Status.READY:
+        return MadeReady if old is Status.DRAFT else Restarted
+    if new is Status.CLOSED:
+        return Landed if has_landed else Closed
+    return {Status.DRAFT: MadeDraft, Status.ASSIGNED: Started, Status.ABORTED: Aborted}.get(new, Deleted)
+
+
+class Reverted(Event, frozen=True):
+    """Another task has undone this task's work."""
+
+    other_task_id: str
+
+    @property
+    def detail(self) -> str:
+        return f"by task {self.other_task_id}"
+
+
+class Restored(Event, frozen=True):
+    """Another task has brought back this task's reverted work."""
+
+    other_task_id: str
+
+    @property
+    def detail(self) -> str:
+        return f"by task {self.other_task_id}"
+
+
+class Taken(Event, frozen=True):
+    """A person has taken the lead's place."""
+
+
+class Submitted(Event, frozen=True):
+    """The person who took the task has handed it to the gates."""
+
+
+# What people and agents say.
+
+
+class Said(Event, frozen=True):
+    text: str
+
+    @property
+    def detail(self) -> str:
+        return self.text
+
+
+class Asked(Said, frozen=True):
+    blocker_id: str
+
+
+class Answered(Said, frozen=True):
+    blocker_id: str
+
+
+class Advised(Said, frozen=True):
+    """A person's advice for the leads of later runs."""
+
+
+class Messaged(Said, frozen=True):
+    agent_id: str
+
+    @property
+    def key(self) -> str:
+        """The name by which its agent's session knows it."""
+        return f"message-{self.number}"
+
+    @property
+    def detail(self) -> str:
+        return f"{self.agent_id}: {self.text}"
+
+
+class Delivered(Event, frozen=True):
+    agent_id: str
+    message: int  # the number of the `Messaged` event
+
+    @property
+    def detail(self) -> str:
+        return f"message {self.message} to {self.agent_id}"
+
+
+class AgentKilled(Event, frozen=True):
+    """`kill-agent` was run. It withdraws the messages that the agent has not got."""
+
+    agent_id: str
+
+    @property
+    def detail(self) -> str:
+        return self.agent_id
+
+
+class Reported(Event, frozen=True):
+    """What an agent wrote in its output file."""
+
+    agent_id: str
+    text: str
+
+    @property
+    def detail(self) -> str:
+        return self.agent_id
+
+
+class Summarized(Event, frozen=True):
+    text: str  # all of `summary.md`
+
+
+# Judging the work.
+
+
+class Judged(Event, frozen=True):
+    gate: str
+    revision: int
+    result: str  # "pass", "objection" or "unknown"
+    note: str = ""
+
+    @property
+    def detail(self) -> str:
+        return f"{self.gate}: {self.result}. {self.note}"
+
+
+class Reviewed(Event, frozen=True):
+    agent_id: str
+    revision: int
+    verdict: str
+    text: str
+
+    @property
+    def detail(self) -> str:
+        return f"{self.agent_id}: {self.verdict}"
+
+
+class SentBack(Event, frozen=True):
+    reason: str
+    cause: str
+    evidence: str = ""
+    rejections: tuple[int, ...] = ()  # the numbers of the `Rejected` events that it passes on
+
+    @property
+    def detail(self) -> str:
+        return self.cause
+
+
+class AboutChange(Event, frozen=True):
+    """A person's act on one revision of a task's work."""
+
+    revision: int
+    change_id: str
+
+    @property
+    def detail(self) -> str:
+        return f"revision {self.revision}"
+
+
+class Shown(AboutChange, frozen=True):
+    """A person asked to see the change. A screen that draws it by itself does not count."""
+
+
+class Approved(AboutChange, frozen=True):
+    gates: tuple[str, ...] = ()  # the gates whose concerns the person was shown
+
+
+class Rejected(AboutChange, frozen=True):
+    reason: str
+
+    @property
+    def detail(self) -> str:
+        return f"revision {self.revision}: {self.reason}"
+
+
+# The team.
+
+
+class TeamCreated(Event, frozen=True):
+    pass
+
+
+class TeamStarted(Event, frozen=True):
+    pass
+
+
+class TeamStopped(Event, frozen=True):
+    pass
+
+
+class Paused(Event, frozen=True):
+    pass
+
+
+class Resumed(Event, frozen=True):
+    pass
+
+
+class SettingsAccepted(Event, frozen=True):
+    changed: tuple[str, ...] = ()  # only the keys, since a value may hold a credential
+
+    @property
+    def detail(self) -> str:
+        return ", ".join(self.changed)
+
+
+def with_subclasses(kind: type[E]) -> list[type[E]]:
+    return [kind, *(each for child in kind.__subclasses__() for each in with_subclasses(child))]
+
+
+# Questions about one task's events, which are given oldest first.
+
+
+def of_kind(events: Iterable[Event], kind: type[E]) -> list[E]:
+    return [event for event in events if isinstance(event, kind)]
+
+
+def after_last(events: Sequence[Event], kind: type[Event]) -> Sequence[Event]:
+    """The events after the last one of this kind. All of them, if there is none."""
+    last = max((index for index, event in enumerate(events) if isinstance(event, kind)), default=-1)
+    return events[last + 1 :]
+
+
+def undelivered_messages(events: Iterable[Event]) -> list[Messaged]:
+    waiting: dict[int, Messaged] = {}
+    for event in events:
+        if isinstance(event, Messaged):
+            waiting[event.number] = event
+        elif isinstance(event, Delivered):
+            waiting.pop(event.message, None)
+        elif isinstance(event, AgentKilled):
+            waiting = {number: each for number, each in waiting.items() if each.agent_id != event.agent_id}
+    return list(waiting.values())
+
+
+def pending_rejections(events: Sequence[Event]) -> list[Rejected]:
+    """The rejections that have not been sent to a lead. Nothing lands while there is one."""
+    passed_on = {number for event in of_kind(events, SentBack) for number in event.rejections}
+    return [event for event in of_kind(events, Rejected) if event.number not in passed_on]
+
+
+def approval_of(events: Sequence[Event], change_id: str) -> Approved | None:
+    """The latest approval of this change. A later rejection of any change withdraws it."""
+    approvals = of_kind(after_last(events, Rejected), Approved)
+    return next((event for event in reversed(approvals) if event.change_id == change_id), None)
+
+
+def last_report(events: Sequence[Event], agent_id: str) -> str:
+    """What this agent of the latest run last wrote. It is empty after that output was set aside."""
+    reports = of_kind(after_last(events, Started), Reported)
+    return next((report.text for report in reversed(reports) if report.agent_id == agent_id), "")
