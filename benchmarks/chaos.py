@@ -109,7 +109,7 @@ def processes(project):
             if process.pid != os.getpid() and process.environ().get("CHAOS") == str(project.root):
                 words = process.cmdline()
                 signs = {
-                    "manager": words[2:4] == ["-m", "cmux_team.engine"],
+                    "manager": words[2:4] == ["-m", "cmux_team.daemon"],
                     "proxy": words[2:4] == ["-m", "cmux_team.trace.proxy"],
                     "agent": "".join(words[1:2]).endswith("agent.sh"),
                     "wrapper": words[4:5] == ["agent"],

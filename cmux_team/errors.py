@@ -21,6 +21,10 @@ class ToolError(InfraError):
     """An outside program failed. The same call may work later."""
 
 
+class Unavailable(ToolError):
+    """No call to the forge can work now: not logged in, offline or rate-limited."""
+
+
 class ToolTimeout(ToolError):
     """An outside program did not answer in time, so whether it acted is unknown."""
 

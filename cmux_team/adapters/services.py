@@ -9,7 +9,7 @@ from cmux_team.store.team import Team
 from cmux_team.system.tmux import wrapper
 
 MODULES = {
-    "manager": "cmux_team.engine",
+    "manager": "cmux_team.daemon",
     "proxy": "cmux_team.trace.proxy",
     "dashboard": "cmux_team.ui.dashboard",
 }

@@ -220,7 +220,7 @@ def _wait_for_end(team: Team, task_id: str, result: RunResult) -> TaskEntry:
 
 
 def _end_without_manager(team: Team, task_id: str, result: RunResult) -> None:
-    from cmux_team.engine.daemon import end_task_without_manager
+    from cmux_team.daemon.offline import end_task_without_manager
 
     with manager_lock(team) as is_acquired:
         if is_acquired:

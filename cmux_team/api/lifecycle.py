@@ -98,7 +98,7 @@ def environment(team: Team) -> dict[str, str]:
 
 def run_manager(team: Team) -> None:
     """Make this process the manager. SIGINT or SIGTERM then stops the whole team."""
-    from cmux_team.engine.__main__ import main
+    from cmux_team.daemon.__main__ import main
 
     env = environment(team)
     os.environ.clear()

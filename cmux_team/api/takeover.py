@@ -85,7 +85,7 @@ def _run_once_handed_over(team: Team, task_id: str) -> Run | None:
 
 
 def _hand_over_without_manager(team: Team, task_id: str) -> Run | None:
-    from cmux_team.engine.offline import prepare_for_person
+    from cmux_team.daemon.offline import prepare_for_person
 
     with manager_lock(team) as is_acquired:
         if not is_acquired:

@@ -15,7 +15,7 @@ from cmux_team.adapters.environment import install_command, process_tag
 from cmux_team.adapters.sandbox import has_reftable
 from cmux_team.adapters.workspace.worktree import delete
 from cmux_team.api.prerequisites import Diagnostic, warning
-from cmux_team.engine.daemon import real_ports
+from cmux_team.daemon.wiring import real_ports
 from cmux_team.engine.ports import Ports
 from cmux_team.errors import RETRYABLE_ERRORS, TeamError
 from cmux_team.model.job import Job, JobResult, RunningCommand, Step

@@ -1,6 +1,6 @@
 """What the engine needs from the world. `cmux_team.adapters` has the real ones, and the tests have fakes."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from cmux_team.analysis.secrets import Secret
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.candidate import Blob, Candidate, Landing, SavedWork
 from cmux_team.model.job import CommandResult, Job, JobResult
+from cmux_team.model.pull_request import PullStatus
 from cmux_team.model.run import Run
 from cmux_team.store.inbox import InboxEntry
 
@@ -162,6 +163,53 @@ class Upstream(Protocol):
         """It never forces."""
 
 
+class PullRequest(Protocol):
+    """One run's pull request and its remote, for one poll. An outage raises `Unavailable`."""
+
+    @property
+    def remote_name(self) -> str: ...
+
+    async def find(self) -> str:
+        """Its URL. Empty if it has not been opened."""
+
+    async def open(self, report: str) -> str:
+        """Its URL, whether it is new or existed already. `report` is what the lead said of the work."""
+
+    async def read(self, url: str) -> PullStatus: ...
+
+    async def new_comments(self, seen: Collection[str]) -> dict[str, str]:
+        """As of the last `read`: the text of each comment and review that is not in `seen`, by id."""
+
+    async def failed_checks(self, seen: Collection[str]) -> dict[str, str]:
+        """As of the last `read`: a report on each failed check that is not in `seen`, by id."""
+
+    async def push(self, candidate: Candidate) -> str | None:
+        """If others have pushed to the branch, it returns their commit to merge first."""
+
+    async def fetch(self, branch: str) -> str | None:
+        """The commit of a remote branch."""
+
+    async def contains(self, descendant: str, commit: str) -> bool: ...
+
+    async def fast_forward_base(self, tip: str) -> bool:
+        """Move the local base to this commit of the remote's. False if it still lacks that commit."""
+
+    async def keep_unmerged(self, head: str, merged: str) -> str:
+        """The branch on which the work after `merged` is kept. Empty if there is no such work."""
+
+
+class Forge(Protocol):
+    """The host of the project's issues and pull requests, such as GitHub."""
+
+    async def sync_forever(self) -> None:
+        """Until cancelled: make tasks of issues, and report on the issues how their tasks fare."""
+
+    async def wait_for_poll(self, run: Run) -> None:
+        """Until it is time to look at the run's pull request. The first call returns at once."""
+
+    async def pull_request(self, run: Run) -> PullRequest: ...
+
+
 MayAct = Callable[[Agent], bool]  # whether an agent may be launched or given a message now
 
 
@@ -172,3 +220,4 @@ class Ports(NamedTuple):
     open_session: Callable[[Agent, Run, MayAct], AgentSession]
     kill_processes: Callable[[str], Awaitable[None]]  # of the task with this id, known to us or not
     upstream: Upstream
+    open_forge: Callable[[], Forge]  # each has its own back-off

@@ -27,6 +27,14 @@ def whole_characters(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def fenced(text: str) -> str:
+    """The text in a Markdown code block, with a fence longer than any backticks inside it."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    cleaned = text.replace("\r\n", "\n").replace("\0", "").strip("\n")
+    return f"{fence}\n{cleaned}\n{fence}"
+
+
 def one_line(text: str, limit: int | None = None) -> str:
     line = " ".join(text.split())
     return line if limit is None or len(line) <= limit else line[: limit - 1] + "…"

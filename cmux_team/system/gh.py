@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from cmux_team.errors import ToolError, ToolTimeout
+from cmux_team.errors import ToolError, ToolTimeout, Unavailable
 from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time
 from cmux_team.system import process
@@ -38,10 +38,6 @@ _FIELDS_BY_PERMISSION = {
     "Pull requests (read)": {"pullRequest", "pullRequests"},
     "Pull requests (write)": {"createPullRequest"},
 }
-
-
-class Unavailable(ToolError):
-    """No call can work now: not logged in, offline or rate-limited."""
 
 
 class RateLimited(Unavailable):

@@ -146,6 +146,7 @@ class Simulation:
             partial(FakeSession, world, live),
             _kill_no_processes,
             upstream=None,
+            open_forge=None,
         )
         async with anyio.create_task_group() as group:
             self.manager = Manager(live, ports, group)

@@ -30,11 +30,3 @@ def with_marker(marker: str, text: str) -> str:
 def without_closing_words(text: str) -> str:
     """In a pull request, an agent's "fixes #7" would close that issue."""
     return _CLOSING_KEYWORD.sub(r"\1 issue ", text)
-
-
-def fenced(text: str) -> str:
-    """The text in a Markdown code block, with a fence longer than any backticks inside it."""
-    longest = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest + 1)
-    cleaned = text.replace("\r\n", "\n").replace("\0", "").strip("\n")
-    return f"{fence}\n{cleaned}\n{fence}"

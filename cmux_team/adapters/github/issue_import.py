@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from cmux_team.adapters.github.comments import from_writers
-from cmux_team.adapters.github.idempotency import fenced
 from cmux_team.adapters.github.issues import Issue, comments_on, issue_at, read_in_full
 from cmux_team.adapters.github.session import Session
 from cmux_team.model.task import MAX_TITLE, Status, Task, TaskEntry
-from cmux_team.model.text import one_line
+from cmux_team.model.text import fenced, one_line
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.github import archived_issues, edit_sync_state, read_sync_state
 from cmux_team.store.log import log

@@ -14,10 +14,9 @@ from cmux_team.adapters.github.reporting import (
     sync_blocker,
 )
 from cmux_team.adapters.github.session import Session
-from cmux_team.errors import TeamError
+from cmux_team.errors import TeamError, Unavailable
 from cmux_team.store.github import read_sync_state
 from cmux_team.store.task_sync import read_tasks
-from cmux_team.system.gh import Unavailable
 
 
 class SyncResult(Struct):

@@ -1,7 +1,7 @@
 """What happens to work that has passed its gates, for each value of the `delivery` setting."""
 
 from cmux_team.engine import judging
-from cmux_team.engine.delivery import merge
+from cmux_team.engine.delivery import merge, pull_request
 from cmux_team.engine.gates.gate import Gate
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import unchanged_result
@@ -31,6 +31,4 @@ async def deliver(task: RunningTask) -> None:
         work = Deliverable("branch", run.branch, task.candidate.head)
         await task.finish(RunResult(Status.CLOSED, f"Left on branch {run.branch}.", work))
     else:
-        from cmux_team.engine.delivery import pull_request  # few teams need GitHub's code in memory
-
         await pull_request.publish(task)

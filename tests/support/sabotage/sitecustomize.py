@@ -52,7 +52,7 @@ def record_thread(owner, name):
     setattr(owner, name, recording)
 
 
-if "cmux_team.engine" in sys.orig_argv:
+if "cmux_team.daemon" in sys.orig_argv:
     import asyncio
     import shutil
     import traceback

@@ -1,4 +1,4 @@
-"""`python -m cmux_team.engine ROOT`: the manager's process. It exits 0 only when told to stop."""
+"""`python -m cmux_team.daemon ROOT`: the manager's process. It exits 0 only when told to stop."""
 
 import gc
 import os
@@ -35,7 +35,7 @@ def main(team: Team) -> None:
 
 def _manage(team: Team, record: ManagerRecord) -> None:
     gc.set_threshold(20_000)  # starting creates many objects but no garbage
-    from cmux_team.engine.daemon import serve
+    from cmux_team.daemon.loop import serve
 
     for folder in (team.tasks, inbox_folder(team)):
         folder.mkdir(parents=True, exist_ok=True)

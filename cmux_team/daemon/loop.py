@@ -1,4 +1,4 @@
-"""The manager's process: connects the engine to the real adapters, and to the changes in `.team/`."""
+"""The manager's main loop: recovers, starts the engine, and passes on to it what changes in `.team/`."""
 
 from contextlib import suppress
 from functools import partial
@@ -11,30 +11,20 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from cmux_team.adapters.agents.session import Panes
-from cmux_team.adapters.environment import process_tag
-from cmux_team.adapters.executors.configured import ConfiguredExecutor
 from cmux_team.adapters.executors.local import stop_leftover_jobs
 from cmux_team.adapters.workspace.copied_project import forget_copied_runs
 from cmux_team.adapters.workspace.crash_recovery import repair_repository
-from cmux_team.adapters.workspace.repository import GitRepository
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
-from cmux_team.adapters.workspace.upstream import GitUpstream
-from cmux_team.adapters.workspace.workspace import GitWorkspace
+from cmux_team.daemon.notify import notify_forever
+from cmux_team.daemon.services import ServiceSupervisor
+from cmux_team.daemon.wiring import real_ports
 from cmux_team.engine.manager import Manager, try_or_alert
-from cmux_team.engine.notify import notify_forever
-from cmux_team.engine.ports import Ports
-from cmux_team.engine.service_supervisor import ServiceSupervisor
-from cmux_team.engine.teardown import end_without_pipeline
 from cmux_team.model.agent import MASTER, Event, EventType
-from cmux_team.model.run import Run
-from cmux_team.model.task import RunResult
 from cmux_team.store.files import file_signature
 from cmux_team.store.inbox import MANAGER, InboxEntry, inbox_folder, list_inbox
 from cmux_team.store.live import LiveTeam
-from cmux_team.store.runs import read_run
 from cmux_team.store.services import ManagerRecord, note_manager_alive
 from cmux_team.store.team import Team
-from cmux_team.system import process_tree
 
 TICK_SECONDS = 1.0
 WATCH_STEP_MS = 14  # most of an idle manager's CPU goes to waking this often
@@ -43,47 +33,18 @@ GIT_FOLDER_SECONDS = 0.2  # between two looks at the hooks and the configuration
 THREADS = 256  # each task's git and tmux calls block one, and a call that hangs must not stop the rest
 
 
-def real_ports(live: LiveTeam, panes: Panes) -> Ports:
-    executor = ConfiguredExecutor(live)
-
-    async def kill_processes(task_id: str) -> None:
-        await to_thread.run_sync(process_tree.kill_tagged, process_tag(live.team, task_id))
-        await executor.delete_jobs(task_id)
-
-    return Ports(
-        GitRepository(live),
-        executor,
-        partial(GitWorkspace, live),
-        panes.open_session,
-        kill_processes,
-        GitUpstream(live.team),
-    )
-
-
 async def serve(team: Team, record: ManagerRecord) -> None:
     to_thread.current_default_thread_limiter().total_tokens = THREADS
     async with anyio.create_task_group() as group:
         await Daemon(LiveTeam(team, record), group).serve()
 
 
-def end_task_without_manager(team: Team, task_id: str, requested: RunResult) -> None:
-    """The caller holds the manager's lock."""
-
-    async def end(run: Run) -> None:
-        live = LiveTeam(team, ManagerRecord(pid=0, tmux_socket=""))
-        await end_without_pipeline(live, real_ports(live, Panes(live)), run, requested)
-
-    stop_leftover_jobs(team)
-    forget_copied_runs(team)
-    if run := read_run(team, task_id):
-        anyio.run(end, run)
-
-
 class Daemon:
     def __init__(self, live: LiveTeam, group: TaskGroup) -> None:
         self._live, self._group = live, group
         panes = Panes(live)
-        self._manager = Manager(live, real_ports(live, panes), group)
+        self._ports = real_ports(live, panes)
+        self._manager = Manager(live, self._ports, group)
         self._services = ServiceSupervisor(live, panes, self._manager.scheduler)
         self._wakeup = anyio.Event()
         self._next_scan = 0.0
@@ -99,7 +60,7 @@ class Daemon:
         group.start_soon(self._manager.dispatch_forever)
         group.start_soon(self._services.run_forever)
         group.start_soon(notify_forever, live)
-        group.start_soon(self._sync_with_github)
+        group.start_soon(self._sync_with_forge)
         await try_or_alert(live, "inbox", self._dispatch_events)
         live.record.ready = True
         live.save_record()
@@ -123,11 +84,9 @@ class Daemon:
         for run in runs:
             await self._manager.start(run)
 
-    async def _sync_with_github(self) -> None:
+    async def _sync_with_forge(self) -> None:
         await self._live.changes.wait_for(lambda: self._live.settings.github)
-        from cmux_team.engine.github_sync import sync_forever  # most teams never need it
-
-        await sync_forever(self._live)
+        await self._ports.open_forge().sync_forever()
 
     async def _guard_git_folder(self) -> None:
         live = self._live
