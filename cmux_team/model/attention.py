@@ -224,7 +224,5 @@ def budget_items(
     gaps = sorted({f"some agents run untraced: {agent.untraced}" for agent in agents if agent.untraced})
     if not settings.trace.enabled:
         gaps.append('"trace.enabled" is false')
-    if usage.today().unpriced and (budget.task_usd is not None or budget.day_usd is not None):
-        gaps.append(f'{", ".join(usage.today().unpriced)} is unpriced, so only "task_tokens" can cap it')
     for gap in gaps:
         yield Attention(None, AttentionKind.BUDGET_GAP, f"The budget cannot be enforced, because {gap}.")

@@ -14,14 +14,12 @@ from cmux_team.model.times import clock_time
 class Spend(msgspec.Struct, frozen=True):
     """Dollars, tokens of every kind (cached ones too) and requests.
 
-    `estimated` names the models whose part of `usd` is an estimate. `unpriced` names those that `usd`
-    leaves out, which only requests recorded by version 1 of the trace store can have.
+    `estimated` names the models whose part of `usd` is an estimate.
     """
 
     usd: float = 0.0
     tokens: int = 0
     requests: int = 0
-    unpriced: tuple[str, ...] = ()
     estimated: tuple[str, ...] = ()
 
     def __add__(self, other: "Spend") -> "Spend":
@@ -29,15 +27,11 @@ class Spend(msgspec.Struct, frozen=True):
             self.usd + other.usd,
             self.tokens + other.tokens,
             self.requests + other.requests,
-            tuple(sorted({*self.unpriced, *other.unpriced})),
             tuple(sorted({*self.estimated, *other.estimated})),
         )
 
     def dollars(self) -> str:
-        amount = format_usd(self.usd, is_estimate=bool(self.estimated))
-        if not self.unpriced:
-            return amount
-        return f"{amount} + unpriced" if self.usd else "unpriced"
+        return format_usd(self.usd, is_estimate=bool(self.estimated))
 
     def describe(self) -> str:
         return f"{self.dollars()}, {format_tokens(self.tokens)} tokens"

@@ -21,7 +21,7 @@ _SUMS = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cach
 class Total(msgspec.Struct, frozen=True):
     """What one task, role, model or day used. The Master's task is the empty string.
 
-    `unpriced` and `estimated` name models, as in `Spend`.
+    `estimated` names models, as in `Spend`.
     """
 
     key: str
@@ -31,13 +31,12 @@ class Total(msgspec.Struct, frozen=True):
     cache_read_tokens: int
     cache_write_tokens: int
     usd: float
-    unpriced: tuple[str, ...]
     estimated: tuple[str, ...]
 
     @property
     def spend(self) -> Spend:
         tokens = self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
-        return Spend(self.usd, tokens, self.requests, self.unpriced, self.estimated)
+        return Spend(self.usd, tokens, self.requests, self.estimated)
 
 
 def add_to_ledger(db: sqlite3.Connection, exchange: "Exchange") -> None:
@@ -55,7 +54,6 @@ def add_to_ledger(db: sqlite3.Connection, exchange: "Exchange") -> None:
         "cache_write_tokens": exchange.usage.cache_write,
         "usd": exchange.cost_usd,
         "estimated": exchange.is_estimate,
-        "unpriced": 0,
     }
     row = key | amounts
     additions = ", ".join(f"{name} = {name} + :{name}" for name in amounts)
@@ -74,11 +72,10 @@ def totals(team: Team, by: Grouping, task_id: str | None = None, lock_timeout: f
     values = {"task": task_id}
     with opened(team, lock_timeout) as db:
         db.execute("BEGIN")
-        unpriced = _models_by_key(db, f"SELECT DISTINCT {column}, model {rows} AND unpriced", values)
         estimated = _models_by_key(db, f"SELECT DISTINCT {column}, model {rows} AND estimated", values)
         found = db.execute(f"SELECT {column}, {sums} {rows} GROUP BY 1 ORDER BY 1", values).fetchall()
     return [
-        Total(key, **dict(zip(_SUMS, amounts, strict=True)), unpriced=unpriced[key], estimated=estimated[key])
+        Total(key, **dict(zip(_SUMS, amounts, strict=True)), estimated=estimated[key])
         for key, *amounts in found
     ]
 

@@ -9,7 +9,7 @@ from cmux_team.trace.ledger import totals
 
 _SPEND_BY_MODEL = """
     SELECT model, total(cost_usd), sum(input_tokens + output_tokens + cache_read_tokens + cache_write_tokens),
-        count(*), max(cost_usd IS NULL), max(estimated)
+        count(*), max(estimated)
     FROM requests WHERE time >= ? AND time < ? GROUP BY model
 """
 
@@ -20,8 +20,6 @@ def spend_since(team: Team, moment: float) -> Spend:
     next_midnight = datetime.combine(date.fromtimestamp(moment) + timedelta(days=1), time.min)
     with opened(team) as db:
         rows = db.execute(_SPEND_BY_MODEL, (moment, next_midnight.timestamp())).fetchall()
-    for model, usd, tokens, requests, is_unpriced, is_estimate in rows:
-        spend += Spend(
-            usd, tokens, requests, (model,) if is_unpriced else (), (model,) if is_estimate else ()
-        )
+    for model, usd, tokens, requests, is_estimate in rows:
+        spend += Spend(usd, tokens, requests, (model,) if is_estimate else ())
     return spend

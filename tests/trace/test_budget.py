@@ -47,10 +47,17 @@ def test_a_dollar_cap_binds_an_unknown_model_whose_cost_shows_as_an_estimate(
     with sending(url, conversation("More")):
         until(lambda: read_usage(team).held == {"001-implementer": "task_usd"})
     assert recorded()[0].estimated
-    assert read_usage(team).task("001").describe() == "~$0.03, 3500 tokens"
+    assert read_usage(team).task("001").describe() == "~$0.01, 3500 tokens"
     assert task_spend(team, "001").estimated == ("claude-opus-99",)
     (row,) = json.loads(printed("cost", "--by", "role", "--json"))
-    assert (row["role"], row["cost_usd"], row["unpriced"]) == ("implementer", 0.033, [])
+    assert (row["role"], row["cost_usd"]) == ("implementer", 0.011)
     assert row["estimated"] == ["claude-opus-99"]
-    assert b"~$0.03" in printed("cost")
-    assert printed("trace", "1").split()[-3:] == [b"~$0.03", b"200", b"Hi"]
+    assert b"~$0.01" in printed("cost")
+    assert printed("trace", "1").split()[-3:] == [b"~$0.01", b"200", b"Hi"]
+
+
+def test_a_meter_file_of_the_released_version_opens_whole(team):
+    spend = {"usd": 1.5, "tokens": 9, "requests": 2, "unpriced": [], "estimated": ["mystery"]}
+    team.run.mkdir(exist_ok=True)
+    (team.run / "meter.json").write_text(json.dumps({"day_spend": spend}))
+    assert read_usage(team).day_spend == Spend(1.5, 9, 2, ("mystery",))

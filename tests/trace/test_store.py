@@ -142,7 +142,7 @@ def test_a_store_of_version_1_opens_whole_and_takes_new_requests(team):
     found = find_requests(team, limit=1000)
     assert [(it.id, it.model, it.output_tokens, it.cost_usd) for it in found] == rows
     assert sum(total.usd for total in totals(team, "day")) == pytest.approx(usd)
-    assert task_spend(team, "009").describe() == "unpriced, 10 tokens"
+    assert task_spend(team, "009").tokens == 10
     assert found[0].summary
     assert found[0].summary in render_request(team, found[0].id)
     assert hits(team, found[0].summary)

@@ -61,10 +61,6 @@ def _print(rows: list["Total"], by: str) -> None:
     nameless = "master" if by == "task" else "-"
     titles = (by.upper(), "REQUESTS", "IN", "OUT", "CACHE READ", "CACHE WRITE", "COST")
     echo_table([titles, *(line(one_line(row.key) or nameless, [row]) for row in rows), line("total", rows)])
-    if unpriced := sorted({model for row in rows for model in row.unpriced}):
-        echo_err(
-            f"Unpriced: {', '.join(unpriced)}. Their tokens count, but dollar caps do not apply to them."
-        )
     if estimated := sorted(
         {one_line(model) or "a model with no name" for row in rows for model in row.estimated}
     ):
@@ -80,7 +76,6 @@ def _as_json(row: "Total", by: str) -> dict[str, object]:
         "task_id" if by == "task" else by: row.key or None,
         "requests": row.requests,
         **{count: getattr(row, count) for count in COUNTS},
-        "cost_usd": None if row.unpriced and not row.usd else round(row.usd, 8),
-        "unpriced": row.unpriced,
+        "cost_usd": round(row.usd, 8),
         "estimated": row.estimated,
     }

@@ -201,7 +201,7 @@ def _finished(overview: Overview, entry: TaskEntry) -> Row:
 
 def _spent(overview: Overview, entry: TaskEntry) -> str:
     spend = overview.usage.tasks.get(entry.id)
-    return f"${spend.usd:,.2f}{'+' * bool(spend.unpriced)}" if spend and spend.usd else ""
+    return f"${spend.usd:,.2f}" if spend and spend.usd else ""
 
 
 def _priority(entry: TaskEntry) -> str:
