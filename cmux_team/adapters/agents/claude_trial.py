@@ -25,7 +25,7 @@ _CHOOSES_ACCOUNT = ("ANTHROPIC_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_OAUTH_")
 
 @contextmanager
 def in_its_sandbox(launch: Launch, argv: list[str]) -> Iterator[Command]:
-    for path, managed in claude_settings.managed_settings().items():
+    for path, managed in claude_settings.managed_settings(launch.env).items():
         if any(name.startswith(_CHOOSES_ACCOUNT) for name in managed.get("env") or {}):
             raise TeamError(f"{path} chooses Claude Code's model, so a trial would make real requests.")
     # Of the user's settings only these count. The project's could run hooks that nobody has trusted yet.
