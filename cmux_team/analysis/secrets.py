@@ -54,7 +54,8 @@ _ALLOWED_NEXT_LINE = re.compile(r"pragma: ?allowlist[ -]nextline[ -]secret")
 _COMMENT_REACH = 2000  # characters from the key, since a generated file may be one long line
 
 _LONG_WORD = re.compile(r"[\w+-]{20,}", re.ASCII)
-_PLAIN_NAME = re.compile(r"[a-z_+-]*|[A-Z_]*")
+_PLAIN_NAME = re.compile(r"(?:[a-z]*+\d{0,4}+(?:[_+-]|$))*+|[A-Z_]*")  # such as `001-fix-the-v2-parser`
+_COMMIT_ID = re.compile(r"(?i)commit:? [\da-f]+\b")
 # A key can be longer than its rule knows, and all of it must be hidden.
 _REST_OF_KEY = re.compile(r"(?:[\w+/=-]++|\.(?=[\w-]))*+", re.ASCII)
 _PUNCTUATION = bytes.maketrans(b"\0,()[]<>}&*?#@", b" " * 14)
@@ -177,7 +178,7 @@ def _own_matches(text: str) -> Iterator[_Match]:
 
 
 def _rule_set_matches(spaced: bytes) -> Iterator[_Match]:
-    if not _has_random_word(spaced.decode()):  # most short texts end here, and never load the rules
+    if not _has_random_word(_COMMIT_ID.sub("", spaced.decode())):  # most texts never load the rules
         return
     with _LOADING:
         scanner = _scanner()

@@ -124,3 +124,9 @@ def test_a_comment_allows_a_key_but_it_is_still_redacted():
     ]
     assert find("ghp_" + noise(36) + " # gitleaks:allow") == [(1, "github-pat", True)]
     assert key not in redact(f"KEY={key}  # pragma: allowlist secret")
+
+
+def test_an_ordinary_summary_does_not_load_the_rule_set(monkeypatch):
+    monkeypatch.setattr("cmux_team.analysis.secrets._scanner", lambda: pytest.fail("it takes a second"))
+    summary = f"Commit: {'9f3a2c1b7e' * 4}\nIts work is kept on branch team/001-fix-the-v2-parser."
+    assert redact(summary) == summary
