@@ -34,7 +34,7 @@ def compare():
             "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
         }
         project.commit({f"src/{number}.txt": f"File {number}\n" * 400 for number in range(FILES)})
-        local = one_task(project.start(check="true"))
+        local = one_task(project.start(check="exit 0"))
         project.configure(
             executor={"kind": "kubernetes", "image": IMAGE, "namespace": cluster.new_namespace()}
         )

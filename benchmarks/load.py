@@ -82,7 +82,7 @@ def long_history():
             with edit_tasks(project.team) as store:
                 for entry in store.entries.values():
                     if entry.is_open:
-                        entry.move(Status.CLOSED, "Landed on main as 0123456789.")
+                        store.move(entry, Status.CLOSED, "Landed on main as 0123456789.")
         project.git("add", ".team")
         project.git("commit", "-qm", "Track the team")
         bare = f"bare: {median_run([sys.executable, '-c', 'pass']) * 1000:.0f} ms"

@@ -21,9 +21,10 @@ from pathlib import Path
 
 import psutil
 
+from cmux_team.store.history import transaction
 from cmux_team.store.routes import Route, open_route
 from cmux_team.store.team import Team
-from cmux_team.trace.database import connect, database_file, transaction
+from cmux_team.trace.database import connect, database_file
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.recording import record
 from tests.support.tracing import Upstream, conversation, message_events, running_proxy, send, sending

@@ -27,7 +27,7 @@ def agent(team, request):
 def move(team, *statuses):
     with edit_tasks(team) as store:
         for status in statuses:
-            store["001"].move(status)
+            store.move(store["001"], status)
 
 
 def accepting(command):

@@ -5,9 +5,9 @@ from cmux_team.model.task import Task
 
 def test_hours_spent_waiting_for_an_answer_are_not_shown_as_work():
     history = [(Phase.WORKING, 10.0), (Phase.CHECKING, 9000.0), (Phase.CLEANING, 9060.0)]
-    names = dict.fromkeys(("lead", "base", "branch", "worktree"), "")
-    run = Run(task=Task(), port=0, history=history, past_waits=[(100.0, 8900.0)], **names)
-    assert Span(run, 9061).intervals == [
+    names = dict.fromkeys(("key", "lead", "base", "branch", "worktree"), "")
+    run = Run(task=Task(), number=1, port=0, history=history, past_waits=[(100.0, 8900.0)], **names)
+    assert Span(run, 9061, []).intervals == [
         ("work", 10, 100),
         ("wait", 100, 8900),
         ("work", 8900, 9000),

@@ -68,7 +68,7 @@ def test_a_sample_gives_its_tasks_once_however_it_was_saved(project, name):
     assert (first.formats, summary(first)) == ([name], EXPECTED[name])
     for path in filter(Path.is_file, (project.root / name).rglob("*")):
         path.write_bytes(b"\xef\xbb\xbf\r\n" + path.read_bytes().replace(b"\n", b"\r\n"))
-    project.team.state_file.unlink()  # as in a fresh clone, which has only the task files
+    shutil.rmtree(project.team.run)  # as in a fresh clone, which has only the task files
     again = import_backlog(project.team, PERSON, [project.root / name])
     assert {each.action for each in again.tasks} == {"unchanged"}
     assert [entry.task for entry in read_tasks(project.team).listed()] == [e.task for e, _ in first.tasks]

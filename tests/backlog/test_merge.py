@@ -24,7 +24,7 @@ def actions(result):
 def move(project, task_id, *statuses):
     with edit_tasks(project.team) as store:
         for status in statuses:
-            store[task_id].move(status)
+            store.move(store[task_id], status)
 
 
 def body(project, task_id):
@@ -158,7 +158,7 @@ def test_too_many_items_are_refused(load, monkeypatch):
         load({"tasks.md": PHASES})
 
 
-# Imports, and is killed at the given rename. The first rename saves the state, and the others move files in.
+# Imports, and is killed before the history's transaction, or at one of the renames that write the files.
 KILLED = """
 import itertools, os, sys
 from pathlib import Path
@@ -166,8 +166,9 @@ from cmux_team.api.import_backlog import import_backlog
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.team import Team
 
-def watch(event, _, renames=itertools.count()):
-    if event == "os.rename" and next(renames) == int(sys.argv[1]):
+def watch(event, args, steps=itertools.count()):
+    is_old_file_removed = event == "os.remove" and str(args[0]).endswith("003-c.md")
+    if (is_old_file_removed or event == "os.rename") and next(steps) == int(sys.argv[1]):
         os.kill(os.getpid(), 9)
 
 sys.addaudithook(watch)
@@ -175,13 +176,11 @@ import_backlog(Team(Path.cwd()), PERSON, [Path("a.csv")])
 """
 
 
-@pytest.mark.parametrize(("rename", "titles"), [(0, ["Old"]), (1, ["A", "B", "C"]), (3, ["A", "B", "C"])])
-def test_a_killed_import_is_whole_or_nothing(project, load, rename, titles):
+@pytest.mark.parametrize(("step", "titles"), [(0, ["Old"]), (1, ["A", "B", "C"]), (3, ["A", "B", "C"])])
+def test_a_killed_import_is_whole_or_nothing(project, load, step, titles):
     load({"a.csv": "id,title\n1,Old\n"})
     project.write({"a.csv": "id,title\n1,A\n2,B\n3,C\n"})
-    assert (
-        subprocess.run([sys.executable, "-B", "-c", KILLED, str(rename)], cwd=project.root).returncode == -9
-    )
+    assert subprocess.run([sys.executable, "-B", "-c", KILLED, str(step)], cwd=project.root).returncode == -9
     store = read_tasks(project.team)
     assert [read_task_file(project.team, entry.file).task.title for entry in store.listed()] == titles
     assert len(list(project.team.tasks.iterdir())) == len(titles)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from cmux_team.model.events import TeamStarted
+from cmux_team.store.history import History
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import Tmux
 from tests.support.worktrees import shell, write_hook
@@ -17,14 +19,12 @@ def point_at(project, root):
 def test_after_git_clean_there_is_one_manager_and_every_task_goes_on(project, is_tracked):
     project.arrange("init")
     project.start(check="test -e README.md", trace={}, max_attempts=1)
-    running = project.task("touch work\ngate go")
+    running = project.task("touch work\ngate go\necho Done > $OUTPUT")
     waiting = project.task("touch more", "--depends-on", running)
     project.agent("001-implementer", "working")
     if is_tracked:
         project.git("add", ".team")
         project.git("commit", "-qm", "Track the team")
-    backup = project.team.private_folder / "backup/task-state.json"
-    project.until(lambda: backup.exists() and waiting in backup.read_text())
     before = project.status()
     shell("git clean -fdxq || true", project.root)  # it fails if the manager writes a file just then
     project.run("start", "--detach", "--no-dashboard")
@@ -35,7 +35,7 @@ def test_after_git_clean_there_is_one_manager_and_every_task_goes_on(project, is
     project.open_gate("go")
     assert "passed" in project.wait(running, waiting)
     assert project.landed() == [running, waiting]
-    assert project.log().count("manager_started") == 1
+    assert len(History(project.team).events(kinds=[TeamStarted])) == 1
 
 
 def test_a_copy_of_the_project_is_a_team_of_its_own(make_project):
@@ -69,7 +69,7 @@ def test_no_command_in_a_copy_touches_the_originals_work(make_project, tmp_path)
 
 
 def test_a_project_that_was_moved_keeps_its_unfinished_work(project):
-    project.start(check="true")
+    project.start()
     task = project.task("echo $LAUNCH >> work\n! first || gate never")
     project.reached("never")
     project.run("stop")

@@ -43,7 +43,7 @@ def test_an_ignored_file_whose_name_begins_like_a_copied_one_does_not_reach_the_
 
 def test_ignored_files_with_long_or_undecodable_names_block_nothing(project):
     project.commit({".gitignore": "*.tmp\n"})
-    project.start(check="true", setup="true")
+    project.start(check="exit 0", setup="true")
     project.wait(project.task(f"touch work {'長' * 83}.tmp\ntouch \"$(printf 'caf\\351').tmp\" || true"))
     assert project.landed() == ["001"]
 
@@ -97,7 +97,7 @@ def test_a_damaged_record_never_puts_two_agents_in_one_worktree(project, record)
 
 def test_a_slow_disk_does_not_block_the_event_loop(project, sabotage, home):
     sabotage("blocking")
-    project.start(check="true", setup="mkdir -p packages/a", review=True)
+    project.start(check="exit 0", setup="mkdir -p packages/a", review=True)
     project.script("reviewer", "printf '## Verdict\\nApproved\\n' > $OUTPUT")
     project.wait(project.task("touch work"))
     threads = set((home / "blocking").read_text().splitlines())

@@ -38,7 +38,7 @@ def test_a_review_without_a_clear_verdict_lands_nothing_and_costs_the_lead_nothi
 
 def test_a_clean_merge_of_a_newer_base_needs_only_the_check(project):
     project.script("reviewer", f"gate go; {APPROVE}")
-    project.start(review=True, check="true")
+    project.start(review=True, check="exit 0")
     task = project.task("touch work")
     project.reached("go")
     project.commit({"theirs": ""})

@@ -175,12 +175,13 @@ def test_a_restart_carries_on_from_kept_work_unless_it_is_fresh(project):
     assert project.git("show", "team/001-a-task-earlier-1:runs") == "1\n2"
 
 
-def test_a_running_task_keeps_its_text_and_its_vanished_file_shows(project):
+def test_a_running_task_keeps_its_text_and_its_vanished_file_is_written_again(project):
     project.start()
     task = project.task("gate go\nif first; then exit 1; fi\ntouch work")
     project.reached("go")
-    (project.team.tasks / "001-a-task.md").unlink()
-    assert project.attention("file")["task_id"] == task
+    (path := project.team.tasks / "001-a-task.md").unlink()
+    project.until(path.exists)
+    assert project.status()["attention"] == []
     project.open_gate("go")
     project.wait(task)
     assert project.landed() == [task]

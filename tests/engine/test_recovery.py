@@ -12,7 +12,6 @@ from benchmarks import chaos
 from cmux_team.model.agent import Event, EventType
 from cmux_team.store.files import write_record
 from cmux_team.store.inbox import inbox_folder
-from cmux_team.store.runs import running_ids
 from cmux_team.store.team import OWNER_FILE
 from cmux_team.system.waiting import Clock
 from tests.support.project import is_alive
@@ -27,7 +26,7 @@ def test_a_task_lands_once_though_the_manager_dies_at_every_boundary(project, sa
     def has_ended():
         if any(item["kind"] == "crash_loop" for item in project.status()["attention"]):
             project.run("start", "--no-dashboard", code=None)
-        return (home / "deaths/before remove_run").exists() and not running_ids(project.team)
+        return (home / "deaths/before remove_run_folder").exists()
 
     project.until(has_ended, timeout=150)
     phases = ["working", "committing", "checking", "reviewing", "landing", "cleaning"]
@@ -132,7 +131,7 @@ def test_deleting_the_live_state_loses_no_work(project):
     task = project.task("echo $LAUNCH >> work\n! first || gate never")
     project.reached("never")
     project.run("stop")
-    shutil.rmtree(project.team.run)
+    shutil.rmtree(project.team.run / "tasks")
     project.start()
     project.wait(task)
     assert (project.root / "work").read_text() == "1\n2\n"

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is L
 TRY_TO_WRITE = """
     root=$CMUX_TEAM_ROOT
     for path in $HOME/x $root/x $root/README.md $root/.team/team.json $root/.team/task-state.json \
-        $root/.team/tasks/x.md $root/.team/run/x $root/.git/config $root/.git/hooks/x \
+        $root/.team/tasks/x.md $root/.git/cmux-team/team/history.db $root/.git/config $root/.git/hooks/x \
         $root/.git/refs/heads/main $PWD/.git /usr/x; do \
         if (: >> $path) 2>/dev/null; then echo "wrote $path"; exit 1; fi; done
     test ! -e SOCKET

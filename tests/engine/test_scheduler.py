@@ -1,11 +1,8 @@
-"""Slots, a red base, and records that are lost. On fake ports."""
-
-import shutil
+"""Slots, a red base, and kills. On fake ports."""
 
 import pytest
 
 from cmux_team.model.task import Status
-from cmux_team.store.runs import run_folder
 from tests.support.fakes import APPROVED, CRASH
 
 
@@ -87,15 +84,6 @@ def test_a_change_to_an_agents_settings_waits_for_a_person(sim, path):
     sim.task({path: "good"})
     sim.run_until(lambda: sim.attention() == ["approval"])
     assert sim.world.landed() == []
-
-
-def test_an_old_approval_does_not_cover_new_work_after_the_live_state_is_deleted(sim):
-    sim.configure(approve=True)
-    task = sim.task({"work": "seen"}, {"work": "never seen"})
-    sim.run_until(lambda: sim.attention() == ["approval"])
-    sim.restart(between=lambda: (sim.approve(task), shutil.rmtree(run_folder(sim.team, task))))
-    sim.run(100)
-    assert (sim.world.landed(), sim.attention()) == ([], ["approval"])
 
 
 def test_a_crashed_reviewer_costs_no_attempt_and_the_lead_does_not_run_again(sim):

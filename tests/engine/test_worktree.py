@@ -97,7 +97,7 @@ def test_a_switch_to_a_branch_without_the_team_turns_no_gate_off(project):
     project.wait(task)
 
 
-def test_a_running_task_outlives_the_loss_of_the_state(project):
+def test_a_running_task_outlives_the_loss_of_the_state_file(project):
     project.start()
     task = project.task("touch work\ngate go")
     project.reached("go")

@@ -1,6 +1,7 @@
 """Task files as people save them, and as git brings them."""
 
 import os
+import shutil
 
 import msgspec
 import pytest
@@ -11,7 +12,7 @@ from cmux_team.api.editing import create_task
 from cmux_team.api.team import agent_caller
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
-from cmux_team.model.task import MAX_TASK_BYTES, Status, Task
+from cmux_team.model.task import MAX_TASK_BYTES, Status, Task, TaskEntry
 from cmux_team.store import front_matter
 from cmux_team.store.task_files import TaskFile, archive_task_file, read_task_file, render_task_file
 from cmux_team.store.task_sync import edit_tasks, read_tasks
@@ -26,8 +27,7 @@ READY = "---\nstatus: ready\n---\n# Go\n"
 @pytest.fixture
 def drop(project):
     """Save files in a team that exists already, and read the store."""
-    with edit_tasks(project.team):
-        project.team.tasks.mkdir()
+    read_tasks(project.team)
 
     def save(files):
         for name, text in files.items():
@@ -140,9 +140,9 @@ def test_nothing_is_made_ready_while_git_is_writing(project, drop):
     assert drop({})["001"].status is Status.READY
 
 
-def test_what_was_there_before_the_state_is_a_draft(project, drop):
+def test_what_was_there_before_the_history_is_a_draft(project, drop):
     drop({"001-a.md": READY})
-    project.team.state_file.unlink()
+    shutil.rmtree(project.team.run)
     assert drop({})["001"].status is Status.DRAFT
 
 
@@ -222,7 +222,7 @@ def test_a_key_is_understood_in_any_spelling_and_the_users_own_keys_are_kept(pro
     own = "owner: me\nmode: fast\nrequires: python3\nsource: {page: '3'}\n"
     drop({"001-a.md": f"---\nreadonly: true\nrunAfterAll: yes\nfiles: a.py, src/*.c\n{own}---\n"})
     with edit_tasks(project.team) as store:
-        store.rewrite(store["001"], read_task_file(project.team, "001-a.md"))
+        store.rewrite(store["001"], read_task_file(project.team, "001-a.md"), by="person")
     task, _, own_keys, _ = read_task_file(project.team, "001-a.md")
     assert (task.read_only, task.run_after_all, task.files) == (True, True, ("a.py", "src/*.c"))
     assert own_keys == {"owner": "me", "mode": "fast", "requires": "python3", "source": {"page": "3"}}
@@ -309,10 +309,10 @@ def test_what_is_not_a_task_is_named_once_with_the_import_command(project, drop)
 def test_an_edit_from_the_previous_store_leaves_it_alone_and_sees_what_others_saved(project, drop):
     first = drop({"001-a.md": READY})
     with edit_tasks(project.team, previous=first) as second:
-        second["001"].move(Status.ASSIGNED)
+        second.move(second["001"], Status.ASSIGNED)
     assert (first["001"].status, drop({})["001"].status) == (Status.READY, Status.ASSIGNED)
     with edit_tasks(project.team) as other:
-        other["001"].move(Status.CLOSED)
+        other.move(other["001"], Status.CLOSED)
     with edit_tasks(project.team, previous=second) as third:
         assert third["001"].status is Status.CLOSED
     (project.team.tasks / "002-b.md").write_text("# B\n")
@@ -326,8 +326,9 @@ def test_an_edit_from_the_previous_store_reads_and_encodes_only_what_changed(pro
     stat, encode = os.stat, msgspec.json.encode
     with monkeypatch.context() as patch:
         patch.setattr(os, "stat", lambda path, **more: looked_at.append(str(path)) or stat(path, **more))
-        patch.setattr(msgspec.json, "encode", lambda entry: encoded.append(entry.id) or encode(entry))
+        patch.setattr(msgspec.json, "encode", lambda value: encoded.append(value) or encode(value))
         with edit_tasks(project.team, previous=store) as store:
-            store["007"].move(Status.ASSIGNED)
-    assert ([path for path in looked_at if path.endswith(".md")], encoded) == ([], ["007"])
+            store.move(store["007"], Status.ASSIGNED)
+    assert [path for path in looked_at if path.endswith(".md")] == []
+    assert [value.id for value in encoded if isinstance(value, TaskEntry)] == ["007"]
     assert drop({}).entries == store.entries

@@ -51,6 +51,8 @@ class TaskSteps:
         self.path = worktrees_folder(project.team, self.live.settings) / task_id
         self.run = Run(
             task=Task(id=task_id, title=title),
+            key=f"{task_id}-key",
+            number=1,
             lead="implementer",
             base=self.live.settings.base_branch,
             branch=f"team/{task_id}",

@@ -13,7 +13,8 @@ import pytest
 from cmux_team.errors import TeamError
 from cmux_team.store.files import write_record
 from cmux_team.store.routes import Route
-from cmux_team.trace.database import connect, database_file, transaction
+from cmux_team.store.history import transaction
+from cmux_team.trace.database import connect, database_file
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.ledger import task_spend, totals
 from cmux_team.trace.lookup import fetch_request, find_requests, unknown_filter
@@ -25,7 +26,7 @@ from tests.support.tracing import compact, conversation, message_events, running
 
 def keep(team, body, reply=(), task="001", days_ago=0):
     route = Route(f"{task}-tester", task, "tester", "")
-    with closing(connect(team)) as db, transaction(db):
+    with closing(connect(team)) as db(db):
         return record(db, Exchange(route, time.time() - days_ago * 86400, body, b"".join(reply)))
 
 
@@ -122,7 +123,7 @@ def test_the_proxy_prunes_when_keep_days_changes(team):
 
 def test_no_store_reads_as_empty_and_a_damaged_one_is_named(team):
     assert hits(team, "anything") == []
-    team.traces.mkdir()
+    team.traces.mkdir(parents=True)
     database_file(team).write_text("not a database" * 100)
     with pytest.raises(TeamError, match=r"requests\.db is damaged"):
         find_requests(team)

@@ -57,7 +57,7 @@ def test_abort_and_stop_delete_their_jobs(project, namespace):
 
 def test_what_keeps_a_pod_from_running_is_shown_in_kubernetes_own_words(project, namespace):
     namespace.executor(image="localhost/missing")
-    project.start(check="true", max_attempts=1).task("touch work")
+    project.start(check="exit 0", max_attempts=1).task("touch work")
     assert namespace.shows("failed to pull and unpack image")
 
     namespace.template("spec:\n  hostNetwork: true\n")

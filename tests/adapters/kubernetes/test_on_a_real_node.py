@@ -43,7 +43,7 @@ def test_a_pod_that_its_node_evicts_costs_no_attempt(project, namespace):
     assert project.landed() == []
 
     namespace.executor()
-    project.configure(check="true")
+    project.configure(check="exit 0")
     project.wait()
     assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
 

@@ -38,7 +38,7 @@ def assert_nothing_is_lost(namespace):
 def test_a_pod_has_the_template_and_its_deadlines_but_nothing_of_the_users(project, namespace):
     template = "kind: Pod\r\nspec:\r\n  nodeSelector: {pool: ci}\r\n  containers:\r\n"
     namespace.template(f"\ufeff{template}  - envFrom: [{{secretRef: {{name: keys}}}}]\r\n")
-    project.start(check="true", check_memory_mb=64).task("touch work")
+    project.start(check="exit 0", check_memory_mb=64).task("touch work")
     pod = next_pod(namespace)["spec"]
     [container], [job] = pod["containers"], namespace.items("jobs")
     assert (pod["nodeSelector"], container["envFrom"]) == ({"pool": "ci"}, [{"secretRef": {"name": "keys"}}])
@@ -49,7 +49,7 @@ def test_a_pod_has_the_template_and_its_deadlines_but_nothing_of_the_users(proje
 
 
 def test_a_killed_manager_finds_its_job_and_says_why_its_pod_cannot_start(project, namespace):
-    project.start(check="true", max_attempts=1).task("touch work")
+    project.start(check="exit 0", max_attempts=1).task("touch work")
     name = next_pod(namespace)["metadata"]["name"]
     project.kill_manager()
     project.until(lambda: project.log().count("manager_started") == 2)
@@ -62,7 +62,7 @@ def test_a_killed_manager_finds_its_job_and_says_why_its_pod_cannot_start(projec
 
 
 def test_abort_and_stop_delete_their_jobs(project, namespace):
-    project.start(check="true").task("touch work")
+    project.start(check="exit 0").task("touch work")
     next_pod(namespace)
     project.run("abort-task", "1")
     assert namespace.becomes_empty()
@@ -74,7 +74,7 @@ def test_abort_and_stop_delete_their_jobs(project, namespace):
 
 def test_a_refused_or_deleted_pod_costs_no_attempt(project, namespace):
     namespace.template("spec:\n  hostNetwork: true\n")
-    project.start(check="true", max_attempts=1).task("touch work")
+    project.start(check="exit 0", max_attempts=1).task("touch work")
     assert namespace.shows("violates PodSecurity")
 
     namespace.executor()
@@ -101,7 +101,7 @@ def test_doctor_names_the_access_that_is_missing(project, namespace):
 
 @pytest.mark.slow
 def test_a_stopped_api_server_lands_nothing_and_its_job_is_found_again(project, namespace, cluster):
-    project.start(check="true", max_attempts=1).task("touch work")
+    project.start(check="exit 0", max_attempts=1).task("touch work")
     next_pod(namespace)
     jobs = job_ids(namespace)
     cluster.stop("kube-apiserver")

@@ -37,8 +37,8 @@ def subjects(project):
 def refusal(task):
     with pytest.raises(ReworkRequired) as sent_back:
         task.commit()
-    task.run.rework_reasons.append(sent_back.value.rework.reason)
-    return sent_back.value.rework
+    task.run.rework_reasons.append(sent_back.value.objection.reason)
+    return sent_back.value.objection
 
 
 def test_post_checkout_runs_after_setup_and_what_it_makes_does_not_land(project, worktrees, add_hook):
@@ -93,6 +93,7 @@ def test_what_a_hook_adds_to_the_message_lands(project, worktrees, add_hook):
     add_hook("commit-msg", 'git interpret-trailers --in-place --trailer "Change-Id: I123" "$1"')
     worktrees.start("touch work").land()
     assert project.git("log", "-1", "--format=%(trailers)").split("\n") == [
+        "Cmux-Task-Key: 001-key",
         "Cmux-Task: 001",
         "Change-Id: I123",
     ]

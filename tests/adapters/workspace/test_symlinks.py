@@ -29,7 +29,7 @@ def test_an_unsafe_link_goes_back_to_the_lead(project, worktrees, script, why):
     project.commit({"web/.gitignore": "/dist/\n", "docs/a": ""})
     with pytest.raises(ReworkRequired) as sent_back:
         worktrees.start(script).commit()
-    assert why in sent_back.value.rework.evidence
+    assert why in sent_back.value.objection.evidence
 
 
 def test_a_link_within_the_repository_lands(project, worktrees):

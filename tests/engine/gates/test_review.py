@@ -8,7 +8,7 @@ def test_the_reviewer_sees_the_whole_change_and_is_asked_again_for_a_verdict(pro
     unreadable, approved = says("Looks good to me!\n"), says("## Verdict\nApproved.\n")
     read = "cp .team/output/change.diff $SCRATCH/read.diff"
     project.script("reviewer", f"if first; then {read}; {unreadable}; else {approved}; fi")
-    project.start(review=True, guard_tests=True, check="true", max_attempts=1)
+    project.start(review=True, check="exit 0", max_attempts=1)
     task = project.task("rm -f test_a.py; for n in 1 2 3 4 5 6; do seq ${n}0000 ${n}4999 > part$n; done")
     held(project, task)
     project.run("approve-task", task)
@@ -19,7 +19,7 @@ def test_the_reviewer_sees_the_whole_change_and_is_asked_again_for_a_verdict(pro
     assert "+64999" in (project.scratch / "read.diff").read_text()
     for expected in (
         "5000\t0\tpart6",
-        "- check: `true` passed",
+        "- check: `exit 0` passed",
         "`test_a` was removed",
         "change.diff",
         "[Cut ",

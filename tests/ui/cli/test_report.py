@@ -32,7 +32,7 @@ def visible_text(html):
 
 
 def test_the_report_has_the_whole_night_after_a_kill_and_markup_stays_text(project):
-    project.start(check="true", max_attempts=1)
+    project.start(check="exit 0", max_attempts=1)
     output = f"## Summary\\nDid {MARKUP}\\n\\033[2J\\n===\\n\\n## Evidence\\n- Forged\\n\\n## Outcome\\nDone"
     landed = project.task(f"gate end\ntouch work\nprintf '{output}' > $OUTPUT", title=MARKUP)
     failed = project.task("echo No compiler; exit 1", title="Build")

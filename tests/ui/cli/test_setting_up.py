@@ -28,7 +28,7 @@ def doctor(project, *flags, code=0):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is Linux's")
-def test_init_writes_the_guards_a_cap_and_the_sandbox_and_is_safe_to_repeat(project):
+def test_init_writes_a_cap_and_the_sandbox_and_is_safe_to_repeat(project):
     shutil.rmtree(project.team.folder)
     project.commit({"Cargo.toml": ""})
     for name in ("cargo", "gemini"):
@@ -40,8 +40,6 @@ def test_init_writes_the_guards_a_cap_and_the_sandbox_and_is_safe_to_repeat(proj
         "agent": "gemini",
         "setup": "cargo fetch",
         "check": "cargo test",
-        "guard_tests": True,
-        "guard_secrets": True,
         "budget": {"day_usd": 50},
         "permissions": "sandboxed",
     }
@@ -127,7 +125,7 @@ def test_doctor_suggests_the_settings_that_an_older_team_lacks_but_not_those_tur
     project.commit({"test_a.py": ""})
     project.configure(check=".venv/bin/python -m pytest", trace={}, guard_secrets=False)
     notes = {name: each["detail"] for name, each in doctor(project, "--quick").items() if each["warning"]}
-    assert notes.keys() == {"check_report", "guard_tests", "budget"}
+    assert notes.keys() == {"check_report", "budget"}
     for note in notes.values():
         project.configure(**json.loads("{" + note.partition("team.json: ")[2] + "}"))
     assert not any(each["warning"] or not each["ok"] for each in doctor(project, "--quick").values())

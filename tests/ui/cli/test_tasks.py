@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -55,7 +56,7 @@ def test_ids_are_never_reused_even_in_a_fresh_clone(project):
     project.task(ready=False)
     project.run("delete-task", "1")
     assert project.json("tasks") == []
-    project.team.state_file.unlink()
+    shutil.rmtree(project.team.run)
     assert project.task(ready=False) == "002"
 
 
@@ -127,12 +128,12 @@ def test_the_morning_report_has_what_landed_failed_and_was_raised(project):
     assert "lands unchecked" in project.run("status", "--since", "1d").stdout
 
 
-def test_a_damaged_state_is_an_error_and_is_left_as_it_is(project):
+def test_a_damaged_history_is_an_error_and_is_left_as_it_is(project):
     project.task()
-    project.team.state_file.write_text('{"001": {"sta')
+    project.team.history_file.write_text("no database" * 100)
     for command in (["tasks"], ["create-task", "--title", "x"], ["start"]):
-        assert "task-state.json is damaged" in project.run(*command, code=1).stderr
-    assert project.team.state_file.read_text() == '{"001": {"sta'
+        assert "history.db is damaged" in project.run(*command, code=1).stderr
+    assert project.team.history_file.read_text() == "no database" * 100
 
 
 def test_the_team_is_found_from_below_and_from_a_worktree_without_links(project, tmp_path):
@@ -256,7 +257,6 @@ def test_strange_files_and_titles_stop_no_manager_and_reach_no_commit(project):
 
 
 def test_a_credential_in_what_an_agent_raises_is_not_kept(project):
-    project.configure(guard_secrets=True)
     token = "ghp_" + "aB3dE6gH9" * 4
     agent = agent_caller(project.team, "009-tester")
     entry = create_task(project.team, agent, title=f"Is {token} right?", body=f"I saw {token}").entry

@@ -10,12 +10,13 @@ from cmux_team.api import control
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.spend import Spend, UsageSnapshot, local_day
 from cmux_team.store.artifacts import Artifact, add_artifact
+from cmux_team.store.history import transaction
 from cmux_team.store.routes import Route
 from cmux_team.store.usage import write_usage
 from cmux_team.system import process
 from cmux_team.system.tmux import Tmux
 from cmux_team.trace import lookup
-from cmux_team.trace.database import connect, database_file, transaction
+from cmux_team.trace.database import connect, database_file
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.recording import record
 from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS
@@ -30,7 +31,7 @@ async def test_sections_come_in_order_and_the_header_tells_spend_and_limits(proj
     draft("Idea")
     draft("Next", ready=True)
     draft("Which?", type="blocker")
-    project.configure(budget={"day_usd": 5}, trace={}, check="true")
+    project.configure(budget={"day_usd": 5}, trace={}, check="test -e README.md")
     write_usage(project.team, UsageSnapshot(local_day(), Spend(1.25, 10, 1), limited_until=time.time() + 600))
     async with dashboard() as person:
         seen = await person.sees("$1.25 of $5.00", "the usage limit", "Manager stopped")
@@ -84,13 +85,13 @@ async def test_anyones_text_stays_text_and_japanese_lines_up(dashboard, draft, s
 
 async def test_damage_is_named_and_outlived(project, dashboard, draft):
     draft("Still here")
-    state = project.team.state_file.read_text()
+    history = project.team.history_file.read_bytes()
     async with dashboard() as person:
-        project.team.state_file.write_text("{")
+        project.team.history_file.write_text("no database" * 100)
         await person.sees("damaged", "001 Still here")
         await person.press("r")
         await person.until(lambda: "damaged" in person.home.message.text)
-        project.team.state_file.write_text(state)
+        project.team.history_file.write_bytes(history)
         project.team.settings_file.write_text("{")
         await person.sees("NEEDS YOU", "settings")
         assert not person.home.state.problem
@@ -101,7 +102,8 @@ async def test_damage_is_named_and_outlived(project, dashboard, draft):
 
 
 async def test_a_team_that_is_damaged_from_the_start_says_so(project, dashboard):
-    project.team.state_file.write_text("[")
+    project.team.run.mkdir(parents=True, exist_ok=True)
+    project.team.history_file.write_text("no database" * 100)
     async with dashboard() as person:
         await person.press("j", "a", "enter", "3")
         assert "No tasks yet" not in await person.sees("damaged")

@@ -139,7 +139,7 @@ async def test_the_morning_shows_the_night_and_what_deserves_a_second_look(
     with edit_tasks(project.team) as store:
         for task_id, (moment, work, journal, flags) in endings.items():
             entry = store[task_id]
-            entry.move(Status.CLOSED, journal)
+            store.move(entry, Status.CLOSED, journal)
             entry.closed_at, entry.deliverable, entry.flags = moment, work, flags
     visit = project.team.run / "visit.json"
     before = visit.read_text()
