@@ -12,8 +12,8 @@ import pytest
 
 from cmux_team.errors import TeamError
 from cmux_team.store.files import write_record
-from cmux_team.store.routes import Route
 from cmux_team.store.history import transaction
+from cmux_team.store.routes import Route
 from cmux_team.trace.database import connect, database_file
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.ledger import task_spend, totals
@@ -26,7 +26,7 @@ from tests.support.tracing import compact, conversation, message_events, running
 
 def keep(team, body, reply=(), task="001", days_ago=0):
     route = Route(f"{task}-tester", task, "tester", "")
-    with closing(connect(team)) as db(db):
+    with closing(connect(team)) as db, transaction(db):
         return record(db, Exchange(route, time.time() - days_ago * 86400, body, b"".join(reply)))
 
 
