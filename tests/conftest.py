@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.fork_server import running_server
 from tests.support.messages_api import MessagesApi
 from tests.support.project import Project
 
@@ -16,11 +17,20 @@ ROOT = Path(__file__).parent.parent
 AGENT_PROGRAMS = ROOT / ".tools/node_modules/.bin"
 NEWEST = ROOT / ".tools/newest/bin"
 KEPT_VARIABLES = {"PATH", "CI", "TMPDIR", "PYTEST_CURRENT_TEST"}
+RULE_CACHE = str(ROOT / ".pytest_cache/kingfisher")  # compiling takes 10 s
+COSTLY_FIXTURES = {"real_agents", "open_page"}
 GIT_CONFIG = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
 
 
 def pytest_addoption(parser):
     parser.addoption("--node", choices=["real", "stand-in"], help="the test cluster's node (default: none)")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if COSTLY_FIXTURES & set(item.fixturenames) and not item.get_closest_marker("end_to_end"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +43,7 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("TERM", "xterm-256color")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    monkeypatch.setenv("KF_RULE_CACHE_DIR", str(ROOT / ".pytest_cache/kingfisher"))  # compiling takes 10 s
+    monkeypatch.setenv("KF_RULE_CACHE_DIR", RULE_CACHE)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.chdir(folder)
     return folder
@@ -44,12 +54,21 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session")
+def fork_server(tmp_path_factory):
+    env = {"HOME": str(tmp_path_factory.mktemp("home")), "LANG": "C.UTF-8", "KF_RULE_CACHE_DIR": RULE_CACHE}
+    with running_server(env) as address:
+        yield address
+
+
 @pytest.fixture
-def make_project(tmp_path):
+def make_project(tmp_path, request):
     made = []
+    is_plain = any(map(request.node.get_closest_marker, ("end_to_end", "node")))
+    server = None if is_plain else request.getfixturevalue("fork_server")
 
     def make(name="project", **options):
-        made.append(Project(tmp_path / name, **options))
+        made.append(Project(tmp_path / name, fork_server=server, **options))
         return made[-1]
 
     yield make

@@ -1,14 +1,16 @@
-"""A scratch repository with a team, driven through the installed command as a user would."""
+"""A scratch repository with a team, driven through its commands as a user would."""
 
 import io
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import time
-from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
+from contextlib import chdir, closing, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import psutil
 from msgspec import to_builtins
@@ -17,13 +19,16 @@ from cmux_team.api import lifecycle
 from cmux_team.api.reports import status_json
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.overview import read_overview
+from cmux_team.store.services import crash_reports
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import Tmux
 from cmux_team.ui.cli.main import cli
+from tests.support.fork_client import fork, needs_new_interpreter
 
 AGENT = Path(__file__).with_name("agent.sh")
 ACP_PROFILE = {"kind": "acp", "command": [sys.executable, str(AGENT.with_name("acp_agent.py"))]}
 PATIENCE = 60
+NEEDS_A_PERSON = ("approval", "blocker", "dependency", "taken")
 
 
 def eventually(condition, timeout=PATIENCE, explain=lambda: ""):
@@ -49,8 +54,8 @@ def steps(script):
 class Project:
     """Its agents are scripted: each runs the lines of its prompt that begin with `$ `. See agent.sh."""
 
-    def __init__(self, root, branch="main"):
-        self.root, self.patience = root.resolve(), PATIENCE
+    def __init__(self, root, branch="main", fork_server=None):
+        self.root, self.patience, self.fork_server = root.resolve(), PATIENCE, fork_server
         self.team = Team(self.root)
         self.tmux = Tmux(self.team.key)
         self.scratch = self.root.with_name(f"{root.name}.scratch")  # the agents' $SCRATCH
@@ -69,14 +74,28 @@ class Project:
         (draft := self.scratch / "team.json").write_text(json.dumps(self.settings))
         draft.replace(self.team.settings_file)
 
-    def run(self, *args, code=0, stdin="", env=None, cwd=None):
-        command = ["cmux-team", *map(str, args)]
-        env = os.environ | (env or {})
-        done = subprocess.run(
-            command, cwd=cwd or self.root, env=env, input=stdin, text=True, capture_output=True
-        )
-        assert code in (None, done.returncode), f"{command}\n{done.stdout}{done.stderr}{self.log()}"
+    def run(self, *args, code=0, stdin="", env=None, cwd=None, meanwhile=lambda: None):
+        args, env, cwd = list(map(str, args)), os.environ | (env or {}), cwd or self.root
+        if self.fork_server and not needs_new_interpreter(env):
+            done = self._run_in_fork(args, stdin, env, cwd, meanwhile)
+        else:
+            command = ["cmux-team", *args]
+            done = subprocess.run(command, cwd=cwd, env=env, input=stdin, text=True, capture_output=True)
+        assert code in (None, done.returncode), f"{args}\n{done.stdout}{done.stderr}{self.log()}"
         return done
+
+    def _run_in_fork(self, args, stdin, env, cwd, meanwhile):
+        with TemporaryFile("w+") as source, TemporaryFile("w+") as out, TemporaryFile("w+") as err:
+            source.write(stdin)
+            source.seek(0)
+            streams = [each.fileno() for each in (source, out, err)]
+            with closing(fork(self.fork_server, ["cmux_team", *args], env, cwd, streams)) as connection:
+                while not select.select([connection], [], [], 1)[0]:
+                    meanwhile()
+                code = int(connection.recv(16))
+            out.seek(0)
+            err.seek(0)
+            return subprocess.CompletedProcess(args, code, out.read(), err.read())
 
     def json(self, *args):
         return json.loads(self.run(*args, "--json").stdout)
@@ -89,7 +108,7 @@ class Project:
 
     def start(self, **settings):
         self.configure(**settings)
-        self.arrange("start", "--detach", "--no-dashboard")
+        (self.run if self.fork_server else self.arrange)("start", "--detach", "--no-dashboard")
         return self
 
     def close(self):
@@ -107,12 +126,34 @@ class Project:
         (self.scratch / f"{role_id}.sh").write_text(script)
 
     def wait(self, *ids, code=0):
-        return self.run("await-task", *(ids or ["--all"]), "--timeout", self.patience * 2, code=code).stdout
+        args = ("await-task", *(ids or ["--all"]), "--timeout", self.patience * 2)
+        return self.run(*args, code=code, meanwhile=self._fail_when_stuck()).stdout
 
     def until(self, condition, timeout=None):
-        return eventually(
-            condition, timeout or self.patience, lambda: self.run("status", "--log", 40, code=None).stdout
-        )
+        check = (lambda: None) if timeout else self._fail_when_stuck()
+        return eventually(lambda: condition() or check(), timeout or self.patience, self._describe)
+
+    def _describe(self):
+        return self.run("status", "--log", 40, code=None).stdout
+
+    def _fail_when_stuck(self):
+        """A function to call while waiting. It fails once the team has had nothing to do for a while."""
+        log, since = None, time.monotonic()
+
+        def check():
+            nonlocal log, since
+            if time.monotonic() - since > self.patience / 10:
+                previous, log, since = log, self.log(), time.monotonic()
+                assert not (log == previous and self._is_stuck()), f"the team is stuck\n{self._describe()}"
+
+        return check
+
+    def _is_stuck(self):
+        status = self.status()
+        waiting = {each["task_id"] for each in status["attention"] if each["kind"] in NEEDS_A_PERSON}
+        states = self.states() if self.team.state_file.exists() else {}
+        active = {task for task, state in states.items() if state["status"] in ("ready", "assigned")}
+        return bool(crash_reports(self.team) or (states and active <= waiting))
 
     def status(self):
         """What `status --json` prints, without a process for each of a test's many looks."""
