@@ -25,8 +25,8 @@ from importlib import import_module
 from pathlib import Path
 
 CLIENT = Path(__file__).with_name("fork_client.py")
-# These run when imported, or are large and seldom used.
-NOT_LOADED = ("__main__", "kubernetes", "dashboard", "ui.web", "ui.mcp", "trace.proxy", "cmux_team.demo")
+# These run as `__main__`, or are large and seldom used.
+NOT_LOADED = ("__main__", "trace.proxy", "acp.", "kubernetes", "dashboard", "ui.web", "ui.mcp", "demo")
 LIBRARIES = ("anyio._backends._asyncio", "libtmux.common")  # these are imported on first use
 
 
