@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 
-from cmux_team.api.questions import answer_hint
 from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent, Event, EventType, PermissionAnswer
@@ -32,6 +31,7 @@ from cmux_team.store.settings import live_settings
 from cmux_team.store.summaries import read_output
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
+from cmux_team.views.questions import answer_hint
 
 RECEIPT_TIMEOUT = 10.0
 

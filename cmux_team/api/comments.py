@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cmux_team.api.changes import Comparison, find_comparison
 from cmux_team.errors import TeamError
 from cmux_team.model.text import list_some, one_line, printable
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
+from cmux_team.views.diff import Comparison, find_comparison
 
 MAX_COMMENTS = 100
 CONTEXT_LINES = 2

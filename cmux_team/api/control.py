@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from cmux_team.api.comments import LineComment, quote_comments
-from cmux_team.api.questions import answer_hint, find_question
 from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.errors import TeamError
 from cmux_team.model.events import (
@@ -30,6 +29,7 @@ from cmux_team.store.services import manager_is_running, manager_lock, set_pause
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 from cmux_team.store.team import Team
+from cmux_team.views.questions import answer_hint, find_question
 
 END_TIMEOUT = 60.0
 MAX_JOURNAL = 100_000

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from cmux_team.api.changes import read_change
 from cmux_team.api.comments import LineComment, quote_comments
 from cmux_team.api.editing import EditResult, create_task
 from cmux_team.errors import TeamError
@@ -13,6 +12,7 @@ from cmux_team.model.task import MAX_TITLE, Status, TaskEntry, clean_title
 from cmux_team.model.text import printable
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
+from cmux_team.views.diff import read_change
 
 # In characters. Every request of the lead carries them, and it can ask for the rest.
 MAX_QUOTED_TASK = 8_000

@@ -9,7 +9,7 @@ from cmux_team.adapters.github.reporting import report_token
 from cmux_team.adapters.github.session import Session
 from cmux_team.adapters.github.sync import SyncResult, sync, sync_issues, sync_reports
 from cmux_team.api import lifecycle
-from cmux_team.api.waiting import WaitResult, await_tasks
+from cmux_team.api.waiting import await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.wait import SLOT
@@ -18,6 +18,7 @@ from cmux_team.store.overview import Overview
 from cmux_team.store.services import manager_is_running
 from cmux_team.store.settings import load_settings
 from cmux_team.store.team import Team
+from cmux_team.views.waiting import WaitResult
 
 
 class WaitTimeout(TeamError):

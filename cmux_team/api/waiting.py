@@ -4,10 +4,8 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
 
 from cmux_team.api.agents import find_agent
-from cmux_team.api.needs import needs_of
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.attention import Attention
@@ -15,7 +13,7 @@ from cmux_team.model.events import undelivered_messages
 from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Phase
 from cmux_team.model.schedule import failed_dependency, find_cycle
-from cmux_team.model.task import Status, TaskEntry
+from cmux_team.model.task import Status
 from cmux_team.store.files import atomic_write, file_signature, locked
 from cmux_team.store.history import History
 from cmux_team.store.overview import Overview, read_overview
@@ -23,18 +21,12 @@ from cmux_team.store.runs import AgentFiles, read_run
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
+from cmux_team.views.waiting import WaitResult, needs_of
 
 POLL = 0.03
 REREAD_INTERVAL = 1.0
 SLOT_INTERVAL = 0.2
 ATTENTION_GRACE = 1.5  # seconds; an item outlives its cause until the manager has noticed
-
-
-class WaitResult(NamedTuple):
-    closed: list[TaskEntry]
-    failed: dict[str, str]  # why each will never close
-    pending: list[str]  # still open when the wait ended
-    attention: Sequence[Attention] = ()  # with `until_attention`: what they need from a person
 
 
 class _AwaitedTasks:

@@ -5,14 +5,20 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from cmux_team.model.text import printable
-from cmux_team.model.times import timestamp
+from cmux_team.model.times import epoch, timestamp
 from cmux_team.store.team import Team
 
 ROTATE_AT = 5 * 1024 * 1024
 KEPT = 3
 MAX_VALUE = 500
+
+
+class LogLine(NamedTuple):
+    time: float
+    text: str
 
 
 def log(team: Team, event: str, **facts: object) -> None:
@@ -30,6 +36,12 @@ def log(team: Team, event: str, **facts: object) -> None:
 
 def log_tail(team: Team, count: int) -> list[str]:
     return read_tail(team.logs / "manager.log", count * 2000).split("\n")[:-1][-count:] if count else []
+
+
+def read_log(team: Team, count: int) -> list[LogLine]:
+    """The last lines of the log, each with its time apart, so that it can be shown as local time."""
+    stamped = (line.removeprefix("[").partition("] ") for line in log_tail(team, count))
+    return [LogLine(epoch(stamp), text) for stamp, _, text in stamped if text]
 
 
 def read_tail(path: Path, size: int = 64 * 1024) -> str:

@@ -1,8 +1,8 @@
 """An attention item says what a person can do about it."""
 
 from cmux_team.api import takeover
-from cmux_team.api.queries import read_overview
 from cmux_team.model.permissions import PERSON
+from cmux_team.views.status import read_overview
 
 
 def actions(item):

@@ -9,10 +9,10 @@ import pytest
 
 from cmux_team.api import control
 from cmux_team.api.editing import create_task
-from cmux_team.api.queries import list_tasks
 from cmux_team.api.team import agent_caller, identify_caller
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON, Caller, CallerKind
+from cmux_team.views.tasks import list_tasks
 
 
 def test_an_operation_obeys_its_caller_and_not_the_environment(project, monkeypatch):

@@ -3,8 +3,6 @@
 import click
 
 from cmux_team.api import agents as operations
-from cmux_team.api.questions import answer_hint
-from cmux_team.api.reports import agent_json
 from cmux_team.api.team import Team
 from cmux_team.api.waiting import await_agents
 from cmux_team.model.agent import Agent, AgentState
@@ -13,6 +11,8 @@ from cmux_team.model.text import counted, one_line
 from cmux_team.ui.cli.options import task_ids, text_from, timeout_option
 from cmux_team.ui.cli.output import TIMED_OUT, echo, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.questions import answer_hint
+from cmux_team.views.status import agent_json
 
 EXIT_CODES = {
     "completed": 0,

@@ -4,11 +4,8 @@ import sys
 
 import click
 
-from cmux_team.api import queries
-from cmux_team.api.queries import Overview
-from cmux_team.api.reports import wait_json
 from cmux_team.api.team import Team
-from cmux_team.api.waiting import WaitResult, await_tasks
+from cmux_team.api.waiting import await_tasks
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status
 from cmux_team.model.text import list_some
@@ -23,6 +20,9 @@ from cmux_team.ui.cli.output import (
     json_option,
 )
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.status import Overview, read_overview
+from cmux_team.views.tasks import read_summary
+from cmux_team.views.waiting import WaitResult, wait_json
 
 
 @click.command("await-task")
@@ -75,7 +75,7 @@ def wait_for_tasks(
             last_message[task_id] = message
 
     result = await_tasks(team, caller, ids, timeout, report_progress, until_attention=until_attention)
-    overview = queries.read_overview(team)
+    overview = read_overview(team)
     if as_json:
         echo_json(wait_json(overview, result))
     else:
@@ -93,7 +93,7 @@ def _show_result(overview: Overview, result: WaitResult) -> None:
         entries[each] for each in result.failed if each in entries and entries[each].status is Status.ABORTED
     ]
     for entry in result.closed + aborted:
-        echo(queries.read_summary(team, entry) or f"Task {entry.id} is {entry.status}.")
+        echo(read_summary(team, entry) or f"Task {entry.id} is {entry.status}.")
     for reason in result.failed.values():
         echo_err(reason)
     if result.attention:

@@ -5,13 +5,13 @@ import json
 import click
 import msgspec
 
-from cmux_team.api.queries import read_events
 from cmux_team.model.events import Event
 from cmux_team.model.ids import parse_id
 from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time
 from cmux_team.ui.cli.output import echo, json_option
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.logs import read_events
 
 
 @click.command()

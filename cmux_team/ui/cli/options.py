@@ -25,8 +25,8 @@ since_option = click.option(
 def complete_task_ids(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    from cmux_team.api.queries import list_tasks
     from cmux_team.model.text import printable
+    from cmux_team.views.tasks import list_tasks
 
     try:
         entries = list_tasks(team).entries if (team := nearest_team()) else []

@@ -6,7 +6,6 @@ from contextlib import redirect_stdout
 import click
 
 from cmux_team.api import planning
-from cmux_team.api.reports import task_json
 from cmux_team.api.team import Team
 from cmux_team.model.graph import draw_graph
 from cmux_team.model.ids import format_ids
@@ -16,6 +15,7 @@ from cmux_team.ui.cli.await_task import wait_for_tasks
 from cmux_team.ui.cli.options import text_from, timeout_option
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, json_option
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.tasks import task_json
 
 
 @click.command()

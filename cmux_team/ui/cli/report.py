@@ -2,10 +2,10 @@
 
 import click
 
-from cmux_team.api.activity import begin_period
 from cmux_team.ui.cli.options import since_option
 from cmux_team.ui.cli.output import echo, echo_json, json_option
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.period import period_start
 
 
 @click.command()
@@ -26,11 +26,11 @@ def report(since: str | None, format_name: str, as_json: bool) -> None:
       cmux-team report --since 8h --format html > report.html
     """
     # `cmux-team --help` loads this module, and these are slow to import.
-    from cmux_team.api.morning import build_report
     from cmux_team.ui.report import render_report
+    from cmux_team.views.report import build_report
 
     team, caller = team_and_caller()
-    page = build_report(team, begin_period(team, caller, since, is_look=not as_json))
+    page = build_report(team, period_start(team, caller, since, is_look=not as_json))
     if as_json:
         echo_json(page)
     else:

@@ -4,17 +4,19 @@ import time
 
 import click
 
-from cmux_team.api.activity import Activity, activity_since, begin_period, describe_ending, spend_since
-from cmux_team.api.queries import Overview, read_overview, readable_log_tail
-from cmux_team.api.reports import count_tasks, status_json, task_json
 from cmux_team.model.run import Run
 from cmux_team.model.spend import format_usd
 from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import counted, one_line
-from cmux_team.model.times import format_duration
+from cmux_team.model.times import clock_time, format_duration
 from cmux_team.ui.cli.options import since_option
 from cmux_team.ui.cli.output import echo, echo_attention, echo_json, echo_table, heading, json_option
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.logs import read_log
+from cmux_team.views.period import Period, period_start, read_period, spend_since
+from cmux_team.views.states import TaskStates, ending
+from cmux_team.views.status import Overview, count_tasks, read_overview, status_json
+from cmux_team.views.tasks import task_json
 
 MAX_LISTED = 20  # kept short, because agents read this output into their context
 
@@ -34,21 +36,21 @@ def status(log_lines: int, since: str | None, as_json: bool) -> None:
     """
     team, caller = team_and_caller()
     overview = read_overview(team)
-    activity = activity_since(overview.store, begin_period(team, caller, since, is_look=not as_json))
+    period = read_period(overview.store, period_start(team, caller, since, is_look=not as_json))
     if as_json:
-        result = status_json(overview, log_lines, activity)
+        result = status_json(overview, log_lines, period)
         if since:
-            result["since"] = {what: list(map(task_json, group)) for what, group in activity.groups.items()}
+            result["since"] = {what: list(map(task_json, group)) for what, group in period.groups.items()}
         echo_json(result)
         return
     _show_team(overview)
     _show_attention(overview)
-    _show_activity(overview, activity, limit=None if since else MAX_LISTED)
+    _show_period(overview, period, limit=None if since else MAX_LISTED)
     _show_runs(overview)
     _show_queue(overview)
-    if lines := readable_log_tail(team, log_lines):
+    if lines := read_log(team, log_lines):
         heading("\nLog")
-        echo("\n".join(f"  {line}" for line in lines))
+        echo("\n".join(f"  {clock_time(line.time, seconds=True)} {line.text}" for line in lines))
 
 
 def _show_team(overview: Overview) -> None:
@@ -86,14 +88,14 @@ def _show_attention(overview: Overview) -> None:
     _show_more(len(overview.attention) - MAX_LISTED * 2)
 
 
-def _show_activity(overview: Overview, activity: Activity, limit: int | None) -> None:
-    spend = spend_since(overview.store.team, activity.since)
+def _show_period(overview: Overview, period: Period, limit: int | None) -> None:
+    spend = spend_since(overview.store.team, period.since)
     cost = f"; {spend.describe()}, at list prices" if spend else ""
-    heading(f"\n{activity.describe_period().capitalize()}: {activity.describe_counts()}{cost}")
-    ended = activity.landed + activity.closed + activity.failed + activity.aborted
+    heading(f"\n{period.describe().capitalize()}: {period.describe_counts()}{cost}")
+    ended = period.landed + period.closed + period.failed + period.aborted
     ended.sort(key=lambda entry: not entry.flags)
-    raised = [entry for entry in activity.raised if entry.is_open]
-    rows = [(describe_ending(entry), entry.id, entry.task.title, _detail(entry)) for entry in ended[:limit]]
+    raised = [entry for entry in period.raised if entry.is_open]
+    rows = [(str(ending(entry)), entry.id, entry.task.title, _detail(entry)) for entry in ended[:limit]]
     rows += [
         ("raised", entry.id, entry.task.title, f"({entry.task.type}, {entry.status})")
         for entry in raised[:limit]
@@ -111,8 +113,9 @@ def _detail(entry: TaskEntry) -> str:
 def _show_runs(overview: Overview) -> None:
     if overview.runs:
         heading("\nConductors")
+    states = TaskStates(overview)
     for run in overview.runs.values():
-        echo(f"  {run.id} {run.task.title}  ({', '.join(_run_details(overview, run))})")
+        echo(f"  {run.id} {run.task.title}  ({', '.join(_run_details(overview, run, states))})")
         if command := overview.commands.get(run.id):
             echo(f"      {command.describe(time.time())}, in {command.log}")
             if command.last_line:
@@ -126,8 +129,8 @@ def _show_runs(overview: Overview) -> None:
         echo_table(rows, " " * 6)
 
 
-def _run_details(overview: Overview, run: Run) -> list[str]:
-    details = [overview.describe_run(run)]
+def _run_details(overview: Overview, run: Run, states: TaskStates) -> list[str]:
+    details = [one_line(states[run.id].describe(), 100)]
     if overview.manager:
         details.append(format_duration(time.time() - run.history[0][1]))
     if (spend := overview.usage.task(run.id)).requests:

@@ -4,12 +4,12 @@ import click
 
 from cmux_team.api import control
 from cmux_team.api.comments import parse_comment
-from cmux_team.api.questions import after_answer, answer_hint
 from cmux_team.model.ids import parse_id
 from cmux_team.model.task import TaskEntry
 from cmux_team.ui.cli.options import complete_task_ids, task_ids, text_from
 from cmux_team.ui.cli.output import echo, echo_err
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.questions import after_answer, answer_hint
 
 _journal = click.option(
     "--journal", default="", metavar="TEXT", help="Why, for the record; - reads standard input."

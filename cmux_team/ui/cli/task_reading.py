@@ -2,8 +2,6 @@
 
 import click
 
-from cmux_team.api import queries
-from cmux_team.api.reports import task_json
 from cmux_team.api.team import find_team
 from cmux_team.model.graph import draw_graph
 from cmux_team.model.task import Status, TaskType
@@ -11,6 +9,7 @@ from cmux_team.model.times import clock_time, epoch
 from cmux_team.ui.cli.options import task_ids
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, heading, json_option
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.tasks import list_tasks, task_details, task_json
 
 
 @click.command()
@@ -32,7 +31,7 @@ def tasks(status: str | None, kind: str | None, graph: bool, as_json: bool) -> N
     """
     if graph and not status:
         status = "open"
-    entries, problems = queries.list_tasks(find_team(), status, thorough=True)
+    entries, problems = list_tasks(find_team(), status, thorough=True)
     entries = [entry for entry in entries if kind in (None, entry.task.type)]
     for problem in problems:
         echo_err(f"Warning: {problem}")
@@ -61,7 +60,7 @@ def show_task(ids: list[str], as_json: bool) -> None:
     Example:
       cmux-team show-task 12
     """
-    entry, run, wait, body, summary = queries.task_details(find_team(), ids[0])
+    entry, run, wait, body, summary = task_details(find_team(), ids[0])
     details = task_json(entry) | {
         "phase": run and run.phase,
         "worktree": run and run.worktree,
@@ -99,7 +98,7 @@ def diff(ids: list[str], stat: bool, as_json: bool) -> None:
     Example:
       cmux-team diff 12 --stat
     """
-    from cmux_team.api.changes import show_change
+    from cmux_team.views.diff import show_change
 
     team, caller = team_and_caller()
     change = show_change(team, caller, ids[0], stat=stat)

@@ -6,12 +6,10 @@ from functools import partial
 from rich.console import RenderableType
 from rich.text import Text
 
-from cmux_team.api import control, queries
+from cmux_team.api import control
 from cmux_team.api.agents import answer_permission_request, send_agent
-from cmux_team.api.changes import Change, read_change
 from cmux_team.api.comments import LineComment
 from cmux_team.api.editing import update_tasks
-from cmux_team.api.questions import after_answer
 from cmux_team.api.revert import revert_task, revert_warnings
 from cmux_team.api.takeover import submit_task, take_task
 from cmux_team.errors import TeamError
@@ -25,6 +23,9 @@ from cmux_team.ui.dashboard.patch import draw_patch
 from cmux_team.ui.dashboard.review import NextStep, Review
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.team_dialogs import task_form
+from cmux_team.views.diff import Change, read_change
+from cmux_team.views.questions import after_answer
+from cmux_team.views.tasks import task_body
 
 
 class _WaitingWork:
@@ -104,7 +105,7 @@ def answer(selection: Selection) -> Dialog:
     assert blocker
 
     def question() -> list[Text]:
-        asked = queries.task_body(selection.overview, blocker).partition("\n---\n")[0]  # the report follows
+        asked = task_body(selection.overview, blocker).partition("\n---\n")[0]  # the report follows
         body = asked.strip()[:MAX_CHARACTERS]
         is_title_in_body = body.startswith(blocker.task.title.removesuffix("…"))
         return [plain(body)] if is_title_in_body else [plain(blocker.task.title, "bold"), plain(body)]

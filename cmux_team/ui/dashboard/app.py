@@ -17,7 +17,6 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from cmux_team.api import terminal
-from cmux_team.api.activity import record_look
 from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller
@@ -28,6 +27,7 @@ from cmux_team.ui.dashboard.operation import Done, Operation
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.theme import DARK, LIGHT
 from cmux_team.ui.dashboard.worker import LatestOnlyWorker
+from cmux_team.views.period import record_look
 
 if TYPE_CHECKING:
     from cmux_team.ui.dashboard.dialog import Dialog

@@ -16,7 +16,6 @@ from textual.screen import Screen
 from textual.strip import Strip
 from textual.widgets import Input, Static
 
-from cmux_team.api.queries import Overview
 from cmux_team.api.team import Team
 from cmux_team.model.permissions import Caller
 from cmux_team.ui.dashboard.drawing import lines, plain
@@ -31,6 +30,7 @@ from cmux_team.ui.dashboard.widgets.detail import Detail
 from cmux_team.ui.dashboard.widgets.page import Page, Panel
 from cmux_team.ui.dashboard.widgets.row_list import RowList
 from cmux_team.ui.dashboard.worker import LatestOnlyWorker
+from cmux_team.views.status import Overview
 
 WELCOME = """[b]No tasks yet.[/]
 

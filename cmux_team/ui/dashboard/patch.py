@@ -5,12 +5,12 @@ from typing import NamedTuple
 from rich.console import RenderableType
 from rich.text import Text
 
-from cmux_team.api.changes import Change
 from cmux_team.model.patch import PatchLine, parse_patch
 from cmux_team.model.text import list_some
 from cmux_team.ui.dashboard.drawing import divider, plain
 from cmux_team.ui.dashboard.selection import Place
 from cmux_team.ui.dashboard.theme import MUTED
+from cmux_team.views.diff import Change
 
 MAX_LINES = 5000
 _STYLES = {"added": ("+", "green"), "removed": ("-", "red"), "context": (" ", "")}

@@ -11,12 +11,12 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from cmux_team.api.changes import Change
 from cmux_team.ui.dashboard.dialog import Choice, Dialog, Form, Reply, button
 from cmux_team.ui.dashboard.drawing import lines, plain
 from cmux_team.ui.dashboard.operation import Done
 from cmux_team.ui.dashboard.patch import DrawnLine, patch_lines
 from cmux_team.ui.dashboard.selection import Place, Selection
+from cmux_team.views.diff import Change
 
 FAR = 10**9
 CONTEXT = 2  # lines that stay in view around the cursor

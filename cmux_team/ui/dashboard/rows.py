@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from cmux_team.api.activity import describe_ending, needed_no_change
-from cmux_team.api.queries import Overview
 from cmux_team.model.agent import Agent
 from cmux_team.model.attention import Attention
-from cmux_team.model.run import Run
 from cmux_team.model.task import Priority, Status, TaskEntry, TaskType
+from cmux_team.model.text import counted
 from cmux_team.model.times import clock_time, epoch
-from cmux_team.model.wait import Wait
 from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.theme import Icon
+from cmux_team.views.states import State, TaskState, TaskStates
+from cmux_team.views.status import Overview
 
 
 class Row(NamedTuple):
@@ -46,7 +45,7 @@ def task_key(task_id: str) -> str:
 
 
 def sections_of(overview: Overview, last_look: float) -> tuple[Section, ...]:
-    entries = overview.store.listed()
+    entries, states = overview.store.listed(), TaskStates(overview)
     asked = {item.blocker_id for item in overview.attention}
     order = list(Priority)
     by_priority = sorted(entries, key=lambda entry: order.index(entry.task.priority))
@@ -56,28 +55,28 @@ def sections_of(overview: Overview, last_look: float) -> tuple[Section, ...]:
     ended = [entry for entry in entries if not entry.is_open]
     ended.sort(key=lambda entry: entry.ended_at, reverse=True)
     recent = sum(epoch(entry.ended_at) >= last_look for entry in ended)
-    finished = [[_finished(overview, entry)] for entry in ended]
+    finished = [[_finished(overview, entry, states[entry.id])] for entry in ended]
     return (
         Section("Needs you", theme.ATTENTION, [[_attention(overview, item)] for item in overview.attention]),
-        _running_section(overview, assigned) if overview.manager else _stopped_section(overview, assigned),
-        Section("Queued", theme.QUEUED, [[_queued(overview, entry)] for entry in ready]),
-        Section("Drafts", theme.DRAFT, [[_draft(entry)] for entry in drafts]),
+        (_running_section if overview.manager else _stopped_section)(overview, assigned, states),
+        Section("Queued", theme.QUEUED, [[_queued(overview, entry, states[entry.id])] for entry in ready]),
+        Section("Drafts", theme.DRAFT, [[_draft(entry, states[entry.id])] for entry in drafts]),
         Section("Finished", theme.DONE, finished[:recent]),
         Section("Finished earlier", Icon(), finished[recent:]),
     )
 
 
-def _running_section(overview: Overview, entries: list[TaskEntry]) -> Section:
-    groups = [list(_running(overview, entry)) for entry in entries]
+def _running_section(overview: Overview, entries: list[TaskEntry], states: TaskStates) -> Section:
+    groups = [list(_running(overview, entry, states[entry.id])) for entry in entries]
     if overview.master:
         groups.append([_agent(overview, overview.master, "")._replace(title="Master")])
     return Section("Running", theme.RUNNING, groups)
 
 
-def _stopped_section(overview: Overview, entries: list[TaskEntry]) -> Section:
+def _stopped_section(overview: Overview, entries: list[TaskEntry], states: TaskStates) -> Section:
     """Without the manager, the records of phases and agents are out of date, so none is shown."""
-    rows = (_task(entry, "stopped", _spent(overview, entry)) for entry in entries)
-    return Section("Stopped", theme.STOPPED, [[row._replace(icon=theme.STOPPED)] for row in rows])
+    groups = [[_task(entry, states[entry.id], _spent(overview, entry))] for entry in entries]
+    return Section("Stopped", theme.STOPPED, groups)
 
 
 def listed(sections: Sequence[Section], wanted: str) -> list[Row]:
@@ -113,15 +112,13 @@ def _matches(section: Section, group: list[Row], words: list[str]) -> bool:
     return all(word in text for word in words)
 
 
-def task_icon(entry: TaskEntry) -> Icon:
-    if entry.flags:
-        return theme.FLAGGED
-    return theme.NO_CHANGE if needed_no_change(entry) else theme.TASK_ICONS[entry.status]
+def task_icon(entry: TaskEntry, state: TaskState) -> Icon:
+    return theme.FLAGGED if entry.flags else theme.TASK_ICONS[state.kind]
 
 
-def _task(entry: TaskEntry, state: str, aside: str = "") -> Row:
-    icon = task_icon(entry)
-    return Row(task_key(entry.id), entry.task.title, icon, entry.id, state, aside, task_id=entry.id)
+def _task(entry: TaskEntry, state: TaskState, aside: str = "") -> Row:
+    icon = task_icon(entry, state)
+    return Row(task_key(entry.id), entry.task.title, icon, entry.id, state.label, aside, task_id=entry.id)
 
 
 def _attention(overview: Overview, item: Attention) -> Row:
@@ -139,25 +136,20 @@ def _attention(overview: Overview, item: Attention) -> Row:
     )
 
 
-def _running(overview: Overview, entry: TaskEntry) -> Iterator[Row]:
+def _running(overview: Overview, entry: TaskEntry, state: TaskState) -> Iterator[Row]:
+    row = _task(entry, state, _spent(overview, entry))
     if not (run := overview.runs.get(entry.id)):
-        yield _task(entry, "starting")
+        yield row
         return
-    row = _task(entry, _phase(run), _spent(overview, entry))
-    row = row._replace(title=run.task.title, since=run.history[0][1] if run.history else 0)
-    if wait := overview.waits.get(run.id):
-        is_for_you = any(item.task_id == run.id for item in overview.attention)
-        row = row._replace(icon=theme.WAITING, state="waits for you" if is_for_you else _waits(wait))
+    attempt = f", try {run.attempts + 1}" if run.attempts and state.kind is State.RUNNING else ""
+    since = run.history[0][1] if run.history else 0
+    row = row._replace(title=run.task.title, state=state.describe() + attempt, since=since)
     if command := overview.commands.get(run.id):
         row = row._replace(note=f"{command.describe(time.time())}: {command.last_line or 'no output'}")
     yield row
-    agents = [agent for agent in overview.agents[run.id] if not (wait and agent.is_done)]
+    agents = [agent for agent in overview.agents[run.id] if not (run.id in overview.waits and agent.is_done)]
     for agent in agents:
         yield _agent(overview, agent, "└" if agent is agents[-1] else "├")
-
-
-def _phase(run: Run) -> str:
-    return f"{run.phase}, try {run.attempts + 1}" if run.attempts else run.phase
 
 
 def _agent(overview: Overview, agent: Agent, branch: str) -> Row:
@@ -168,40 +160,36 @@ def _agent(overview: Overview, agent: Agent, branch: str) -> Row:
         theme.AGENT_ICONS[agent.state],
         state=agent.state,
         since=agent.since if agent.task_id and not agent.is_done else 0,
-        note=f"{len(queued)} message{'s' * (len(queued) > 1)} queued: {queued[-1]}" if queued else "",
+        note=f"{counted(len(queued), 'message')} queued: {queued[-1]}" if queued else "",
         branch=branch,
         task_id=agent.task_id,
         agent_id=agent.id,
     )
 
 
-def _queued(overview: Overview, entry: TaskEntry) -> Row:
-    wait = overview.waits.get(entry.id)
-    state = _waits(wait) if wait else "starts now"
-    return _task(entry, state if overview.manager else "queued", _priority(entry))
+def _queued(overview: Overview, entry: TaskEntry, state: TaskState) -> Row:
+    row = _task(entry, state, _priority(entry))
+    return row._replace(state=state.describe()) if overview.manager else row
 
 
-def _waits(wait: Wait) -> str:
-    """The remedy is left to the Task tab."""
-    return "waits for you" if wait.attention_kind else str(wait).partition(", with `")[0]
-
-
-def _draft(entry: TaskEntry) -> Row:
+def _draft(entry: TaskEntry, state: TaskState) -> Row:
     kind = "draft" if entry.task.type is TaskType.TASK else entry.task.type
-    row = _task(entry, f"{kind} from {entry.raised_in}" if entry.raised_by else kind, _priority(entry))
-    return row._replace(is_unread=entry.task.type in (TaskType.FINDING, TaskType.DECISION))
+    return _task(entry, state, _priority(entry))._replace(
+        state=f"{kind} from {entry.raised_in}" if entry.raised_by else kind,
+        is_unread=entry.task.type in (TaskType.FINDING, TaskType.DECISION),
+    )
 
 
-def _finished(overview: Overview, entry: TaskEntry) -> Row:
+def _finished(overview: Overview, entry: TaskEntry, state: TaskState) -> Row:
     moment = epoch(entry.ended_at)
     when = clock_time(moment).partition(" ")[0][-5:] if moment else ""  # today's time, else the date
-    row = _task(entry, describe_ending(entry), f"{_spent(overview, entry)} {when:>7}")
+    row = _task(entry, state, f"{_spent(overview, entry)} {when:>7}")
     return row._replace(note=f"Worth a second look: {'; '.join(entry.flags)}") if entry.flags else row
 
 
 def _spent(overview: Overview, entry: TaskEntry) -> str:
     spend = overview.usage.tasks.get(entry.id)
-    return f"${spend.usd:,.2f}" if spend and spend.usd else ""
+    return spend.dollars() if spend and spend.usd else ""
 
 
 def _priority(entry: TaskEntry) -> str:

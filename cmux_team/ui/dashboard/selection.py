@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cmux_team.api.queries import Overview
 from cmux_team.api.team import Team
 from cmux_team.model.agent import Agent
 from cmux_team.model.attention import Action, ActionKind
@@ -13,6 +12,7 @@ from cmux_team.model.run import Run
 from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import list_some
 from cmux_team.ui.dashboard.rows import Row
+from cmux_team.views.status import Overview
 
 
 class Place(NamedTuple):

@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cmux_team.api import queries
-from cmux_team.api.activity import Activity, activity_since, last_looked, spend_since
-from cmux_team.api.queries import Overview, read_overview
 from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
 from cmux_team.model.spend import Spend
 from cmux_team.ui.dashboard.rows import Section, sections_of
+from cmux_team.views.period import Period, last_looked, read_period, spend_since
+from cmux_team.views.status import Overview, change_token, read_overview
 
 POLL_INTERVAL = 0.1
 REREAD_INTERVAL = 10.0  # for changes that the change token misses, such as a rate limit that ends
@@ -23,7 +22,7 @@ class DashboardState(NamedTuple):
 
     overview: Overview | None = None
     sections: tuple[Section, ...] = ()
-    activity: Activity | None = None  # since the person last looked
+    period: Period | None = None  # since the person last looked
     spend: Spend | None = None  # in the same period
     problem: str = ""
     read_at: float = 0  # when the reading began, by `time.monotonic`
@@ -33,18 +32,18 @@ def read_state(team: Team, last: DashboardState) -> DashboardState:
     now = time.monotonic()
     try:
         overview = read_overview(team)
-        activity = activity_since(overview.store, last_looked(team))
-        spend = last.spend if _has_same_spend(last, overview, activity) else spend_since(team, activity.since)
-        return DashboardState(overview, sections_of(overview, activity.since), activity, spend, read_at=now)
+        period = read_period(overview.store, last_looked(team))
+        spend = last.spend if _has_same_spend(last, overview, period) else spend_since(team, period.since)
+        return DashboardState(overview, sections_of(overview, period.since), period, spend, read_at=now)
     except Exception as error:  # noqa: BLE001  show any error, so the screen is never silently stale
         return last._replace(problem=explain(error), read_at=now)
 
 
-def _has_same_spend(last: DashboardState, overview: Overview, activity: Activity) -> bool:
+def _has_same_spend(last: DashboardState, overview: Overview, period: Period) -> bool:
     """Adding up the traces is slow, so it is done only after a request, or for another period."""
-    if not (last.overview and last.activity):
+    if not (last.overview and last.period):
         return False
-    return last.activity.since == activity.since and last.overview.usage.day_spend == overview.usage.day_spend
+    return last.period.since == period.since and last.overview.usage.day_spend == overview.usage.day_spend
 
 
 def explain(error: Exception) -> str:
@@ -55,7 +54,7 @@ def follow(team: Team, on_change: Callable[[DashboardState], object], ended: thr
     """Polls, because a file watcher would not see that a dead manager's lock was released."""
     state, seen, due = DashboardState(), None, 0.0
     while not ended.is_set():
-        token = queries.change_token(team)
+        token = change_token(team)
         if token != seen or time.monotonic() > due:
             seen, state = token, read_state(team, state)
             is_checking = state.overview and state.overview.commands

@@ -7,7 +7,7 @@ from rich.terminal_theme import TerminalTheme
 from textual.theme import Theme
 
 from cmux_team.model.agent import AgentState
-from cmux_team.model.task import Status
+from cmux_team.views.states import State
 
 MUTED = "bright_black"
 
@@ -32,12 +32,15 @@ STOPPED = Icon("‖", MUTED)
 MARKED = "■"  # in place of a row's own shape
 
 TASK_ICONS = {
-    Status.DRAFT: DRAFT,
-    Status.READY: QUEUED,
-    Status.ASSIGNED: RUNNING,
-    Status.CLOSED: DONE,
-    Status.ABORTED: FAILED,
-    Status.DELETED: FAILED,
+    State.DRAFT: DRAFT,
+    State.READY: QUEUED,
+    State.RUNNING: RUNNING,
+    State.WAITING: WAITING,
+    State.NEEDS_YOU: WAITING,
+    State.STOPPED: STOPPED,
+    State.NO_CHANGE_NEEDED: NO_CHANGE,
+    **dict.fromkeys((State.LANDED, State.ON_A_BRANCH, State.MERGED, State.ANSWERED, State.CLOSED), DONE),
+    **dict.fromkeys((State.FAILED, State.ABORTED, State.REVERTED, State.DELETED), FAILED),
 }
 AGENT_ICONS = {
     AgentState.QUEUED: QUEUED,

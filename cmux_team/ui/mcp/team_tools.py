@@ -9,17 +9,19 @@ from mcp.server.mcpserver import Context
 from mcp.types import CallToolResult
 from pydantic import Field
 
-from cmux_team.api import editing, queries
-from cmux_team.api.queries import Overview, read_overview
-from cmux_team.api.reports import Json, status_json, task_json
-from cmux_team.api.team import Team, find_team
-from cmux_team.api.waiting import WaitResult, await_tasks
+from cmux_team.api import editing
+from cmux_team.api.team import find_team
+from cmux_team.api.waiting import await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id, parse_ids
 from cmux_team.model.task import Priority, TaskType
 from cmux_team.trace.lookup import find_requests
 from cmux_team.ui.context import team_and_caller
 from cmux_team.ui.mcp.results import as_json
+from cmux_team.views.status import Overview, read_overview, status_json
+from cmux_team.views.tasks import Json, task_json
+from cmux_team.views.tasks import list_tasks as find_tasks
+from cmux_team.views.waiting import wait_json
 
 HEARTBEAT = 15.0  # seconds between progress notifications, for clients that give up on a silent call
 
@@ -62,7 +64,7 @@ def list_tasks(
     limit: Limit = 50,
 ) -> CallToolResult:
     """List the team's latest tasks."""
-    found = queries.list_tasks(find_team(), None if status == "all" else status).entries
+    found = find_tasks(find_team(), None if status == "all" else status).entries
     tasks = [{key: value for key, value in task_json(entry).items() if value} for entry in found[-limit:]]
     return as_json({"tasks": tasks, "total": len(found)})
 
@@ -106,31 +108,7 @@ def _wait(context: Context[None, Any], ids: list[str], timeout: float) -> Json:
             beats += 1
             anyio.from_thread.run(context.report_progress, beats, None, f"Waiting for {', '.join(pending)}")
 
-    return _outcome(team, await_tasks(team, caller, ids, timeout, watch))
-
-
-def _outcome(team: Team, awaited: WaitResult) -> Json:
-    overview = read_overview(team)
-    entries = overview.store.entries
-
-    def summary(task_id: str) -> str:
-        return queries.read_summary(team, entries[task_id]) if task_id in entries else ""
-
-    return {
-        "closed": [{"id": entry.id, "summary": summary(entry.id)} for entry in awaited.closed],
-        "failed": [
-            {"id": task_id, "reason": reason, "summary": summary(task_id)}
-            for task_id, reason in awaited.failed.items()
-        ],
-        "pending": [_pending(overview, task_id) for task_id in awaited.pending],
-    }
-
-
-def _pending(overview: Overview, task_id: str) -> Json:
-    wait = overview.waits.get(task_id)
-    return {
-        "id": task_id,
-        "status": overview.store[task_id].status,
-        "waiting": str(wait) if wait else None,
-        "attention": [item.reason for item in overview.attention if item.task_id == task_id],
-    }
+    result = await_tasks(team, caller, ids, timeout, watch)
+    answer = wait_json(read_overview(team), result)
+    del answer["attention"]  # this tool does not return early for a person
+    return answer

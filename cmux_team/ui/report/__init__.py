@@ -6,8 +6,8 @@ from collections.abc import Callable
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from cmux_team.api.morning import Report
 from cmux_team.model.text import printable
+from cmux_team.views.report import Report
 
 TEMPLATES = {"text": "report.txt", "markdown": "report.md", "html": "report.html"}
 

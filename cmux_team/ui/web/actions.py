@@ -4,14 +4,15 @@ import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cmux_team.api import agents, control, editing, queries
+from cmux_team.api import agents, control, editing
 from cmux_team.api.comments import LineComment
 from cmux_team.api.follow_up import create_follow_up
-from cmux_team.api.questions import after_answer
 from cmux_team.api.revert import revert_task
 from cmux_team.errors import TeamError
 from cmux_team.model.task import Priority, Status, Task
 from cmux_team.ui.web.rendering import Visit
+from cmux_team.views.questions import after_answer
+from cmux_team.views.tasks import task_details
 
 
 class Done(NamedTuple):
@@ -84,7 +85,7 @@ def create(visit: Visit) -> Done:
 
 
 def edit(visit: Visit) -> Done:
-    details = queries.task_details(visit.team, visit.task_id)
+    details = task_details(visit.team, visit.task_id)
     if fingerprint(details.entry.task, details.body) != visit.text("shown"):
         raise TeamError("The task has changed since you opened it. Load the page again; your text is kept.")
     [result] = editing.update_tasks(visit.team, visit.caller, [visit.task_id], **_task_fields(visit))
@@ -92,7 +93,7 @@ def edit(visit: Visit) -> Done:
 
 
 def ready(visit: Visit) -> Done:
-    if queries.task_details(visit.team, visit.task_id).entry.task.accept != visit.text("accept"):
+    if task_details(visit.team, visit.task_id).entry.task.accept != visit.text("accept"):
         raise TeamError("Its `accept` command has changed. Load the page again, and read it.")
     [result] = editing.update_tasks(visit.team, visit.caller, [visit.task_id], status=Status.READY)
     return _edited(result, f"Task {visit.task_id} is ready.")._replace(location="")

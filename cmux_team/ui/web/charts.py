@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import NamedTuple
 
-from cmux_team.api.timeline import Span
 from cmux_team.model.graph import connected_tasks, graph_rows
 from cmux_team.model.task import TaskEntry
+from cmux_team.views.timeline import Span
 
 MAX_NODES = 300
 NODE_WIDTH, NODE_HEIGHT, COLUMN_STEP, ROW_STEP = 230, 52, 286, 66  # in pixels

@@ -10,9 +10,9 @@ from pygments.lexers import get_lexer_for_filename
 from pygments.token import Comment, Keyword, Name, Number, String, _TokenType
 from pygments.util import ClassNotFound
 
-from cmux_team.api.changes import Change
 from cmux_team.model.patch import PatchFile, PatchLine, parse_patch
 from cmux_team.model.text import printable
+from cmux_team.views.diff import Change
 
 # In lines. Colouring is the slow part, so the page comes with little of it, and fetches more as it scrolls.
 COLOURED_AT_FIRST = 600

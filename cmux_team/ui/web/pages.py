@@ -5,14 +5,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from cmux_team.api import agents, queries, terminal
-from cmux_team.api.activity import activity_since, last_looked
-from cmux_team.api.changes import Change, read_change
-from cmux_team.api.morning import question_of
-from cmux_team.api.queries import Overview, read_overview
+from cmux_team.api import agents, terminal
 from cmux_team.api.revert import revert_warnings
 from cmux_team.api.team import Team
-from cmux_team.api.timeline import ACTIVITIES, latest_spans
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent
 from cmux_team.model.agent_output import read_short_summary
@@ -30,6 +25,13 @@ from cmux_team.trace.transcript import describe_cost, read_transcript
 from cmux_team.ui.web import charts, diff
 from cmux_team.ui.web.actions import fingerprint
 from cmux_team.ui.web.rendering import Visit, render
+from cmux_team.views.diff import Change, read_change
+from cmux_team.views.logs import task_log, task_log_names
+from cmux_team.views.period import last_looked, read_period
+from cmux_team.views.report import question_of
+from cmux_team.views.status import Overview, read_overview
+from cmux_team.views.tasks import latest_run, read_summary, task_body, task_details, task_outputs
+from cmux_team.views.timeline import ACTIVITIES, latest_spans
 
 MAX_ITEMS = 50
 MAX_ROWS = 100  # of one state, until "Show all"
@@ -66,9 +68,9 @@ class Need(NamedTuple):
 def needs_you(visit: Visit) -> str:
     overview = read_overview(visit.team)
     needs = [_need(overview, item) for item in overview.attention[:MAX_ITEMS]]
-    activity = activity_since(overview.store, last_looked(visit.team))
-    ended = sorted(activity.landed + activity.failed, key=lambda entry: entry.ended_at, reverse=True)
-    return render("needs_you", visit, overview, needs=needs, activity=activity, ended=ended[:12])
+    period = read_period(overview.store, last_looked(visit.team))
+    ended = sorted(period.landed + period.failed, key=lambda entry: entry.ended_at, reverse=True)
+    return render("needs_you", visit, overview, needs=needs, period=period, ended=ended[:12])
 
 
 def tasks(visit: Visit) -> str:
@@ -91,10 +93,10 @@ def graph(visit: Visit) -> str:
 def task(visit: Visit) -> str:
     team, overview = visit.team, read_overview(visit.team)
     entry = overview.store[visit.task_id]
-    run = overview.runs.get(entry.id) or queries.last_ended_run(team, entry.id)
+    run = latest_run(overview, entry.id)
     items = [item for item in overview.attention if entry.id in (item.task_id, item.blocker_id)]
-    summary = "" if entry.is_open else queries.read_summary(team, entry)
-    outputs = queries.task_outputs(team, entry.id, first=run.lead if run else "")
+    summary = "" if entry.is_open else read_summary(team, entry)
+    outputs = task_outputs(team, entry.id, first=run.lead if run else "")
     return render(
         "task",
         visit,
@@ -102,11 +104,11 @@ def task(visit: Visit) -> str:
         entry=entry,
         run=run,
         needs=[_need(overview, item) for item in items],
-        body=queries.task_body(overview, entry),
+        body=task_body(overview, entry),
         summary=summary.removeprefix(f"# {entry.id}: {entry.task.title}\n"),
         outputs=outputs,
         panes=[(agent, _pane_text(team, agent)) for agent in overview.agents.get(entry.id, ())],
-        logs=queries.task_log_names(team, entry.id),
+        logs=task_log_names(team, entry.id),
         warnings=revert_warnings(overview.store, entry.id) if entry.deliverable else [],
     )
 
@@ -142,7 +144,7 @@ def diff_of_one_file(visit: Visit) -> str:
 def task_form(visit: Visit) -> str:
     overview, shown, body = read_overview(visit.team), Task(), ""
     if "task" in visit.values:
-        details = queries.task_details(visit.team, visit.task_id)
+        details = task_details(visit.team, visit.task_id)
         shown, body = details.entry.task, details.body
     roles = sorted({*role_folders(visit.team), shown.role} - {"", MASTER, PROTOCOL})
     return render(
@@ -152,7 +154,7 @@ def task_form(visit: Visit) -> str:
 
 def log(visit: Visit) -> str:
     overview = read_overview(visit.team)
-    text = queries.task_log(visit.team, visit.task_id, visit.text("name"))
+    text = task_log(visit.team, visit.task_id, visit.text("name"))
     return render("log", visit, overview, entry=overview.store[visit.task_id], text=text)
 
 

@@ -8,18 +8,29 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
-from cmux_team.api.activity import describe_ending
-from cmux_team.api.queries import Overview
 from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller
 from cmux_team.model.spend import format_tokens, format_usd
-from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import counted, one_line, printable, without_terminal_escapes
 from cmux_team.model.times import clock_time, epoch, format_duration
+from cmux_team.views.states import State, TaskStates
+from cmux_team.views.status import Overview
 
 MAX_MARKDOWN = 50_000  # characters; more is shown as plain text, which is quicker
+
+# The class that colours a state. Any other is "quiet".
+_TONES = {
+    State.DRAFT: "draft",
+    State.READY: "ready",
+    State.WAITING: "ready",
+    State.RUNNING: "busy",
+    State.NEEDS_YOU: "needed",
+    State.LANDED: "good",
+    State.ON_A_BRANCH: "good",
+    State.FAILED: "bad",
+}
 
 # No HTML, no image, and no link, whose text could hide where it leads.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["image", "link", "autolink", "reference"])
@@ -47,36 +58,13 @@ class Visit(NamedTuple):
         return parse_id(self.text("task"))
 
 
-class State(NamedTuple):
-    label: str
-    tone: str  # the class that colours it
-
-
 def render(template: str, visit: Visit, overview: Overview, **values: object) -> str:
-    needing = {item.task_id for item in overview.attention} | set(overview.blockers.values())
-
-    def state_of(entry: TaskEntry) -> State:
-        return _state(overview, entry, is_needed=entry.id in needing)
-
-    common = {"visit": visit, "overview": overview, "state_of": state_of, "now": time.time()}
+    common = {"visit": visit, "overview": overview, "states": TaskStates(overview), "now": time.time()}
     return _TEMPLATES.get_template(f"{template}.html").render(common | values)
 
 
 def render_error(message: str) -> str:
     return _TEMPLATES.get_template("error.html").render(message=message)
-
-
-def _state(overview: Overview, entry: TaskEntry, *, is_needed: bool) -> State:
-    if not entry.is_open:
-        ending = describe_ending(entry)
-        return State(ending, {"failed": "bad", "landed": "good", "on a branch": "good"}.get(ending, "quiet"))
-    if is_needed:
-        return State("needs you", "needed")
-    if not (run := overview.runs.get(entry.id)):
-        return State(entry.status, entry.status)
-    if not overview.manager:
-        return State("stopped", "quiet")
-    return State("waiting", "ready") if entry.id in overview.waits else State(run.phase, "busy")
 
 
 def _markdown(text: str) -> Markup:
@@ -106,6 +94,7 @@ _TEMPLATES.filters |= {
     "markdown": _markdown,
     "with_code": _with_code,
     "plain": _plain,
+    "tone": lambda state: _TONES.get(state.kind, "quiet"),
     "one_line": one_line,
     "counted": counted,
     "clock": clock_time,

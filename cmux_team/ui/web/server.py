@@ -11,7 +11,6 @@ from aiohttp import web
 from anyio import to_thread
 from yarl import URL
 
-from cmux_team.api.queries import change_token
 from cmux_team.api.team import Team, published_address
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
@@ -19,6 +18,7 @@ from cmux_team.ui.cli.output import echo, echo_err
 from cmux_team.ui.web import actions, pages
 from cmux_team.ui.web.access import SECURITY_HEADERS, Access, is_loopback
 from cmux_team.ui.web.rendering import Visit, render_error
+from cmux_team.views.status import change_token
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024  # a task's text of 1 MB, once it is URL-encoded
 WATCH_SECONDS = 0.1

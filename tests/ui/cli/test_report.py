@@ -7,9 +7,9 @@ from html import unescape
 
 from markdown_it import MarkdownIt
 
-from cmux_team.api.activity import spend_since
 from cmux_team.model.spend import local_day
 from cmux_team.trace.database import connect
+from cmux_team.views.period import spend_since
 
 MARKUP = "<img src=x> *a* [b](c) &amp;"
 

@@ -4,7 +4,6 @@ import json
 import time
 from datetime import datetime, timedelta, timezone
 
-from cmux_team.api import activity
 from cmux_team.model.permissions import PERSON, Caller, CallerKind
 from cmux_team.model.progress import CommandProgress
 from cmux_team.model.spend import UsageLimit, UsageSnapshot
@@ -12,6 +11,7 @@ from cmux_team.store.check_cache import CheckCache, save_check_cache
 from cmux_team.store.log import log
 from cmux_team.store.runs import running_command_path
 from cmux_team.store.usage import write_usage
+from cmux_team.views import period
 
 HOUR = 3600
 
@@ -52,12 +52,12 @@ def test_only_a_persons_look_counts(project, monkeypatch):
     now = time.time()
     project.json("status")
     project.arrange("status", "--since", "1m")
-    activity.record_look(project.team, Caller(CallerKind.MASTER, "master"))
+    period.record_look(project.team, Caller(CallerKind.MASTER, "master"))
     monkeypatch.setattr(time, "time", lambda: now + HOUR)
-    assert activity.last_looked(project.team) == 0
-    activity.record_look(project.team, PERSON)
+    assert period.last_looked(project.team) == 0
+    period.record_look(project.team, PERSON)
     monkeypatch.setattr(time, "time", lambda: now + 2 * HOUR)
-    assert activity.last_looked(project.team) == now + HOUR
+    assert period.last_looked(project.team) == now + HOUR
 
 
 def test_a_running_check_shows_and_a_slow_one_needs_attention_until_the_team_stops(project):

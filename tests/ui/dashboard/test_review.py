@@ -5,9 +5,9 @@ import time
 import pytest
 
 from cmux_team.api import lifecycle
-from cmux_team.api.changes import Change
 from cmux_team.model.permissions import PERSON
 from cmux_team.ui.dashboard.patch import patch_lines
+from cmux_team.views.diff import Change
 
 pytestmark = pytest.mark.anyio
 

@@ -5,11 +5,12 @@ from datetime import datetime
 
 import pytest
 
-from cmux_team.api import activity, control
+from cmux_team.api import control
 from cmux_team.api.editing import update_tasks
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import NOTHING, Deliverable, Status
 from cmux_team.store.task_sync import edit_tasks, read_tasks
+from cmux_team.views import period
 
 pytestmark = pytest.mark.anyio
 
@@ -128,7 +129,7 @@ async def test_the_morning_shows_the_night_and_what_deserves_a_second_look(
     evening = datetime.fromisoformat("2020-01-01T13:00Z").timestamp()
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: evening)
-        activity.record_look(project.team, PERSON)
+        period.record_look(project.team, PERSON)
     landed = Deliverable("merged", "main", project.git("rev-parse", "HEAD"))
     endings = {
         draft("Seen"): ("2020-01-01T12:00Z", landed, "", ()),

@@ -1,8 +1,8 @@
 """The Diff tab: what the task has changed."""
 
-from cmux_team.api.changes import read_change
 from cmux_team.ui.dashboard.patch import draw_patch
 from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
+from cmux_team.views.diff import read_change
 
 
 def draw(request: TabRequest) -> TabContent:

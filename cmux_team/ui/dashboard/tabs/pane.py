@@ -5,13 +5,14 @@ from pathlib import Path
 
 from rich.text import Text
 
-from cmux_team.api import queries, terminal
+from cmux_team.api import terminal
 from cmux_team.model.progress import CommandProgress
 from cmux_team.model.text import last_lines, without_terminal_escapes
 from cmux_team.ui.dashboard.drawing import divider, plain
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
 from cmux_team.ui.dashboard.theme import MUTED
+from cmux_team.views.logs import task_log, task_log_names
 
 MAX_LOG_LINES = 200
 _SHIFTS = dict.fromkeys(b"\x0e\x0f")  # what tmux puts around line drawing
@@ -40,8 +41,8 @@ def draw(request: TabRequest) -> TabContent:
 def _draw_command(selection: Selection, command: CommandProgress) -> TabContent:
     """Its progress is at the end, where the view stays."""
     team, task_id, name = selection.team, selection.row.task_id, Path(command.log).name
-    has_log = name in queries.task_log_names(team, task_id)  # it is made just after the command's record
-    log = queries.task_log(team, task_id, name) if has_log else ""
+    has_log = name in task_log_names(team, task_id)  # it is made just after the command's record
+    log = task_log(team, task_id, name) if has_log else ""
     output = plain(last_lines(without_terminal_escapes(log), MAX_LOG_LINES))
     return TabContent(
         [divider(command.log), output, divider(command.describe(time.time()))], scroll_to_end=True

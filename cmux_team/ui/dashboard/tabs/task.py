@@ -8,8 +8,6 @@ from rich.console import RenderableType
 from rich.panel import Panel
 from rich.text import Text
 
-from cmux_team.api import queries
-from cmux_team.api.activity import describe_ending
 from cmux_team.api.team import Team
 from cmux_team.model.attention import ActionKind, Attention
 from cmux_team.model.candidate import Candidate
@@ -21,7 +19,9 @@ from cmux_team.ui.dashboard.markdown import MAX_WIDTH, markdown
 from cmux_team.ui.dashboard.rows import task_icon
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
-from cmux_team.ui.dashboard.theme import ATTENTION, FLAGGED, MUTED, RUNNING, STOPPED, WAITING, Icon
+from cmux_team.ui.dashboard.theme import ATTENTION, FLAGGED, MUTED
+from cmux_team.views.states import TaskStates
+from cmux_team.views.tasks import read_summary, task_body, task_outputs
 
 
 def draw(request: TabRequest) -> TabContent:
@@ -56,17 +56,17 @@ def draw(request: TabRequest) -> TabContent:
 @lru_cache(8)
 def _approval_diff(team: Team, task_id: str, candidate: Candidate | None) -> list[RenderableType]:
     """Cached by `candidate`, so git runs once however long the task waits."""
-    from cmux_team.api.changes import read_change
     from cmux_team.ui.dashboard.patch import draw_patch
+    from cmux_team.views.diff import read_change
 
     return draw_patch(read_change(team, task_id), task_id)
 
 
 def _status_line(selection: Selection, entry: TaskEntry) -> Text:
     task, run, overview = entry.task, selection.run, selection.overview
-    wait, spend = overview.waits.get(entry.id), overview.usage.task(entry.id)
+    state, spend = TaskStates(overview)[entry.id], overview.usage.task(entry.id)
     details = (
-        str(wait) if wait and not wait.attention_kind else "",
+        state.wait,
         "" if task.priority is Priority.MEDIUM else f"{task.priority} priority",
         f"after {', '.join(task.depends_on)}" if task.depends_on else "",
         f"raised by {entry.raised_by}" if entry.raised_by else "",
@@ -74,20 +74,9 @@ def _status_line(selection: Selection, entry: TaskEntry) -> Text:
         f"kept on {entry.branch}" if entry.branch and not run else "",
         clock_time(epoch(entry.ended_at)) if entry.ended_at else "",
     )
-    icon, state = _state(selection, entry)
+    icon, commit = task_icon(entry, state), entry.deliverable.sha[:7] if entry.deliverable else ""
     facts = plain("".join(f" · {fact}" for fact in details if fact), MUTED)
-    return Text.assemble((f"{icon.shape} {state}", icon.colour), facts)
-
-
-def _state(selection: Selection, entry: TaskEntry) -> tuple[Icon, str]:
-    if not entry.is_open:
-        sha = entry.deliverable.sha[:7] if entry.deliverable else ""
-        return task_icon(entry), f"{describe_ending(entry)} {sha}".strip()
-    if not (run := selection.run):
-        return task_icon(entry), entry.status
-    if not selection.overview.manager:
-        return STOPPED, "stopped"
-    return WAITING if entry.id in selection.overview.waits else RUNNING, run.phase
+    return Text.assemble((f"{icon.shape} {state.label} {commit}".strip(), icon.colour), facts)
 
 
 def _notes(selection: Selection, entry: TaskEntry) -> Iterator[Text]:
@@ -124,9 +113,9 @@ def _attention_panel(selection: Selection, item: Attention, width: int) -> Panel
 def _texts(selection: Selection, entry: TaskEntry) -> Iterator[tuple[str, str]]:
     team = selection.team
     if (blocker := selection.blocker) and blocker is not entry:
-        yield f"Blocker {blocker.id}", queries.task_body(selection.overview, blocker)
-    yield "Task" if blocker and blocker is not entry else "", queries.task_body(selection.overview, entry)
+        yield f"Blocker {blocker.id}", task_body(selection.overview, blocker)
+    yield "Task" if blocker and blocker is not entry else "", task_body(selection.overview, entry)
     if not entry.is_open:
-        yield "Summary", queries.read_summary(team, entry).removeprefix(f"# {entry.id}: {entry.task.title}\n")
+        yield "Summary", read_summary(team, entry).removeprefix(f"# {entry.id}: {entry.task.title}\n")
     role_id = selection.row.agent_id.partition("-")[2]
-    yield from queries.task_outputs(team, entry.id, first=role_id).items()
+    yield from task_outputs(team, entry.id, first=role_id).items()

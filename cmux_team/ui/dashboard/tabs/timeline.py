@@ -4,15 +4,14 @@ from itertools import groupby
 
 from rich.text import Text
 
-from cmux_team.api.queries import Overview
-from cmux_team.api.timeline import Span, latest_spans
-from cmux_team.model.run import Run
 from cmux_team.model.times import clock_time, format_duration
-from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.drawing import fitted, left_and_right, single_line
 from cmux_team.ui.dashboard.rows import task_icon
 from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
 from cmux_team.ui.dashboard.theme import MUTED, Icon
+from cmux_team.views.states import TaskStates
+from cmux_team.views.status import Overview
+from cmux_team.views.timeline import Span, latest_spans
 
 MAX_LISTED = 40
 DURATION_WIDTH = 8
@@ -36,13 +35,16 @@ def timeline(overview: Overview, width: int, count: int) -> list[Text]:
     if not (spans := latest_spans(overview, count)):
         return []
     first, last = spans[0].start, max(span.end for span in spans)
+    states = TaskStates(overview)
     named = min(44, width * 3 // 10)
     cells = max(1, width - named - DURATION_WIDTH - 1)
     rows = [
         Text.assemble(
             fitted(
                 Text.assemble(
-                    _icon(overview, span.run), (f" {span.run.id} ", MUTED), single_line(span.run.task.title)
+                    task_icon(overview.store[span.run.id], states[span.run.id]),
+                    (f" {span.run.id} ", MUTED),
+                    single_line(span.run.task.title),
                 ),
                 named,
             ),
@@ -55,14 +57,6 @@ def timeline(overview: Overview, width: int, count: int) -> list[Text]:
     legend = Text("  ").join(Text.assemble(icon, (f" {name}", MUTED)) for name, icon in BARS.items())
     period = Text(f"{format_duration(last - first)} from {clock_time(first)}", MUTED)
     return [*rows, left_and_right(legend, period, width)]
-
-
-def _icon(overview: Overview, run: Run) -> Icon:
-    if run.id not in overview.runs:
-        return task_icon(overview.store[run.id])
-    if not overview.manager:
-        return theme.STOPPED
-    return theme.WAITING if run.waiting else theme.RUNNING
 
 
 def _bar(span: Span, origin: float, seconds_a_cell: float, cells: int) -> Text:

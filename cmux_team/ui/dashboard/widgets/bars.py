@@ -10,7 +10,6 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from cmux_team.api.queries import Overview
 from cmux_team.model.spend import format_usd
 from cmux_team.model.task import Status
 from cmux_team.model.text import one_line
@@ -21,6 +20,7 @@ from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS, Key
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.state import DashboardState
 from cmux_team.ui.dashboard.theme import MUTED, Icon
+from cmux_team.views.status import Overview
 
 GAP = Text("   ")
 KEY_GAP = Text("  ")
@@ -36,9 +36,9 @@ def draw_header(name: str, state: DashboardState, width: int) -> list[Strip]:
     indicators = list(_indicators(overview, show_gauges=width >= GAUGES_MIN_WIDTH))
     left, right = GAP.join(counts), GAP.join(indicators)
     if left.cell_len + right.cell_len < width:
-        rows = [left_and_right(left, right, width), _activity(state)]
+        rows = [left_and_right(left, right, width), _period(state)]
     else:
-        rows = [*_flow(counts, width), *_flow([*indicators, _activity(state)], width)]
+        rows = [*_flow(counts, width), *_flow([*indicators, _period(state)], width)]
     return [*lines(rows, width), *_alerts(state, width)]
 
 
@@ -92,12 +92,12 @@ def _counts(overview: Overview) -> Iterator[Text]:
     yield count(theme.QUEUED, ready, "queued")
 
 
-def _activity(state: DashboardState) -> Text:
-    if not (activity := state.activity):
+def _period(state: DashboardState) -> Text:
+    if not (period := state.period):
         return Text()
-    period = f"Since {clock_time(activity.since)}:" if activity.since else "So far:"
+    since = f"Since {clock_time(period.since)}:" if period.since else "So far:"
     cost = f", {state.spend.dollars()}" if state.spend else ""
-    return _labelled(period, activity.describe_counts() + cost)
+    return _labelled(since, period.describe_counts() + cost)
 
 
 def _alerts(state: DashboardState, width: int) -> list[Strip]:

@@ -4,8 +4,6 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from cmux_team.api.activity import activity_since, describe_ending, spend_since
-from cmux_team.api.queries import task_body
 from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import read_section
 from cmux_team.model.attention import Attention
@@ -17,6 +15,9 @@ from cmux_team.store.overview import Overview, read_overview
 from cmux_team.store.summaries import read_short_report, read_summary
 from cmux_team.store.team import Team
 from cmux_team.trace.ledger import totals
+from cmux_team.views.period import read_period, spend_since
+from cmux_team.views.states import TaskStates, ending
+from cmux_team.views.tasks import task_body
 
 MAX_QUESTION = 2000  # characters
 
@@ -56,7 +57,8 @@ class Report(Struct, kw_only=True):
 
 def build_report(team: Team, since: float) -> Report:
     overview = read_overview(team)
-    activity, spends = activity_since(overview.store, since), _spend_by_task(team)
+    period, spends = read_period(overview.store, since), _spend_by_task(team)
+    states = TaskStates(overview)
     needs = [_need(overview, item, spends) for item in overview.attention]
 
     def ended(entries: list[TaskEntry]) -> list[TaskReport]:
@@ -66,20 +68,22 @@ def build_report(team: Team, since: float) -> Report:
     return Report(
         project=team.root.name,
         since=since,
-        period=activity.describe_period(),
-        counts=activity.describe_counts(),
+        period=period.describe(),
+        counts=period.describe_counts(),
         spend=spend_since(team, since),
         notices=_notices(overview),
         needs=[need for need in needs if need.item.kind is not AttentionKind.ABORTED],
         failed=[need for need in needs if need.item.kind is AttentionKind.ABORTED],
-        landed=ended(activity.landed),
-        ended_otherwise=ended(activity.closed + activity.aborted),
+        landed=ended(period.landed),
+        ended_otherwise=ended(period.closed + period.aborted),
         drafts=[
             TaskReport(entry.id, entry.task.title, f"a {entry.task.type} from task {entry.raised_in}")
-            for entry in activity.drafts
+            for entry in period.drafts
         ],
         running=[
-            TaskReport(run.id, run.task.title, overview.describe_run(run), spend=spends.get(run.id))
+            TaskReport(
+                run.id, run.task.title, one_line(states[run.id].describe(), 100), spend=spends.get(run.id)
+            )
             for run in overview.runs.values()
         ],
         queued=len(overview.waits.keys() - overview.runs.keys()),
@@ -122,9 +126,9 @@ def question_of(overview: Overview, blocker: TaskEntry) -> str:
 
 
 def _ended_task(team: Team, entry: TaskEntry, spend: Spend | None) -> TaskReport:
-    detail = one_line(entry.journal, 300) or f"{describe_ending(entry).capitalize()}."
+    detail = one_line(entry.journal, 300) or f"{str(ending(entry)).capitalize()}."
     if entry.task.type is TaskType.BLOCKER and entry.journal:
-        detail = f"{describe_ending(entry).capitalize()}: {detail}"
+        detail = f"{str(ending(entry)).capitalize()}: {detail}"
     summary, evidence = read_short_report(team, entry), _evidence(team, entry)
     return TaskReport(entry.id, entry.task.title, detail, summary, evidence, entry.flags, spend)
 

@@ -1,14 +1,17 @@
-"""Which attention items stand between some tasks and their end."""
+"""A wait for tasks to end: its result, and what a person has to do before they can end."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from cmux_team.model.attention import Attention
-from cmux_team.model.task import Status, TaskType
+from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.model.wait import AttentionKind
 from cmux_team.store.files import is_locked
 from cmux_team.store.overview import Overview
 from cmux_team.store.services import manager_is_running, watchdog_lock
+from cmux_team.store.summaries import read_summary
 from cmux_team.store.team import Team
+from cmux_team.views.tasks import Json
 
 # An item of these kinds that names no task holds every task.
 _HOLDS_ALL_WORK = (
@@ -19,6 +22,40 @@ _HOLDS_ALL_WORK = (
     AttentionKind.LOGIN,
     AttentionKind.API_ERROR,
 )
+
+
+class WaitResult(NamedTuple):
+    closed: list[TaskEntry]
+    failed: dict[str, str]  # why each will never close
+    pending: list[str]  # still open when the wait ended
+    attention: Sequence[Attention] = ()  # with `until_attention`: what they need from a person
+
+
+def wait_json(overview: Overview, result: WaitResult) -> Json:
+    store = overview.store
+
+    def summary(task_id: str) -> str:
+        return read_summary(store.team, store[task_id]) if task_id in store.entries else ""
+
+    return {
+        "closed": [{"id": entry.id, "summary": summary(entry.id)} for entry in result.closed],
+        "failed": [
+            {"id": task_id, "reason": reason, "summary": summary(task_id)}
+            for task_id, reason in result.failed.items()
+        ],
+        "pending": [_pending_json(overview, task_id) for task_id in result.pending],
+        "attention": result.attention,
+    }
+
+
+def _pending_json(overview: Overview, task_id: str) -> Json:
+    wait, entry = overview.waits.get(task_id), overview.store.entries.get(task_id)
+    return {
+        "id": task_id,
+        "status": entry.status if entry else None,
+        "waiting": str(wait) if wait else None,
+        "attention": [item.reason for item in overview.attention if item.task_id == task_id],
+    }
 
 
 def needs_of(overview: Overview, task_ids: Collection[str]) -> list[Attention]:
@@ -61,7 +98,7 @@ def _is_for_the_lead(overview: Overview, item: Attention) -> bool:
 
 
 def _not_started(overview: Overview, task_ids: Collection[str], needed: set[str]) -> Iterator[Attention]:
-    """These are a person's own choices, so `status` does not list them. They still make a wait endless."""
+    """A stopped team, a pause and a draft. `status` does not list these, since a person chose them."""
     entries = [entry for entry in overview.store.entries.values() if entry.id in needed]
     if not overview.manager:
         yield Attention(None, AttentionKind.STOPPED, "The team is stopped. Start it with `cmux-team start`.")
@@ -74,6 +111,6 @@ def _not_started(overview: Overview, task_ids: Collection[str], needed: set[str]
 
 
 def _is_stopped(team: Team) -> bool:
-    """Not while a killed manager is being restarted, nor while `start` is at work."""
+    """Whether the team is stopped. It is not while `start` runs, or a killed manager is being restarted."""
     locks = (watchdog_lock(team, "manager"), team.run / "start.lock")
     return not (manager_is_running(team) or any(map(is_locked, locks)))

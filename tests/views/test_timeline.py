@@ -1,6 +1,6 @@
-from cmux_team.api.timeline import Span
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import Task
+from cmux_team.views.timeline import Span
 
 
 def test_hours_spent_waiting_for_an_answer_are_not_shown_as_work():

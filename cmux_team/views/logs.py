@@ -1,0 +1,42 @@
+"""The history, the manager's log, and the logs of a task's `setup` and `check`."""
+
+import time
+from collections.abc import Iterator
+
+from cmux_team.errors import TeamError
+from cmux_team.model.events import Event
+from cmux_team.model.times import parse_duration
+from cmux_team.store.log import LogLine, read_log, read_tail
+from cmux_team.store.task_sync import read_tasks
+from cmux_team.store.team import Team
+
+__all__ = ["LogLine", "read_log"]  # also public: all that is defined here
+
+FOLLOW_SECONDS = 0.2
+
+
+def read_events(team: Team, task_id: str | None, duration: str | None, *, follow: bool) -> Iterator[Event]:
+    """The history, oldest first, as far back as a `duration` such as `8h`. With `follow`, it never ends."""
+    store = read_tasks(team)
+    if task_id:
+        task_id = store[task_id].id
+    since, last = time.time() - parse_duration(duration) if duration else 0, 0
+    while True:
+        for event in store.history.events(task_id, after=last, since=since):
+            last = event.number
+            yield event
+        if not follow:
+            return
+        time.sleep(FOLLOW_SECONDS)
+
+
+def task_log_names(team: Team, task_id: str) -> list[str]:
+    """The names of the task's setup and check logs."""
+    return sorted(path.name for path in team.output(task_id).glob("*.log"))
+
+
+def task_log(team: Team, task_id: str, name: str) -> str:
+    """The end of one of the logs in `task_log_names`."""
+    if name not in task_log_names(team, task_id):
+        raise TeamError(f"Task {task_id} has no log {name!r}.")
+    return read_tail(team.output(task_id) / name)
