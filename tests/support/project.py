@@ -16,13 +16,13 @@ import psutil
 from msgspec import to_builtins
 
 from cmux_team.api import lifecycle
-from cmux_team.api.reports import status_json
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.overview import read_overview
 from cmux_team.store.services import crash_reports
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import Tmux
 from cmux_team.ui.cli.main import cli
+from cmux_team.views.status import status_json
 from tests.support.fork_client import fork, needs_new_interpreter
 
 AGENT = Path(__file__).with_name("agent.sh")
