@@ -1,7 +1,6 @@
 """Runs the demo's backlog to its end: in tmux on a terminal, otherwise as lines of progress."""
 
 import os
-import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +12,7 @@ from cmux_team.api import control
 from cmux_team.demo.project import DemoProject
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.candidate import ReworkReason
+from cmux_team.model.events import SentBack, of_kind
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.schedule import failed_dependency
 from cmux_team.model.task import Status, TaskType
@@ -130,9 +130,10 @@ def _messages(overview: Overview) -> Iterator[str]:
         for agent in overview.agents[run.id]:
             if agent.id != run.lead_id:
                 yield f"{run.id}  The {run.lead} spawned its {agent.role}: {agent.title}"
-        yield from (f"{run.id}  {note}" for note in run.notes if note.startswith("Sent back"))
-        if ReworkReason.WEAKER_TESTS in run.rework_reasons[-1:]:
-            yield from (f"{run.id}  {finding}" for finding in re.findall(r"(?m)^- (\S+: .*)", run.feedback))
+        for event in of_kind(overview.store.history.events(run.id, kinds=(SentBack,)), SentBack):
+            yield f"{run.id}  Sent back to the lead: {event.cause}."
+            if event.reason == ReworkReason.WEAKER_TESTS:
+                yield from (f"{run.id}  {line}" for line in event.evidence.splitlines())
     for item in overview.attention:
         reason = item.reason.partition("\n")[0].partition(", so it")[0]
         yield f"{item.task_id or '   '}  Needs you (the demo goes on): {reason}"

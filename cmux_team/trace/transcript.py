@@ -1,6 +1,7 @@
 """Shows one recorded request as a conversation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -31,6 +32,11 @@ class Transcript(msgspec.Struct, frozen=True):
     reply: list[TranscriptBlock]
 
 
+class Part(NamedTuple):
+    kind: Literal["header", "heading", "label", "text"]
+    text: str
+
+
 def read_transcript(team: Team, request_id: int) -> Transcript:
     request, bodies = fetch_request(team, request_id)
     sent = _readable(content_of(bodies.request, segments_of(bodies.request)))
@@ -41,18 +47,31 @@ def read_transcript(team: Team, request_id: int) -> Transcript:
 
 def render_request(team: Team, request_id: int, *, full: bool = False) -> str:
     """The new turns and the reply, shortened. With `full`, all of them whole, and then the earlier ones."""
+    return "".join(part.text for part in request_parts(team, request_id, full=full))
+
+
+def request_parts(
+    team: Team, request_id: int, *, full: bool = False, option: str = "--full"
+) -> Iterator[Part]:
+    """The same text in pieces, for a front end that colours them. `option` says how to see what is cut."""
     transcript = read_transcript(team, request_id)
-    parts = [_header(transcript.request)]
-    for title, blocks in (("New in this request", transcript.new), ("Reply", transcript.reply)):
+
+    def section(title: str, blocks: list[TranscriptBlock]) -> Iterator[Part]:
         if blocks:
-            parts += [f"== {title} ==", *(_show(block, full) for block in blocks)]
+            yield Part("heading", f"\n\n== {title} ==")
+        for block in blocks:
+            yield Part("label", f"\n\n[{block.kind}]\n")
+            yield Part("text", block.text if full else _shortened(block, option))
+
+    yield Part("header", _header(transcript.request))
+    yield from section("New in this request", transcript.new)
+    yield from section("Reply", transcript.reply)
     if not (transcript.new or transcript.reply):
-        parts.append("No conversation in it. --request and --response print the bodies.")
-    if transcript.earlier and full:
-        parts += ["== Earlier ==", *(_show(block, full) for block in transcript.earlier)]
-    elif transcript.earlier:
-        parts.append(f"Earlier turns and instructions: {len(transcript.earlier)}. --full shows them.")
-    return "\n\n".join(parts)
+        yield Part("text", "\n\nNo conversation in it. --request and --response print the bodies.")
+    if full:
+        yield from section("Earlier", transcript.earlier)
+    elif count := len(transcript.earlier):
+        yield Part("text", f"\n\nEarlier turns and instructions: {count}. {option} shows them.")
 
 
 def describe_cost(request: Request) -> str:
@@ -80,13 +99,13 @@ def _first_new(sent: list[TranscriptBlock]) -> int:
     return next((at for at, block in enumerate(sent) if block.kind is not ContentKind.SYSTEM), 0)
 
 
-def _show(block: TranscriptBlock, full: bool) -> str:
+def _shortened(block: TranscriptBlock, option: str) -> str:
     text = block.text
     limit = MAX_SYSTEM_CHARACTERS if block.kind is ContentKind.SYSTEM else MAX_CHARACTERS
-    if not full and len(text) > limit + 100:
-        start, end = text[: limit // 2], text[-limit // 2 :]
-        text = f"{start}\n[… {len(text) - limit:,} characters; --full shows them …]\n{end}"
-    return f"[{block.kind}]\n{text}"
+    if len(text) <= limit + 100:
+        return text
+    start, end = text[: limit // 2], text[-limit // 2 :]
+    return f"{start}\n[… {len(text) - limit:,} characters; {option} shows them …]\n{end}"
 
 
 def _readable(blocks: Iterable[ContentBlock]) -> list[TranscriptBlock]:

@@ -1,15 +1,18 @@
 """The Traces tab: the selection's model requests, and the chosen one as a conversation."""
 
+from rich.text import Text
+
 from cmux_team.model.spend import format_tokens
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.trace.lookup import Request, find_requests
-from cmux_team.trace.transcript import describe_cost, render_request
+from cmux_team.trace.transcript import describe_cost, request_parts
 from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.rows import Row
 from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
 
 MAX_LISTED = 100
+_STYLES = {"header": theme.MUTED, "heading": "bold blue", "label": "magenta", "text": ""}
 
 
 def draw(request: TabRequest) -> TabContent:
@@ -24,12 +27,8 @@ def draw(request: TabRequest) -> TabContent:
         )
     choices = list(map(_row, found))
     chosen = request.chosen_from(choices)
-    text = plain(
-        render_request(team, int(chosen)).replace("--full", f"`cmux-team trace --show {chosen} --full`")
-    )
-    text.highlight_regex(r"\A(.+\n)+", theme.MUTED)
-    text.highlight_regex(r"(?m)^== .+ ==$", "bold blue")
-    text.highlight_regex(r"(?m)^\[[a-z_ ]+\]$", "magenta")
+    parts = request_parts(team, int(chosen), option=f"`cmux-team trace --show {chosen} --full`")
+    text = Text.assemble(*(plain(part.text, _STYLES[part.kind]) for part in parts))
     if request.search:
         text.highlight_words([request.search], "reverse yellow", case_sensitive=False)
     return TabContent([text], choices, chosen)
