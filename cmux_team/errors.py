@@ -1,8 +1,14 @@
 """The errors that a person is meant to read."""
 
+from cmux_team.remedies import Remedy, describe
+
 
 class TeamError(Exception):
-    """Something that the user can fix. The message names the cause and the remedy."""
+    """Something that the user can fix. As text, it names the cause and each remedy's command."""
+
+    def __init__(self, facts: str, *remedies: Remedy) -> None:
+        super().__init__(describe(facts, remedies))
+        self.facts, self.remedies = facts, remedies
 
 
 class InfraError(TeamError):

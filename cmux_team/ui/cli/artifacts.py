@@ -5,7 +5,7 @@ import os
 import click
 import msgspec
 
-from cmux_team.api import artifacts as operations
+from cmux_team.actions import artifacts as operations
 from cmux_team.api.team import find_team
 from cmux_team.model.ids import parse_id
 from cmux_team.ui.cli.options import Command, text_from

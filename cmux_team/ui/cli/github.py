@@ -31,7 +31,7 @@ def sync(as_json: bool) -> int:
     Example:
       cmux-team github sync
     """
-    from cmux_team.api.github import selects_issues, sync_now
+    from cmux_team.iterate.progress import selects_issues, sync_now
 
     team, caller = team_and_caller()
     synced = sync_now(team, caller)
@@ -65,8 +65,8 @@ def iterate(issue: int | None, project: int | None, iterate_max: int, timeout: f
       cmux-team iterate --issue 42
       cmux-team iterate --project 5 --iterate-max 2
     """
-    from cmux_team.api.github import ProgressWatcher, WaitTimeout
-    from cmux_team.api.github_iterate import iterate_issue, iterate_project
+    from cmux_team.iterate.loop import iterate_issue, iterate_project
+    from cmux_team.iterate.progress import ProgressWatcher, WaitTimeout
 
     if (issue is None) == (project is None):
         raise click.UsageError("Give either --issue N or --project N.")
@@ -94,8 +94,8 @@ def review(project: int, timeout: float | None, as_json: bool) -> int:
     Example:
       cmux-team review --project 5
     """
-    from cmux_team.api.github import ProgressWatcher, WaitTimeout
-    from cmux_team.api.github_review import review_project
+    from cmux_team.iterate.progress import ProgressWatcher, WaitTimeout
+    from cmux_team.iterate.review import review_project
 
     team, caller = team_and_caller()
     try:

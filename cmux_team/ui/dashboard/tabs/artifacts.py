@@ -1,6 +1,6 @@
 """The Artifacts tab: all artifacts, with those of the selected task first."""
 
-from cmux_team.api.artifacts import Artifact, list_artifacts
+from cmux_team.actions.artifacts import Artifact, list_artifacts
 from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.markdown import markdown

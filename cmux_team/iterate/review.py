@@ -6,8 +6,8 @@ from cmux_team.adapters.github.gaps import FiledGap, file_gaps, read_gaps
 from cmux_team.adapters.github.issue_import import quote_issue, tasks_of
 from cmux_team.adapters.github.issues import Issue, on_project, read_in_full
 from cmux_team.adapters.github.session import Session
-from cmux_team.api.github import ProgressWatcher, connect
 from cmux_team.errors import TeamError
+from cmux_team.iterate.progress import ProgressWatcher, connect
 from cmux_team.model.agent_output import Verdict, read_verdict
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.prompts.messages import render_message

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from cmux_team.adapters.github.issue_import import import_issues, tasks_of
 from cmux_team.adapters.github.issues import Issue, on_project, read_issue
 from cmux_team.api.control import restart_tasks
-from cmux_team.api.github import ProgressWatcher, connect
-from cmux_team.api.github_review import review_project
 from cmux_team.errors import TeamError
+from cmux_team.iterate.progress import ProgressWatcher, connect
+from cmux_team.iterate.review import review_project
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status, TaskEntry
 from cmux_team.store.task_sync import read_tasks

@@ -1,0 +1,1 @@
+"""`iterate` and `review`: working from a GitHub issue or Project until it is done."""
