@@ -78,6 +78,7 @@ def test_a_backlog_that_does_not_land_is_an_error(monkeypatch):
         demo.main([], standalone_mode=False)
 
 
+@pytest.mark.slow
 def test_on_a_terminal_it_shows_the_dashboard_and_finishes_after_a_detach(scratch):
     with Terminal("cmux-team demo", scratch, size=(100, 60)) as terminal:
         assert "scripted" in terminal.shows("NEEDS YOU")
@@ -86,6 +87,7 @@ def test_on_a_terminal_it_shows_the_dashboard_and_finishes_after_a_detach(scratc
     assert os.listdir(scratch) == []
 
 
+@pytest.mark.slow
 def test_closing_its_terminal_stops_its_team(scratch):
     with Terminal("cmux-team demo", scratch) as terminal:
         terminal.shows("RUNNING")

@@ -17,6 +17,7 @@ from cmux_team.system.waiting import Clock
 from tests.support.project import is_alive
 
 
+@pytest.mark.end_to_end
 def test_a_task_lands_once_though_the_manager_dies_at_every_boundary(project, sabotage, home):
     sabotage("boundaries")
     project.script("reviewer", "printf '## Verdict\\nApproved\\n' > $OUTPUT")
@@ -38,6 +39,7 @@ def test_a_task_lands_once_though_the_manager_dies_at_every_boundary(project, sa
     assert (project.root / "work").read_text() == "once\n"
 
 
+@pytest.mark.end_to_end
 def test_a_killed_manager_and_proxy_come_back_and_the_agent_is_adopted(project):
     project.start(trace={})
     task = project.task("gate go\ntouch work")
@@ -55,6 +57,7 @@ def test_a_killed_manager_and_proxy_come_back_and_the_agent_is_adopted(project):
     assert len(project.prompts("001-implementer")) == 1
 
 
+@pytest.mark.end_to_end
 def test_a_crash_loop_ends_in_a_message_and_start_clears_it(project, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\nif 'cmux_team.engine' in sys.orig_argv: print('no luck', flush=True); os._exit(1)"
@@ -67,6 +70,7 @@ def test_a_crash_loop_ends_in_a_message_and_start_clears_it(project, tmp_path):
     assert project.status()["attention"] == []
 
 
+@pytest.mark.end_to_end
 def test_after_a_reboot_an_old_pid_fools_nobody_and_each_task_resumes_once(project, monkeypatch):
     monkeypatch.setenv("CHAOS", str(project.root))
     project.start(max_attempts=1)
@@ -80,6 +84,7 @@ def test_after_a_reboot_an_old_pid_fools_nobody_and_each_task_resumes_once(proje
     assert (project.root / "work").read_text() == "1\n2\n"
 
 
+@pytest.mark.end_to_end
 def test_a_power_cut_in_the_middle_of_the_fast_forward_is_undone_and_done_again(project, monkeypatch):
     monkeypatch.setenv("CHAOS", str(project.root))
     hook = project.root / ".git/hooks/reference-transaction"

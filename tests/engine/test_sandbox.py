@@ -22,6 +22,7 @@ TRY_TO_WRITE = """
 """
 
 
+@pytest.mark.end_to_end
 def test_a_confined_task_lands_but_cannot_write_to_the_checkout_or_home(project):
     probe = TRY_TO_WRITE.replace("SOCKET", str(project.tmux.socket))
     hook = project.root / ".git/hooks/pre-commit"

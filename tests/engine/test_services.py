@@ -35,6 +35,7 @@ def store_pid(project, service, pid):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"pid": pid}))
 
 
+@pytest.mark.end_to_end
 def test_stop_signals_no_stored_pid(project, stranger):
     status = project.start(trace={}).status()
     for service in ("manager", "proxy"):
@@ -44,6 +45,7 @@ def test_stop_signals_no_stored_pid(project, stranger):
     project.until(lambda: not any(is_alive(status[service]["pid"]) for service in ("manager", "proxy")))
 
 
+@pytest.mark.end_to_end
 def test_a_proxy_is_restarted_for_a_new_network_without_its_stored_pid(project, stranger):
     old = project.start(trace={}).status()["proxy"]["pid"]
     store_pid(project, "proxy", stranger.pid)
@@ -52,6 +54,7 @@ def test_a_proxy_is_restarted_for_a_new_network_without_its_stored_pid(project, 
     assert stranger.poll() is None
 
 
+@pytest.mark.end_to_end
 def test_stop_gives_up_on_a_manager_that_does_not_answer(project, stranger, impatient):
     with (
         services.manager_lock(project.team, services.ManagerRecord(stranger.pid, "")),
@@ -75,6 +78,7 @@ def test_stop_says_so_if_an_agent_is_out_of_its_reach(project, impatient):
         lifecycle.stop(project.team, PERSON)
 
 
+@pytest.mark.end_to_end
 def test_a_manager_that_does_not_answer_ends_with_its_pane(project, monkeypatch):
     manager = project.start().status()["manager"]["pid"]
     monkeypatch.setattr(lifecycle, "CLOSE_PANES_AFTER", 0)
@@ -110,6 +114,7 @@ def test_a_service_that_keeps_dying_waits_longer_each_time_until_it_has_run_well
     assert waits == [0, 0, 0, 0, 0, 1, 2, 4, 8, 16, 32, 64, 120, 120, 0, 0]
 
 
+@pytest.mark.end_to_end
 def test_a_service_that_cannot_start_is_given_up(tmp_path, monkeypatch):
     assert len(waits_between([1] * 20, tmp_path, monkeypatch)) == 9
     assert (tmp_path / "crashed").read_text() == "Why"

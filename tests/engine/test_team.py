@@ -4,10 +4,13 @@ import os
 import signal
 import subprocess
 
+import pytest
+
 from cmux_team.system.tmux import Tmux
 from tests.support.project import is_alive
 
 
+@pytest.mark.end_to_end
 def test_stop_ends_every_process_and_start_carries_on(project):
     project.start(max_attempts=1, trace={})
     task = project.task("echo $LAUNCH >> work\n! first || gate never")
@@ -38,6 +41,7 @@ def test_ten_racing_starts_give_one_manager(project):
     assert project.log().count("manager_started") == 1
 
 
+@pytest.mark.slow
 def test_fifteen_tasks_start_at_once(project):
     project.run("init")
     project.write(
@@ -92,6 +96,7 @@ def test_a_dropped_in_file_runs_and_a_bad_one_stops_no_other(project):
     assert "wizard" in project.attention("task")["reason"]
 
 
+@pytest.mark.end_to_end
 def test_new_agents_get_the_environment_of_the_latest_start_and_no_file_does(project):
     project.run("start", "--no-dashboard", env={"COLOUR": "red", "GONE": "1"})
     project.run("start", "--no-dashboard", env={"COLOUR": "bl'ue; #{x}\nsecret-value"})
@@ -108,6 +113,7 @@ def test_new_agents_get_the_environment_of_the_latest_start_and_no_file_does(pro
     assert (project.root / "colour").read_text() == "bl'ue; #{x}\nsecret-value"
 
 
+@pytest.mark.end_to_end
 def test_the_users_tmux_settings_keep_their_keys_and_break_nothing(project, home):
     settings = [
         "set -g base-index 1",
@@ -126,6 +132,7 @@ def test_the_users_tmux_settings_keep_their_keys_and_break_nothing(project, home
     assert project.tmux("show-options", "-gv", "prefix") == "C-a"
 
 
+@pytest.mark.end_to_end
 def test_repositories_with_awkward_paths_and_one_name_each_run_their_own_team(make_project):
     projects = [make_project(f"{parent}/my app.v2") for parent in ("d" * 120 + "/日本語", "it's #{x} $y;")]
     for project in projects:
@@ -136,6 +143,7 @@ def test_repositories_with_awkward_paths_and_one_name_each_run_their_own_team(ma
         assert project.git("status", "--porcelain", ":!.team") == ""
 
 
+@pytest.mark.end_to_end
 def test_start_inside_another_tmux_attaches(project):
     outer = Tmux(f"outer-{project.team.key}")
     outer.boot(
@@ -147,6 +155,7 @@ def test_start_inside_another_tmux_attaches(project):
         outer.kill_server()
 
 
+@pytest.mark.end_to_end
 def test_ctrl_z_wedges_nothing_and_ctrl_c_reaches_only_the_agent(project):
     project.start()
     task = project.task(
@@ -162,6 +171,7 @@ def test_ctrl_z_wedges_nothing_and_ctrl_c_reaches_only_the_agent(project):
     assert "its lead crashed" in project.wait(task)
 
 
+@pytest.mark.end_to_end
 def test_in_the_foreground_it_is_the_manager_and_a_signal_stops_the_team(project):
     command = ["cmux-team", "start", "--foreground", "--no-dashboard"]
     with subprocess.Popen(command, cwd=project.root, stdout=subprocess.DEVNULL) as manager:
@@ -175,6 +185,7 @@ def test_in_the_foreground_it_is_the_manager_and_a_signal_stops_the_team(project
     assert not project.tmux.socket.exists()
 
 
+@pytest.mark.slow
 def test_a_hung_tmux_declares_nobody_dead(project):
     project.start(max_attempts=1)
     task = project.task("gate go\ntouch work")

@@ -18,7 +18,6 @@ from msgspec import to_builtins
 from cmux_team.api import lifecycle
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.overview import read_overview
-from cmux_team.store.services import crash_reports
 from cmux_team.store.team import Team
 from cmux_team.system.tmux import Tmux
 from cmux_team.ui.cli.main import cli
@@ -28,6 +27,7 @@ from tests.support.fork_client import fork, needs_new_interpreter
 AGENT = Path(__file__).with_name("agent.sh")
 ACP_PROFILE = {"kind": "acp", "command": [sys.executable, str(AGENT.with_name("acp_agent.py"))]}
 PATIENCE = 60
+STUCK_SECONDS = 15  # longer than the manager takes to notice a change that no event told it of
 NEEDS_A_PERSON = ("approval", "blocker", "dependency", "taken")
 
 
@@ -138,13 +138,14 @@ class Project:
 
     def _fail_when_stuck(self):
         """A function to call while waiting. It fails once the team has had nothing to do for a while."""
-        log, since = None, time.monotonic()
+        log, since = None, 0
 
         def check():
             nonlocal log, since
-            if time.monotonic() - since > self.patience / 10:
-                previous, log, since = log, self.log(), time.monotonic()
-                assert not (log == previous and self._is_stuck()), f"the team is stuck\n{self._describe()}"
+            if (latest := self.log()) != log:
+                log, since = latest, time.monotonic()
+            elif log and self.fork_server and time.monotonic() - since > STUCK_SECONDS:
+                assert not self._is_stuck(), f"the team is stuck\n{self._describe()}"
 
         return check
 
@@ -153,7 +154,7 @@ class Project:
         waiting = {each["task_id"] for each in status["attention"] if each["kind"] in NEEDS_A_PERSON}
         states = self.states() if self.team.state_file.exists() else {}
         active = {task for task, state in states.items() if state["status"] in ("ready", "assigned")}
-        return bool(crash_reports(self.team) or (states and active <= waiting))
+        return not status["manager"]["pid"] or (states and active <= waiting)
 
     def status(self):
         """What `status --json` prints, without a process for each of a test's many looks."""

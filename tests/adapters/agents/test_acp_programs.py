@@ -87,7 +87,8 @@ def write_in_worktree(project, model, name, text):
     return lambda turn: model.write(f"{project.running('001')['worktree']}/{name}", text)
 
 
-@pytest.mark.parametrize("model", [gemini, opencode, slow(qwen), slow(copilot)], indirect=True)
+@pytest.mark.parametrize("model", [gemini, slow(opencode), slow(qwen), slow(copilot)], indirect=True)
+@pytest.mark.end_to_end
 def test_a_task_goes_through_a_failed_check_and_lands_traced_with_no_prompt(project, model):
     project.write(
         {".team/skills/tidy/SKILL.md": "---\nname: tidy\ndescription: Tidies the zebra.\n---\nTidy.\n"}

@@ -23,6 +23,7 @@ def held(event, reply):
     return lambda turn: event.wait(60) and reply
 
 
+@pytest.mark.end_to_end
 def test_a_conductor_directs_an_implementer_and_mends_a_failed_check(project, claude):
     conductor_waits = threading.Event()
     claude.scripts["conductor"] = [

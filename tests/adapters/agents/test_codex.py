@@ -61,6 +61,7 @@ def test_a_task_lands_and_the_protocols_own_steps_ask_nothing(project, codex, co
     assert tomllib.loads(config.read_text()) | {"tui": {}} == before | {"tui": {}}  # Codex's own notes
 
 
+@pytest.mark.end_to_end
 def test_a_conductor_directs_a_sub_agent_and_mends_a_failed_check(project, codex):
     codex.scripts["researcher"] = [patch(".team/output/researcher.md", "The answer is 42."), "Done."]
     codex.scripts["conductor"] = [

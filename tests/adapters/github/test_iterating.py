@@ -33,6 +33,7 @@ def test_iterate_works_until_the_issue_is_done_within_its_limit_and_resumes(proj
     assert "closed already" in project.run("iterate", "--issue", 1).stdout
 
 
+@pytest.mark.slow
 def test_iterate_times_out_with_its_reason_and_refuses_what_is_not_there(project, github):
     github.issue()
     project.run("pause")
@@ -42,6 +43,7 @@ def test_iterate_times_out_with_its_reason_and_refuses_what_is_not_there(project
     project.run("iterate", code=64)
 
 
+@pytest.mark.slow
 def test_iterate_goes_round_a_project_again_on_the_gaps(project, github):
     github.project.append(github.issue("Greet", "Say hello and goodbye."))
     project.configure(delivery="branch")  # so the Reviewer needs more than the base
@@ -56,6 +58,7 @@ def test_iterate_goes_round_a_project_again_on_the_gaps(project, github):
     assert (project.root / "README.md").read_text() == "A project\n"
 
 
+@pytest.mark.slow
 def test_iterate_starts_nothing_past_its_limit_and_stops_at_a_gap_that_stays(project, github):
     github.project.append(github.issue(state="CLOSED"))
     project.script("reviewer", WANTS_A_FAREWELL)

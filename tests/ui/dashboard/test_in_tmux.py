@@ -1,10 +1,13 @@
 """The dashboard on a real terminal."""
 
+import pytest
+
 from tests.support.terminal import Terminal
 
 AT_WORK = "echo the agent speaks\ngate never"
 
 
+@pytest.mark.end_to_end
 def test_in_the_teams_pane_enter_and_f12_go_there_and_back_and_q_detaches(project):
     project.task(AT_WORK, title="長い仕事")
     with Terminal("cmux-team start; echo detached; read _; cmux-team attach", project.root) as terminal:
@@ -21,6 +24,7 @@ def test_in_the_teams_pane_enter_and_f12_go_there_and_back_and_q_detaches(projec
         terminal.shows("001 長い仕事")
 
 
+@pytest.mark.slow
 def test_from_outside_enter_lends_the_terminal_and_q_leaves_the_team_running(project):
     project.start().task(AT_WORK)
     project.agent("001-implementer", "working")
@@ -35,6 +39,7 @@ def test_from_outside_enter_lends_the_terminal_and_q_leaves_the_team_running(pro
     assert project.running("001")
 
 
+@pytest.mark.slow
 def test_a_task_is_edited_in_the_editor_and_a_broken_edit_is_named(project, draft, size, monkeypatch):
     draft("Old title")
     editor = project.scratch / "my editor"

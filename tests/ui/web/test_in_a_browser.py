@@ -44,6 +44,7 @@ def fits_the_screen(page):
 
 
 @pytest.mark.parametrize("device", [pytest.param(DESK, marks=pytest.mark.slow), PHONE], ids=["desk", "phone"])
+@pytest.mark.end_to_end
 def test_a_task_is_created_answered_sent_back_approved_and_reverted(project, open_page, device):
     script = f"""$ if first; then {BLOCKED}; exit; fi
 $ heard Tea, && echo tea > drink
@@ -88,6 +89,7 @@ $ printf '## Outcome\\nDone\\n' > $OUTPUT"""
             assert fits_the_screen(page)
 
 
+@pytest.mark.end_to_end
 def test_an_approval_is_for_the_change_that_the_page_showed(project, open_page):
     project.start(approve=True).task("echo $LAUNCH > work")
     project.attention("approval")
@@ -102,6 +104,7 @@ def test_an_approval_is_for_the_change_that_the_page_showed(project, open_page):
     assert project.landed() == []
 
 
+@pytest.mark.end_to_end
 def test_markup_in_a_title_an_output_a_file_name_a_diff_and_a_log_is_text(project, open_page):
     name = MARKUP.replace("/", "") + ".py"
     script = f"echo 'x = \"{MARKUP}\"' > '{name}'; printf '## Summary\\n{MARKUP} [a](b)\\n' > $OUTPUT"
