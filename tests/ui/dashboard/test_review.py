@@ -56,7 +56,7 @@ async def test_work_is_commented_on_sent_back_approved_followed_up_and_reverted(
         await person.press("a")
         await person.reads("+two")
         await person.press("y")
-        await person.sees("2 landed")
+        await person.sees("1 landed, 1 reverted")
     rejection = project.prompts(f"{task}-implementer")[1]
     assert "> 2 | two\n  3 | three\n```\n\nKeep it" in rejection
     assert "> 2 | try 1\n  3 | three\n```\n\nNot this" in rejection
