@@ -109,8 +109,8 @@ class TaskStore:
 
     def text(self, entry: TaskEntry) -> str:
         """The task's file as it was last read or written, wherever that file is now."""
-        saved = self.history.latest(events.Edited, [entry.id]).get(entry.id)
-        return self._texts.get(entry.id) or (saved.text if saved else "")
+        edit = self._edits.get(entry.id) or self.history.latest(events.Edited, [entry.id]).get(entry.id)
+        return edit.text if edit else ""
 
     def file(self, entry: TaskEntry) -> TaskFile:
         if not (text := self.text(entry)):  # its file was gone before the team had a history
@@ -121,6 +121,8 @@ class TaskStore:
 
     def record(self, event: events.Event) -> None:
         self._events.append(event)
+        if isinstance(event, events.Edited):
+            self._edits[event.task_id] = event
 
     def add(self, task: Task, body: str, status: Status, raised_by: str = "") -> TaskEntry:
         """File a task, under the next free id unless it has one."""
@@ -129,7 +131,6 @@ class TaskStore:
         task = replace(task, id=task.id or format_id(self.next_number()), created_at=timestamp())
         entry = TaskEntry(Status.DRAFT, file=file_name(task), raised_by=raised_by)
         self.rewrite(entry, TaskFile(task, body, {}), by=task.created_by)
-        entry.key = entry.task.new_key(body)
         self.entries[task.id] = entry
         if raised_by and task.type is TaskType.BLOCKER:
             self.record(events.Asked(entry.task.title, entry.id, task_id=entry.raised_in, by=raised_by))
@@ -146,6 +147,8 @@ class TaskStore:
         self._texts[task.id] = content.decode()
         self.record(kind(task.title, self._texts[task.id], task_id=task.id, by=by))
         entry.task, entry.edited_at = task, 0
+        if not entry.assigned_at:  # until then it follows the file, from which other clones derive it
+            entry.key = task.new_key(file.body)
         entry.signature = signature_of(len(content), self._changed_at_ns)
 
     def move(
@@ -224,6 +227,7 @@ class TaskStore:
 
     def _forget_changes(self) -> None:
         self._events: list[events.Event] = []
+        self._edits: dict[str, events.Edited] = {}  # by task: the last such event among those
         self._runs: list[Run] = []
         self._texts: dict[str, str] = {}  # by task: the file that is to be written
         self._changed_at_ns = time.time_ns()

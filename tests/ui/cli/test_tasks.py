@@ -52,6 +52,14 @@ def test_update_task_takes_ranges_and_keeps_unknown_keys_and_the_body(project):
     assert project.json("tasks", "--status", "draft")[0]["depends_on"] == []
 
 
+def test_update_task_keeps_an_edit_that_no_command_has_seen_yet(project):
+    task = project.task(ready=False)
+    path = project.team.tasks / project.state(task)["file"]
+    path.write_text(path.read_text() + "By hand\n")
+    project.arrange("update-task", task, "--priority", "high")
+    assert path.read_text().endswith("By hand\n")
+
+
 def test_ids_are_never_reused_even_in_a_fresh_clone(project):
     project.task(ready=False)
     project.run("delete-task", "1")
