@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 from cmux_team.store.team import Team, common_git_folder, git_folder
-from cmux_team.system.git import Git
+from cmux_team.system.git import Git, literal
+
+SEARCHED_MOVES = 1000  # of HEAD's reflog
 
 
 def is_git_busy(team: Team) -> bool:
@@ -24,8 +26,12 @@ def was_written_by_git(team: Team, path: Path) -> bool:
     blob = git("hash-object", "--", str(path.resolve()))
     if not git.run("cat-file", "-e", blob).ok:
         return False
-    if _modified(common_git_folder(team.repository) / "objects" / blob[:2] / blob[2:]) > written:
-        return False  # `git add` has stored it since
+    stored = _modified(common_git_folder(team.repository) / "objects" / blob[:2] / blob[2:])
+    if blob != git.resolve(f"HEAD:./{path.name}"):
+        if stored > written:
+            return False  # `git add` has stored it since
+    elif stored >= written and _was_committed_since(git, path.name, written):
+        return False
     # A checkout writes the index last. `git restore --source` only takes the index's lock.
     is_in_index = blob == git.resolve(f":./{path.name}")
     return is_git_busy(team) or _modified(own / "index" if is_in_index else own) >= written
@@ -39,10 +45,28 @@ def files_kept_elsewhere(team: Team) -> set[str]:
     if not git_folder(team.repository).exists():
         return set()
     git, prefix = Git(team.repository), f"{team.folder.relative_to(team.repository)}/"
-    others = ("--ignore-missing", "--branches", "--remotes", "refs/stash", "--not", "HEAD")
     folder = ("--", f":(literal){prefix}")
+    # A switch writes the index before it moves HEAD. In between, only this finds the files that it removed.
+    removed = git.paths("diff", "--cached", "--name-only", "--no-renames", "--diff-filter=D", *folder)
+    stashes = git.run("log", "--walk-reflogs", "--format=%H", "refs/stash", "--").out.split()
+    others = ("--ignore-missing", "--branches", "--remotes", *stashes, "--not", "HEAD")
     touched = git.paths("log", "--format=", "--name-only", "--root", "--full-history", *others, *folder)
-    return {name.removeprefix(prefix) for name in set(touched) - set(git.paths("ls-files", *folder))}
+    return {name.removeprefix(prefix) for name in {*removed, *touched} - set(git.paths("ls-files", *folder))}
+
+
+def _was_committed_since(git: Git, name: str, written: int) -> bool:
+    """Whether `git commit` has put this content into HEAD since it was written, and HEAD has kept it.
+
+    The time of its blob is not enough: `git add -A` also touches that of a file which a switch just wrote.
+    """
+    commit, committed_at = git("log", "-1", "--format=%H %ct", "--", *literal([name])).split()
+    moves = git.run("log", "--walk-reflogs", f"-{SEARCHED_MOVES}", "--format=%H %gs", "HEAD", "--").out
+    later, is_made_here, _ = moves.partition(f"{commit} commit")
+    if not is_made_here or int(committed_at) < written // 10**9:
+        return False
+    heads = {commit, *(line.split()[0] for line in later.split("\n") if line)}
+    blobs = git.run("rev-parse", *(f"{head}:./{name}" for head in heads))
+    return blobs.ok and len(set(blobs.out.split())) == 1
 
 
 def _modified(path: Path) -> int:
