@@ -105,7 +105,7 @@ def update_tasks(
             if changes or body is not None:
                 store.rewrite(entry, file._replace(body=file.body if body is None else body), by=caller.name)
             if status and status is not entry.status:
-                store.move(entry, status)
+                store.move(entry, status, by=caller.name)
             entry.edited_at = 0
             log(team, "task_updated", task=entry.id, status=entry.status, by=caller.agent_id)
     return _results(store, entries, caller)

@@ -65,9 +65,10 @@ async def judge(task: RunningTask, gate: Gate) -> bool:
     Raises `ReworkRequired`.
     """
     run, candidate, policy = task.run, task.candidate, _policy(task)
-    key = gate.key(candidate, policy)
+    if (key := gate.key(candidate, policy)) is None:
+        return False
     result = await gate.evaluate(candidate, policy, TaskFacts(task))
-    if key is None or key != gate.key(candidate, _policy(task)):
+    if key != gate.key(candidate, _policy(task)):
         return False
     hide = partial(hide_secrets, task.live.settings)
     judged = Judged(gate.name, run.revision, type(result).__name__.lower(), hide(valid_text(_words(result))))
@@ -92,24 +93,17 @@ async def judge(task: RunningTask, gate: Gate) -> bool:
 async def wait_for_approval(task: RunningTask) -> None:
     """Returns once nothing more needs a person, or the gates have to look again. Raises `ReworkRequired`."""
     run = task.run
-
-    def reason() -> Wait | None:
-        if (
-            pending_gates(task)
-            or pending_rejections(task.events)
-            or not (found := concerns(task, task.events))
-        ):
-            return None
-        run.awaits_approval_of = tuple(found)
-        if len(found) > 1 and found.get("approval") == READY_TO_LAND:
-            del found["approval"]
-        remedy = f"See `cmux-team diff {run.id}`, then `cmux-team approve-task {run.id} [--reject WHY]`."
-        return Wait("\n".join([*found.values(), remedy]), AttentionKind.APPROVAL)
-
-    if reason():
+    while True:
+        changed = task.live.changes.next_change()
+        raise_on_rejection(task)
+        if pending_gates(task) or not (found := concerns(task, task.events)):
+            return
+        if tuple(found) != run.awaits_approval_of:  # `approve-task` reads from the record what it approves
+            run.awaits_approval_of = tuple(found)
+            await task.save()
         await task.enter(Phase.APPROVING)
-        await task.wait_while(reason)
-    raise_on_rejection(task)
+        await task.wait(_approval_wait(run.id, found))
+        await changed.wait()
 
 
 def raise_on_rejection(task: RunningTask) -> None:
@@ -118,6 +112,12 @@ def raise_on_rejection(task: RunningTask) -> None:
         numbers = tuple(event.number for event in rejections)
         cause = "a person rejected it"
         raise ReworkRequired(Objection(ReworkReason.REJECTED, cause, reasons, False, rejections=numbers))
+
+
+def _approval_wait(task_id: str, concerns: dict[str, str]) -> Wait:
+    lines = [text for text in concerns.values() if text != READY_TO_LAND] or [READY_TO_LAND]
+    remedy = f"See `cmux-team diff {task_id}`, then `cmux-team approve-task {task_id} [--reject WHY]`."
+    return Wait("\n".join([*lines, remedy]), AttentionKind.APPROVAL)
 
 
 def _policy(task: RunningTask) -> Policy:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 
+from anyio import to_thread
 from msgspec.structs import replace
 
 from cmux_team.engine.ports import Ports
@@ -76,6 +77,7 @@ class Scheduler:
         """The runs that an earlier manager left. Those that were at work get their slots back."""
         await self.live.reload(scan_files=True)
         runs = records.read_runs(self.live.team)
+        await to_thread.run_sync(records.remove_stale_run_folders, self.live.team, runs)
         for run in runs:
             self.runs[run.id] = run
             if run.waiting is None:

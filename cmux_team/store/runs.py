@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import count
 from pathlib import Path
 
@@ -153,6 +153,12 @@ def remove_run_folder(team: Team, task_id: str) -> None:
 
     shutil.rmtree(run_folder(team, task_id), ignore_errors=True)
     output_marker(team, task_id).unlink(missing_ok=True)
+
+
+def remove_stale_run_folders(team: Team, runs: Iterable[Run]) -> None:
+    """Those of runs whose end was recorded just before a kill. The caller holds the manager's lock."""
+    for task_id in set(_names(team.run / "tasks")) - {run.id for run in runs}:
+        remove_run_folder(team, task_id)
 
 
 def _names(folder: Path) -> list[str]:

@@ -15,10 +15,11 @@ from cmux_team.api import control, editing
 from cmux_team.engine.manager import Manager
 from cmux_team.engine.ports import Ports
 from cmux_team.model.permissions import PERSON
+from cmux_team.model.task import RunResult
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.overview import read_overview
 from cmux_team.store.services import ManagerRecord, manager_lock
-from cmux_team.store.task_sync import read_tasks
+from cmux_team.store.task_sync import edit_tasks, read_tasks
 from cmux_team.store.team import Team
 from tests.support.fakes import FakeExecutor, FakeRepository, FakeSession, FakeWorkspace, World
 from tests.support.virtual_time import VirtualTimeLoop
@@ -73,16 +74,21 @@ class Simulation:
         (draft := self.team.root / "team.json").write_text(json.dumps(self.settings))
         draft.replace(self.team.settings_file)
 
-    def task(self, *turns, **fields):
-        """File a ready task, whose lead does these turns."""
+    def task(self, *turns, ready=True, **fields):
+        """File a task, whose lead does these turns."""
         created = editing.create_task(
-            self.team, PERSON, title="A task", role="implementer", ready=True, **fields
+            self.team, PERSON, title="A task", role="implementer", ready=ready, **fields
         )
         self.world.turns[created.entry.id] = turns
         return created.entry.id
 
     def approve(self, task_id):
         control.approve_or_reject(self.team, PERSON, [task_id])
+
+    def request(self, task_id, status):
+        """Abort or restart a task. The commands would wait for its end, while the manager stands still."""
+        with edit_tasks(self.team) as store:
+            store.request(store[task_id], RunResult(status, by="person"))
 
     def kill(self, after_writes=0.0):
         """At 0 the next write does not happen, and at 0.5 it is the last that does."""

@@ -198,7 +198,10 @@ def _sandbox(launch: Launch) -> dict[str, object]:
 
 def _repository_state(launch: Launch) -> list[Path]:
     common, base = common_git_folder(launch.team.repository), base_branch(launch.team, launch.settings)
-    return [common / name for name in (f"refs/heads/{base}", "packed-refs", "reftable", "HEAD", "index")]
+    refs = [common / name for name in (f"refs/heads/{base}", "packed-refs", "reftable", "HEAD", "index")]
+    # The team's own folder is in there too. Agents write to parts of it, so it cannot be denied whole.
+    ours = [launch.team.run / name for name in ("history.db", "history.db-journal", "settings.json", "bin")]
+    return [*refs, *ours]
 
 
 def _hooks(launch: Launch) -> dict[str, list[object]]:

@@ -63,25 +63,25 @@ if "cmux_team.daemon" in sys.orig_argv:
     from cmux_team.engine import running_task, scheduler, teardown
 
     if os.environ["SABOTAGE"] == "boundaries":
-        die_around(running_task.RunningTask, "_record", lambda task, phase: phase)
+        die_around(running_task.RunningTask, "_record", lambda task, phase, *events: phase)
         die_around(scheduler.Scheduler, "_assign")
         die_around(launch, "write_launch")
         die_around(repository, "move_base")
         die_around(workspace.GitWorkspace, "remove")
         die_around(teardown, "_record_result")
-        die_around(teardown, "remove_run")
+        die_around(teardown, "remove_run_folder")
     elif os.environ["SABOTAGE"] == "blocking":
         record_thread(os, "fsync")
         record_thread(shutil, "rmtree")
     else:  # a recovery that takes a task whose check was cut short for one that changed nothing
-        recover = scheduler._recover_runs
+        recover = scheduler.Scheduler.recover
 
-        def trusting(store):
-            runs = recover(store)
+        async def trusting(self):
+            runs = await recover(self)
             for run in runs:
                 if run.candidate and run.phase == "checking":
                     run.result, run.phase = teardown.unchanged_result(run), type(run.phase).CLEANING
             return runs
 
-        scheduler._recover_runs = trusting
+        scheduler.Scheduler.recover = trusting
         die_around(LocalExecutor, "run")

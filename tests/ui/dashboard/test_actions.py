@@ -49,6 +49,21 @@ async def test_an_approval_is_refused_if_the_work_changed_after_it_was_shown(pro
     assert project.landed() == []
 
 
+async def test_a_diff_that_an_open_dashboard_draws_does_not_count_as_seen(project, dashboard):
+    task = project.start(approve=True).task("echo seen > work.txt")
+    project.attention("approval")
+    project.run("diff", task)
+    async with dashboard() as person:
+        await person.select("approval")
+        project.write({f"{project.running(task)['worktree']}/work.txt": "never seen\n"})
+        project.run("approve-task", task)
+        await person.until(lambda: (run := read_run(project.team, task)).revision == 2 and run.waiting)
+        await person.select("approval")
+        await person.sees("+never seen")
+        assert "changed since" in project.run("approve-task", task, code=1).stderr
+    assert project.landed() == []
+
+
 async def test_a_pasted_answer_to_a_blocker_reaches_the_lead_whole(project, dashboard):
     project.start()
     task = project.task(
