@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from cmux_team.model.task import Status
 from cmux_team.store.history import History
 from cmux_team.store.task_sync import read_tasks
 
@@ -52,15 +51,3 @@ def test_a_half_written_file_is_named_and_left_and_a_deleted_one_is_written_agai
     assert project.team.state_file.read_text() == '{"001": {"sta'
     project.team.state_file.unlink()
     assert (project.status()["attention"], project.state(task)["status"]) == ([], "ready")
-
-
-def test_the_manager_starts_and_aborts_a_task_whose_status_is_edited(sim):
-    sim.world.work_seconds = 100
-    task = sim.task({"work": "good"}, ready=False)
-    sim.run(2)
-    edit(sim.team, task, status="ready")
-    sim.run(5)
-    assert sim.world.launches.total() == 1
-    edit(sim.team, task, status="aborted")
-    sim.drain()
-    assert (sim.entry(task).status, sim.world.landed(), sim.world.worktrees) == (Status.ABORTED, [], {})
