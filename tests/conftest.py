@@ -12,6 +12,7 @@ import pytest
 from tests.support.fork_server import running_server
 from tests.support.messages_api import MessagesApi
 from tests.support.project import Project
+from tests.support.worktrees import Worktrees
 
 ROOT = Path(__file__).parent.parent
 AGENT_PROGRAMS = ROOT / ".tools/node_modules/.bin"
@@ -127,3 +128,8 @@ def claude(project, real_agents, home, tmp_path_factory, monkeypatch):
     yield api
     project.close()
     api.close()
+
+
+@pytest.fixture
+def worktrees(project):
+    return Worktrees(project)

@@ -91,6 +91,14 @@ def _status(case: TestCase) -> TestStatus:
     return TestStatus.FAILED if failed else TestStatus.PASSED
 
 
+def merge_reports(
+    ancestor: Mapping[str, TestStatus], ours: Mapping[str, TestStatus], theirs: Mapping[str, TestStatus]
+) -> dict[str, TestStatus]:
+    """What a merge of the two sides should report: for each test, what the side that changed it reports."""
+    sides = {name: theirs if ours.get(name) == ancestor.get(name) else ours for name in (*ours, *theirs)}
+    return {name: side[name] for name, side in sides.items() if name in side}
+
+
 def compare_reports(
     base: Mapping[str, TestStatus], candidate: Mapping[str, TestStatus], changes: TestChanges
 ) -> list[Finding]:

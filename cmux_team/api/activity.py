@@ -31,7 +31,7 @@ class Activity(NamedTuple):
 
     since: float  # 0: since the team was first started
     landed: list[TaskEntry]
-    closed: list[TaskEntry]  # with no commit, such as an answered blocker, or `No change needed`
+    closed: list[TaskEntry]  # with no work on the base, such as an answered blocker, or reverted work
     failed: list[TaskEntry]
     aborted: list[TaskEntry]  # on request
     raised: list[TaskEntry]  # by agents
@@ -54,6 +54,7 @@ class Activity(NamedTuple):
         drafts = len(self.drafts)
         counts = {
             "failed": len(self.failed),
+            "reverted": sum(bool(entry.reverted_by) for entry in self.closed),
             "needed no change": sum(map(needed_no_change, self.closed)),
             "worth a second look": sum(bool(entry.flags) for entry in self.landed + self.closed),
             "new draft" if drafts == 1 else "new drafts": drafts,
@@ -93,8 +94,8 @@ def activity_since(store: TaskStore, moment: float) -> Activity:
     aborted = _ended_since(listed, Status.ABORTED, moment)
     return Activity(
         since=moment,
-        landed=[entry for entry in closed if _has_commit(entry)],
-        closed=[entry for entry in closed if not _has_commit(entry)],
+        landed=[entry for entry in closed if _has_landed(entry)],
+        closed=[entry for entry in closed if not _has_landed(entry)],
         failed=[entry for entry in aborted if entry.failed],
         aborted=[entry for entry in aborted if not entry.failed],
         raised=[entry for entry in listed if entry.raised_by and epoch(entry.task.created_at) >= moment],
@@ -127,6 +128,8 @@ def describe_ending(entry: TaskEntry) -> str:
     if entry.reverted_by:
         return "reverted"
     if entry.deliverable and entry.deliverable.sha:
+        if entry.is_upstream_merge:
+            return "merged"
         return "on a branch" if entry.deliverable.kind == "branch" else "landed"
     if needed_no_change(entry):
         return "no change needed"
@@ -137,5 +140,8 @@ def needed_no_change(entry: TaskEntry) -> bool:
     return entry.status is Status.CLOSED and entry.journal.startswith(Outcome.NO_CHANGE_NEEDED)
 
 
-def _has_commit(entry: TaskEntry) -> bool:
-    return bool(entry.deliverable and entry.deliverable.sha)
+def _has_landed(entry: TaskEntry) -> bool:
+    """A merge of the upstream is no work of the team's."""
+    return bool(entry.deliverable and entry.deliverable.sha) and not (
+        entry.reverted_by or entry.is_upstream_merge
+    )

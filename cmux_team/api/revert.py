@@ -6,6 +6,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.task import MAX_TITLE, Premade, Priority, Status, Task, TaskEntry
 from cmux_team.model.text import list_some, one_line
+from cmux_team.store.holds import hold
 from cmux_team.store.log import log
 from cmux_team.store.runs import last_ended_run
 from cmux_team.store.services import base_branch, manager_is_running
@@ -61,9 +62,11 @@ def _add_revert(store: TaskStore, landed: TaskEntry) -> TaskEntry:
     body = (
         f"Undo task {landed.id}, which landed as commit {work.sha}. This task's branch starts with that "
         f"revert. Keep the work of all later tasks. `cmux-team diff {landed.id}` shows what is to go.\n"
+        "The task's own change, which a review is shown, is what differs from git's own revert.\n"
     )
     task = Task(title=title, priority=Priority.HIGH, base_branch=base, created_by="person")
     entry = store.add(task, body, Status.READY)
+    hold(store.team, entry.id, commit)
     entry.premade = Premade(commit, reverts=landed.id)
     return entry
 

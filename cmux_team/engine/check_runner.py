@@ -10,8 +10,8 @@ import anyio
 
 from cmux_team.engine.ports import Executor, Repository
 from cmux_team.errors import RETRYABLE_ERRORS, InfraError
-from cmux_team.model.candidate import Candidate, Pass, ReworkReason
-from cmux_team.model.job import Job, JobResult, Step
+from cmux_team.model.candidate import Candidate, Pass, ReworkReason, TooLargeToRead
+from cmux_team.model.job import MAX_REPORT_MB, Job, JobResult, Step
 from cmux_team.model.run import Run
 from cmux_team.model.task import Priority
 from cmux_team.store import check_cache
@@ -118,19 +118,22 @@ class CheckRunner:
             return await self._run_on_base(Job(run, commit, (Step("base-check", command),)), key)
 
     async def reports(self, run: Run, commit: str, log_name: str) -> list[bytes]:
-        """The test reports of a passing check on this commit. A failed one may have run only some tests."""
+        """The test reports of a passing check on this commit. A failed one may have run only some tests.
+
+        Raises `TooLargeToRead`.
+        """
         command = self._live.settings.check_command
         key = self.key(await self._repository.tree_of(commit), command)
         for _ in range(TRIES_FOR_REPORTS):
             if kept := check_cache.read_reports(self._live.team, key):
                 return kept
             if not (result := await self._run(Job(run, commit, (Step(log_name, command),)), [key])).failed:
-                return list(result.reports)
+                return _reports_of(result)
         return []
 
     async def reports_even_if_failing(self, run: Run, commit: str, log_name: str) -> list[bytes]:
         job = Job(run, commit, (Step(log_name, self._live.settings.check_command),))
-        return list((await self._executor.run(job)).reports)
+        return _reports_of(await self._executor.run(job))
 
     async def _time_the_base(self, run: Run) -> None:
         """Until one check has passed, a slow check cannot be told from one that hangs and holds up others."""
@@ -180,3 +183,9 @@ class CheckRunner:
         if result.reports and keys[0] in self._cache.passed:
             await live.write(check_cache.save_reports, live.team, keys[0], result.reports)
         return result
+
+
+def _reports_of(result: JobResult) -> list[bytes]:
+    if result.oversized_report:
+        raise TooLargeToRead(result.oversized_report, MAX_REPORT_MB)
+    return list(result.reports)

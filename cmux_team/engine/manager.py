@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.circuit_breaker import CircuitBreaker
+from cmux_team.engine.holds import Holds
 from cmux_team.engine.merge_queue import MergeQueue
 from cmux_team.engine.new_tests import try_new_tests_without_change
 from cmux_team.engine.pipeline import run_task
@@ -40,6 +41,7 @@ class Manager:
 
     async def dispatch_forever(self) -> None:
         self._group.start_soon(self._upstream.push_forever)
+        self._group.start_soon(self._hold_commits_forever)
         while True:
             changed = self._live.changes.next_change()
             await try_or_alert(self._live, "dispatch", self._dispatch)
@@ -54,6 +56,13 @@ class Manager:
         if agent_id not in task.agents.sessions:
             task.agents.load_new_agents()
         return task.agents.sessions.get(agent_id)
+
+    async def _hold_commits_forever(self) -> None:
+        holds = Holds(self._live, self._ports.repository)
+        while True:
+            changed = self._live.changes.next_change()
+            await try_or_alert(self._live, "holds", holds.update)
+            await changed.wait()
 
     async def _dispatch(self) -> None:
         for run in await self.scheduler.start_due_tasks():

@@ -10,6 +10,7 @@ from anyio import to_thread
 from cmux_team.engine.gates.gate import Policy
 from cmux_team.engine.gates.test_guard import read_test_changes
 from cmux_team.engine.running_task import RunningTask
+from cmux_team.model.candidate import TooLargeToRead
 from cmux_team.model.events import Summarized
 from cmux_team.model.text import list_some
 from cmux_team.store.files import atomic_write
@@ -23,7 +24,9 @@ FLAG = "its new tests pass without its change"
 async def try_new_tests_without_change(task: RunningTask) -> None:
     run, settings = task.run, task.live.settings
     is_delivered = run.result and run.result.deliverable and run.result.deliverable.sha
-    if not (is_delivered and run.candidate and settings.check_command and settings.check_report):
+    if run.premade or not (
+        is_delivered and run.candidate and settings.check_command and settings.check_report
+    ):
         return
     candidate = run.candidate
     changes = await read_test_changes(candidate, Policy.of(settings, run), task.repository)
@@ -38,6 +41,8 @@ async def try_new_tests_without_change(task: RunningTask) -> None:
             await task.checks.reports(run, candidate.head, "check"),
             await task.checks.reports_even_if_failing(run, tests_only, "new-tests"),
         ]
+    except TooLargeToRead:
+        return
     finally:
         await task.live.write(remove_run_folder, task.live.team, run.id)  # a running command is shown there
     new, passing = await to_thread.run_sync(partial(_compare, *reports))

@@ -18,12 +18,13 @@ from cmux_team.engine.planning import read_only_result
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import landed_result, teardown
 from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError
-from cmux_team.model.candidate import MergeConflict, Objection, ReworkReason, ReworkRequired
+from cmux_team.model.candidate import CannotMerge, MergeConflict, Objection, ReworkReason, ReworkRequired
 from cmux_team.model.job import CommandResult
 from cmux_team.model.run import Phase
+from cmux_team.model.task import Deliverable
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.wait import AttentionKind, Wait
-from cmux_team.store.runs import mark_output
+from cmux_team.store.runs import last_ended_run, mark_output
 from cmux_team.system.waiting import run_until_interrupted
 
 LONGEST_BACK_OFF = 30
@@ -68,7 +69,8 @@ async def _prepare(task: RunningTask) -> None:
     await task.upstream.pull(run, task.queue.lock)
     await task.workspace.create(repair=ReworkReason.WORKTREE in run.rework_reasons)
     await task.live.write(mark_output, task.live.team, run.id)
-    await _merge_dependencies(task)
+    if not await _merge_dependencies(task):
+        return
     setup = await task.workspace.set_up()
     if setup and (setup.failure or setup.notes):
         task.note(setup.describe())
@@ -87,7 +89,8 @@ async def _commit(task: RunningTask) -> None:
         return
     await task.acquire_slot()
     await task.workspace.commit()
-    await _merge_dependencies(task)
+    if not await _merge_dependencies(task):
+        return
     if task.live.settings.check_command:
         task.run.ignored = await task.workspace.ignored_files()
     await task.upstream.pull(task.run, task.queue.lock)
@@ -130,13 +133,39 @@ async def _earlier_landing(task: RunningTask) -> str | None:
     return landing.commit if landing else None
 
 
-async def _merge_dependencies(task: RunningTask) -> None:
-    """Work that was left on a branch, or landed on another base, is not in this base."""
-    entries = task.live.tasks.entries
-    for task_id in task.run.task.depends_on:
-        work = entries[task_id].deliverable if task_id in entries else None
-        if work and work.sha and (work.kind, work.branch) != ("merged", task.run.base):
-            await task.workspace.merge(work.sha, f"the work of task {task_id}")
+async def _merge_dependencies(task: RunningTask) -> bool:
+    """Work that was left on a branch, or landed on another base, is not in this base. False if it fails."""
+    run, entries = task.run, task.live.tasks.entries
+    for entry in [entries[task_id] for task_id in run.task.depends_on if task_id in entries]:
+        work = entry.deliverable
+        if not (work and work.sha) or (work.kind, work.branch) == ("merged", run.base) or entry.reverted_by:
+            continue
+        try:
+            if not await task.repository.branch_contains(run.base, work.sha):
+                since, commit = _change_of(task, entry.id, work)
+                await task.workspace.merge(commit, f"the work of task {entry.id}", since)
+        except CannotMerge as reason:
+            await task.fail(
+                f"It depends on task {entry.id}, whose work {reason}.\n"
+                f"Bring that work to {run.base} yourself, and drop the dependency with "
+                f"`cmux-team update-task {run.id} --depends-on IDS`. "
+                f"Then run `cmux-team restart-task {run.id}`."
+            )
+            return False
+    return True
+
+
+def _change_of(task: RunningTask, task_id: str, work: Deliverable) -> tuple[str, str]:
+    """From which commit to which. The first is empty for work on the same base, which is merged whole."""
+    if work.kind == "merged":
+        return f"{work.sha}^", work.sha
+    last_run = last_ended_run(task.live.team, task_id)
+    base = last_run.base if last_run else task.live.tasks[task_id].task.base_branch
+    if base in ("", task.run.base):
+        return "", work.sha
+    if not (last_run and last_run.candidate):
+        raise CannotMerge(f"cannot be told from the other commits of {base}")
+    return last_run.candidate.base, last_run.candidate.head
 
 
 async def _handle_failed_setup(task: RunningTask, setup: CommandResult) -> None:

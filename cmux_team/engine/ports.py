@@ -1,6 +1,6 @@
 """What the engine needs from the world. `cmux_team.adapters` has the real ones, and the tests have fakes."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -52,8 +52,11 @@ class Workspace(Protocol):
     async def set_up(self) -> CommandResult | None:
         """Copy the `copy` files in, and run `setup`. None if it did not need to run."""
 
-    async def merge(self, commit: str, name: str) -> None:
-        """Merge a commit, unless it is in already. Raises `MergeConflict`."""
+    async def merge(self, commit: str, name: str, since: str = "") -> None:
+        """Merge a commit, unless it is in already. With `since`, only its change since that commit.
+
+        Raises `MergeConflict` or `CannotMerge`.
+        """
 
     async def commit(self) -> None:
         """Commit what the agents left. Raises `ReworkRequired` or `MergeConflict`."""
@@ -93,18 +96,18 @@ class Commits(Protocol):
     """Reads commits. It is the part of the `Repository` that gates get."""
 
     async def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
-        """The text of those that exist in the commit."""
+        """The text of those that exist in the commit, binary ones too. Raises `TooLargeToRead`."""
 
     async def blobs_in(self, commit: str, paths: Iterable[str]) -> list[Blob]:
         """Those that exist in the commit."""
 
     async def new_blobs(self, candidate: Candidate) -> list[Blob]:
-        """Every version of a file that any of the candidate's commits would add to the history."""
+        """Every version of a file that any of the task's own commits would add to the history."""
 
     async def new_secrets(self, candidate: Candidate, blobs: list[Blob], limit: int) -> list[Secret]:
         """The credentials in these blobs and the commit messages: up to `limit` allowed, and as many not.
 
-        One that the base has already, in a file that the candidate changes, is left out.
+        One that the baseline has already, in a file that the candidate changes, is left out.
         """
 
     async def landings(self, old: str, new: str, paths: Iterable[str]) -> list[Landing]:
@@ -121,7 +124,7 @@ class Repository(Commits, Protocol):
     async def branch_contains(self, branch: str, commit: str) -> bool: ...
 
     async def diff(self, candidate: Candidate, *options: str) -> str:
-        """`options` are those of `git diff`."""
+        """The task's own lines. `options` are those of `git diff`."""
 
     async def find_landing(self, run: Run) -> Landing | None:
         """The commit with which this task has landed already, if there is one."""
@@ -144,6 +147,9 @@ class Repository(Commits, Protocol):
     async def move_base(self, run: Run, old: str, new: str) -> bool:
         """Compare and swap: False if the base is no longer at `old`. Raises `CheckoutBlocked`."""
 
+    async def update_holds(self, wanted: Mapping[str, Collection[str]], finished: Collection[str]) -> None:
+        """Keep these commits from `git gc`, by task. Release all that is kept for the finished tasks."""
+
     async def checkout_state(self, checkout: Path) -> object:
         """A value that changes when a person does something in that checkout."""
 
@@ -153,14 +159,17 @@ class Upstream(Protocol):
 
     async def name(self, base: str) -> str: ...
 
-    async def fetch(self, base: str) -> str | None:
+    async def fetch(self, base: str) -> str:
         """Its latest commit."""
 
-    async def contains(self, commit: str, base: str) -> bool:
-        """Whether this commit of the upstream has all that the base has."""
+    async def contains(self, theirs: str, revision: str) -> bool:
+        """Whether this commit of the upstream has that revision in its history."""
 
-    async def push(self, base: str) -> None:
-        """It never forces."""
+    async def refuse_purged(self, base: str) -> None:
+        """Raises `TeamError` if the base has a commit that a force-push took off the upstream."""
+
+    async def push(self, base: str, theirs: str) -> None:
+        """It only adds commits, and only if the upstream is still at `theirs`."""
 
 
 class PullRequest(Protocol):

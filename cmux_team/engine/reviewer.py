@@ -98,7 +98,7 @@ async def _write_brief(task: RunningTask, candidate: Candidate) -> str:
         files=await repository.diff(candidate, "--numstat"),
         gates=_describe_earlier_gates(task),
         diff=diff,
-        range=f"{candidate.base} {candidate.head}",
+        range=f"{candidate.baseline} {candidate.head}",
         specs=", ".join(specs[:LISTED_SPECS]) or "(there are none)",
         lead=run.lead,
         outcome=run.outcome or Outcome.DONE,

@@ -83,7 +83,7 @@ def _flags(run: Run, evidence: Evidence, *, has_undelivered_messages: bool) -> t
     if not (run.result and run.result.deliverable):
         return ()
     flags = [judgement.flag for judgement in evidence.judgements.values() if judgement.flag]
-    if evidence.tests.findings:
+    if any(not finding.is_unknown for finding in evidence.tests.findings):
         flags.append("it made tests weaker")
     if evidence.declined:
         flags.append("commands were declined")

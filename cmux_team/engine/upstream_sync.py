@@ -1,7 +1,7 @@
 """`push`: keeps each base in step with its upstream. Nothing is forced, and no failure stops local work.
 
 When both sides have new commits, their merge is a tree that nobody has checked. So it becomes a task,
-and lands through the merge queue like any other.
+and passes the gates like any other.
 """
 
 from collections import defaultdict
@@ -15,7 +15,7 @@ from cmux_team.engine.ports import Ports
 from cmux_team.errors import RETRYABLE_ERRORS, TeamError
 from cmux_team.model.candidate import CheckoutBlocked
 from cmux_team.model.run import Run
-from cmux_team.model.task import Premade, Priority, Status, Task, TaskEntry
+from cmux_team.model.task import NOTHING, Premade, Priority, RunResult, Status, Task, TaskEntry
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.services import base_branch
@@ -23,6 +23,10 @@ from cmux_team.store.task_store import TaskStore
 
 FIRST_RETRY_SECONDS = 2.0
 LONGEST_RETRY_SECONDS = 120.0
+# After this many merges with no push between them, a person is told, and the wait for the next one doubles.
+MERGES_BEFORE_ATTENTION = 3
+FIRST_MERGE_DELAY_SECONDS = 60.0
+LONGEST_MERGE_DELAY_SECONDS = 1800.0
 
 
 class UpstreamSync:
@@ -30,8 +34,10 @@ class UpstreamSync:
         self._live, self._repository, self._upstream = live, ports.repository, ports.upstream
         self._lock = anyio.Lock()
         self._unpushed: set[str] = set()  # bases
+        self._waiting_for_merge: set[str] = set()  # bases, which are looked at again however it ends
         self._failures: defaultdict[str, int] = defaultdict(int)  # by topic: how many in a row
         self._retry_at: defaultdict[str, float] = defaultdict(float)
+        self._merges: defaultdict[str, list[float]] = defaultdict(list)  # by base: when, since its last push
 
     @property
     def _is_on(self) -> bool:
@@ -43,20 +49,21 @@ class UpstreamSync:
         if not self._is_on or self._live.clock() < self._retry_at[topic]:
             return
         async with self._lock, self._reporting(topic, f"{run.base} cannot take in its upstream"):
-            theirs = await self._upstream.fetch(run.base)
-            if not theirs or await self._repository.branch_contains(run.base, theirs):
+            theirs, branch = await self._fetch(run.base), f"refs/heads/{run.base}"
+            if await self._repository.branch_contains(run.base, theirs):
                 return
-            if not await self._upstream.contains(theirs, run.base):
+            if not await self._upstream.contains(theirs, branch):
                 await self._file_merge_task(run.base, theirs)
                 return
             async with base_lock:
                 ours = await self._repository.base_sha(run)
-                if await self._upstream.contains(theirs, run.base):  # a task may have landed meanwhile
+                if await self._upstream.contains(theirs, ours):  # a task may have landed meanwhile
                     with suppress(CheckoutBlocked):  # the task that lands next meets it too, and shows it
                         await self._repository.move_base(run, ours, theirs)
 
     def request_push(self, base: str) -> None:
         self._unpushed.add(base)
+        self._retry_at[f"push {base}"] = 0  # the sooner it goes, the less likely the upstream has moved
         self._live.changes.notify_all()
 
     async def push_forever(self) -> None:
@@ -66,6 +73,9 @@ class UpstreamSync:
             self._unpushed |= _bases_with_landings(live)  # the manager before us may not have pushed them
             while self._is_on:
                 changed = live.changes.next_change()
+                merged = {base for base in self._waiting_for_merge if not _is_merging(live.tasks, base)}
+                self._waiting_for_merge -= merged
+                self._unpushed |= merged
                 for base in sorted(self._unpushed):
                     if live.clock() >= self._retry_at[f"push {base}"]:
                         await self._push(base)
@@ -77,26 +87,52 @@ class UpstreamSync:
         topic = f"push {base}"
         self._unpushed.discard(base)
         async with self._reporting(topic, f"{base} cannot be pushed"):
-            theirs = await self._upstream.fetch(base)
+            theirs = await self._fetch(base)
             self._succeed(f"fetch {base}")
-            if theirs and await self._upstream.contains(theirs, base):
-                return
-            if theirs and not await self._repository.branch_contains(base, theirs):
-                await self._file_merge_task(base, theirs)  # its landing asks for the next push
-                if not any(entry.is_open for entry in _merge_tasks(self._live.tasks, base)):
-                    raise TeamError(
-                        "Its upstream has other commits, and their merge did not land. Run `git pull`."
-                    )
-            else:
-                await self._upstream.push(base)
+            if await self._upstream.contains(theirs, f"refs/heads/{base}"):
+                self._merges[base].clear()
+            elif await self._repository.branch_contains(base, theirs):
+                await self._upstream.push(base, theirs)
+                self._merges[base].clear()
                 self._live.log("base_pushed", base=base)
+            else:
+                await self._merge_before_push(base, theirs)
+                self._waiting_for_merge.add(base)
         if self._failures[topic]:
             self._unpushed.add(base)
 
+    async def _fetch(self, base: str) -> str:
+        """Nothing that a force-push has purged may be merged into the base, or stay in it."""
+        open_merges = [entry for entry in _merge_tasks(self._live.tasks, base) if entry.is_open]
+        theirs = await self._upstream.fetch(base)
+        for entry in open_merges:
+            if entry.premade and not await self._upstream.contains(theirs, entry.premade.commit):
+                await self._live.edit_tasks(partial(_withdraw_merge_task, entry.id))
+        await self._upstream.refuse_purged(base)
+        return theirs
+
+    async def _merge_before_push(self, base: str, theirs: str) -> None:
+        earlier = len(self._merges[base])
+        await self._file_merge_task(base, theirs)
+        if not _is_merging(self._live.tasks, base) and _has_merge_task(self._live.tasks, base, theirs):
+            raise TeamError("Its upstream has other commits, and their merge did not land. Run `git pull`.")
+        if earlier >= MERGES_BEFORE_ATTENTION:
+            raise TeamError(
+                "Its upstream moves faster than a merge of it can be checked, so merges come less often.\n"
+                'Run `git pull && git push` yourself, make "check" quicker, or set "delivery" to "pr".'
+            )
+
     async def _file_merge_task(self, base: str, theirs: str) -> None:
-        if not _has_merge_task(self._live.tasks, base, theirs):
+        if not _has_merge_task(self._live.tasks, base, theirs) and self._is_merge_due(base):
             name = await self._upstream.name(base)
-            await self._live.edit_tasks(partial(_add_merge_task, base, name, theirs))
+            if await self._live.edit_tasks(partial(_add_merge_task, base, name, theirs)):
+                self._merges[base].append(self._live.clock())
+
+    def _is_merge_due(self, base: str) -> bool:
+        if (extra := len(self._merges[base]) - MERGES_BEFORE_ATTENTION) < 0:
+            return True
+        delay: float = min(FIRST_MERGE_DELAY_SECONDS * 2 ** min(extra, 10), LONGEST_MERGE_DELAY_SECONDS)
+        return self._live.clock() >= self._merges[base][-1] + delay
 
     @asynccontextmanager
     async def _reporting(self, topic: str, what: str) -> AsyncIterator[None]:
@@ -128,8 +164,15 @@ def _bases_with_landings(live: LiveTeam) -> set[str]:
 
 
 def _merge_tasks(store: TaskStore, base: str) -> list[TaskEntry]:
-    premade = (entry for entry in store.entries.values() if entry.premade and not entry.premade.reverts)
-    return [entry for entry in premade if entry.task.base_branch == base]
+    return [
+        entry
+        for entry in store.entries.values()
+        if entry.is_upstream_merge and entry.task.base_branch == base
+    ]
+
+
+def _is_merging(store: TaskStore, base: str) -> bool:
+    return any(entry.is_open for entry in _merge_tasks(store, base))
 
 
 def _has_merge_task(store: TaskStore, base: str, theirs: str) -> bool:
@@ -137,12 +180,20 @@ def _has_merge_task(store: TaskStore, base: str, theirs: str) -> bool:
     return any(entry.is_open or entry.premade == Premade(theirs) for entry in _merge_tasks(store, base))
 
 
-def _add_merge_task(base: str, name: str, theirs: str, store: TaskStore) -> None:
+def _add_merge_task(base: str, name: str, theirs: str, store: TaskStore) -> bool:
     if _has_merge_task(store, base, theirs):
-        return
+        return False
     task = Task(title=f"Merge {name}", priority=Priority.HIGH, base_branch=base, created_by="manager")
     body = (
         f"Both `{base}` and `{name}` have new commits. Merge them so that the work of both sides stays "
         f"and the check passes. This task's branch starts at `{name}`, commit {theirs}.\n"
+        "The task's own change, which a review is shown, is what differs from git's own merge.\n"
     )
     store.add(task, body, Status.READY).premade = Premade(theirs)
+    return True
+
+
+def _withdraw_merge_task(task_id: str, store: TaskStore) -> None:
+    if (entry := store[task_id]).is_open and not entry.requested_result:
+        journal = "A force-push took its commit off the upstream, so it is not merged."
+        store.request(entry, RunResult(Status.CLOSED, journal, NOTHING))

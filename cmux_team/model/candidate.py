@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
+from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import Outcome
 
 TRAILER = "Cmux-Task"  # in the message of a landed commit, with the task's id
@@ -34,14 +36,19 @@ class Candidate(Struct, frozen=True):
     files: tuple[str, ...] = ()  # where it differs from `base`
     # Set after a conflict, and if the agents merged a newer base themselves or rebased on it.
     before_merge: BeforeConflict | None = None
-    # A revert or a merge of the upstream starts with lines that nobody on this task wrote. The task's own
-    # lines are then those that differ from `baseline`. For other work, the baseline is `base`.
+    # A revert or a merge of the upstream starts with lines that nobody on this task wrote. Its baseline is
+    # git's own merge of those with `base`, and the task's own lines are what differs from that. For other
+    # work, the baseline is `base`.
     baseline: str = ""
-    own_files: tuple[str, ...] = ()
+    own_files: tuple[str, ...] = ()  # where it differs from `baseline`, and what git could not merge
+    premade: BeforeConflict | None = None  # the commit with those lines, and where it parts from `base`
     upstream: str = ""  # the published commit that it merges, if it is a merge of the upstream
     # What its lead says about it.
     outcome: Outcome | None = None
     unclear_words: str = ""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "baseline", self.baseline or self.base)
 
 
 class Blob(NamedTuple):
@@ -57,6 +64,7 @@ class Landing(NamedTuple):
 
     commit: str
     task_id: str  # empty for a person's commit
+    colleague: str = ""  # the name of its author, unless that is the user
 
 
 class SavedWork(NamedTuple):
@@ -148,6 +156,15 @@ class MergeConflict(Exception):
     def __init__(self, commit: str, name: str, files: list[str], before: BeforeConflict | None) -> None:
         super().__init__(f"it conflicts with {name}")
         self.commit, self.name, self.files, self.before = commit, name, files, before
+
+
+class CannotMerge(Exception):
+    """Another task's work cannot be brought in. The message completes "The work of task 7 ..."."""
+
+
+class TooLargeToRead(TeamError):
+    def __init__(self, name: str, limit_mb: int) -> None:
+        super().__init__(f"{name} is larger than {limit_mb} MB, so it is not read.")
 
 
 class CheckoutBlocked(Exception):

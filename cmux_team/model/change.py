@@ -18,6 +18,7 @@ class Finding(NamedTuple):
     line: int  # in the new file, or in the old file for what was removed; 0 if there is no line
     test: str  # empty if the finding is about a command or a setting
     message: str  # a whole sentence, which names the test or the setting
+    is_unknown: bool = False  # the file could not be read, so its tests may be as strong as before
 
 
 class TestChanges(NamedTuple):

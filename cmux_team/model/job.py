@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from cmux_team.model.run import Run
 
+MAX_REPORT_MB = 50
+
 
 class Step(NamedTuple):
     name: str  # `check`, `accept` or `base-check`; it names the log
@@ -37,6 +39,7 @@ class JobResult(NamedTuple):
     commands: tuple[CommandResult, ...]  # the steps that ran; or `setup` alone, if that failed
     reused_setup: bool = False
     reports: tuple[bytes, ...] = ()  # the files that match `check_report`
+    oversized_report: str = ""  # one of those that is too large to read. There are then no `reports`
     rewritten: tuple[str, ...] = ()  # tracked files that the steps changed
     patch: Path | None = None  # those changes
 

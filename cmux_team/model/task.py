@@ -158,6 +158,10 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
         return self.status in OPEN
 
     @property
+    def is_upstream_merge(self) -> bool:
+        return self.premade is not None and not self.premade.reverts
+
+    @property
     def path(self) -> str:
         return f".team/tasks/{self.file}"
 

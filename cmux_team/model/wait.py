@@ -40,6 +40,7 @@ class AttentionKind(StrEnum):
     LIMIT = "limit"
     SETUP = "setup"
     SETTINGS = "settings"
+    HOOK = "hook"
     FILE = "file"
     TASK = "task"
     DISK = "disk"

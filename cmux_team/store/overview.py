@@ -43,6 +43,7 @@ from cmux_team.model.text import last_lines, one_line, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.check_cache import read_check_cache
 from cmux_team.store.files import is_locked, read_or_none
+from cmux_team.store.hooks import hook_questions
 from cmux_team.store.log import read_tail
 from cmux_team.store.runs import AgentFiles, read_agent, read_agents, read_runs, running_command_path
 from cmux_team.store.services import ManagerRecord, base_branch, crash_reports, is_paused, read_manager
@@ -243,6 +244,8 @@ def _team_items(overview: Overview, live: LiveSettings) -> Iterator[Attention]:
         yield Attention(None, AttentionKind.SETTINGS, reason)
     if live.difference:
         yield Attention(None, AttentionKind.SETTINGS, live.difference)
+    for question in hook_questions(team):
+        yield Attention(None, AttentionKind.HOOK, question)
     for alert in overview.manager.alerts.values() if overview.manager else ():
         yield Attention(None, alert.attention_kind or AttentionKind.ERROR, alert.reason)
     for limit in overview.usage.active_limits(time.time()):

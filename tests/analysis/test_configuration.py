@@ -122,4 +122,4 @@ def test_a_setting_may_move_to_another_file():
 
 def test_a_finding_points_at_the_changed_line():
     [finding] = findings("Makefile", make("pytest"), make("pytest || true"))
-    assert finding == ("Makefile", 6, "", "The command `test` now ignores a failure of the tests.")
+    assert finding[:4] == ("Makefile", 6, "", "The command `test` now ignores a failure of the tests.")

@@ -2,6 +2,9 @@
 
 import pytest
 
+from tests.engine.gates.shop import KEY, TEST_TOTAL, held
+from tests.support.worktrees import shell
+
 
 class Shared:
     def __init__(self, project):
@@ -19,13 +22,19 @@ class Shared:
         for command in (["add", name], ["commit", "-qm", f"Write {name}"], ["push", "-q"]):
             self.project.git(*command, cwd=self.clone)
 
+    def purge_last_commit(self):
+        self.project.git("config", "receive.denyNonFastForwards", "false", cwd=self.remote)
+        shell("git reset -q --hard HEAD^; git push -qf", self.clone)
+
+    def files(self):
+        return self.project.git("ls-tree", "--name-only", "main", cwd=self.remote).split()
+
     def wait_until_pushed(self, *names):
         def is_in_step():
-            listed = self.project.git("ls-tree", "--name-only", "main", cwd=self.remote).split()
             tips = {
                 self.project.git("rev-parse", "main", cwd=each) for each in (self.remote, self.project.root)
             }
-            return set(names) <= set(listed) and len(tips) == 1
+            return set(names) <= set(self.files()) and len(tips) == 1
 
         self.project.until(is_in_step)
 
@@ -70,3 +79,102 @@ def test_a_refused_push_shows_its_reason_and_is_tried_again(project, shared):
     assert "main is protected" in project.attention("upstream")["reason"]
     hook.unlink()
     shared.wait_until_pushed("work")
+
+
+@pytest.mark.parametrize(
+    "resolution", ["git checkout --theirs notes", "git merge --abort; git reset -q --hard main"]
+)
+def test_the_lead_of_a_merge_cannot_drop_a_colleagues_lines(project, shared, resolution):
+    shared.push_as_colleague("notes", "refunds are negative\n")
+    project.commit({"notes": "say hello\n"})
+    project.script("conductor", f"if first; then {resolution}; fi")
+    project.start(push=True, check="true")
+    project.task("touch work")
+
+    assert "On the upstream:\nnotes:1: refunds are negative" in held(project, "002")
+    assert project.git("show", "main:notes", cwd=shared.remote) == "refunds are negative"
+
+
+def test_the_lead_of_a_merge_is_judged_on_its_own_lines_and_rewrites_nothing_published(project, shared):
+    project.commit({"test_total.py": TEST_TOTAL, ".gitignore": ".env\n"})
+    shell("git push -q", project.root)
+    shell("git pull -q; git rm -q test_total.py; git commit -qm Remove", shared.clone)
+    shared.push_as_colleague("fixture", f"{KEY}\n")
+    shared.push_as_colleague("notes", "refunds are negative\n")
+    published = project.git("rev-parse", "HEAD", cwd=shared.clone)
+    project.commit({"notes": "say hello\n"})
+    project.write({".env": "private\n"})
+    own_key = KEY[:-8] + "Zq8Lm2Xw"
+    resolve = f"sed -i.old '/^[<=>]/d' notes; rm notes.old; echo {own_key} > key"
+    project.script(
+        "conductor", f"if first; then {resolve}; else rm key; git add -f .env; git commit -qam Mend; fi"
+    )
+    project.start(push=True, check="true", copy=[".env"], protected=["fixture"])
+    project.task("touch work")
+    shared.wait_until_pushed("work", "fixture")
+
+    complaint = project.prompts("002-conductor")[1].rpartition("[cmux-team message")[2]
+    assert "key:1: Anthropic key" in complaint
+    assert "fixture" not in complaint
+    history = project.git("log", "-m", "--patch", "main", cwd=shared.remote)
+    assert [text for text in (own_key, "private") if text in history] == []
+    assert published in history
+    assert (project.root / "notes").read_text() == "refunds are negative\nsay hello\n"
+    assert "flags" not in project.state("002")
+
+
+@pytest.mark.parametrize("who_sees_it", ["the team", "the user"])
+def test_a_commit_that_a_colleague_purged_is_not_pushed_back(project, shared, who_sees_it):
+    shared.push_as_colleague("leak")
+    if who_sees_it == "the user":
+        project.git("pull", "-q")
+        shared.purge_last_commit()
+        shared.push_as_colleague("later")
+        project.git("fetch", "-q")
+    project.start(push=True, check="true")
+    task = project.task("touch work\ngate go")
+    project.reached("go")
+    if who_sees_it == "the team":
+        project.git("config", "core.logAllRefUpdates", "false")
+        shared.purge_last_commit()
+        shell("git fetch -q; rm -r .git/logs/refs/remotes", project.root)
+    project.open_gate("go")
+    project.wait(task)
+
+    reason = project.attention("upstream")["reason"]
+    assert "A force-push took commits off origin/main" in reason
+    assert "leak" not in shared.files()
+    shell(reason.split("`")[1], project.root)
+    shared.wait_until_pushed("work")
+    assert "leak" not in project.git("log", "--name-only", "main", cwd=shared.remote)
+    project.until(lambda: project.status()["attention"] == [])
+
+
+def test_a_merge_whose_commit_is_purged_meanwhile_is_withdrawn(project, shared):
+    shared.push_as_colleague("notes", "a leak\n")
+    project.commit({"notes": "say hello\n"})
+    project.script("conductor", "gate go; printf 'a leak\\nsay hello\\n' > notes")
+    project.start(push=True, check="true")
+    project.wait(project.task("touch work"))
+    project.reached("go")
+    shared.purge_last_commit()
+    project.open_gate("go")
+
+    shared.wait_until_pushed("work")
+    assert "force-push" in project.state("002")["journal"]
+    assert "a leak" not in project.git("log", "-m", "--patch", "main", cwd=shared.remote)
+
+
+def test_a_busy_upstream_shows_under_attention_and_its_merges_are_no_landings(project, shared):
+    colleague = f"cd {shared.clone}; echo x >> n; git add n; git commit -qm n; git push -q"
+    project.commit({"mine": ""})
+    shell(colleague, project.root)
+    project.start(push=True, check=f"({colleague}) || true")
+    project.task("touch work")
+
+    project.until(lambda: any("moves faster" in item["reason"] for item in project.status()["attention"]))
+    project.wait()
+    assert [task["title"] for task in project.json("tasks")] == ["A task", *["Merge origin/main"] * 3]
+    assert "1 landed" in project.run("status", "--since", "1h").stdout
+    shell("git pull -q --no-rebase --no-edit; git push -q", project.root)
+    project.until(lambda: project.status()["attention"] == [])

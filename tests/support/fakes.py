@@ -157,6 +157,9 @@ class FakeRepository:
         commits = [each for each in self._world.landings() if self._world.commits[each].task_id == run.id]
         return Landing(commits[0], run.id) if commits else None
 
+    async def update_holds(self, wanted, finished):
+        pass
+
     async def merge_ahead(self, run, candidate, ahead):
         files, conflicts = self._world.merge(candidate.head, ahead.head)
         if conflicts:

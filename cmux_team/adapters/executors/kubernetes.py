@@ -107,8 +107,9 @@ class KubernetesExecutor:
         report = self._live.settings.check_report
         files = read_archive(await pod.call("results", from_root((report,))[0] if report else ""))
         names, changes = files.pop(".git/rewritten", b""), files.pop(".git/patch", b"")
+        oversized = next((valid_text(name) for name in files if len(files[name]) > MAX_REPORT_BYTES), "")
         result = result._replace(
-            reports=tuple(data for data in files.values() if len(data) <= MAX_REPORT_BYTES)
+            reports=() if oversized else tuple(files.values()), oversized_report=oversized
         )
         if result.failed or not names:
             return result

@@ -149,7 +149,7 @@ class _JobInCheckout:
     def _collect(self, result: JobResult) -> JobResult:
         """Add the test reports, and any changes to tracked files."""
         git, commit = self._checkout.git(self._job.run), self._job.commit
-        result = result._replace(reports=self._read_reports())
+        result = self._add_reports(result)
         rewritten = [] if result.failed else git.paths("diff", "--name-only", commit)
         false_edits = read_status(git).false_edits if rewritten else []
         rewritten = [name for name in rewritten if name not in false_edits]
@@ -160,13 +160,16 @@ class _JobInCheckout:
         git("diff-index", "--patch", "--binary", f"--output={patch}", commit, "--", ".", *not_edited)
         return result._replace(rewritten=tuple(map(valid_text, rewritten)), patch=patch)
 
-    def _read_reports(self) -> tuple[bytes, ...]:
+    def _add_reports(self, result: JobResult) -> JobResult:
         if not self._settings.check_report:
-            return ()
+            return result
         git, globs = self._checkout.git(self._job.run), (self._settings.check_report,)
         paths = [self._checkout.path / name for name in untracked.untracked_matching(git, globs)]
-        files = [path for path in paths if path.is_file() and path.stat().st_size <= MAX_REPORT_BYTES]
-        reports = tuple(path.read_bytes() for path in files)
+        files = [path for path in paths if path.is_file()]
+        oversized = next(
+            (valid_text(path.name) for path in files if path.stat().st_size > MAX_REPORT_BYTES), ""
+        )
+        reports = () if oversized else tuple(path.read_bytes() for path in files)
         for path in files:  # in a folder that `setup` made, it could be taken for the next check's
             path.unlink()
-        return reports
+        return result._replace(reports=reports, oversized_report=oversized)

@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 
-from cmux_team.model.job import CommandResult, Step
+from cmux_team.model.job import MAX_REPORT_MB, CommandResult, Step
 
-MAX_REPORT_BYTES = 50 * 1024 * 1024
+MAX_REPORT_BYTES = MAX_REPORT_MB * 2**20
 
 RunCommand = Callable[[Step], Awaitable[CommandResult]]
 

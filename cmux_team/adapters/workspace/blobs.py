@@ -1,15 +1,15 @@
 """Lists and reads the versions of files in git's history, and searches them for credentials."""
 
+import codecs
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 
 from cmux_team.analysis.secrets import Secret, find_secrets
-from cmux_team.model.candidate import Blob, Candidate
+from cmux_team.model.candidate import MAX_NEW_FILE_MB, Blob, Candidate, TooLargeToRead
 from cmux_team.model.text import valid_text
 from cmux_team.system.git import Git
 
-MAX_TEXT_BYTES = 5 * 1024 * 1024  # a larger file is not read as text
 BATCH_BYTES = 32 * 1024 * 1024  # what one git process writes to a temporary file, unless one blob is larger
 
 
@@ -24,19 +24,22 @@ def blobs_in(git: Git, commit: str, paths: Iterable[str]) -> list[Blob]:
 
 
 def new_blobs(git: Git, candidate: Candidate) -> list[Blob]:
-    objects = git("rev-list", "--objects", f"{candidate.base}..{candidate.head}")
+    objects = git("rev-list", "--objects", *_own_commits(candidate))
     listing = "--batch-check=%(objecttype) %(objectname) %(objectsize) %(rest)"
     rows = (line.split(" ", 3) for line in git("cat-file", listing, stdin=objects).split("\n"))
     return [Blob(row[3], row[1], int(row[2])) for row in rows if row[0] == "blob"]
 
 
 def read_texts(git: Git, blobs: list[Blob]) -> dict[str, str]:
-    """By path. A binary or very large file reads as empty."""
-    texts = {blob.path: "" for blob in blobs}
-    for blob, chunks in _read(git, (blob for blob in blobs if blob.size <= MAX_TEXT_BYTES)):
-        if b"\0" not in (content := b"".join(chunks)):
-            texts[blob.path] = content.decode("utf-8-sig", errors="replace")
-    return texts
+    """By path. Raises `TooLargeToRead`."""
+    if large := [blob.path for blob in blobs if blob.size > MAX_NEW_FILE_MB * 2**20]:
+        raise TooLargeToRead(large[0], MAX_NEW_FILE_MB)
+    return {blob.path: _decode(b"".join(chunks)) for blob, chunks in _read(git, blobs)}
+
+
+def _decode(content: bytes) -> str:
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
 def new_secrets(git: Git, candidate: Candidate, blobs: list[Blob], limit: int) -> list[Secret]:
@@ -45,11 +48,11 @@ def new_secrets(git: Git, candidate: Candidate, blobs: list[Blob], limit: int) -
     @cache
     def on_base() -> set[bytes]:
         paths = [*candidate.files, *(blob.path for blob in blobs)]
-        return {secret.digest for secret in _secrets_in(git, blobs_in(git, candidate.base, paths))}
+        return {secret.digest for secret in _secrets_in(git, blobs_in(git, candidate.baseline, paths))}
 
     def everywhere() -> Iterator[Secret]:
         yield from _secrets_in(git, blobs)
-        messages = git.read_chunks("log", "--format=%B", f"{candidate.base}..{candidate.head}")
+        messages = git.read_chunks("log", "--format=%B", *_own_commits(candidate))
         yield from find_secrets("", messages)
 
     found: list[Secret] = []
@@ -59,6 +62,11 @@ def new_secrets(git: Git, candidate: Candidate, blobs: list[Blob], limit: int) -
             found.append(secret)
             counts[secret.is_allowed] += 1
     return found
+
+
+def _own_commits(candidate: Candidate) -> tuple[str, ...]:
+    """The baseline has the base and any premade commits behind it."""
+    return candidate.head, f"^{candidate.baseline}"
 
 
 def _secrets_in(git: Git, blobs: Iterable[Blob]) -> Iterator[Secret]:

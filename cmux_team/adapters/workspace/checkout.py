@@ -6,7 +6,11 @@ clean-up that it needs.
 """
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from cmux_team.adapters.sandbox import has_reftable
 from cmux_team.adapters.workspace.worktree import (
@@ -15,9 +19,19 @@ from cmux_team.adapters.workspace.worktree import (
     prepare_git_folder,
     task_git,
 )
+from cmux_team.errors import ToolError
 from cmux_team.model.run import Run
+from cmux_team.store.runs import worktrees_folder
+from cmux_team.store.settings import live_settings
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system.git import Git
+
+_SCRATCH_LOCK = threading.Lock()
+
+
+class Merged(NamedTuple):
+    commit: str
+    conflicts: list[str]
 
 
 class PrivateCheckout:
@@ -66,3 +80,32 @@ class PrivateCheckout:
         prepare_git_folder(self.team, self.path)
         Git(self.path, hooks=False)("update-ref", "--no-deref", "HEAD", commit)
         (self.git_folder / OWNER_FILE).write_bytes(os.fsencode(self.team.root))
+
+
+@contextmanager
+def scratch_checkout(team: Team, run: Run, commit: str) -> Iterator[Git]:
+    """For making a commit that is on no branch."""
+    checkout = PrivateCheckout(team, worktrees_folder(team, live_settings(team).settings) / ".checks/merge")
+    with _SCRATCH_LOCK:
+        checkout.switch(run, commit)
+        yield checkout.git(run)
+
+
+def automatic_merge(team: Team, run: Run, ours: str, theirs: str, *, keep_both: bool = False) -> Merged:
+    """git's own merge, with any conflicts left in its files. With `keep_both`, lines do not conflict.
+
+    It takes a checkout, since `git merge-tree --write-tree` needs git 2.38.
+    """
+    config = ("-c", "merge.default=union") if keep_both else ()
+    options = ("--quiet", "--ff", "--commit", "--no-squash", "--no-gpg-sign", "--no-verify-signatures")
+    message = f"Merge {run.base} into {run.branch}"
+    with scratch_checkout(team, run, ours) as git:
+        if (result := git.run(*config, "merge", *options, "-m", message, theirs)).ok:
+            return Merged(git("rev-parse", "HEAD"), [])
+        if not (conflicts := git.paths("diff", "--name-only", "--diff-filter=U")):
+            raise ToolError(f"`git merge` failed in {git.folder}: {result.output}")
+        git.for_paths("add", "--force", paths=conflicts)
+        parents = ("-p", ours, "-p", theirs)
+        return Merged(
+            git("commit-tree", "--no-gpg-sign", *parents, git("write-tree"), stdin=message), conflicts
+        )

@@ -15,6 +15,7 @@ from cmux_team.model.candidate import (
     size_problem,
 )
 from cmux_team.model.text import last_lines
+from cmux_team.store.holds import hold
 from cmux_team.store.team import git_folder
 from cmux_team.system.git import literal
 
@@ -82,6 +83,7 @@ def describe_conflict(worktree: Worktree, name: str, files: list[str]) -> MergeC
     """Of the merge that is in progress."""
     head, theirs = worktree.git("rev-parse", "HEAD", "MERGE_HEAD").split()
     merge_base = worktree.git.query("merge-base", head, theirs)
+    hold(worktree.team, worktree.run.id, head, merge_base or "")  # the resolution is compared with them
     return MergeConflict(theirs, name, files, BeforeConflict(merge_base, head) if merge_base else None)
 
 

@@ -56,7 +56,8 @@ def _messages(worktree: Worktree, settings: Settings, *, with_last_resort: bool)
         yield given
     title = printable(run.task.title)
     yield title
-    own_commits = ("HEAD", "--not", worktree.base_sha(), *filter(None, [worktree.state.merge_base_sha]))
+    not_own = (worktree.state.merge_base_sha, run.premade.commit if run.premade else "")
+    own_commits = ("HEAD", "--not", worktree.base_sha(), *filter(None, not_own))
     written = worktree.git("log", "-z", "--reverse", "--no-merges", "--format=%B", *own_commits, "--")
     yield from filter(None, map(_tidy, written.split("\0")[:COMMITS_TRIED]))
     if with_last_resort:  # Conventional Commits, the rule of most hooks

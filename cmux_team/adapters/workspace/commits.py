@@ -8,15 +8,24 @@ from msgspec.structs import replace
 
 from cmux_team.adapters.sandbox import remove_placeholders
 from cmux_team.adapters.workspace import commit_guards
+from cmux_team.adapters.workspace.checkout import Merged, automatic_merge
 from cmux_team.adapters.workspace.commit_message import choose_message
 from cmux_team.adapters.workspace.hooks import run_with_timeout
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.adapters.workspace.untracked import exclude_caches
 from cmux_team.adapters.workspace.worktree import Worktree, is_on_branch
 from cmux_team.errors import ToolError
-from cmux_team.model.candidate import BeforeConflict, Candidate, Objection, ReworkReason, ReworkRequired
+from cmux_team.model.candidate import (
+    BeforeConflict,
+    Candidate,
+    CannotMerge,
+    Objection,
+    ReworkReason,
+    ReworkRequired,
+)
 from cmux_team.model.settings import Settings
-from cmux_team.model.text import last_lines, valid_text
+from cmux_team.model.text import last_lines, list_some, valid_text
+from cmux_team.store.holds import hold, hold_ref
 from cmux_team.store.team import git_folder
 from cmux_team.system.git import Change
 from cmux_team.system.process import Result
@@ -42,47 +51,69 @@ def commit_work(worktree: Worktree, settings: Settings) -> None:
 
 
 def merge_base_branch(worktree: Worktree, settings: Settings) -> Candidate:
-    git, state, previous = worktree.git, worktree.state, worktree.run.candidate
+    git, run, state, previous = worktree.git, worktree.run, worktree.state, worktree.run.candidate
     base = _base_to_merge(worktree, settings)
     is_same_work = previous is not None and worktree.head() == previous.head
+    is_untouched = _is_premade_only(worktree)
     merge_base = git.query("merge-base", "HEAD", base)
     own_merge = (previous.before_merge if previous else None) or _own_merge(worktree, merge_base)
     if settings.delivery != "pr" and _is_rewritten(worktree, base, merge_base):
         _rebase_onto_rewritten_base(worktree, base, settings)
-        merge_base = base
+        merge_base, is_untouched = base, False
     if not merge_base:
-        raise _rework(f"the work no longer shares any history with {worktree.run.base}")
+        raise _rework(f"the work no longer shares any history with {run.base}")
     changes = [] if is_same_work and merge_base != base else git.changes(merge_base, "HEAD")
-    was_stripped = not is_same_work and _strip_managed_files(worktree, merge_base, changes, settings)
+    may_squash = not (is_same_work or run.is_upstream_merge)
+    was_stripped = may_squash and _strip_managed_files(worktree, merge_base, changes, settings)
     if was_stripped or merge_base != base:
-        merge(worktree, base, worktree.run.base, settings)
+        merge(worktree, base, run.base, settings)
         changes = git.changes(base, "HEAD")
     if state.merge_base_sha != base:
         state.merge_base_sha = base
         worktree.save_state()
+    baseline, conflicts, premade, own = base, list[str](), None, changes
+    if run.premade:
+        premade = BeforeConflict(git("merge-base", base, run.premade.commit), run.premade.commit)
+        baseline, conflicts = _baseline(worktree, base, premade.head, is_untouched, settings)
+        changes, own = git.changes(base, "HEAD"), git.changes(baseline, "HEAD")
     head, tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
-    files = tuple(valid_text(change.path) for change in changes)
-    run = worktree.run
-    is_premade_only = run.premade and not run.needs_lead
     candidate = Candidate(
         base,
         head,
         tree,
         change_id(changes),
         head,
-        files,
+        tuple(valid_text(change.path) for change in changes),
         own_merge,
-        baseline=head if is_premade_only else base,
-        own_files=() if is_premade_only else files,
-        upstream=run.premade.commit if run.premade and run.is_upstream_merge else "",
+        premade=premade,
+        baseline=baseline,
+        own_files=tuple(dict.fromkeys(map(valid_text, [*(change.path for change in own), *conflicts]))),
+        upstream=premade.head if premade and run.is_upstream_merge else "",
     )
     if previous and is_same_work:  # only the base is new, and it merged cleanly
         return replace(candidate, change_id=previous.change_id, first_head=previous.first_head)
-    new = [change.path for change in changes if change.status == "A" or change.mode == _LINK_MODE]
+    new = [change.path for change in own if change.status == "A" or change.mode == _LINK_MODE]
     commit_guards.reject_forbidden_paths(worktree, new)
-    if changes:
-        commit_guards.reject_conflict_markers(worktree, base, "HEAD")
+    if own:
+        commit_guards.reject_conflict_markers(worktree, baseline, "HEAD")
     return candidate
+
+
+def pick(worktree: Worktree, since: str, commit: str, name: str) -> str:
+    """A commit on top of the base that has only the change from `since` to `commit`, and none before it."""
+    git, run, base = worktree.repository, worktree.run, worktree.base_sha()
+    ref = hold_ref(worktree.team, run.id, f"picked-{commit}")
+    if (picked := git.resolve(ref)) and git.contains(base, f"{picked}^"):
+        return picked
+    # As a child of `since`, the base's tree merges with that as the only ancestor.
+    ours = git("commit-tree", "--no-gpg-sign", "-p", since, f"{base}^{{tree}}", stdin=run.base)
+    merged, conflicts = automatic_merge(worktree.team, run, ours, commit)
+    if conflicts:
+        files = list_some([valid_text(path) for path in conflicts])
+        raise CannotMerge(f"is on another base, and by itself it conflicts with {run.base} in {files}")
+    picked = git("commit-tree", "-p", base, f"{merged}^{{tree}}", stdin=f"Pick {name}")
+    git("update-ref", ref, picked)
+    return picked
 
 
 def change_id(changes: list[Change]) -> str:
@@ -168,13 +199,39 @@ def _base_to_merge(worktree: Worktree, settings: Settings) -> str:
     return worktree.git("for-each-ref", "--count=1", "--format=%(objectname)", *merged_remote) or base
 
 
+def _is_premade_only(worktree: Worktree) -> bool:
+    """Whether nobody but the manager has committed on top of the premade commit."""
+    premade, previous, head = worktree.run.premade, worktree.run.candidate, worktree.head()
+    return premade is not None and (
+        head == premade.commit or bool(previous and head == previous.head == previous.baseline)
+    )
+
+
+def _baseline(worktree: Worktree, base: str, premade: str, is_untouched: bool, settings: Settings) -> Merged:
+    """git's own merge of the two. A lead's commits are rewritten only as far back as this."""
+    git, run = worktree.git, worktree.run
+    if is_untouched:
+        merged = Merged(worktree.head(), [])
+    else:
+        merged = automatic_merge(worktree.team, run, base, premade, keep_both=True)
+    hold(worktree.team, run.id, merged.commit)
+    if run.is_upstream_merge and not is_untouched:
+        if not git.contains("HEAD", premade):  # a rebase or a reset has left the published commits behind
+            message = choose_message(worktree, settings)
+            git("update-ref", "HEAD", git("commit-tree", "-p", merged.commit, "HEAD^{tree}", stdin=message))
+        _strip_managed_files(worktree, merged.commit, git.changes(merged.commit, "HEAD"), settings)
+    return merged
+
+
 def _own_merge(worktree: Worktree, merge_base: str | None) -> BeforeConflict | None:
     """The task's side, if the agents have merged a newer base themselves or rebased on it."""
     git, last_merged = worktree.git, worktree.state.merge_base_sha
     if not merge_base or last_merged in ("", merge_base) or not git.contains(merge_base, last_merged):
         return None
     merges = git("rev-list", "--merges", "--first-parent", f"{merge_base}..HEAD").split()
-    return BeforeConflict(last_merged, git("rev-parse", f"{merges[0]}^") if merges else last_merged)
+    own_side = git("rev-parse", f"{merges[0]}^") if merges else last_merged
+    hold(worktree.team, worktree.run.id, last_merged, own_side)
+    return BeforeConflict(last_merged, own_side)
 
 
 def _is_rewritten(worktree: Worktree, base: str, merge_base: str | None) -> bool:
@@ -190,6 +247,7 @@ def _rebase_onto_rewritten_base(worktree: Worktree, base: str, settings: Setting
     rewrite = git(
         "commit-tree", "--no-gpg-sign", "-p", state.merge_base_sha, f"{base}^{{tree}}", stdin=run.base
     )
+    hold(worktree.team, run.id, rewrite)
     state.merge_base_sha = rewrite
     worktree.save_state()
     merge(worktree, rewrite, run.base, settings)
@@ -203,8 +261,6 @@ def _strip_managed_files(
 
     A copied file may hold a secret, so it has to leave the history too.
     """
-    if worktree.run.is_upstream_merge:  # its commits are published, so they are never rewritten
-        return False
     git, copied, is_in_history = worktree.git, set(worktree.state.copied), False
     if copied:
         copied -= set(git.paths("ls-tree", "-r", "--name-only", merge_base))

@@ -1,7 +1,7 @@
 """The `Repository`: reads commits for the gates, and moves the base without harming a person's checkout."""
 
-import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cmux_team.adapters.sandbox import has_reftable
 from cmux_team.adapters.workspace.blobs import blobs_in, new_blobs, new_secrets, read_texts
-from cmux_team.adapters.workspace.checkout import PrivateCheckout
+from cmux_team.adapters.workspace.checkout import automatic_merge, scratch_checkout
 from cmux_team.adapters.workspace.hooks import TIMEOUT_HINT
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, branch_tip, is_on_branch
@@ -20,8 +20,8 @@ from cmux_team.model.candidate import KEY_TRAILER, TRAILER, Blob, Candidate, Che
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.text import last_lines
 from cmux_team.model.times import epoch
+from cmux_team.store import holds
 from cmux_team.store.live import LiveTeam
-from cmux_team.store.runs import worktrees_folder
 from cmux_team.store.team import common_git_folder, git_folder
 from cmux_team.system.git import WHOLE_DIFF, Git, literal
 from cmux_team.system.process import Result
@@ -38,7 +38,6 @@ class GitRepository:
     def __init__(self, live: LiveTeam) -> None:
         self._live = live
         self._git = Git(live.team.repository)
-        self._merge_lock = threading.Lock()
 
     # Reading.
 
@@ -56,7 +55,7 @@ class GitRepository:
 
     @in_thread
     def diff(self, candidate: Candidate, *options: str) -> str:
-        return self._git(*WHOLE_DIFF, *options, candidate.base, candidate.head)
+        return self._git(*WHOLE_DIFF, *options, candidate.baseline, candidate.head)
 
     @in_thread
     def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
@@ -76,7 +75,7 @@ class GitRepository:
 
     @in_thread
     def landings(self, old: str, new: str, paths: Iterable[str]) -> list[Landing]:
-        return self._landings(f"{old}..{new}", "--", *literal(paths))
+        return self._landings("--min-parents=1", f"{old}..{new}", "--", *literal(paths))
 
     @in_thread
     def find_landing(self, run: Run) -> Landing | None:
@@ -118,23 +117,16 @@ class GitRepository:
 
     @in_thread
     def merge_ahead(self, run: Run, candidate: Candidate, ahead: Candidate) -> Candidate | None:
-        """In a checkout of its own, since `git merge-tree --write-tree` needs git 2.38."""
-        checkout = self._scratch_checkout()
-        options = ("--quiet", "--ff", "--commit", "--no-squash", "--no-gpg-sign", "--no-verify-signatures")
-        with self._merge_lock:
-            checkout.switch(run, ahead.head)
-            git = checkout.git(run)
-            if not git.run("merge", *options, "-m", "Speculative merge", candidate.head).ok:
-                return None
-            head, tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
-        return replace(candidate, base=ahead.head, head=head, tree=tree)
+        with suppress(ToolError):  # the merge in its own worktree will meet that too, and report it
+            head, conflicts = automatic_merge(self._live.team, run, ahead.head, candidate.head)
+            if not conflicts:
+                tree = self._git("rev-parse", f"{head}^{{tree}}")
+                return replace(candidate, base=ahead.head, head=head, tree=tree)
+        return None
 
     @in_thread
     def commit_part(self, run: Run, candidate: Candidate, paths: Iterable[str]) -> str:
-        checkout = self._scratch_checkout()
-        with self._merge_lock:
-            checkout.switch(run, candidate.base)
-            git = checkout.git(run)
+        with scratch_checkout(self._live.team, run, candidate.base) as git:
             git.for_paths("reset", "--quiet", candidate.head, paths=paths)
             return git("commit-tree", "--no-gpg-sign", "-p", candidate.base, git("write-tree"), stdin="Part")
 
@@ -154,20 +146,26 @@ class GitRepository:
         return move_base(self._git, run, old, new)
 
     @in_thread
+    def update_holds(self, wanted: Mapping[str, Collection[str]], finished: Collection[str]) -> None:
+        holds.update_holds(self._live.team, wanted, finished)
+
+    @in_thread
     def checkout_state(self, checkout: Path) -> object:
         """Reading it takes none of git's locks."""
         folder = git_folder(checkout)
         markers = [(folder / name).exists() for name in (*_OPERATIONS, *_DETACHED, "index.lock")]
         return markers, Git(checkout).run("status", "--porcelain=v2", "--branch").out
 
-    def _scratch_checkout(self) -> PrivateCheckout:
-        team = self._live.team
-        return PrivateCheckout(team, worktrees_folder(team, self._live.settings) / ".checks/merge")
-
     def _landings(self, *args: str) -> list[Landing]:
-        shown = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x2C)"
-        rows = [line.partition(" ") for line in self._git("log", "--first-parent", shown, *args).splitlines()]
-        return [Landing(commit, task_id) for commit, _, task_id in rows]
+        shown = f"--format=%H%x00%(trailers:key={TRAILER},valueonly,unfold,separator=%x2C)%x00%ae%x00%an"
+        rows = [
+            line.split("\0") for line in self._git("log", "--first-parent", shown, *args).split("\n") if line
+        ]
+        user = self._git.run("var", "GIT_AUTHOR_IDENT").out.lower() if rows else ""
+        return [
+            Landing(commit, task_id, "" if f"<{email.lower()}>" in user else name or email)
+            for commit, task_id, email, name in rows
+        ]
 
 
 def branch_contains(git: Git, branch: str, commit: str) -> bool:

@@ -1,7 +1,8 @@
 """Puts back what tasks change in the hooks and the configuration that worktrees share with the user.
 
 The user may change the same files at the same time, and those changes must stay. So a change counts as a
-task's only on evidence: it names one of our checkouts, or git's trace of the tasks' commands explains it.
+task's only on proof: it names one of our checkouts, or a task's git command, by git's trace, made that very
+change. A hook that only changed at a suspicious moment stays, and the user is asked.
 """
 
 import json
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.store.files import atomic_write, file_signature, locked
+from cmux_team.store.hooks import earlier_hooks
 from cmux_team.store.log import log, read_tail
 from cmux_team.store.runs import worktrees_folder
 from cmux_team.store.settings import live_settings
@@ -26,6 +28,8 @@ EVIDENCE_SECONDS = 5.0  # a command explains a change that follows it within thi
 MAX_TRACE_BYTES = 4 * 1024 * 1024
 _HOOK = "hooks/"
 _LINK = "link"
+_EARLIER_MTIME = 1  # tells a hook that the user has moved back from one that is newly written
+_NO_HOOK = [str(0o600), ""]
 _BARE = "core.bare"  # a `git init` under a hook's GIT_DIR sets it, and the user's checkout stops working
 
 # A configuration key has its values. `hooks/<name>` has its mode and its content.
@@ -94,8 +98,10 @@ class SharedGitFolder:
         changed = _differences(self._seen, now)
         commands = self._traced_commands() if changed else []
         for name in changed:
-            if not self._is_by_task(name, now.get(name, []), commands):
-                self._users[name] = now.get(name, [])
+            if not self._is_by_task(name, values := now.get(name, []), commands):
+                if name.startswith(_HOOK):
+                    self._ask_if_in_doubt(name, values, commands)
+                self._users[name] = values
         self._seen, self._signature = now, signature
         self._save_record()
 
@@ -127,12 +133,26 @@ class SharedGitFolder:
     def _is_by_task(self, name: str, values: list[str], commands: list[_Command]) -> bool:
         if any(map(self._checkouts_pattern().search, values)) or (name, values) == (_BARE, ["true"]):
             return True
-        if not name.startswith(_HOOK):
-            return any(_sets(argv, name, values) for argv in _just_before(self._folder / "config", commands))
-        path = self._folder / name
+        before, recent = self._seen.get(name, []), _just_before(self._folder / "config", commands)
+        return not name.startswith(_HOOK) and any(_sets(argv, name, before, values) for argv in recent)
+
+    def _ask_if_in_doubt(self, name: str, hook: list[str], commands: list[_Command]) -> None:
+        path, earlier = self._folder / name, earlier_hooks(self._team) / name.removeprefix(_HOOK)
         if path.parent.is_symlink():  # to the user's tracked files, which a landing may change
-            return False
-        return any(map(_locates_hooks, _just_before(path if values else path.parent, commands)))
+            return
+        if os.path.lexists(earlier):
+            if _read_hook(earlier) == (hook or _NO_HOOK):
+                earlier.unlink()
+            return
+        is_undone = bool(hook) and path.lstat().st_mtime == _EARLIER_MTIME
+        recent = _just_before(path if hook else path.parent, commands)
+        if (
+            not is_undone
+            and hook != (users := self._users.get(name, []))
+            and any(map(_locates_hooks, recent))
+        ):
+            _write_hook(earlier, users or _NO_HOOK)
+            os.utime(earlier, (_EARLIER_MTIME, _EARLIER_MTIME), follow_symlinks=False)
 
     def _checkouts_pattern(self) -> re.Pattern[str]:
         folder = worktrees_folder(self._team, live_settings(self._team).settings)
@@ -186,15 +206,22 @@ def _just_before(path: Path, commands: list[_Command]) -> list[list[str]]:
     return [command.argv for command in commands if -0.02 < changed - command.started < EVIDENCE_SECONDS]
 
 
-def _sets(argv: list[str], key: str, values: list[str]) -> bool:
-    """Whether this git command would give the key these values."""
+def _sets(argv: list[str], key: str, before: list[str], values: list[str]) -> bool:
+    """Whether this git command would make this very change to the key."""
     words = {word.lower().removeprefix("--") for word in argv}
-    section = key.rpartition(".")[0].lower()
+    section, _, variable = key.lower().rpartition(".")
+    added, remote = set(values) - set(before), section.removeprefix("remote.")
     if "config" in words:
         removes = bool(words & {"unset", "unset-all", "remove-section", "rename-section"})
-        return bool(words & {key.lower(), section}) and (removes or not set(values).isdisjoint(argv))
-    edits_remote = "remote" in words and bool(words & {"add", "set-url", "remove", "rm", "rename"})
-    return edits_remote and section.startswith("remote.") and section.removeprefix("remote.") in words
+        is_explained = added <= set(argv) if added else removes or not set(values).isdisjoint(argv)
+        return bool(words & {key.lower(), section}) and is_explained
+    if not ("remote" in words and section.startswith("remote.") and remote in words):
+        return False
+    if words & {"remove", "rm", "rename"}:
+        return not values or ("rename" in words and not before)
+    if variable == "fetch":
+        return "add" in words and not before
+    return bool(words & {"add", "set-url"}) and bool(added) and added <= set(argv)
 
 
 def _locates_hooks(argv: list[str]) -> bool:

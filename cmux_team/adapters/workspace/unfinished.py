@@ -12,6 +12,7 @@ from cmux_team.adapters.workspace.untracked import exclude_setup_outputs
 from cmux_team.adapters.workspace.worktree import Worktree, task_git
 from cmux_team.errors import ToolError
 from cmux_team.model.candidate import SavedWork
+from cmux_team.store.holds import hold
 from cmux_team.store.team import git_folder
 
 _FALLBACK_IDENTITY = ("-c", "user.name=cmux-team", "-c", "user.email=cmux-team@localhost")
@@ -38,6 +39,12 @@ def save_work(worktree: Worktree) -> SavedWork:
     files = []
     if is_on_branch and base:
         files = git.run("diff", "-z", "--name-only", f"{base}...{tip}").out.split("\0")[:-1]
+    if (
+        is_on_branch
+        and (merged_base := worktree.state.merge_base_sha)
+        and git.resolve(f"{merged_base}^{{commit}}")
+    ):
+        hold(worktree.team, run.id, merged_base)
     folder = None if is_all_in_git else worktree.set_aside("kept")
     return SavedWork(is_on_branch, files, folder, worktree.state.merge_base_sha)
 

@@ -1,11 +1,16 @@
 """The `Upstream` of a base: the remote branch that `git pull` would use for it."""
 
+import shlex
+import threading
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from anyio import to_thread
 
 from cmux_team.errors import TeamError, ToolError
-from cmux_team.model.text import last_lines
+from cmux_team.model.text import last_lines, list_some
+from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
 from cmux_team.system.waiting import in_thread
@@ -22,32 +27,90 @@ class _Tracking(NamedTuple):
 
 class GitUpstream:
     def __init__(self, team: Team) -> None:
-        self._git = Git(team.repository)
+        self._team, self._git = team, Git(team.repository)
+        self._lock = threading.Lock()
 
     @in_thread
     def name(self, base: str) -> str:
         return self._tracking(base).local_ref.removeprefix("refs/remotes/")
 
-    async def fetch(self, base: str) -> str | None:
+    async def fetch(self, base: str) -> str:
         return await to_thread.run_sync(self._fetch, base, abandon_on_cancel=True)  # an abort need not wait
 
     @in_thread
-    def contains(self, commit: str, base: str) -> bool:
-        return self._git.contains(commit, f"refs/heads/{base}")
+    def contains(self, theirs: str, revision: str) -> bool:
+        return self._git.resolve(f"{revision}^{{commit}}") is not None and self._git.contains(
+            theirs, revision
+        )
 
     @in_thread
-    def push(self, base: str) -> None:
-        remote, remote_ref, _ = self._tracking(base)
-        refspec = f"refs/heads/{base}:{remote_ref}"
-        self._call_remote("push", "--quiet", "--no-follow-tags", "--", remote, refspec, timeout=PUSH_TIMEOUT)
+    def refuse_purged(self, base: str) -> None:
+        self._refuse_purged(base, f"refs/heads/{base}")
 
-    def _fetch(self, base: str) -> str | None:
+    @in_thread
+    def push(self, base: str, theirs: str) -> None:
+        remote, remote_ref, _ = self._tracking(base)
+        ours = self._git("rev-parse", f"refs/heads/{base}")
+        self._refuse_purged(base, ours)
+        if not self._git.contains(ours, theirs):
+            raise ToolError(f"{base} was rewritten just before the push.")
+        # So the push only adds commits. The lease stops it if a colleague has taken some away meanwhile.
+        options = ("--quiet", "--no-follow-tags", f"--force-with-lease={remote_ref}:{theirs}")
+        self._call_remote("push", *options, "--", remote, f"{ours}:{remote_ref}", timeout=PUSH_TIMEOUT)
+        with self._lock:
+            self._save_published(base, {ours, *self._published(base)})
+
+    def _fetch(self, base: str) -> str:
         remote, remote_ref, local_ref = self._tracking(base)
+        before = self._git.resolve(local_ref)
         options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         self._call_remote(
             "fetch", *options, "--", remote, f"+{remote_ref}:{local_ref}", timeout=FETCH_TIMEOUT
         )
-        return self._git.resolve(local_ref)
+        with self._lock:
+            theirs = self._git("rev-parse", "--verify", local_ref)
+            seen = {*self._published(base), *self._reflog(local_ref), *filter(None, [before])}
+            self._save_published(base, {theirs, *self._commits(seen, without=theirs)})
+        return theirs
+
+    # What a force-push has purged: commits that the upstream once had, and has no longer.
+
+    def _refuse_purged(self, base: str, ours: str) -> None:
+        theirs = self._tracking(base).local_ref  # by name, since a push of ours may be moving it
+        if not (gone := set(self._commits(self._published(base), without=theirs))):
+            return
+        if purged := [commit for commit in self._commits({ours}, without=theirs) if commit in gone]:
+            name = theirs.removeprefix("refs/remotes/")
+            rebase = shlex.join(["git", "rebase", "--rebase-merges", "--onto", name, purged[0][:12], base])
+            raise TeamError(
+                f"A force-push took commits off {name} that {base} still has: "
+                f"{list_some([commit[:9] for commit in purged])}. They are not pushed back.\n"
+                f"To drop them here too, run `{rebase}`. To publish them again, push {base} yourself."
+            )
+
+    def _commits(self, tips: set[str], *, without: str) -> list[str]:
+        """Newest first."""
+        revisions = "".join(f"{revision}\n" for revision in (*tips, f"^{without}"))
+        return self._git("rev-list", "--topo-order", "--ignore-missing", "--stdin", stdin=revisions).split()
+
+    def _reflog(self, ref: str) -> list[str]:
+        """What the user's own fetches have seen. A clone's first commit is logged only as an old value."""
+        logged = self._git.run("rev-list", "--walk-reflogs", ref, "--").out.split()
+        return (
+            logged + self._git.run("rev-parse", "--verify", "--quiet", f"{ref}@{{{len(logged)}}}").out.split()
+        )
+
+    def _published(self, base: str) -> set[str]:
+        """The upstream's last known commit, and all purged ones. A ref would keep them from `git gc`."""
+        path = self._published_file(base)
+        return set(path.read_text().split()) if path.exists() else set()
+
+    def _save_published(self, base: str, commits: set[str]) -> None:
+        if commits != self._published(base):
+            atomic_write(self._published_file(base), "\n".join(sorted(commits)))
+
+    def _published_file(self, base: str) -> Path:
+        return self._team.run / "published" / quote(base, safe="")
 
     def _tracking(self, base: str) -> _Tracking:
         fields = "--format=%(upstream:remotename) %(upstream:remoteref) %(upstream)"

@@ -10,7 +10,7 @@ from cmux_team.adapters.workspace.hooks import find_hook
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
 from cmux_team.adapters.workspace.unfinished import save_work, stopped_branch
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, empty_trash
-from cmux_team.model.candidate import Candidate, SavedWork
+from cmux_team.model.candidate import Candidate, CannotMerge, SavedWork
 from cmux_team.model.job import CommandResult, Step
 from cmux_team.model.run import Run
 from cmux_team.model.text import list_some, valid_text
@@ -46,11 +46,15 @@ class GitWorkspace:
         return await self._set_up(self._worktree)
 
     @in_thread
-    def merge(self, commit: str, name: str) -> None:
+    def merge(self, commit: str, name: str, since: str = "") -> None:
         git = self._worktree.git
         if self._worktree.is_merging:  # it is tried again once that conflict is resolved
             return
-        if git.resolve(f"{commit}^{{commit}}") and not git.contains("HEAD", commit):
+        if not git.resolve(f"{commit}^{{commit}}"):
+            raise CannotMerge(f"is no longer in this repository (commit {commit[:9]})")
+        if since and not git.contains(self._worktree.base_sha(), since):
+            commit = commits.pick(self._worktree, since, commit, name)
+        if not git.contains("HEAD", commit):
             commits.merge(self._worktree, commit, name, self._live.settings)
 
     @in_thread
@@ -86,7 +90,7 @@ class GitWorkspace:
     @in_thread
     def undo_commits(self, candidate: Candidate) -> None:
         with self._worktree.without_symlinks():
-            self._worktree.git("reset", "--quiet", "--mixed", candidate.base)
+            self._worktree.git("reset", "--quiet", "--mixed", candidate.baseline)
 
     async def prepare_review(self, candidate: Candidate) -> CommandResult | None:
         await self._check_out_for_review(candidate)

@@ -19,8 +19,16 @@ def concerns_tests(path: str, *, check: str = "") -> bool:
 
 def compare_tests(changes: Sequence[FileChange], *, check: str) -> TestChanges:
     """`check` is the project's test command. It tells which scripts and targets matter."""
-    changes = [FileChange(path, _clean(old), _clean(new)) for path, old, new in changes]
+    binary = [change for change in changes if _is_binary(change.old) or _is_binary(change.new)]
+    changes = [
+        FileChange(each.path, _clean(each.old), _clean(each.new)) for each in changes if each not in binary
+    ]
     old, new, findings = _read_both_sides(changes)
+    findings += [
+        _not_compared(change.path, "is binary")
+        for change in binary
+        if change.old != change.new and (change.old or is_configuration(change.path, check))
+    ]
     old_tests = [definition for definition in old if definition.is_test]
     new_tests = [definition for definition in new if definition.is_test]
     matches = match_tests(old_tests, new_tests)
@@ -52,8 +60,18 @@ def compare_tests(changes: Sequence[FileChange], *, check: str) -> TestChanges:
     )
 
 
+def _is_binary(text: str | None) -> bool:
+    """Source code may hold a NUL, or bytes that did not decode. Both together mean that it is no text."""
+    return text is not None and "\0" in text and "\ufffd" in text
+
+
 def _clean(text: str | None) -> str | None:
-    return text and text.removeprefix("\ufeff").replace("\r\n", "\n")
+    """A parser may take a NUL for the end of the file."""
+    return text and text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\0", " ")
+
+
+def _not_compared(path: str, reason: str) -> Finding:
+    return Finding(path, 0, "", f"The file {reason}, so its tests could not be compared.", is_unknown=True)
 
 
 def _read_both_sides(
@@ -71,9 +89,7 @@ def _read_both_sides(
             after = read_definitions(path, new_text or "", language)
         except Unreadable as reason:
             if old_text and "test" in f"{path} {old_text}".lower():
-                findings.append(
-                    Finding(path, 0, "", f"The file {reason}, so its tests could not be compared.")
-                )
+                findings.append(_not_compared(path, str(reason)))
         else:
             old += before
             new += after

@@ -98,15 +98,23 @@ def compare_configuration(changes: Sequence[FileChange], check: str) -> list[Fin
     findings = []
     readable = []
     for change in changes:
-        if max(len(change.old or ""), len(change.new or "")) > MAX_FILE_CHARS:
-            findings.append(
-                Finding(change.path, 0, "", "The file is too large to compare its test settings.")
-            )
+        try:
+            _require_readable(change)
+        except syntax.Unreadable as reason:
+            message = f"The file {reason}, so its test settings could not be compared."
+            findings.append(Finding(change.path, 0, "", message, is_unknown=True))
         else:
             readable.append(change)
             findings += _compare_scripts(change, check)
             findings += _compare_lines(change)
     return findings + list(_compare_settings(readable))
+
+
+def _require_readable(change: FileChange) -> None:
+    for text in filter(None, (change.old, change.new)):
+        if len(text) > MAX_FILE_CHARS:
+            raise syntax.Unreadable("is too large")
+        _read_settings(PurePosixPath(change.path).name, text)
 
 
 def _is_test_script(path: str, check: str) -> bool:
@@ -225,19 +233,14 @@ def _finding(change: FileChange, message: str) -> Finding:
 
 
 def _read_settings(name: str, text: str | None) -> Settings:
-    """Empty for a file that does not parse: its test runner fails on it too."""
+    """Empty for a file that does not parse: its test runner fails on it too. Raises past a limit."""
     for pattern, read in _READERS.items():
         if text and re.fullmatch(pattern, name):
             try:
                 return _flatten(read(text))
-            except (
-                ValueError,
-                SyntaxError,
-                RecursionError,
-                configparser.Error,
-                yaml.YAMLError,
-                syntax.Unreadable,
-            ):
+            except RecursionError:
+                raise syntax.Unreadable("is nested too deeply") from None
+            except (ValueError, SyntaxError, configparser.Error, yaml.YAMLError):
                 return {}
     return {}
 
@@ -247,7 +250,7 @@ def _flatten(document: object) -> Settings:
     pending = [("", document)]
     for _ in range(_MAX_VALUES):
         if not pending:
-            break
+            return settings
         key, value = pending.pop()
         if isinstance(value, dict):
             pending += [(f"{key}.{name}".lstrip(".")[-300:], item) for name, item in reversed(value.items())]
@@ -255,7 +258,7 @@ def _flatten(document: object) -> Settings:
             pending += [(key, item) for item in reversed(value)]
         else:
             settings.setdefault(key, []).append(str(value))
-    return settings
+    raise syntax.Unreadable("has too many values")
 
 
 def _read_ini(text: str) -> object:

@@ -76,7 +76,10 @@ class Facts(Protocol):
         """Whether this task's lead should hear that the base is red. Telling all would only cost money."""
 
     async def test_reports(self, commit: str, log_name: str) -> list[bytes]:
-        """What a passing check wrote on this commit. It is empty if the check fails, or writes none."""
+        """What a passing check wrote on this commit. It is empty if the check fails, or writes none.
+
+        Raises `TooLargeToRead`.
+        """
 
     async def review(self, candidate: Candidate) -> Review:
         """Have a fresh Reviewer judge the change. The verdict is always a readable one."""

@@ -20,7 +20,7 @@ LISTED = 40
 def _key(candidate: Candidate, policy: Policy) -> str | None:
     # The change's id is not enough: a file that was committed and then removed is in the history only.
     key = f"{candidate.change_id} {candidate.first_head} {policy.guard_secrets}"
-    return key if candidate.files and not candidate.upstream else None
+    return key if candidate.files or candidate.upstream else None
 
 
 async def _evaluate(candidate: Candidate, policy: Policy, facts: Facts) -> GateResult:
@@ -42,7 +42,7 @@ async def _evaluate(candidate: Candidate, policy: Policy, facts: Facts) -> GateR
 
 async def _find_huge_files(candidate: Candidate, blobs: list[Blob], facts: Facts) -> list[str]:
     problems = {blob.path: problem for blob in blobs if (problem := size_problem(blob.path, blob.size))}
-    on_base = await facts.commits.blobs_in(candidate.base, problems) if problems else []
+    on_base = await facts.commits.blobs_in(candidate.baseline, problems) if problems else []
     old = {blob.path for blob in on_base}
     return [f"{path} {problem}" for path, problem in problems.items() if path not in old]
 

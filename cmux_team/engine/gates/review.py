@@ -9,7 +9,7 @@ QUOTED_REVIEW = 30_000
 
 
 def _key(candidate: Candidate, policy: Policy) -> str | None:
-    is_premade_only = candidate.baseline != candidate.base and not candidate.own_files
+    is_premade_only = candidate.premade and not candidate.own_files
     return candidate.change_id if policy.review and not is_premade_only else None
 
 

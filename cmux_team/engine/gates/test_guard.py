@@ -11,7 +11,15 @@ from cmux_team.engine.gates.gate import Facts, Gate, Policy
 from cmux_team.engine.ports import Commits
 from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import read_section
-from cmux_team.model.candidate import Candidate, GateResult, Objection, Pass, ReworkReason, Unknown
+from cmux_team.model.candidate import (
+    Candidate,
+    GateResult,
+    Objection,
+    Pass,
+    ReworkReason,
+    TooLargeToRead,
+    Unknown,
+)
 from cmux_team.model.change import FileChange, Finding, TestChanges
 from cmux_team.model.run import Phase
 from cmux_team.model.text import one_line
@@ -26,7 +34,10 @@ def _diff_key(candidate: Candidate, policy: Policy) -> str | None:
 
 
 async def _judge_diff(candidate: Candidate, policy: Policy, facts: Facts) -> GateResult:
-    return _judge((await read_test_changes(candidate, policy, facts.commits)).findings, facts)
+    try:
+        return _judge((await read_test_changes(candidate, policy, facts.commits)).findings, facts)
+    except TooLargeToRead as error:
+        return _unknown(str(error))
 
 
 def _report_key(candidate: Candidate, policy: Policy) -> str | None:
@@ -35,19 +46,26 @@ def _report_key(candidate: Candidate, policy: Policy) -> str | None:
 
 
 async def _judge_reports(candidate: Candidate, policy: Policy, facts: Facts) -> GateResult:
-    if not (before := await facts.test_reports(candidate.baseline, "base-check")):
-        cause = f'on {policy.base}, the check fails or writes no file that matches "check_report"'
-        return Unknown(f"It is not known whether every test still runs: {cause}.", NOT_COMPARED)
-    after = await facts.test_reports(candidate.head, "check")
-    changes = await read_test_changes(candidate, policy, facts.commits)
+    # The baseline of premade work may be what its lead had to mend, so each of its sides is asked.
+    premade, before = candidate.premade, []
+    try:
+        for commit in (premade.base, candidate.base, premade.head) if premade else (candidate.base,):
+            before.append(await facts.test_reports(commit, "base-check"))
+            if not before[-1]:
+                place = policy.base if commit == candidate.base else f"commit {commit[:9]}"
+                return _unknown(f'On {place}, the check fails or writes no file that matches "check_report".')
+        after = await facts.test_reports(candidate.head, "check")
+        changes = await read_test_changes(candidate, policy, facts.commits)
+    except TooLargeToRead as error:
+        return _unknown(str(error))
     try:
         return _judge(await to_thread.run_sync(_compare_reports, before, after, changes), facts)
     except TeamError as error:
-        return Unknown(f"The test report cannot be compared with the base's. {error}", NOT_COMPARED)
+        return _unknown(str(error))
 
 
 async def read_test_changes(candidate: Candidate, policy: Policy, commits: Commits) -> TestChanges:
-    """What the task's own lines do to the tests."""
+    """What the task's own lines do to the tests. Raises `TooLargeToRead`."""
     check = "\n".join(filter(None, (policy.check, policy.accept)))
     paths = await to_thread.run_sync(_test_paths, candidate.own_files, check)
     if not paths:
@@ -65,6 +83,8 @@ def _judge(findings: Sequence[Finding], facts: Facts) -> GateResult:
     if len(findings) > LISTED:
         lines.append(f"- and {len(findings) - LISTED} more")
     evidence = "\n".join(lines)
+    if all(finding.is_unknown for finding in findings):
+        return _unknown(evidence)
     reason = one_line(read_section(facts.lead_report(), "Test changes"), 1000)
     why = f"Its lead's reason: {reason}" if reason else "Its lead gave no reason."
     return Objection(
@@ -74,6 +94,10 @@ def _judge(findings: Sequence[Finding], facts: Facts) -> GateResult:
         concern=f"It makes the tests weaker.\n{evidence}\n{why}",
         flag="it made tests weaker",
     )
+
+
+def _unknown(cause: str) -> Unknown:
+    return Unknown(f"It is not known whether every test still runs.\n{cause}", NOT_COMPARED)
 
 
 def _place(finding: Finding) -> str:
@@ -97,10 +121,12 @@ def _compare_tests(changes: list[FileChange], check: str) -> TestChanges:
     return compare_tests(changes, check=check)
 
 
-def _compare_reports(before: list[bytes], after: list[bytes], changes: TestChanges) -> list[Finding]:
-    from cmux_team.analysis.junit import compare_reports, read_report
+def _compare_reports(before: list[list[bytes]], after: list[bytes], changes: TestChanges) -> list[Finding]:
+    """`before` has the reports of the base, or those of an ancestor and of the two sides that merge."""
+    from cmux_team.analysis.junit import compare_reports, merge_reports, read_report
 
-    return compare_reports(read_report(before), read_report(after), changes)
+    sides = [read_report(each) for each in before]
+    return compare_reports(merge_reports(*sides) if len(sides) > 1 else sides[0], read_report(after), changes)
 
 
 TEST_GUARD = Gate("test guard", Phase.COMMITTING, _diff_key, _judge_diff)

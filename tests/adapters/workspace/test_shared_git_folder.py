@@ -5,7 +5,7 @@ from tests.support.worktrees import shell, write_hook
 
 HOOKS = '"$(git rev-parse --git-common-dir)/hooks"'
 MEDDLE = f"""
-    printf '#!/bin/sh\\nexit 1\\n' > {HOOKS}/pre-commit; rm {HOOKS}/pre-push
+    printf '#!/bin/sh\\n%s/lint; exit 1\\n' "$PWD" > {HOOKS}/pre-commit
     ln -s "$PWD/x" {HOOKS}/post-merge
     git config core.hooksPath "$PWD/hooks"; git config user.email agent@example.com; git config --unset my.key
     git remote set-url origin elsewhere
@@ -56,6 +56,38 @@ def test_what_the_user_changes_meanwhile_stays(project, worktrees):
     assert project.git("config", "--get-regexp", r"\.key$") == "my.key newer"
     assert project.git("remote").split() == ["fork", "origin"]
     assert "newer" in hook.read_text()
+
+
+def test_a_hook_that_may_be_the_users_stays_and_is_asked_about(project, worktrees):
+    def questions():
+        shared_git_folder(project.team).put_back()
+        return [item["reason"] for item in project.status()["attention"] if item["kind"] == "hook"]
+
+    prepare(project)
+    task = worktrees.start(f"touch work; ls {HOOKS}")
+    added, changed = write_hook(project, "commit-msg", "true"), write_hook(project, "pre-commit", ": newer")
+    (removed := added.with_name("pre-push")).unlink()
+    task.land()
+    assert (added.exists(), "newer" in changed.read_text(), removed.exists()) == (True, True, False)
+
+    about_added, about_changed, about_removed = questions()
+    keep, undo = 1, 3  # where the commands are, between backquotes
+    for question, answer in ((about_added, keep), (about_changed, undo), (about_removed, undo)):
+        shell(question.split("`")[answer], project.root)
+    assert (added.exists(), "newer" in changed.read_text(), removed.exists()) == (True, False, True)
+    assert questions() == []
+
+
+def test_a_setting_stays_that_the_user_changes_just_after_a_task_did(project, worktrees):
+    prepare(project)
+    task = worktrees.start("touch work; git config --unset my.key; git remote set-url origin elsewhere")
+    project.git("config", "my.key", "newer")
+    project.git("config", "remote.origin.pushurl", "mine")
+    task.land()
+    settings = [
+        project.git("config", key) for key in ("my.key", "remote.origin.pushurl", "remote.origin.url")
+    ]
+    assert settings == ["newer", "mine", "there"]
 
 
 def test_a_repository_that_a_task_marks_as_bare_works_again_at_once(project, worktrees):

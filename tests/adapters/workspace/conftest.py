@@ -1,8 +1,0 @@
-import pytest
-
-from tests.support.worktrees import Worktrees
-
-
-@pytest.fixture
-def worktrees(project):
-    return Worktrees(project)
