@@ -65,7 +65,7 @@ def fork_server(tmp_path_factory):
 @pytest.fixture
 def make_project(tmp_path, request):
     made = []
-    is_plain = any(map(request.node.get_closest_marker, ("end_to_end", "node")))
+    is_plain = any(map(request.node.get_closest_marker, ("end_to_end", "slow", "node")))
     server = None if is_plain else request.getfixturevalue("fork_server")
 
     def make(name="project", **options):
