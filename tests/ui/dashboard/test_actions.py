@@ -27,7 +27,7 @@ async def test_a_task_is_written_made_ready_and_seen_to_land(project, dashboard)
         await person.press("3")
         await person.sees("1 +hello")
         await person.press("5")
-        await person.sees("task_closed task=001")
+        await person.sees("landed Landed on main")
         await person.press("8")
         await person.sees("▆", "◆ land")
     assert project.landed() == ["001"]
