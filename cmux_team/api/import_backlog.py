@@ -1,22 +1,29 @@
 """Making tasks from a backlog that the user already has."""
 
 import os
+import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from cmux_team.api.sandbox_rpc import rpc
-from cmux_team.backlog import formats
+from cmux_team.backlog import formats, ticking
 from cmux_team.backlog.item import Backlog
+from cmux_team.backlog.item import State as State
+from cmux_team.backlog.matching import as_read_before, path_in
 from cmux_team.backlog.merge import Action as Action
 from cmux_team.backlog.merge import ImportResult as ImportResult
 from cmux_team.backlog.merge import Merge
 from cmux_team.errors import TeamError
+from cmux_team.model.ids import format_ids
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.task import Status
 from cmux_team.store.log import log
 from cmux_team.store.services import manager_is_running
+from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 from cmux_team.store.team import Team
 
@@ -30,19 +37,34 @@ def import_backlog(
     text: str | None = None,
     format_name: str = "",
     ready: bool = False,
+    tick: bool = False,
     dry_run: bool = False,
 ) -> ImportResult:
-    """Imports all of `paths` and `text`, or nothing. An empty `format_name` goes by the content."""
+    """Import all of `paths` and `text`, or nothing. An empty `format_name` goes by the content.
+
+    A dry run also works for a team that has not been made yet.
+    """
     caller.require(Permission.MANAGE_TASKS)
-    backlogs = _read(team, paths, text, format_name)
-    if dry_run:
-        return Merge(read_tasks(team), backlogs, caller).run(ready)
-    return merge_backlogs(team, caller, backlogs, ready)
+    if tick and text is not None:
+        raise TeamError("Standard input cannot be ticked. Name the file, or leave out --tick.")
+    with _tasks_to_preview(team) as store:
+        backlogs = _read(store, paths, text, format_name)
+        result = (
+            Merge(store, backlogs, caller).run(ready)
+            if dry_run
+            else merge_backlogs(team, caller, backlogs, ready)
+        )
+    ticks = [each for each in result.ticks if tick and each.boxes]
+    if tick and (ids := [each.task_id for each in result.ticks if not each.boxes]):
+        result.warnings.append(f"These tasks have landed, but have no checkbox to tick: {format_ids(ids)}.")
+    if not dry_run:
+        ticking.tick_boxes(ticks)
+    return result._replace(ticks=ticks)
 
 
 @rpc
 def merge_backlogs(team: Team, caller: Caller, backlogs: list[Backlog], ready: bool) -> ImportResult:
-    """It takes what was read, and no path to read, so a Master in the sandbox gains no file by it."""
+    """Save the backlogs. It takes items and not paths, so a sandboxed Master cannot read files through it."""
     caller.require(Permission.MANAGE_TASKS)
     with edit_tasks(team) as store:
         result = Merge(store, backlogs, caller).run(ready)
@@ -71,6 +93,7 @@ def as_json(result: ImportResult) -> dict[str, Any]:
         "formats": result.formats,
         "tasks": tasks,
         "left_out": result.left_out,
+        "ticked": [each.task_id for each in result.ticks],
         "warnings": result.warnings,
     }
 
@@ -80,17 +103,39 @@ def needs_start(team: Team, result: ImportResult) -> bool:
     return any(each.entry.status is Status.READY for each in result.tasks) and not manager_is_running(team)
 
 
-def _is_a_task(team: Team, path: Path) -> bool:
-    return path.parent == team.tasks and any(entry.file == path.name for entry in read_tasks(team).listed())
+def tick_notices(store: TaskStore) -> list[str]:
+    """A sentence for each backlog that has items to tick, with the command that does it."""
+    return [
+        f"{count} landed {'item is' if count == 1 else 'items are'} not ticked yet. "
+        f"Run `cmux-team import {shlex.quote(path_in(store.team.root, path))} --tick`."
+        for path, count in ticking.files_to_tick(store).items()
+    ]
 
 
-def _read(team: Team, paths: Sequence[Path], text: str | None, format_name: str) -> list[Backlog]:
+@contextmanager
+def _tasks_to_preview(team: Team) -> Iterator[TaskStore]:
+    """The team's tasks, in a store that is never saved. Where there is no team, nothing is made for it."""
+    if team.folder.is_dir() or team.history_file.exists():
+        yield read_tasks(team)
+        return
+    with TemporaryDirectory() as scratch:
+        store = TaskStore(Team(Path(scratch)))  # opening a store creates its history
+        store.team = team
+        yield store
+
+
+def _is_a_task(store: TaskStore, path: Path) -> bool:
+    return path.parent == store.team.tasks and any(entry.file == path.name for entry in store.listed())
+
+
+def _read(store: TaskStore, paths: Sequence[Path], text: str | None, format_name: str) -> list[Backlog]:
     format_name = formats.format_named(format_name)
     found = {} if text is None else {"the input": formats.read_backlog(text, None, format_name)}
     for path in map(Path, map(os.path.realpath, paths)):
-        if path in (team.tasks, team.folder) or _is_a_task(team, path):
+        if path in (store.team.tasks, store.team.folder) or _is_a_task(store, path):
             raise TeamError(f"{path} is read as this team's tasks already. `cmux-team tasks` lists them.")
-        found[str(path)] = formats.read_path(path, format_name)
+        backlogs = formats.read_path(path, format_name)
+        found[str(path)] = backlogs if format_name else [as_read_before(each, store) for each in backlogs]
     for name, backlogs in found.items():
         if not any(backlog.items for backlog in backlogs):
             raise TeamError(

@@ -11,13 +11,16 @@ from cmux_team.errors import TeamError
 
 
 class ItemGraph:
-    """Also marks each epic that has children as `State.GROUP`, since its children are the work."""
+    """Which open items wait for which.
+
+    Building it marks each epic that has children as `State.GROUP`, since its children are the work.
+    """
 
     def __init__(self, backlogs: Sequence[Backlog]) -> None:
         self.warnings: list[str] = []
         self.parents: dict[Item, Item] = {}
         self.waits_for: dict[Item, list[Item]] = {}  # open items only
-        self.behind_deferred: set[Item] = set()  # they need an item that was put off
+        self.must_stay_drafts: set[Item] = set()  # they need a pending item, which gets no task
         self._children: dict[Item, list[Item]] = defaultdict(list)
         files = [item for each in backlogs if each.is_folder for item in each.items]
         in_any_folder = _Index(files)
@@ -34,12 +37,12 @@ class ItemGraph:
                     parent.state = State.GROUP
         open_items = [item for item in backlog.items if item.state is State.OPEN]
         for item in open_items:
-            self.waits_for[item] = self._stated(item, index)
+            self.waits_for[item] = self._dependencies(item, index)
         if backlog.in_order:
             for before, item in pairwise(open_items):
                 self.waits_for[item].append(before)
 
-    def _stated(self, item: Item, index: "_Index") -> list[Item]:
+    def _dependencies(self, item: Item, index: "_Index") -> list[Item]:
         """What the item waits for, and what the epics around it wait for."""
         needed = self._named_by(item, index)
         seen = {item}
@@ -51,10 +54,10 @@ class ItemGraph:
             seen.add(epic)
             inner = epic
         for other in needed:
-            if other.state is State.DEFERRED:
-                self.behind_deferred.add(item)
+            if other.state.is_pending:
+                self.must_stay_drafts.add(item)
                 self.warnings.append(
-                    f"{item.task.title!r} stays a draft: it needs {other.task.title!r}, which is deferred."
+                    f"{item.task.title!r} stays a draft: it needs {other.task.title!r} ({other.state})."
                 )
         return [other for other in dict.fromkeys(needed) if other.state is State.OPEN]
 
@@ -114,7 +117,7 @@ class _Index:
         return found or []
 
     def split(self, text: str) -> list[str]:
-        """One name, or a list of names."""
+        """Split a list of names, unless the whole text is one item's name."""
         if self.find(text):
             return [text]
         has_only_ids = all(map(_number, re.findall(r"[^,;\s]+", text)))

@@ -1,44 +1,41 @@
-"""Finds the backlogs in a file or a folder, and picks the reader for each."""
+"""Finds the backlogs in a file or a folder and picks the reader for each. It reads task files itself."""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 
-from cmux_team.backlog import checklists, json_formats, tables
-from cmux_team.backlog.item import FOLDER_FORMATS, Backlog, natural_order
-from cmux_team.backlog.markdown import Document
-from cmux_team.backlog.task_folders import read_task_files
+from msgspec.structs import replace
+
+from cmux_team.backlog import outline, records, tables
+from cmux_team.backlog.item import (
+    FOLDER_FORMATS,
+    SPEC_FORMATS,
+    Backlog,
+    Item,
+    State,
+    files_in,
+    natural_order,
+    new_task,
+    priority_of,
+    state_of,
+)
 from cmux_team.errors import TeamError
-from cmux_team.model.task import MAX_BACKLOG_BYTES
+from cmux_team.model.task import MAX_BACKLOG_BYTES, MAX_TASK_BYTES
 from cmux_team.model.text import did_you_mean
-from cmux_team.store.files import read_text
-from cmux_team.store.task_files import MARKDOWN, is_task_file
+from cmux_team.store.fields import Fields
+from cmux_team.store.files import read_regular_file, read_text
+from cmux_team.store.task_files import MARKDOWN, SYNONYMS, id_in_name, is_task_file
 
 MAX_FILES_SEARCHED = 200_000
-
-_MARKDOWN_READERS: dict[str, Callable[[Document, Path | None], Backlog]] = {
-    "checklist": checklists.read_checklist,
-    "headings": checklists.read_headings,
-    "speckit": checklists.read_speckit,
-    "kiro": checklists.read_kiro,
-    "openspec": checklists.read_openspec,
-}
-_DATA_READERS: dict[str, Callable[[str, str, Path | None], list[Backlog]]] = {
-    "taskmaster": json_formats.read_taskmaster,
-    "beads": json_formats.read_beads,
-    "ralph": json_formats.read_ralph,
-    "csv": tables.read_table,
-    "jira": tables.read_table,
-    "linear": tables.read_table,
-}
-FORMATS = (*_MARKDOWN_READERS, *_DATA_READERS, *FOLDER_FORMATS)
+FORMATS = (*outline.FORMATS, *records.FORMATS, *tables.FORMATS, *FOLDER_FORMATS)
 
 _BACKLOG_FILE = re.compile(
     r".*/(?:(?:tasks|to-?do|backlog)\.(?:md|markdown|txt)|todo|prd\.json|issues\.jsonl"
     r"|(?:tasks|\.taskmaster)/tasks\.json)",
     re.IGNORECASE,
 )
+_BACKLOG_MD_NAME = re.compile(r"([A-Za-z]+-\d[\d.]*) - (.*)")
 _FINISHED_FOLDERS = {"archive", "archived", "completed", "done", "drafts"}
 _OTHER_PEOPLES_FOLDERS = {"node_modules", "vendor", "venv", "site-packages", "third_party"}
 _HIDDEN_BACKLOG_FOLDERS = {".kiro", ".taskmaster", ".beads", ".backlog"}
@@ -84,7 +81,7 @@ def _read_file(path: Path, format_name: str) -> list[Backlog]:
     text = read_text(path, MAX_BACKLOG_BYTES)
     is_one_task = _TASK_FRONT_MATTER.match(text) and not _BACKLOG_FILE.fullmatch(str(path))
     if format_name in FOLDER_FORMATS or (is_one_task and not format_name):
-        return [read_task_files([path], path.parent)]
+        return [_read_task_files([path], path.parent)]
     return read_backlog(text, path, format_name)
 
 
@@ -95,11 +92,11 @@ def read_backlog(text: str, path: Path | None, format_name: str = "") -> list[Ba
     if format_name in FOLDER_FORMATS:
         raise TeamError(f"The format {format_name} is one of files. Give their folder, and not `-`.")
     format_name = format_name or _data_format(text, name, path)
-    if format_name in _DATA_READERS:
-        return _DATA_READERS[format_name](text, name, path)
-    document = Document(text, name)
-    reader = _MARKDOWN_READERS.get(format_name) or _MARKDOWN_READERS[checklists.detect(document, path)]
-    return [reader(document, path)]
+    if format_name in records.FORMATS:
+        return records.read_json(text, name, path, format_name)
+    if format_name in tables.FORMATS:
+        return tables.read_table(text, name, path)
+    return [outline.read_outline(text, name, path, format_name.removeprefix("markdown"))]
 
 
 def _data_format(text: str, name: str, path: Path | None) -> str:
@@ -108,7 +105,7 @@ def _data_format(text: str, name: str, path: Path | None) -> str:
     if suffix in MARKDOWN:
         return ""
     if suffix in (".json", ".jsonl") or re.match(r"\s*(?:\[\s*)?\{", text):
-        return json_formats.detect(text, name)
+        return records.detect(text, name)
     header = tables.find_header(text)
     has_columns = header is not None and len(header.cells) > 1 and header.delimiter != "|"
     return "csv" if suffix in (".csv", ".tsv") or has_columns else ""
@@ -128,7 +125,7 @@ def _read_folder(folder: Path, format_name: str) -> list[Backlog]:
         backlogs += _read_by_folder(backlog_md)
         read = {*backlog_files, *backlog_md}
         unread = [path.name for path in texts if path.parent == folder and path not in read]
-        if unread and backlogs[0].format not in ("speckit", "kiro", "openspec"):
+        if unread and backlogs[0].format not in SPEC_FORMATS:
             remedy = "To make each file one task, add `--format folder`."
             backlogs[0].warnings.append(f"Not read in {folder}: {', '.join(unread)}. {remedy}")
         return backlogs
@@ -141,7 +138,42 @@ def _read_by_folder(paths: list[Path]) -> list[Backlog]:
     by_folder: dict[Path, list[Path]] = {}
     for path in paths:
         by_folder.setdefault(path.parent, []).append(path)
-    return [read_task_files(files, folder) for folder, files in by_folder.items()]
+    return [_read_task_files(files, folder) for folder, files in by_folder.items()]
+
+
+def _read_task_files(paths: Sequence[Path], folder: Path) -> Backlog:
+    """Read a folder where each file is one task: Backlog.md's, another team's, or plain notes."""
+    is_backlog_md = any(_BACKLOG_MD_NAME.match(path.stem) for path in paths)
+    return Backlog(
+        "backlogmd" if is_backlog_md else "folder", folder, [_task_file_item(path) for path in paths]
+    )
+
+
+def _task_file_item(path: Path) -> Item:
+    if not read_text(path, MAX_TASK_BYTES).strip():
+        return Item(path.name, new_task(path.stem), state=State.EMPTY)
+    fields = Fields(path, read_regular_file(path, MAX_TASK_BYTES), SYNONYMS)
+    named = _BACKLOG_MD_NAME.match(path.stem)
+    item_id = fields.text("id") or (named[1] if named else "")
+    title = fields.text("title") or (named[2].replace("-", " ") if named else fields.heading() or path.stem)
+    body = re.sub(r"^<!-- [A-Z_:]+:(?:BEGIN|END) -->\n?", "", fields.body, flags=re.MULTILINE).strip()
+    files = fields.paths("files") or fields.paths("modified_files") or files_in(body)
+    task = replace(
+        new_task(title, priority_of(fields.text("priority")), files),
+        accept=fields.command("accept"),
+        read_only=fields.flag("read_only"),
+        exclusive=fields.flag("exclusive"),
+        run_after_all=fields.flag("run_after_all"),
+    )
+    return Item(
+        key=item_id or path.name,
+        task=task,
+        body=body,
+        state=state_of(fields.text("status")),
+        names=(path.name, path.stem, id_in_name(path.name)),
+        waits_for=[each for each in fields.items("depends_on") if each.lower() != "none"],
+        parent=fields.text("parent_task_id"),
+    )
 
 
 def _is_backlog_md_folder(folder: Path) -> bool:

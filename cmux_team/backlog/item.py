@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +12,7 @@ from cmux_team.model.task import Priority, Task, clean_title
 MAX_ITEM_TITLE = 120
 MAX_FILES = 50
 FOLDER_FORMATS = ("folder", "backlogmd")
+SPEC_FORMATS = ("speckit", "kiro", "openspec")  # ordered phases, with a specification beside them
 
 
 class State(StrEnum):
@@ -22,6 +24,14 @@ class State(StrEnum):
     DEFERRED = "deferred"
     GROUP = "only groups other items"
     EMPTY = "empty"
+    NOT_WORK = "not a piece of work"
+    GATE = "waits for a person or an event"
+    CONDITIONAL = "only needed if another item fails"
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the item may still happen, although no task is made for it now."""
+        return self in (State.DEFERRED, State.GATE, State.CONDITIONAL)
 
 
 @dataclass(eq=False)
@@ -36,6 +46,7 @@ class Item:
     waits_for: list[str] = field(default_factory=list)  # keys, names or titles
     parent: str = ""
     is_epic: bool = False
+    open_boxes: list[tuple[int, str]] = field(default_factory=list)  # each one's line, from 0, and its text
 
 
 @dataclass(eq=False)
@@ -70,9 +81,12 @@ _PRIORITIES = {
     Priority.MEDIUM: "medium normal should shouldhave p2 2 中",
     Priority.LOW: "lowest low minor trivial optional nicetohave someday could couldhave p3 p4 p5 3 4 5 低",
 }
+_LIST_NAMES = "todo todos tasks tasklist backlog inprogress doing next now later today thisweek thismonth"
 _STATE_OF = {word: state for state, words in _STATES.items() for word in words.split()}
 _PRIORITY_OF = {word: priority for priority, words in _PRIORITIES.items() for word in words.split()}
 
+# `C++` is not `C#`, and `<` is not `>`. The two ranges hold vowel signs, which `\w` leaves out.
+_WORD = re.compile(r"[^\W_](?:[^\W_]|[+#\u0300-\u036f\u0900-\u0eff])*|[<>=]+")
 _PATH = re.compile(r"(?<![\w/:.\\~@*-])(?:\./)?((?:[\w.*@-]++/)*+[\w.*-]*+)", re.ASCII)
 _SOURCE_FILE = re.compile(
     r"\.(?:py|[cm]?[jt]sx?|go|rs|rb|java|kt|swift|c|h|cc|cpp|cs|sln|php|sh|sql|s?css|html|vue"
@@ -81,7 +95,7 @@ _SOURCE_FILE = re.compile(
 
 
 def fold(text: str) -> str:
-    """Only the letters and digits, in lower case, so that `Won't Do` equals `wont_do`."""
+    """Keep only the letters and digits, in lower case, so that `Won't Do` equals `wont_do`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
 
 
@@ -90,10 +104,15 @@ def whole_number(text: str) -> str:
     return text[:-2] if re.fullmatch(r"\d+\.0", text) else text
 
 
-def words_key(title: str) -> str:
-    """The key of an item that has no id: its words, in any language."""
-    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", title).casefold())
-    return "-".join(words)[:MAX_ITEM_TITLE]
+def words_key(text: str) -> str:
+    """The key of an item that has no id: its words, in any language. A long key ends in a checksum."""
+    key = "-".join(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+    return key if len(key) <= MAX_ITEM_TITLE else f"{key[:MAX_ITEM_TITLE]}-{_checksum(key)}"
+
+
+def _checksum(text: str) -> str:
+    # It has no digits, since a changed number tells two items apart.
+    return f"{zlib.crc32(text.encode()):08x}".translate(str.maketrans("0123456789", "ghijklmnop"))
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:
@@ -102,7 +121,7 @@ def natural_order(text: str) -> list[tuple[int, str]]:
 
 
 def state_of(status: str) -> State:
-    """A word that is not known is open, since a draft too many costs less than lost work."""
+    """An unknown status counts as open, since an extra draft costs less than lost work."""
     return _STATE_OF.get(fold(status), State.OPEN)
 
 
@@ -112,8 +131,17 @@ def priority_of(text: str) -> Priority | None:
     return _PRIORITY_OF.get(word) or _PRIORITY_OF.get(re.sub(r"^p?\d(?=\D)", "", word))
 
 
+def is_list_name(heading: str) -> bool:
+    """Whether a heading, such as `Done` or `High priority`, says only when its items are due."""
+    is_status = fold(heading) in _LIST_NAMES.split() or state_of(heading) is not State.OPEN
+    return is_status or priority_of(heading) is not None
+
+
 def new_task(title: str, priority: Priority | None = None, files: tuple[str, ...] = ()) -> Task:
-    return Task(title=clean_title(title, MAX_ITEM_TITLE), priority=priority or Priority.MEDIUM, files=files)
+    short = clean_title(title, MAX_ITEM_TITLE)
+    if short.count("`") % 2 > title.count("`") % 2:  # the cut fell inside a code span
+        short = "".join(short.rsplit("`", 1))
+    return Task(title=short, priority=priority or Priority.MEDIUM, files=files)
 
 
 def sections(*parts: tuple[str, str]) -> str:

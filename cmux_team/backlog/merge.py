@@ -12,8 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cmux_team.backlog.dependencies import ItemGraph
-from cmux_team.backlog.item import Backlog, Item, State, sections
-from cmux_team.backlog.sources import SOURCE_HEADING, Matcher, path_in, sources_of
+from cmux_team.backlog.item import SPEC_FORMATS, Backlog, Item, State, sections
+from cmux_team.backlog.matching import SOURCE_HEADING, Matcher, is_editable, path_in
+from cmux_team.backlog.ticking import Tick, has_landed
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import format_id
 from cmux_team.model.permissions import Caller, CallerKind
@@ -62,26 +63,24 @@ class ImportResult(NamedTuple):
     tasks: list[ImportedTask]
     left_out: list[LeftOut]
     warnings: list[str]
+    ticks: list[Tick]  # the items that are still open in their files, although their tasks have landed
 
 
 class Merge:
-    """Changes the store. For a dry run, give it one that is never saved."""
+    """One import. It changes the store, so a dry run gives it a store that is never saved."""
 
     def __init__(self, store: TaskStore, backlogs: Sequence[Backlog], caller: Caller) -> None:
         self._store, self._backlogs, self._caller = store, backlogs, caller
         self._root = store.team.repository
         self._graph = ItemGraph(backlogs)
         self._warnings = [*(text for each in backlogs for text in each.warnings), *self._graph.warnings]
-        self._matcher = Matcher(store)
-        self._sources = {backlog: sources_of(backlog, self._root) for backlog in backlogs}
-        for backlog, sources in self._sources.items():
-            self._matcher.match(backlog, sources)
+        self._matcher = Matcher(store, backlogs)
         self._ids = self._assign_ids()
         self._with_new_dependencies: list[TaskEntry] = []
 
     def run(self, ready: bool) -> ImportResult:
         tasks, left_out = [], []
-        for backlog, sources in self._sources.items():
+        for backlog, sources in self._matcher.sources.items():
             origin = self._origin(backlog)
             for item, source in sources.items():
                 if item.state is State.OPEN:
@@ -91,10 +90,19 @@ class Merge:
                 else:
                     left_out.append(LeftOut(item.task.title, str(source), item.state))
                     tasks += self._close(item)
-            self._note_vanished(backlog)
+            self._warn_of_vanished(backlog)
         self._refuse_cycles()
         formats = list(dict.fromkeys(backlog.format for backlog in self._backlogs))
-        return ImportResult(formats, tasks, left_out, list(dict.fromkeys(self._warnings)))
+        return ImportResult(formats, tasks, left_out, list(dict.fromkeys(self._warnings)), self._ticks())
+
+    def _ticks(self) -> list[Tick]:
+        return [
+            Tick(entry.id, entry.task.title, str(backlog.path), item.open_boxes)
+            for backlog in self._backlogs
+            for item in backlog.items
+            if backlog.path and item.state is State.OPEN
+            if (entry := self._matcher.tasks.get(item)) and has_landed(entry)
+        ]
 
     def _assign_ids(self) -> dict[Item, str]:
         known = self._matcher.tasks
@@ -108,7 +116,7 @@ class Merge:
         return ids | {item: format_id(number) for number, item in enumerate(new, self._store.next_number())}
 
     def _depends_on(self, item: Item) -> tuple[str, ...]:
-        """In place of a task that a person has deleted comes what that task waited for."""
+        """The ids that an item waits for. A deleted task is replaced by those that it waited for."""
         needed = list(self._graph.waits_for[item])
         for other in needed:
             if other not in self._ids:
@@ -119,24 +127,24 @@ class Merge:
         entry = self._matcher.tasks.get(item)
         if entry is None:
             entry, action = self._create(self._ids[item], file), Action.CREATED
-        elif _is_editable(entry):
+        elif is_editable(entry):
             action = self._update(entry, file)
         else:
             action = Action.UNCHANGED
-            self._note_kept(entry, file)
-        if ready and _is_editable(entry) and item not in self._graph.behind_deferred:
+            self._warn_of_kept(entry, file)
+        if ready and is_editable(entry) and item not in self._graph.must_stay_drafts:
             self._make_ready(entry)
         return ImportedTask(entry, action)
 
     def _create(self, task_id: str, file: TaskFile) -> TaskEntry:
         task = replace(file.task, id=task_id, created_by=self._caller.name)
-        with _naming(task.source):
+        with _errors_naming(task.source):
             entry = self._store.add(task, file.body, Status.DRAFT)
         entry.imported = " ".join(_checksums(file))
         return entry
 
     def _update(self, entry: TaskEntry, new: TaskFile) -> Action:
-        """A three-way merge of each field: the last import, the draft as it is now, and the source."""
+        """Merge each field three ways: the last import, the draft as it is now, and the source."""
         if entry.imported.split() == _checksums(new) and entry.task.source == new.task.source:
             return Action.UNCHANGED
         current = self._store.file(entry)
@@ -160,7 +168,7 @@ class Merge:
         kept = _values(current)
         body = changes.pop("body", kept["body"]) + changes.pop("origin", kept["origin"])
         task = replace(entry.task, source=new.task.source, **changes)
-        with _naming(task.source):
+        with _errors_naming(task.source):
             self._store.rewrite(entry, current._replace(task=task, body=body), by=self._caller.name)
         return Action.UPDATED
 
@@ -173,19 +181,19 @@ class Merge:
             self._warnings.append(f"Task {entry.id} will run its `accept` command: {entry.task.accept}")
 
     def _close(self, item: Item) -> list[ImportedTask]:
-        """Closing, unlike deleting, lets the tasks that depend on the draft go on."""
+        """Close the draft of an item that is no longer open. Deleting it would hold up its dependants."""
         entry = self._matcher.tasks.get(item)
         if not (entry and entry.is_open):
             return []
-        if _is_editable(entry) and item.state is not State.DEFERRED:
+        if is_editable(entry) and not item.state.is_pending:
             journal = f"Closed by import. In its source, this item is now: {item.state}."
             self._store.move(entry, Status.CLOSED, journal, by=self._caller.name)
             return [ImportedTask(entry, Action.CLOSED)]
         self._warnings.append(f"Task {entry.id} is {entry.status} here, but {item.state} in its source.")
         return []
 
-    def _note_kept(self, entry: TaskEntry, new: TaskFile) -> None:
-        """A finished task is named only if its id now has another title, which may be other work."""
+    def _warn_of_kept(self, entry: TaskEntry, new: TaskFile) -> None:
+        """Warn that a change was not applied. For a finished task, only a new title matters."""
         checksums = zip(_values(new), entry.imported.split(), _checksums(new), strict=False)
         changed = {field for field, before, now in checksums if before != now}
         if changed & ({"title", "body", "priority"} if entry.is_open else {"title"}):
@@ -193,17 +201,17 @@ class Merge:
                 f"{new.task.title!r} differs from task {entry.id}, which is {entry.status}, so it stays."
             )
 
-    def _note_vanished(self, backlog: Backlog) -> None:
-        """A tracker's export, standard input or one file of a folder may be only a part of the whole."""
+    def _warn_of_vanished(self, backlog: Backlog) -> None:
+        """Warn of removed items, unless the input may be only a part of the backlog, as an export is."""
         if backlog.path and not (backlog.has_global_keys or backlog.is_folder):
             self._warnings += [
                 f"Task {entry.id} is no longer in its source. `cmux-team delete-task {entry.id}` removes it."
-                for entry in self._matcher.vanished(self._sources[backlog])
+                for entry in self._matcher.vanished(backlog)
                 if entry.status in (Status.DRAFT, Status.READY)
             ]
 
     def _refuse_cycles(self) -> None:
-        """The source has none, but tasks that were left alone still have their old dependencies."""
+        """The source has no cycle, but the old dependencies of tasks that were left alone can close one."""
         for entry in self._with_new_dependencies:
             if cycle := find_cycle(entry.id, entry.task.depends_on, self._store.entries):
                 raise TeamError(
@@ -212,13 +220,13 @@ class Merge:
                 )
 
     def _origin(self, backlog: Backlog) -> str:
-        """Tells the lead where to read more. An untracked file is not in its worktree."""
+        """The end of a task's body, which tells the lead where to read more."""
         lines = [backlog.context[:MAX_CONTEXT]]
         if backlog.path:
             place = f"It is one item of `{self._readable_path(backlog.path)}`."
             ticks = "" if backlog.format in ("csv", "jira", "linear") else " Ticked boxes are already done."
             lines.append(f"{place} The other items are other tasks.{ticks}")
-        if backlog.path and backlog.format in ("speckit", "kiro", "openspec"):
+        if backlog.path and backlog.format in SPEC_FORMATS:
             nearby = [backlog.path.with_name(name) for name in _SPEC_NAMES]
             specs = [f"`{self._readable_path(path)}`" for path in nearby if path.exists()]
             lines.append(f"Read its specification first: {', '.join(specs)}." if specs else "")
@@ -232,6 +240,7 @@ class Merge:
         return f"It is a part of {parent.key}, {parent.task.title}.\n{quoted}"
 
     def _readable_path(self, path: Path) -> str:
+        """An untracked file is not in the lead's worktree, so its path is given in full."""
         relative = path_in(self._root, path)
         return relative if relative in self._tracked else str(path)
 
@@ -252,16 +261,11 @@ class Merge:
 
 
 @contextmanager
-def _naming(source: str) -> Iterator[None]:
+def _errors_naming(source: str) -> Iterator[None]:
     try:
         yield
     except TeamError as error:
         raise TeamError(f"{source}: {error} Nothing was imported.") from None
-
-
-def _is_editable(entry: TaskEntry) -> bool:
-    """A draft that has never started."""
-    return entry.status is Status.DRAFT and not entry.assigned_at
 
 
 def _values(file: TaskFile) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from cmux_team.backlog.item import (
 from cmux_team.errors import TeamError
 from cmux_team.model.task import MAX_TASK_BYTES
 
+FORMATS = ("csv", "jira", "linear")
 MAX_LINES_ABOVE_HEADER = 20
 
 # The names that a column may have, as `fold` gives them. The first one that the header has is used.
@@ -101,8 +102,8 @@ def read_table(text: str, name: str, path: Path | None) -> list[Backlog]:
     blocked: list[tuple[Item, str]] = []
     for line, cells in _rows(text, name, header):
         row = Row(names, cells)
-        if lacking := _lacking(row, backlog):
-            backlog.warnings.append(f"{name}, line {line}: this row has no {lacking}, so it was left out.")
+        if missing := _missing_cell(row, backlog):
+            backlog.warnings.append(f"{name}, line {line}: this row has no {missing}, so it was left out.")
             continue
         item = _item(row)
         if backlog.format == "csv":
@@ -144,8 +145,8 @@ def _rows(text: str, name: str, header: Header) -> list[tuple[int, list[str]]]:
     return rows
 
 
-def _lacking(row: Row, backlog: Backlog) -> str:
-    """What tells a footer or a row of totals from an item."""
+def _missing_cell(row: Row, backlog: Backlog) -> str:
+    """Name the cell that a row needs and lacks. A footer or a row of totals lacks one."""
     title = fold(row.text("title"))
     if not title:
         return "title"
@@ -185,7 +186,7 @@ def _state(row: Row) -> State:
 
 
 def _other_cells(header: Header, cells: list[str]) -> str:
-    """In a spreadsheet of one's own, any column may matter to the work."""
+    """List the cells of the columns that we do not know, since any of them may matter to the work."""
     names = list(map(fold, header.cells))
     used = {next((name for name in choices if name in names), "") for choices in _COLUMNS.values()}
     pairs = zip(header.cells, cells, strict=False)

@@ -141,6 +141,50 @@ def test_a_whole_number_may_have_a_point(load, name, text):
     assert summary(load({name: text}))[0] == ["A | low |", "B | medium | 001"]
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        json.dumps,
+        lambda records: json.dumps({"version": 1, "features": records}),
+        lambda records: "\n".join(map(json.dumps, records)),
+    ],
+    ids=["list", "object", "lines"],
+)
+def test_any_json_list_with_titles_is_a_backlog(project, load, wrap):
+    records = [
+        {"name": "Export", "description": "As CSV.", "steps": ["Open the menu"], "passes": False},
+        {"description": "Print a note", "depends_on": ["Export"]},
+        {"name": "Search", "passes": True},
+    ]
+    result = load({"a.json": wrap(records)})
+    assert summary(result) == (["Export | medium |", "Print a note | medium | 001"], ["Search"])
+    body = read_task_file(project.team, result.tasks[0].entry.file).body
+    assert body.startswith("As CSV.\n\nsteps:\n- Open the menu\n")
+
+
+def test_beads_records_that_no_agent_should_start_are_left_out(load):
+    def link(kind, other):
+        return {"dependencies": [{"type": kind, "depends_on_id": other}]}
+
+    issues = {
+        "Build": {"defer_until": "2020-01-01T00:00:00Z"},
+        "Announce": link("waits-for", "Build"),
+        "Roll back": link("conditional-blocks", "Build"),
+        "Conventions": {"status": "pinned"},
+        "Approval": {"issue_type": "gate"},
+        "Release": link("blocks", "Approval"),
+        "Clean up": {"defer_until": "2999-01-01"},
+    }
+    records = [{"_type": "memory", "key": "port"}, *({"id": k, "title": k} | v for k, v in issues.items())]
+    result = load({"issues.jsonl": "\n".join(map(json.dumps, records))}, ready=True)
+    assert [(entry.task.title, entry.status, entry.task.depends_on) for entry, _ in result.tasks] == [
+        ("Announce", "ready", ("002",)),
+        ("Build", "ready", ()),
+        ("Release", "draft", ()),
+    ]
+    assert len(result.left_out) == 5
+
+
 def test_beads_records_may_come_as_an_array(load):
     lines = (SAMPLES / "beads/.beads/issues.jsonl").read_text().splitlines()
     assert summary(load({}, text=f"[{','.join(lines)}]")) == EXPECTED["beads"]
@@ -157,7 +201,7 @@ def test_ralph_stories_that_state_dependencies_get_no_others(load):
     [
         ("a.json", '{"tasks": [\n{"id": 1,}]}', "line 2: this is not valid JSON"),
         ("a.json", '{"tasks": [{"id": 1}]}', "item 1 of `tasks`: it has no `title`"),
-        ("a.json", '{"name": "a package"}', "has no `tasks` or `userStories`"),
+        ("a.json", '{"name": "a package"}', "has no list of items with a `title`"),
         pytest.param("a.json", "[" * 200_000, "nesting too deep", id="deep"),
         ("a.jsonl", '{"id": "a", "title": "A"}\n<<<<<<< HEAD\n', "line 2: this is not valid JSON"),
         ("a.csv", "x,y\n1,2\n", "no column is called Title"),

@@ -61,6 +61,63 @@ def test_a_new_item_that_resembles_a_finished_one_is_new_work(project, load):
     assert actions(result) == ["created 003", "created 004"]
 
 
+@pytest.mark.parametrize("statuses", [[Status.CLOSED], [Status.READY], [Status.READY, Status.ASSIGNED]])
+@pytest.mark.parametrize(
+    ("name", "template", "old", "new"),
+    [
+        ("a.md", "- [ ] {} two-factor authentication for every member of staff", "Enable", "Disable"),
+        (
+            "a.md",
+            "- [ ] Index the {} table\n  - Write a migration\n  - Test it\n  - Time it",
+            "orders",
+            "users",
+        ),
+        ("a.md", "- [ ] Highlight {}", "C++", "C#"),
+        ("a.md", "- [ ] " + "Very long. " * 15 + "{}", "Left", "Right"),
+        ("a.md", "## {}\n- [ ] Add tests", "API", "Command line"),
+        ("a.md", "## Task 1: {}\n- [ ] Step 1: Test it\n- [ ] Step 2: Build it", "Import", "Export"),
+        ("a.csv", "title,description\n{},See the design.", "Import", "Export"),
+    ],
+)
+def test_a_near_match_stands_only_for_a_draft(project, load, statuses, name, template, old, new):
+    load({name: template.format(old)})
+    move(project, "001", *statuses)
+    assert actions(load({name: template.format(new)})) == ["created 002"]
+    assert actions(load({name: template.format(new)})) == ["unchanged 002"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("- [ ] Update the tools\n", "- [ ] Update the tools\n- [x] Update the tools\n"),
+        ("- [ ] Translate\n  - [ ] German\n", "- [ ] Translate\n  - [x] German\n  - [ ] French\n"),
+        (
+            "## Task 1: Setup\nAdd a queue.\n## Task 2: ✅\n",
+            "## Task 1: Setup\nAdd a cache.\n## Task 2: ✅\n",
+        ),
+    ],
+)
+def test_new_work_under_the_words_of_a_finished_task_is_a_new_task(project, load, before, after):
+    load({"a.md": before})
+    move(project, "001", Status.CLOSED)
+    assert actions(load({"a.md": after})) == ["created 002"]
+    assert actions(load({"a.md": after})) == ["unchanged 002"]
+
+
+def test_a_task_is_known_by_its_text_when_its_key_was_made_in_another_way(project, load):
+    project.write(
+        {".team/tasks/001-c.md": "---\ntitle: Read C++\nsource: a.md#/read-c\n---\n- [ ] Read C++\n"}
+    )
+    move(project, "001", Status.CLOSED)
+    assert actions(load({"a.md": "- [ ] Read C++\n"})) == ["unchanged 001"]
+
+
+def test_a_file_is_read_again_at_the_level_that_it_was_imported_at(load):
+    files = {"a.md": "## Search\n- [ ] Index\n- [ ] Rank\n"}
+    load(files, format_name="h2")
+    assert actions(load(files)) == ["unchanged 001"]
+
+
 def test_a_persons_edits_to_a_draft_are_kept(project, load):
     load({"a.csv": "id,title,priority,description\n1,One,low,Old\n"})
     update_tasks(project.team, PERSON, ["001"], priority="high", title="Mine", model="big")

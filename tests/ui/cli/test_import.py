@@ -1,6 +1,10 @@
 """`import`, through the installed command."""
 
 import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
 
 from cmux_team.api import sandbox_rpc
 from cmux_team.api.import_backlog import import_backlog
@@ -49,6 +53,40 @@ def test_a_dry_run_draws_the_graph_and_makes_nothing(project):
         "This was a dry run, so nothing was changed.",
     ]
     assert not project.team.tasks.exists()
+
+
+def remove_team(project):
+    for folder in (project.team.folder, project.team.run.parent):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def test_the_readmes_commands_work_in_a_new_repository(project):
+    readme = Path(__file__).parents[3].joinpath("README.md").read_text()
+    commands = re.search(r"^cd ~/your-project\n(.*?)^```", readme, re.MULTILINE | re.DOTALL)[1]
+    project.commit({"TODO.md": "- [ ] Greet the user\n"})
+    remove_team(project)
+    subprocess.run(["sh", "-ec", commands], cwd=project.root, check=True, stdin=subprocess.DEVNULL)
+    assert project.team.settings_file.exists()
+    [task] = project.json("tasks")
+    assert (task["title"], task["status"] != "draft") == ("Greet the user", True)
+
+
+def test_only_an_import_that_makes_tasks_makes_a_team(project):
+    remove_team(project)
+    assert "1 created" in project.run("import", "-", "--dry-run", stdin="- [ ] One").stdout
+    assert "cannot be read" in project.run("import", "missing.md", check=False).stderr
+    assert not (project.team.folder.exists() or project.team.run.exists())
+    assert (
+        json.loads(project.run("import", "-", "--json", stdin="- [ ] One").stdout)["tasks"][0]["id"] == "001"
+    )
+
+
+def test_many_finished_items_are_counted(project):
+    text = "".join(f"- [x] Item {number}\n" for number in range(500)) + "- [ ] ~~Old~~\n"
+    assert project.run("import", "-", stdin=text).stdout.splitlines()[:-1] == [
+        "Left out (finished): 500 items",
+        "Left out (dropped): ~~Old~~",
+    ]
 
 
 def test_json_is_alone_on_stdout_and_the_hint_names_the_drafts(project):

@@ -1,0 +1,64 @@
+"""Ticks, in a Markdown backlog, the items whose tasks have landed."""
+
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from cmux_team.backlog import formats
+from cmux_team.backlog.item import State
+from cmux_team.backlog.markdown import with_tick
+from cmux_team.backlog.matching import Matcher, Source, as_read_before
+from cmux_team.errors import TeamError
+from cmux_team.model.task import Status, TaskEntry
+from cmux_team.store.files import atomic_write
+from cmux_team.store.task_store import TaskStore
+
+
+class Tick(NamedTuple):
+    """The boxes of one item whose task has landed."""
+
+    task_id: str
+    title: str
+    path: str
+    boxes: list[tuple[int, str]]  # as `Item.open_boxes`
+
+
+def has_landed(entry: TaskEntry) -> bool:
+    """Whether the task's work is on the base, and has not been reverted."""
+    is_merged = entry.deliverable is not None and entry.deliverable.kind in ("merged", "pr")
+    return entry.status is Status.CLOSED and is_merged and not entry.reverted_by
+
+
+def tick_boxes(ticks: Sequence[Tick]) -> None:
+    """Put `x` in these boxes, and keep every other byte of their files."""
+    for path in dict.fromkeys(tick.path for tick in ticks):
+        _tick_file(Path(path), [box for tick in ticks if tick.path == path for box in tick.boxes])
+
+
+def _tick_file(path: Path, boxes: list[tuple[int, str]]) -> None:
+    path = path.resolve()  # a link stays a link
+    lines = path.read_bytes().splitlines(keepends=True)
+    for number, text in boxes:
+        if number >= len(lines) or text.encode() not in lines[number]:
+            raise TeamError(f"{path} changed while it was read, so nothing was ticked in it. Try again.")
+        lines[number] = with_tick(lines[number].decode()).encode()
+    mode = stat.S_IMODE(path.stat().st_mode)
+    atomic_write(path, b"".join(lines), mode=mode)
+    path.chmod(mode)  # the umask may have taken bits away
+
+
+def files_to_tick(store: TaskStore) -> dict[Path, int]:
+    """Each backlog that has open boxes for landed tasks, with the number of those tasks."""
+    sources = [Source.parse(entry.task.source) for entry in store.entries.values() if has_landed(entry)]
+    paths = {store.team.repository / source.path for source in sources if source.path and source.words}
+    counts = {}
+    for path in sorted(filter(Path.is_file, paths)):
+        with suppress(TeamError):  # `import` says what is wrong with a file
+            backlogs = [as_read_before(each, store) for each in formats.read_path(path)]
+            pairs = Matcher(store, backlogs).tasks.items()
+            counts[path] = sum(
+                has_landed(entry) for item, entry in pairs if item.open_boxes and item.state is State.OPEN
+            )
+    return {path: count for path, count in counts.items() if count}
