@@ -74,7 +74,7 @@ class _Levels:
         self._boxes = [box for box in document.root.boxes if box.is_item]
         self._headings = [node for node in document.root.walk() if node.level]
         top = document.root.subheadings
-        self._title = top[0] if len(top) == 1 else document.root
+        self._title = top[0] if len(top) == 1 and not _is_one_task(top[0]) else document.root
         self._names = Counter(fold(heading.text) for heading in self._headings)
         self._words = Counter(heading.label.word for heading in self._headings)
         self._criteria = self._find_criteria()
@@ -242,7 +242,7 @@ class _Reader:
 
     def read(self, work: list[Node]) -> Backlog:
         is_spec = self._format in SPEC_FORMATS
-        in_order = is_spec or (len(work) > 1 and _most(work, _is_in_sequence))
+        in_order = is_spec or _most(work, _is_in_sequence)
         pieces, left_over = self._with_other_boxes(work, in_order)
         items = [self._item(nodes) for nodes in pieces]
         if in_order:
@@ -365,6 +365,10 @@ def _name(node: Node) -> str:
 
 def _stands_alone(heading: Node) -> bool:
     return heading.label.kind is Kind.TICKET or heading.label.word == "task"
+
+
+def _is_one_task(heading: Node) -> bool:
+    return heading.label.word == "task" and not any(map(_stands_alone, heading.subheadings))
 
 
 def _is_in_sequence(node: Node) -> bool:

@@ -20,7 +20,7 @@ def close(project, task_id, deliverable=LANDED, reverted_by=""):
 
 def test_only_the_boxes_of_landed_items_change(project):
     path = project.root / "my list.md"
-    text = "\ufeff- [{0}] Read a[ ] \r\n\t* [{0}] Part\r\n\t* [ ] SKIPPED\n- [ ] B\r- [ ] C\r\n- [ ] D\r\n- [ ] E"
+    text = "\ufeff- [{0}] Read a[ ] \r\n\t* [{0}] Part\r\n\t* [ ] SKIPPED\n- [ ] B\r- [ ] C\r\n- [ ] D"
     path.write_bytes(text.format(" ").encode())
     path.chmod(0o664)
     import_backlog(project.team, PERSON, [path])

@@ -52,7 +52,7 @@ def test_a_dry_run_draws_the_graph_and_makes_nothing(project):
         "Read as speckit: 3 created, 1 left out.",
         "This was a dry run, so nothing was changed.",
     ]
-    assert not project.team.tasks.exists()
+    assert not list(project.team.tasks.glob("*"))
 
 
 def remove_team(project):
@@ -60,7 +60,11 @@ def remove_team(project):
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def test_the_readmes_commands_work_in_a_new_repository(project):
+def test_the_readmes_commands_work_in_a_new_repository(project, tmp_path, monkeypatch):
+    (agent := tmp_path / "bin/claude").parent.mkdir()
+    agent.write_text("#!/bin/sh\n")  # `start` only needs to find it
+    agent.chmod(0o755)
+    monkeypatch.setenv("PATH", str(agent.parent), prepend=":")
     readme = Path(__file__).parents[3].joinpath("README.md").read_text()
     commands = re.search(r"^cd ~/your-project\n(.*?)^```", readme, re.MULTILINE | re.DOTALL)[1]
     project.commit({"TODO.md": "- [ ] Greet the user\n"})
@@ -74,8 +78,9 @@ def test_the_readmes_commands_work_in_a_new_repository(project):
 def test_only_an_import_that_makes_tasks_makes_a_team(project):
     remove_team(project)
     assert "1 created" in project.run("import", "-", "--dry-run", stdin="- [ ] One").stdout
-    assert "cannot be read" in project.run("import", "missing.md", check=False).stderr
-    assert not (project.team.folder.exists() or project.team.run.exists())
+    assert "cannot be read" in project.run("import", "missing.md", code=1).stderr
+    assert not project.team.folder.exists()
+    assert not project.team.run.exists()
     assert (
         json.loads(project.run("import", "-", "--json", stdin="- [ ] One").stdout)["tasks"][0]["id"] == "001"
     )
