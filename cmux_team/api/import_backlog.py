@@ -1,7 +1,6 @@
 """Making tasks from a backlog that the user already has."""
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from cmux_team.api.sandbox_rpc import rpc
 from cmux_team.backlog import formats, ticking
 from cmux_team.backlog.item import Backlog
 from cmux_team.backlog.item import State as State
-from cmux_team.backlog.matching import as_read_before, path_in
+from cmux_team.backlog.matching import as_read_before
 from cmux_team.backlog.merge import Action as Action
 from cmux_team.backlog.merge import ImportResult as ImportResult
 from cmux_team.backlog.merge import Merge
@@ -101,15 +100,6 @@ def as_json(result: ImportResult) -> dict[str, Any]:
 def needs_start(team: Team, result: ImportResult) -> bool:
     """Whether tasks are ready while the team is not running."""
     return any(each.entry.status is Status.READY for each in result.tasks) and not manager_is_running(team)
-
-
-def tick_notices(store: TaskStore) -> list[str]:
-    """A sentence for each backlog that has items to tick, with the command that does it."""
-    return [
-        f"{count} landed {'item is' if count == 1 else 'items are'} not ticked yet. "
-        f"Run `cmux-team import {shlex.quote(path_in(store.team.root, path))} --tick`."
-        for path, count in ticking.files_to_tick(store).items()
-    ]
 
 
 @contextmanager

@@ -254,7 +254,7 @@ def _read_beads(text: str, name: str, path: Path | None) -> Backlog:
 
 
 def _beads_item(record: Record) -> Item:
-    if (kind := record.original.get("_type", "issue")) != "issue":
+    if fold(kind := str(record.original.get("_type") or "issue")) != "issue":
         title = f"{kind} {record.text('key')}"
         return Item(title, new_task(title), state=State.NOT_WORK)
     body = sections(

@@ -1,5 +1,6 @@
 """Ticks, in a Markdown backlog, the items whose tasks have landed."""
 
+import shlex
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from cmux_team.backlog import formats
 from cmux_team.backlog.item import State
 from cmux_team.backlog.markdown import with_tick
-from cmux_team.backlog.matching import Matcher, Source, as_read_before
+from cmux_team.backlog.matching import Matcher, Source, as_read_before, path_in
 from cmux_team.errors import TeamError
 from cmux_team.model.task import Status, TaskEntry
 from cmux_team.store.files import atomic_write
@@ -49,8 +50,8 @@ def _tick_file(path: Path, boxes: list[tuple[int, str]]) -> None:
     path.chmod(mode)  # the umask may have taken bits away
 
 
-def files_to_tick(store: TaskStore) -> dict[Path, int]:
-    """Each backlog that has open boxes for landed tasks, with the number of those tasks."""
+def tick_notices(store: TaskStore) -> list[str]:
+    """A sentence for each backlog that has open boxes for landed tasks, with the command that ticks them."""
     sources = [Source.parse(entry.task.source) for entry in store.entries.values() if has_landed(entry)]
     paths = {store.team.repository / source.path for source in sources if source.path and source.words}
     counts = {}
@@ -61,4 +62,9 @@ def files_to_tick(store: TaskStore) -> dict[Path, int]:
             counts[path] = sum(
                 has_landed(entry) for item, entry in pairs if item.open_boxes and item.state is State.OPEN
             )
-    return {path: count for path, count in counts.items() if count}
+    return [
+        f"{count} landed {'item is' if count == 1 else 'items are'} not ticked yet. "
+        f"Run `cmux-team import {shlex.quote(path_in(store.team.root, path))} --tick`."
+        for path, count in counts.items()
+        if count
+    ]

@@ -91,12 +91,14 @@ def build_report(team: Team, since: float) -> Report:
 
 
 def _notices(overview: Overview) -> list[str]:
+    from cmux_team.backlog.ticking import tick_notices  # it loads a Markdown parser, which is slow
+
     notices = []
     if not overview.manager:
         notices.append("The team is stopped. Start it with `cmux-team start`.")
     if overview.paused:
         notices.append("No new task starts until `cmux-team resume`.")
-    return notices + overview.notices
+    return notices + overview.notices + tick_notices(overview.store)
 
 
 def _spend_by_task(team: Team) -> dict[str, Spend]:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cmux_team.api.import_backlog import import_backlog, tick_notices
-from cmux_team.backlog.ticking import Tick, tick_boxes
+from cmux_team.api.import_backlog import import_backlog
+from cmux_team.backlog.ticking import Tick, tick_boxes, tick_notices
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import Deliverable, Status
@@ -30,9 +30,10 @@ def test_only_the_boxes_of_landed_items_change(project):
     close(project, "004", None)
     import_backlog(project.team, PERSON, [path])
     assert len(import_backlog(project.team, PERSON, [path], tick=True, dry_run=True).ticks) == 1
-    assert tick_notices(read_tasks(project.team)) == [
+    assert (
         "1 landed item is not ticked yet. Run `cmux-team import 'my list.md' --tick`."
-    ]
+        in project.json("report")["notices"]
+    )
     import_backlog(project.team, PERSON, [path], tick=True)
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (text.format("x").encode(), 0o664)
     assert tick_notices(read_tasks(project.team)) == []
