@@ -4,7 +4,8 @@ AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini
 MORE_AGENTS := @qwen-code/qwen-code@0.24.4 @github/copilot@1.0.102
 HOOK_TOOLS := husky@9.1.7 @commitlint/cli@19.8.1 @commitlint/config-conventional@19.8.1 lefthook@2.3.3
 KUBERNETES := etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3
-RELEASE := a907375
+RELEASE := 628e531
+RELEASES := $(foreach commit,a907375 $(RELEASE),.tools/release-$(commit)/installed)
 
 .PHONY: demo test test-slow newest test-cluster test-stand-in lint bench bench-release docs pins
 
@@ -12,10 +13,10 @@ demo: .venv/installed
 	@tests/install-programs git tmux
 	@$(BIN)/cmux-team demo
 
-test: lint .tools/installed .tools/release/installed .tools/kubernetes/installed .tools/newest/installed
+test: lint .tools/installed $(RELEASES) .tools/kubernetes/installed .tools/newest/installed
 	tests/isolated $(BIN)/pytest -q -n 5
 
-test-slow: .venv/installed .tools/installed .tools/release/installed .tools/kubernetes/installed .tools/slow/installed newest
+test-slow: .venv/installed .tools/installed $(RELEASES) .tools/kubernetes/installed .tools/slow/installed newest
 	PATH="$(CURDIR)/.tools/slow/node_modules/.bin:$(CURDIR)/.tools/slow/bin:$$PATH" \
 	  tests/isolated $(BIN)/pytest -q -n 3 -m slow
 
@@ -32,15 +33,15 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+bench: .venv/installed $(RELEASES)
 	@tests/install-programs git tmux
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Each part that the release has too: first the release's own benchmark, then ours.
-bench-release: .tools/release/installed
-	mkdir -p .tools/release/source && git archive $(RELEASE) benchmarks tests | tar -x -C .tools/release/source
+bench-release: $(RELEASES)
+	mkdir -p .tools/release-$(RELEASE)/source && git archive $(RELEASE) benchmarks tests | tar -x -C .tools/release-$(RELEASE)/source
 	for name in $(or $(ONLY),latency load traces dashboard knowledge); do \
-	  (cd .tools/release/source && ../bin/python -m benchmarks $$name) && $(BIN)/python -m benchmarks $$name; \
+	  (cd .tools/release-$(RELEASE)/source && ../bin/python -m benchmarks $$name) && $(BIN)/python -m benchmarks $$name; \
 	done
 
 docs: .venv/installed
@@ -101,9 +102,9 @@ endif
 	tests/install-programs git tmux ip openssl socat debootstrap mke2fs qemu-system-x86_64
 	tests/support/guest/build .tools/kubernetes/bin/kubelet .tools/guest
 
-# The released version, for the upgrade test. It shares the libraries of .venv.
-.tools/release/installed: | .venv/installed
-	$(BIN)/python -m venv --without-pip .tools/release
-	$(BIN)/pip --python .tools/release/bin/python install -q --no-deps "git+file://$(CURDIR)@$(RELEASE)"
-	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > "$$(echo .tools/release/lib/*/site-packages)/shared.pth"
+# A released version, for the upgrade tests and the benchmarks. It shares the libraries of .venv.
+.tools/release-%/installed: | .venv/installed
+	$(BIN)/python -m venv --without-pip $(@D)
+	$(BIN)/pip --python $(@D)/bin/python install -q --no-deps "git+file://$(CURDIR)@$*"
+	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > "$$(echo $(@D)/lib/*/site-packages)/shared.pth"
 	@touch $@

@@ -7,6 +7,7 @@ from importlib import import_module
 NAMES = (
     "latency",
     "load",
+    "commands",
     "waste",
     "repository",
     "secrets",

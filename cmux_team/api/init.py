@@ -13,7 +13,7 @@ from cmux_team.api.prerequisites import check_program, check_repository, raise_o
 from cmux_team.model.settings import Settings
 from cmux_team.store.files import atomic_write, locked, read_text
 from cmux_team.store.restore import IGNORED
-from cmux_team.store.settings import live_settings, load_settings
+from cmux_team.store.settings import accepted_text, live_settings, load_settings
 from cmux_team.store.task_sync import edit_tasks
 from cmux_team.store.team import Team, find_repository, nearest_team
 from cmux_team.system.git import Git
@@ -40,6 +40,8 @@ def init_team(folder: Path, progress: Callable[[str], None] = lambda _: None) ->
         _ignore_live_files(team)
         proposal = None if team.settings_file.exists() else _propose(team, folder.resolve(), progress)
         if proposal:
+            if converted := accepted_text(team):  # from the TypeScript version's config.json
+                proposal.settings.update(json.loads(converted))
             text = json.dumps(proposal.settings, indent=2, ensure_ascii=False)
             atomic_write(team.settings_file, f"{text}\n")
         with edit_tasks(team):

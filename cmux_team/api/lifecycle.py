@@ -70,9 +70,12 @@ def start(team: Team, caller: Caller, *, dashboard: bool = True, with_manager: b
 
 def stop(team: Team, caller: Caller) -> dict[str, str]:
     """Stop every process. Returns, for each running task, the branch where its work was saved."""
+    from cmux_team.store.upgrade import stop_earlier_version
     from cmux_team.system import process_tree
 
     caller.require(Permission.ADMIN)
+    stop_earlier_version(team, process_tag(team))
+    team.ensure_history()
     with locked(team.run / "start.lock"), _manager_stopped(team):
         process_tree.kill_tagged(process_tag(team))
         stop_proxy(team)

@@ -30,7 +30,7 @@ Notification = dict[str, str | None]
 
 class _Sent(msgspec.Struct):
     ended_until: str
-    items: set[str] = msgspec.field(name="matters", default_factory=set)
+    items: set[str] = set()
 
 
 async def notify_forever(live: LiveTeam) -> None:

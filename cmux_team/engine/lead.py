@@ -79,6 +79,8 @@ def is_reopened(task: RunningTask) -> bool:
     phase = task.run.phase
     if phase in (Phase.PREPARING, Phase.WORKING):
         return False
+    if task.run.is_candidate_stale and phase is not Phase.COMMITTING:
+        return True
     if task.is_taken or not task.run.needs_lead:
         return task.is_with_person
     if not task.agents.has_finished:

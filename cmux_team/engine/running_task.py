@@ -200,6 +200,7 @@ class RunningTask:
         if not run.candidate or run.candidate.change_id != candidate.change_id:
             run.revision += 1
         run.before_conflict = run.before_conflict or candidate.before_merge
+        run.is_candidate_stale = False
         run.candidate = replace(
             candidate, before_merge=run.before_conflict, outcome=run.outcome, unclear_words=run.unclear_words
         )

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from cmux_team.model.text import how_it_ended, last_lines
 from cmux_team.model.wait import AttentionKind, Wait
@@ -63,7 +63,7 @@ class ApiError(StrEnum):
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
-    type: EventType = field(name="signal")
+    type: EventType
     text: str = ""
     session: str = ""
     code: int = 0

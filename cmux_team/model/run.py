@@ -95,6 +95,7 @@ class Run(Struct, kw_only=True):
     merged_base: str = ""  # when the work was last saved: the base's commit that it had taken in
     # What the gates have seen.
     candidate: Candidate | None = None
+    is_candidate_stale: bool = False  # it lacks facts that the gates need, so it has to be made again
     revision: int = 0  # the number by which a person names the change that they saw
     judgements: dict[str, Judgement] = {}  # by gate
     awaits_approval_of: tuple[str, ...] = ()  # the gates whose concerns a person was last asked about

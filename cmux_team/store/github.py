@@ -25,8 +25,7 @@ class SyncState(Struct):
     limited_until: float = 0  # when the rate limit ends
     tasks: dict[str, str] = {}  # task id by the issue's node id, which survives renaming the repository
     chosen: set[str] = set()  # the tasks whose issues the last sync listed
-    # The closed tasks that need no more reporting.
-    reported: set[str] = msgspec.field(name="settled", default_factory=set)
+    reported: set[str] = set()  # the closed tasks that need no more reporting
     unpushed: dict[str, str] = {}  # by task, the remote commit that did not have its work
     pushed: dict[str, list[str]] = {}  # by branch, the commits that we may replace with a force push
 

@@ -180,10 +180,8 @@ class History:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         """It keeps SQLite's rollback journal: a write-ahead log cannot be read in a read-only sandbox."""
         path = self._path
-        if not (self._is_being_built or path.exists()):
-            from cmux_team.store.upgrade import create_history
-
-            create_history(self._team)
+        if not self._is_being_built:
+            self._team.ensure_history()
         try:
             with closing(sqlite3.connect(path, timeout=BUSY_TIMEOUT, isolation_level=None)) as db:
                 migrate(db, MIGRATIONS, path)

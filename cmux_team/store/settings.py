@@ -74,6 +74,8 @@ def _current(team: Team, *, accept: bool = False) -> _Record:
     record = _read(team)
     if record.source == _source(team) and not (accept and record.difference):
         return record
+    with suppress(OSError):
+        team.ensure_history()  # an upgrade may rewrite team.json
     with suppress(OSError), locked(team.run / "settings.lock"):
         last = _read(team)
         if last.source == _source(team) and not accept:

@@ -131,7 +131,7 @@ class _Reconciler:
         self.names, self.other_names = list_tasks_folder(self.team)
         self.by_file = {entry.file: entry for entry in store.entries.values() if entry.file}
         # Files that are older than our state were not written for this team to run.
-        self.is_first_scan = not (store.entries or store.history.latest(TeamCreated, [""]))
+        self.is_first_scan = not store.history.latest(TeamCreated, [""])
         self.changed = self.is_first_scan
         self.lost_files: dict[str, str] = {}
         self.is_state_file_broken = False

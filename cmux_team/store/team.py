@@ -119,6 +119,13 @@ class Team(NamedTuple):
     def output(self, task_id: str) -> Path:
         return self.outputs / task_id
 
+    def ensure_history(self) -> None:
+        """The first use creates the history, and upgrades whatever an earlier version has stored."""
+        if not self.history_file.exists():
+            from cmux_team.store.upgrade import create_history
+
+            create_history(self)
+
     def lock(self) -> AbstractContextManager[int]:
         """The one lock that writers of shared files take. It is not re-entrant."""
         return locked(self.run / "team.lock")
@@ -161,8 +168,10 @@ def nearest_team(start: Path | None = None) -> Team | None:
     return None
 
 
-def find_team(start: Path | None = None) -> Team:
+def find_team(start: Path | None = None, *, upgrade: bool = True) -> Team:
     if team := nearest_team(start):
+        if upgrade:
+            team.ensure_history()
         return team
     raise TeamError("There is no .team/ here. Run `cmux-team init` in your git repository.")
 

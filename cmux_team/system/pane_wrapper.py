@@ -39,13 +39,13 @@ def run_agent(title: str, launch_file: str, lock_file: str) -> None:
         env.pop(name, None)
     try:
         child = spawn(launch["argv"], env, launch["cwd"], launch["stdin"])
-        post(launch, signal="launched", pid=child, pane=os.environ["TMUX_PANE"])
+        post(launch, type="launched", pid=child, pane=os.environ["TMUX_PANE"])
         code = wait(child)
         screen = last_output()
     except Terminated:
-        post(launch, signal="lost")
+        post(launch, type="lost")
         raise
-    post(launch, signal="lost" if code and screen is None else "exited", code=code, text=screen or "")
+    post(launch, type="lost" if code and screen is None else "exited", code=code, text=screen or "")
     while True:  # the pane keeps showing its last output, until the manager ends this process
         signal.pause()
 
@@ -177,7 +177,7 @@ def post(launch: dict[str, str], **event: object) -> None:
         try:
             return atomic_write(f"{launch['inbox']}/{name}", json.dumps(event))
         except OSError as error:
-            if event["signal"] == "lost" or isinstance(error, FileNotFoundError):
+            if event["type"] == "lost" or isinstance(error, FileNotFoundError):
                 return None  # the manager sees that the lock is free
             time.sleep(1)  # a full disk must not turn a finished agent into a lost one
 

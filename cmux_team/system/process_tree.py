@@ -73,6 +73,14 @@ def kill_tagged(prefix: str, child: Child | None = None) -> None:
         _terminate(processes, number)
 
 
+def signal_holder(pid: int, file: Path, number: signal.Signals) -> None:
+    """Only if that process has this file open. If not, the pid has become somebody else's."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if any(each.path == str(file.resolve()) for each in process.open_files()):
+            process.send_signal(number)
+
+
 def _terminate(processes: list[psutil.Process], number: signal.Signals) -> None:
     """psutil signals no process whose pid has been reused since it was found."""
     for process in processes:

@@ -11,8 +11,8 @@ def current_caller(team: Team) -> Caller:
     return identify_caller(team, os.environ)
 
 
-def team_and_caller() -> tuple[Team, Caller]:
-    team = find_team()
+def team_and_caller(*, upgrade: bool = True) -> tuple[Team, Caller]:
+    team = find_team(upgrade=upgrade)
     return team, current_caller(team)
 
 

@@ -107,7 +107,7 @@ def stop() -> None:
       cmux-team stop
     """
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it may have been typed in one of the team's own panes
-    team, caller = team_and_caller()
+    team, caller = team_and_caller(upgrade=False)  # an earlier version's manager has to end first
     kept = lifecycle.stop(team, caller)
     echo("The team is stopped.")
     for task_id, branch in kept.items():
