@@ -12,6 +12,7 @@ import pytest
 from tests.support.fork_server import running_server
 from tests.support.messages_api import MessagesApi
 from tests.support.project import Project
+from tests.support.simulation import Simulation
 from tests.support.worktrees import Worktrees
 
 ROOT = Path(__file__).parent.parent
@@ -133,3 +134,11 @@ def claude(project, real_agents, home, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def worktrees(project):
     return Worktrees(project)
+
+
+@pytest.fixture
+def sim():
+    """A team on fake ports and a virtual clock."""
+    simulation = Simulation()
+    yield simulation
+    simulation.close()

@@ -175,7 +175,12 @@ class CheckRunner:
                 self._cache.passed.pop(key, None)
             else:
                 self._cache.add(
-                    key, Pass(command.describe(), "its check needed a rerun" if command.notes else "")
+                    key,
+                    Pass(
+                        command.describe(),
+                        "its check needed a rerun" if command.notes else "",
+                        command.log.name,
+                    ),
                 )
         if result.ok:
             self._cache.add_duration(sum(command.seconds for command in result.commands))

@@ -5,7 +5,7 @@ from cmux_team.model.candidate import MergeConflict, Objection, ReworkReason
 from cmux_team.model.run import Phase
 from cmux_team.model.text import valid_text
 from cmux_team.model.wait import Wait
-from cmux_team.store.summaries import read_short_report
+from cmux_team.store.summaries import read_summary
 
 QUOTED_TASKS = 5
 
@@ -50,5 +50,5 @@ async def _describe_other_tasks(task: RunningTask, conflict: MergeConflict) -> l
         lines.append(
             f"\nThe other side holds the work of task {entry.id}, which must stay: {entry.task.title}"
         )
-        lines.append(read_short_report(task.live.team, entry))
+        lines.append(read_summary(task.live.team, entry).lead_summary)
     return lines

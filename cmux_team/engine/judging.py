@@ -32,8 +32,9 @@ from cmux_team.model.events import (
     of_kind,
     pending_rejections,
 )
+from cmux_team.model.evidence import Judgement
 from cmux_team.model.job import JobResult, Step
-from cmux_team.model.run import Judgement, Phase
+from cmux_team.model.run import Phase
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.wait import AttentionKind, Wait
 
@@ -73,8 +74,8 @@ async def judge(task: RunningTask, gate: Gate) -> bool:
     hide = partial(hide_secrets, task.live.settings)
     judged = Judged(gate.name, run.revision, type(result).__name__.lower(), hide(valid_text(_words(result))))
     match result:
-        case Pass(note, flag):
-            run.judgements[gate.name] = Judgement(key, note, flag)
+        case Pass(note, flag, log):
+            run.judgements[gate.name] = Judgement(key, note, flag, log=log)
         case Unknown(is_base_red=True):
             await task.save(judged)
             await _wait_for_green_base(task)

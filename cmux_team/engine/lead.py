@@ -113,7 +113,9 @@ def _assignment(task: RunningTask) -> str:
         parts.append(context(edition="accept", text=run.task.accept))
     if dependencies := [entries[task_id] for task_id in run.task.depends_on if task_id in entries]:
         parts.append(
-            context(text="\n\n".join(read_summary(live.team, each)[:QUOTED_SUMMARY] for each in dependencies))
+            context(
+                text="\n\n".join(read_summary(live.team, each).text[:QUOTED_SUMMARY] for each in dependencies)
+            )
         )
     if run.is_resumed:
         parts.append(context(edition="restart", text=run.previous_result))
@@ -165,7 +167,7 @@ def _undelivered_answers(task: RunningTask) -> list[TaskEntry]:
 
 
 def _answer(task: RunningTask, blocker: TaskEntry) -> str:
-    answer = blocker.journal or read_summary(task.live.team, blocker)
+    answer = blocker.journal or read_summary(task.live.team, blocker).text
     edition = None if answer and blocker.closed_at else "dismissed"
     return render_message(
         task.live.team,
@@ -230,6 +232,7 @@ def _add_blocker(run: Run, question: str, report: str, store: TaskStore) -> None
             f"{question}\n\n---\n\nThe lead's report:\n\n{report}"[:100_000],
             Status.DRAFT,
             run.lead_id,
+            question=question[:100_000],
         )
 
 

@@ -1,21 +1,22 @@
 """After a landing: do the task's new tests fail without its other changes? If not, they may test nothing.
 
-The answer goes into the summary. It never holds anything up, so a kill may lose it.
+The answer is added to the evidence. It never holds anything up, so a kill may lose it.
 """
 
 from functools import partial
 
 from anyio import to_thread
+from msgspec.structs import replace
 
+from cmux_team.engine.evidence import record_evidence
 from cmux_team.engine.gates.gate import Policy
 from cmux_team.engine.gates.test_guard import read_test_changes
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.candidate import TooLargeToRead
-from cmux_team.model.events import Summarized
-from cmux_team.model.text import list_some
-from cmux_team.store.files import atomic_write
+from cmux_team.model.evidence import Evidence
+from cmux_team.model.settings import Settings
 from cmux_team.store.runs import remove_run_folder
-from cmux_team.store.summaries import read_summary, summary_file, with_evidence
+from cmux_team.store.summaries import read_evidence
 from cmux_team.store.task_store import TaskStore
 
 FLAG = "its new tests pass without its change"
@@ -47,7 +48,7 @@ async def try_new_tests_without_change(task: RunningTask) -> None:
         await task.live.write(remove_run_folder, task.live.team, run.id)  # a running command is shown there
     new, passing = await to_thread.run_sync(partial(_compare, *reports))
     if new:
-        await task.live.edit_tasks(partial(_record, run.id, new, passing))
+        await task.live.edit_tasks(partial(_record, run.id, settings, new, passing))
 
 
 def _compare(base: list[bytes], whole: list[bytes], tests_only: list[bytes]) -> tuple[list[str], list[str]]:
@@ -63,11 +64,8 @@ def _compare(base: list[bytes], whole: list[bytes], tests_only: list[bytes]) -> 
     return new, [name for name in new if without_change.get(name) is TestStatus.PASSED]
 
 
-def _record(task_id: str, new: list[str], passing: list[str], store: TaskStore) -> None:
-    line = f"New tests that fail without the task's other changes: {len(new) - len(passing)} of {len(new)}."
-    line += f" These pass: {list_some(passing, 20)}" if passing else ""
-    summary = with_evidence(read_summary(store.team, store[task_id]), line)
-    store.record(Summarized(summary, task_id=task_id))
-    atomic_write(summary_file(store.team, task_id), summary, durable=False)
-    if passing == new:
-        store[task_id].flags += (FLAG,)
+def _record(task_id: str, settings: Settings, new: list[str], passing: list[str], store: TaskStore) -> None:
+    if isinstance(evidence := read_evidence(store.team, task_id), Evidence):
+        flags = (*evidence.flags, FLAG) if passing == new else evidence.flags
+        tried = replace(evidence, new_tests_tried=tuple(new), new_tests_passing=tuple(passing), flags=flags)
+        record_evidence(store, settings, tried)

@@ -1,25 +1,26 @@
-"""The last phase: end a task's processes, keep what did not land, write the summary, and record the end."""
+"""The last phase: end a task's processes, keep what did not land, and record its result and its evidence."""
 
 from functools import partial
 
 from msgspec.structs import replace
 
 from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine.evidence import collect_evidence, final_test_changes, record_evidence
 from cmux_team.engine.messages import new_receipts
 from cmux_team.engine.ports import Ports, Workspace
-from cmux_team.engine.summary import Evidence, collect_evidence, summarize
 from cmux_team.model.agent import AgentState
 from cmux_team.model.agent_output import Outcome
-from cmux_team.model.events import Reported, Summarized, last_report
+from cmux_team.model.change import TestChanges
+from cmux_team.model.events import Reported, last_report
 from cmux_team.model.run import Phase, Run
+from cmux_team.model.settings import Settings
 from cmux_team.model.task import NOTHING, Deliverable, RunResult, Status
 from cmux_team.model.text import valid_text
-from cmux_team.store.files import atomic_write
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.log import log
 from cmux_team.store.routes import close_routes
 from cmux_team.store.runs import AgentFiles, read_agents, remove_run_folder
-from cmux_team.store.summaries import read_output, summary_file
+from cmux_team.store.summaries import read_output
 from cmux_team.store.task_store import TaskStore
 
 
@@ -30,7 +31,9 @@ def landed_result(run: Run, commit: str) -> RunResult:
 
 def unchanged_result(run: Run) -> RunResult:
     if run.outcome is Outcome.NO_CHANGE_NEEDED:
-        return RunResult(Status.CLOSED, "No change needed, so nothing landed.", NOTHING)
+        return RunResult(
+            Status.CLOSED, "No change needed, so nothing landed.", NOTHING, needed_no_change=True
+        )
     return RunResult(Status.CLOSED, "Its agents changed nothing, so nothing landed.", NOTHING)
 
 
@@ -45,8 +48,8 @@ async def teardown(live: LiveTeam, ports: Ports, run: Run, workspace: Workspace)
         await live.commit(run=run)
     is_left_on_branch = run.result.deliverable is not None and run.result.deliverable.kind == "branch"
     await workspace.remove(keep_branch=bool(run.has_unmerged_work) or is_left_on_branch)
-    evidence = await collect_evidence(live, ports.repository, run)
-    await live.edit_tasks(partial(_record_result, run, evidence))
+    tests = await final_test_changes(run, live.settings, ports.repository)
+    await live.edit_tasks(partial(_record_result, run, live.settings, tests))
     await live.write(remove_run_folder, live.team, run.id)
 
 
@@ -74,7 +77,7 @@ async def _save_work(run: Run, workspace: Workspace) -> None:
     run.merged_base = saved.merged_base or run.merged_base
 
 
-def _record_result(run: Run, evidence: Evidence, store: TaskStore) -> None:
+def _record_result(run: Run, settings: Settings, tests: TestChanges, store: TaskStore) -> None:
     team, entry, result = store.team, store[run.id], run.result
     assert result
     if entry.status is not Status.ASSIGNED:
@@ -87,14 +90,13 @@ def _record_result(run: Run, evidence: Evidence, store: TaskStore) -> None:
         agent.launch, agent.pane, agent.pid = "", "", 0
         if not agent.is_done:
             agent.set_state(AgentState.KILLED)
-        output = hide_secrets(evidence.settings, read_output(AgentFiles(team, agent.id).output))
+        output = hide_secrets(settings, read_output(AgentFiles(team, agent.id).output))
         if output and output != last_report(events, agent.id):
             new_events.append(Reported(agent.id, output, task_id=run.id, by=agent.id))
-    summary = summarize(store, run, evidence, [*events, *new_events])
-    atomic_write(summary_file(team, run.id), summary.text, durable=False)
-    for event in (*new_events, Summarized(summary.text, task_id=run.id)):
+    evidence = collect_evidence(store, run, settings, tests, [*events, *new_events])
+    for event in new_events:
         store.record(event)
     store.end_run(run, result)
-    entry.flags = summary.flags
+    record_evidence(store, settings, evidence)
     name = "restarted" if result.status is Status.READY else result.status
     log(team, f"task_{name}", task=run.id, title=run.task.title, journal=result.journal)

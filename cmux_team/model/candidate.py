@@ -88,6 +88,7 @@ class Pass(Struct, frozen=True, omit_defaults=True):
 
     note: str = ""  # for the summary
     flag: str = ""  # a few words, if the task deserves a second look
+    log: str = ""  # the name of the log of the command that passed
 
 
 class ReworkReason(StrEnum):

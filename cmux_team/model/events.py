@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from cmux_team.model.evidence import Evidence, ImportedSummary
 from cmux_team.model.task import Status
 
 
@@ -140,7 +141,10 @@ class Said(Event, frozen=True):
 
 
 class Asked(Said, frozen=True):
+    """Its `text` is the blocker's title."""
+
     blocker_id: str
+    question: str = ""  # in full, and without the lead's report that the blocker's file may add
 
 
 class Answered(Said, frozen=True):
@@ -195,7 +199,9 @@ class Reported(Event, frozen=True):
 
 
 class Summarized(Event, frozen=True):
-    text: str  # all of `summary.md`
+    """A run has ended. If more is learnt about it later, another such event takes the place of this one."""
+
+    evidence: Evidence | ImportedSummary
 
 
 # Judging the work.

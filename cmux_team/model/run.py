@@ -7,6 +7,7 @@ from msgspec import Struct
 from cmux_team.model.agent import Agent
 from cmux_team.model.agent_output import Outcome
 from cmux_team.model.candidate import BeforeConflict, Candidate, ReworkReason
+from cmux_team.model.evidence import Judgement
 from cmux_team.model.task import Premade, RunResult, Task
 from cmux_team.model.wait import AttentionKind, Wait
 
@@ -43,19 +44,6 @@ TRANSITIONS = {
     Phase.PUBLISHING: _WITH_CANDIDATE,
     Phase.CLEANING: {Phase.CLEANING},
 }
-
-
-class Judgement(Struct, frozen=True, omit_defaults=True):
-    """What a gate said about a candidate that did not go back to its lead."""
-
-    key: str  # what the gate judged; it counts only for a candidate with the same key
-    note: str = ""  # for the summary
-    flag: str = ""  # a few words, if the task deserves a second look
-    concern: str = ""  # why the work lands only with a person's approval; empty for a pass
-
-    @property
-    def text(self) -> str:
-        return self.concern or self.note
 
 
 class Run(Struct, kw_only=True):

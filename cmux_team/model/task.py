@@ -107,6 +107,7 @@ class RunResult(Struct, frozen=True, omit_defaults=True):
     journal: str = ""
     deliverable: Deliverable | None = None
     failed: bool = False  # nobody asked for this result, so a person must be told
+    needed_no_change: bool = False  # its lead found that there was nothing to do
     by: str = ""  # who asked for it: "person", an agent's id, or empty for the manager
 
 
@@ -131,6 +132,7 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     deliverable: Deliverable | None = None
     reverted_by: str = ""  # the task that undid its work, until that work is restored
     failed: bool = False
+    needed_no_change: bool = False
     branch: str = ""  # where its unlanded work is
     raised_by: str = ""  # the agent that created it
     closed_by: str = ""

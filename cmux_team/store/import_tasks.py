@@ -12,7 +12,9 @@ from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
 from cmux_team.model import events
+from cmux_team.model.agent_output import read_section, read_short_summary
 from cmux_team.model.candidate import TRAILER
+from cmux_team.model.evidence import ImportedSummary
 from cmux_team.model.ids import parse_id
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.task import TRANSITIONS, Deliverable, RunResult, Status, TaskEntry, TaskType
@@ -74,7 +76,10 @@ class ImportedTasks:
         rest = self._running(entry, text, live, record) if live else self._not_running(entry, ended, record)
         advice = [events.Advised(record["advice"], by="person")] if record.get("advice") else []
         self._add_events(entry.id, [*found, *rest, *advice])
-        self._add_question(entry)
+        self._add_question(entry, text)
+        entry.needed_no_change = entry.status is Status.CLOSED and entry.journal.startswith(
+            "No change needed"
+        )
         self.entries.append(entry)
 
     def add_reverts(self) -> None:
@@ -94,12 +99,13 @@ class ImportedTasks:
     def _add_events(self, task_id: str, found: list[events.Event]) -> None:
         self._events.append([replace(each, task_id=task_id, time=each.time or self._now) for each in found])
 
-    def _add_question(self, entry: TaskEntry) -> None:
+    def _add_question(self, entry: TaskEntry, text: str) -> None:
         if not (entry.raised_by and entry.task.type is TaskType.BLOCKER):
             return
         asked_at, answered_at = epoch(entry.task.created_at), epoch(entry.closed_at)
+        question = self._body(entry, text).partition("\n---\n\nThe lead's report:")[0]
         said: list[events.Event] = [
-            events.Asked(entry.task.title, entry.id, time=asked_at, by=entry.raised_by)
+            events.Asked(entry.task.title, entry.id, question, time=asked_at, by=entry.raised_by)
         ]
         if entry.status is Status.CLOSED:
             said.append(events.Answered(entry.journal, entry.id, time=answered_at, by=entry.closed_by))
@@ -138,7 +144,7 @@ class ImportedTasks:
                 yield events.Reported(agent_id, read_output(path), time=changed_at, by=agent_id)
         older = typescript.latest_summary(self._team, entry.file, record.get("taskRunId", ""))
         if text := read_output(summary) or (older and read_output(older)):
-            yield events.Summarized(text, time=changed_at)
+            yield events.Summarized(_read_summary(text), time=changed_at)
         if entry.status is not Status.DRAFT:
             work, before = entry.deliverable, Status.ASSIGNED if entry.assigned_at else Status.DRAFT
             kind = events.status_event(
@@ -211,6 +217,14 @@ class ImportedTasks:
         from cmux_team.store.from_git import files_kept_elsewhere
 
         return files_kept_elsewhere(self._team) if git_folder(self._team.repository).exists() else set()
+
+
+def _read_summary(text: str) -> ImportedSummary:
+    """An earlier version kept a run's evidence only as text, so the report's parts are cut out of it here."""
+    ours, _, report = text.partition("\n## Report of the ")  # an agent may use the same headings
+    bullets = f"\n{read_section(ours, 'Evidence')}".split("\n- ")[1:]
+    lines = tuple(line for line in bullets if not line.endswith(": none") and not line.startswith("Cost:"))
+    return ImportedSummary(text, read_short_summary(report.partition("\n")[2]), lines)
 
 
 def import_tasks(team: Team, live_runs: Mapping[str, LiveRun]) -> ImportedTasks:

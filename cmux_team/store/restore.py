@@ -12,6 +12,7 @@ from cmux_team.store.files import atomic_write
 from cmux_team.store.history import History
 from cmux_team.store.log import log
 from cmux_team.store.settings import accepted_text
+from cmux_team.store.summaries import summarize, summary_file
 from cmux_team.store.team import FORMAT, Team
 
 IGNORED = ("/task-state.json", "/output/", "/logs/", "/traces/", "/run/", ".*.tmp")
@@ -55,9 +56,10 @@ def restore_outputs(team: Team, entries: Mapping[str, TaskEntry]) -> None:
     texts = {}
     for event in History(team).events(kinds=(Reported, Summarized)):
         if event.task_id in entries and entries[event.task_id].status is not Status.ASSIGNED:
-            assert isinstance(event, Reported | Summarized)
-            name = event.agent_id.partition("-")[2] if isinstance(event, Reported) else "summary"
-            texts[team.output(event.task_id) / f"{name}.md"] = event.text
+            if isinstance(event, Reported):
+                texts[team.output(event.task_id) / f"{event.agent_id.partition('-')[2]}.md"] = event.text
+            elif isinstance(event, Summarized):
+                texts[summary_file(team, event.task_id)] = summarize(event.evidence).text
     for path, text in texts.items():
         _create(path, text)
     for entry in entries.values():

@@ -124,8 +124,10 @@ class TaskStore:
         if isinstance(event, events.Edited):
             self._edits[event.task_id] = event
 
-    def add(self, task: Task, body: str, status: Status, raised_by: str = "") -> TaskEntry:
-        """File a task, under the next free id unless it has one."""
+    def add(
+        self, task: Task, body: str, status: Status, raised_by: str = "", *, question: str | None = None
+    ) -> TaskEntry:
+        """File a task, under the next free id unless it has one. `question` defaults to the body."""
         if not task.id and self.room() <= 0:
             raise TeamError(f"A team may have {MAX_OPEN_TASKS:,} open tasks. Close or delete some first.")
         task = replace(task, id=task.id or format_id(self.next_number()), created_at=timestamp())
@@ -133,7 +135,10 @@ class TaskStore:
         self.rewrite(entry, TaskFile(task, body, {}), by=task.created_by)
         self.entries[task.id] = entry
         if raised_by and task.type is TaskType.BLOCKER:
-            self.record(events.Asked(entry.task.title, entry.id, task_id=entry.raised_in, by=raised_by))
+            question = body if question is None else question
+            self.record(
+                events.Asked(entry.task.title, entry.id, question, task_id=entry.raised_in, by=raised_by)
+            )
         if status is not Status.DRAFT:
             self.move(entry, status, by=task.created_by)
         return entry
@@ -197,6 +202,7 @@ class TaskStore:
         entry = self[run.id]
         self.move(entry, result.status, result.journal, by=result.by, deliverable=result.deliverable)
         entry.failed, entry.branch = result.failed, run.branch if run.has_unmerged_work else ""
+        entry.needed_no_change = result.needed_no_change
         self._runs.append(replace(run, result=result, ended_at=time.time()))
 
     def save_run(self, run: "Run") -> None:

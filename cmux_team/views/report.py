@@ -5,21 +5,18 @@ from contextlib import suppress
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
-from cmux_team.model.agent_output import read_section
 from cmux_team.model.attention import Attention
 from cmux_team.model.spend import Spend
 from cmux_team.model.task import TaskEntry, TaskType
 from cmux_team.model.text import one_line
 from cmux_team.model.wait import AttentionKind
 from cmux_team.store.overview import Overview, read_overview
-from cmux_team.store.summaries import read_short_report, read_summary
+from cmux_team.store.summaries import read_summary
 from cmux_team.store.team import Team
 from cmux_team.trace.ledger import totals
 from cmux_team.views.period import read_period, spend_since
+from cmux_team.views.questions import question_of
 from cmux_team.views.states import TaskStates, ending
-from cmux_team.views.tasks import task_body
-
-MAX_QUESTION = 2000  # characters
 
 
 class Need(Struct):
@@ -117,30 +114,10 @@ def _need(overview: Overview, item: Attention, spends: dict[str, Spend]) -> Need
     )
 
 
-def question_of(overview: Overview, blocker: TaskEntry) -> str:
-    """What a blocker says beyond its title."""
-    question = task_body(overview, blocker).partition("\n---\n")[0].strip()  # the lead's report follows
-    if one_line(question) == blocker.task.title:
-        return ""
-    if len(question) > MAX_QUESTION:
-        return f"{question[:MAX_QUESTION]}…\nThe rest is in `cmux-team show-task {blocker.id}`."
-    return question
-
-
 def _ended_task(team: Team, entry: TaskEntry, spend: Spend | None) -> TaskReport:
     detail = one_line(entry.journal, 300) or f"{str(ending(entry)).capitalize()}."
     if entry.task.type is TaskType.BLOCKER and entry.journal:
         detail = f"{str(ending(entry)).capitalize()}: {detail}"
-    summary, evidence = read_short_report(team, entry), _evidence(team, entry)
-    return TaskReport(entry.id, entry.task.title, detail, summary, evidence, entry.flags, spend)
-
-
-def _evidence(team: Team, entry: TaskEntry) -> list[str]:
-    """The summary's evidence, without the lines that say nothing and the cost, which is shown apart."""
-    ours = read_summary(team, entry).partition("\n## Report of the ")[0]  # an agent may use the same heading
-    bullets = f"\n{read_section(ours, 'Evidence')}".split("\n- ")[1:]
-    return [
-        one_line(line, 400)
-        for line in bullets
-        if not line.endswith(": none") and not line.startswith("Cost:")
-    ]
+    summary = read_summary(team, entry)
+    evidence = [one_line(line, 400) for line in summary.evidence_lines]
+    return TaskReport(entry.id, entry.task.title, detail, summary.lead_summary, evidence, entry.flags, spend)

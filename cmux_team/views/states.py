@@ -3,7 +3,6 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from cmux_team.model.agent_output import Outcome
 from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.store.overview import Overview
 
@@ -77,9 +76,9 @@ def ending(entry: TaskEntry) -> State | None:
     if entry.reverted_by:
         return State.REVERTED
     if entry.deliverable and entry.deliverable.sha:
-        if entry.premade and not entry.premade.reverts:
+        if entry.is_upstream_merge:
             return State.MERGED
         return State.ON_A_BRANCH if entry.deliverable.kind == "branch" else State.LANDED
-    if entry.journal.startswith(Outcome.NO_CHANGE_NEEDED):
+    if entry.needed_no_change:
         return State.NO_CHANGE_NEEDED
     return State.ANSWERED if entry.task.type is TaskType.BLOCKER else State.CLOSED

@@ -48,7 +48,7 @@ def task_details(team: Team, task_id: str) -> TaskDetails:
     entry = overview.store[task_id]
     run = overview.runs.get(task_id)
     body = overview.store.file(entry).body
-    summary = "" if entry.is_open else read_summary(team, entry)
+    summary = "" if entry.is_open else read_summary(team, entry).text
     return TaskDetails(entry, run, overview.waits.get(task_id), body, summary)
 
 

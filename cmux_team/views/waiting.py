@@ -35,7 +35,7 @@ def wait_json(overview: Overview, result: WaitResult) -> Json:
     store = overview.store
 
     def summary(task_id: str) -> str:
-        return read_summary(store.team, store[task_id]) if task_id in store.entries else ""
+        return read_summary(store.team, store[task_id]).text if task_id in store.entries else ""
 
     return {
         "closed": [{"id": entry.id, "summary": summary(entry.id)} for entry in result.closed],

@@ -1,20 +1,10 @@
 """Every front end gives a task the same state and the same cost."""
 
-import pytest
-
 from cmux_team.model.spend import Spend, UsageSnapshot
 from cmux_team.store.usage import write_usage
 from cmux_team.ui.dashboard.rows import listed, sections_of
 from cmux_team.views.report import build_report
 from cmux_team.views.states import TaskStates
-from tests.support.simulation import Simulation
-
-
-@pytest.fixture
-def sim():
-    simulation = Simulation(protected=["secret"])
-    yield simulation
-    simulation.close()
 
 
 def dashboard_rows(sim):
@@ -23,6 +13,7 @@ def dashboard_rows(sim):
 
 
 def test_the_report_and_the_dashboard_use_the_same_words(sim):
+    sim.configure(protected=["secret"])
     landed, held = sim.task({"file": "good"}), sim.task({"secret": "good"})
     queued = sim.task({"other": "good"}, depends_on=(held,))
     sim.run_until(lambda: sim.attention() == ["approval"] and not sim.entry(landed).is_open)

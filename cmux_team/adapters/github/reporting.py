@@ -120,7 +120,7 @@ def _post_summary(session: Session, entry: TaskEntry, *, close: bool) -> str:
             return f"Task {entry.id}: {url} is not an issue of {session.repo}, so nothing was written."
         was_posted = any(comment.has_marker(marker) for comment in comments_on(session, issue))
         if not was_posted:
-            add_comment(session, issue.id, marker, read_summary(session.team, entry))
+            add_comment(session, issue.id, marker, read_summary(session.team, entry).text)
             actions.append("commented on")
         was_reopened = was_posted and issue.state_reason == "REOPENED"
         if close and issue.is_open and not was_reopened:

@@ -9,7 +9,8 @@ from cmux_team.engine.gates.outcome import OUTCOME
 from cmux_team.engine.gates.review import REVIEW
 from cmux_team.engine.gates.test_guard import TEST_GUARD, TEST_REPORT
 from cmux_team.model.candidate import Candidate
-from cmux_team.model.run import Judgement, Run
+from cmux_team.model.evidence import Judgement
+from cmux_team.model.run import Run
 
 GATES = (HYGIENE, OUTCOME, LOST_WORK, TEST_GUARD, CHECK, ACCEPT, TEST_REPORT, REVIEW, APPROVAL)
 

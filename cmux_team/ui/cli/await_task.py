@@ -93,7 +93,7 @@ def _show_result(overview: Overview, result: WaitResult) -> None:
         entries[each] for each in result.failed if each in entries and entries[each].status is Status.ABORTED
     ]
     for entry in result.closed + aborted:
-        echo(read_summary(team, entry) or f"Task {entry.id} is {entry.status}.")
+        echo(read_summary(team, entry).text or f"Task {entry.id} is {entry.status}.")
     for reason in result.failed.values():
         echo_err(reason)
     if result.attention:

@@ -42,4 +42,4 @@ def _text_line(event: Event) -> str:
 
 def _json_line(event: Event) -> str:
     fields = msgspec.structs.asdict(event) | {"task_id": event.task_id or None, "by": event.by or None}
-    return json.dumps({"kind": event.kind(), **fields})
+    return json.dumps({"kind": event.kind(), **fields}, default=msgspec.to_builtins)

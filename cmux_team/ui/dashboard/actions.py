@@ -24,8 +24,7 @@ from cmux_team.ui.dashboard.review import NextStep, Review
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.team_dialogs import task_form
 from cmux_team.views.diff import Change, read_change
-from cmux_team.views.questions import after_answer
-from cmux_team.views.tasks import task_body
+from cmux_team.views.questions import after_answer, whole_question
 
 
 class _WaitingWork:
@@ -105,8 +104,7 @@ def answer(selection: Selection) -> Dialog:
     assert blocker
 
     def question() -> list[Text]:
-        asked = task_body(selection.overview, blocker).partition("\n---\n")[0]  # the report follows
-        body = asked.strip()[:MAX_CHARACTERS]
+        body = whole_question(selection.overview, blocker)[:MAX_CHARACTERS]
         is_title_in_body = body.startswith(blocker.task.title.removesuffix("…"))
         return [plain(body)] if is_title_in_body else [plain(blocker.task.title, "bold"), plain(body)]
 

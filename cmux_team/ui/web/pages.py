@@ -28,7 +28,7 @@ from cmux_team.ui.web.rendering import Visit, render
 from cmux_team.views.diff import Change, read_change
 from cmux_team.views.logs import task_log, task_log_names
 from cmux_team.views.period import last_looked, read_period
-from cmux_team.views.report import question_of
+from cmux_team.views.questions import question_of
 from cmux_team.views.status import Overview, read_overview
 from cmux_team.views.tasks import latest_run, read_summary, task_body, task_details, task_outputs
 from cmux_team.views.timeline import ACTIVITIES, latest_spans
@@ -95,7 +95,7 @@ def task(visit: Visit) -> str:
     entry = overview.store[visit.task_id]
     run = latest_run(overview, entry.id)
     items = [item for item in overview.attention if entry.id in (item.task_id, item.blocker_id)]
-    summary = "" if entry.is_open else read_summary(team, entry)
+    summary = "" if entry.is_open else read_summary(team, entry).body
     outputs = task_outputs(team, entry.id, first=run.lead if run else "")
     return render(
         "task",
@@ -105,7 +105,7 @@ def task(visit: Visit) -> str:
         run=run,
         needs=[_need(overview, item) for item in items],
         body=task_body(overview, entry),
-        summary=summary.removeprefix(f"# {entry.id}: {entry.task.title}\n"),
+        summary=summary,
         outputs=outputs,
         panes=[(agent, _pane_text(team, agent)) for agent in overview.agents.get(entry.id, ())],
         logs=task_log_names(team, entry.id),

@@ -142,6 +142,7 @@ async def test_the_morning_shows_the_night_and_what_deserves_a_second_look(
             entry = store[task_id]
             store.move(entry, Status.CLOSED, journal)
             entry.closed_at, entry.deliverable, entry.flags = moment, work, flags
+            entry.needed_no_change = work is NOTHING
     visit = project.team.run / "visit.json"
     before = visit.read_text()
     async with dashboard(size) as person:

@@ -116,6 +116,6 @@ def _texts(selection: Selection, entry: TaskEntry) -> Iterator[tuple[str, str]]:
         yield f"Blocker {blocker.id}", task_body(selection.overview, blocker)
     yield "Task" if blocker and blocker is not entry else "", task_body(selection.overview, entry)
     if not entry.is_open:
-        yield "Summary", read_summary(team, entry).removeprefix(f"# {entry.id}: {entry.task.title}\n")
+        yield "Summary", read_summary(team, entry).body
     role_id = selection.row.agent_id.partition("-")[2]
     yield from task_outputs(team, entry.id, first=role_id).items()

@@ -1,0 +1,102 @@
+"""Collects the evidence of a run that has ended."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine.gates import current_judgements
+from cmux_team.engine.gates.gate import Policy
+from cmux_team.engine.gates.test_guard import read_test_changes
+from cmux_team.engine.ports import Repository
+from cmux_team.errors import TeamError
+from cmux_team.model.change import TestChanges
+from cmux_team.model.events import Event, Summarized, approval_of, last_report, undelivered_messages
+from cmux_team.model.evidence import Evidence, RaisedTask, UndeliveredMessage
+from cmux_team.model.run import Run
+from cmux_team.model.settings import Settings
+from cmux_team.model.text import valid_text
+from cmux_team.store.runs import AgentFiles
+from cmux_team.store.summaries import read_output, write_summary
+from cmux_team.store.task_store import TaskStore
+from cmux_team.store.usage import read_usage
+
+MAX_DECLINED = 20_000  # characters, for each agent
+
+
+async def final_test_changes(run: Run, settings: Settings, repository: Repository) -> TestChanges:
+    with suppress(TeamError):  # a summary without them is better than a task that cannot end
+        if run.candidate:
+            return await read_test_changes(run.candidate, Policy.of(settings, run), repository)
+    return TestChanges()
+
+
+def collect_evidence(
+    store: TaskStore, run: Run, settings: Settings, tests: TestChanges, events: list[Event]
+) -> Evidence:
+    assert run.result
+    candidate = run.candidate
+    last_output = next((agent.last_output for agent in run.agents if agent.id == run.lead_id), "")
+    declined = [read_output(AgentFiles(store.team, agent.id).declined, MAX_DECLINED) for agent in run.agents]
+    evidence = Evidence(
+        task_id=run.id,
+        title=run.task.title,
+        result=run.result,
+        lead=run.lead,
+        outcome=run.outcome,
+        report=last_report(events, run.lead_id).strip() or last_output,
+        judgements=current_judgements(run, Policy.of(settings, run)),
+        check_command=(settings.check_command or "") if candidate else None,
+        is_approved=bool(candidate and approval_of(events, candidate.change_id)),
+        files=tuple(run.unmerged_files) or (candidate.files if candidate else ()),
+        ignored_files=tuple(run.ignored),
+        tests_added=tests.added,
+        tests_changed=tests.changed,
+        tests_removed=tests.removed,
+        attempts=run.attempts if run.result.failed and run.attempts else run.attempts + 1,
+        max_attempts=settings.max_attempts,
+        sent_back_for=tuple(run.rework_reasons),
+        declined_commands=tuple(dict.fromkeys(line for text in declined for line in text.splitlines())),
+        hand_overs=tuple(line for agent in run.agents for line in agent.hand_overs),
+        notes=tuple(run.notes),
+        undelivered=tuple(
+            UndeliveredMessage(each.agent_id, each.text) for each in undelivered_messages(events)
+        ),
+        raised=tuple(
+            RaisedTask(each.id, each.task.type, each.task.title) for each in store.raised_in(run.id)
+        ),
+        spend=read_usage(store.team).task(run.id),
+    )
+    return replace(evidence, flags=tuple(dict.fromkeys(_flags(evidence, tests))))
+
+
+def record_evidence(store: TaskStore, settings: Settings, evidence: Evidence) -> None:
+    """Add it to the history, write `summary.md`, and give the task its flags."""
+    evidence = msgspec.convert(_without_secrets(settings, msgspec.to_builtins(evidence)), Evidence)
+    store.record(Summarized(evidence, task_id=evidence.task_id))
+    store[evidence.task_id].flags = evidence.flags
+    write_summary(store.team, evidence)
+
+
+def _flags(evidence: Evidence, tests: TestChanges) -> Iterator[str]:
+    if not evidence.result.deliverable:
+        return
+    yield from (judgement.flag for judgement in evidence.judgements.values() if judgement.flag)
+    if any(not finding.is_unknown for finding in tests.findings):
+        yield "it made tests weaker"
+    if evidence.declined_commands:
+        yield "commands were declined"
+    if evidence.undelivered:
+        yield "a message was never delivered"
+
+
+def _without_secrets(settings: Settings, value: Any) -> Any:
+    """It goes through every string, so that a new field cannot leak a credential."""
+    if isinstance(value, dict):
+        return {key: _without_secrets(settings, each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_secrets(settings, each) for each in value]
+    return hide_secrets(settings, valid_text(value)) if isinstance(value, str) else value

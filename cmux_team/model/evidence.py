@@ -1,0 +1,75 @@
+"""What is known about a finished run. `summary.md` and the report are both made from this record."""
+
+from msgspec import Struct
+
+from cmux_team.model.agent_output import Outcome
+from cmux_team.model.spend import Spend
+from cmux_team.model.task import RunResult, TaskType
+
+
+class Judgement(Struct, frozen=True, omit_defaults=True):
+    """What a gate said about a candidate that did not go back to its lead."""
+
+    key: str  # what the gate judged; it counts only for a candidate with the same key
+    note: str = ""  # for the summary
+    flag: str = ""  # a few words, if the task deserves a second look
+    concern: str = ""  # why the work lands only with a person's approval; empty for a pass
+    log: str = ""  # the name of the log of the command that the gate ran
+
+    @property
+    def text(self) -> str:
+        return self.concern or self.note
+
+
+class RaisedTask(Struct, frozen=True):
+    id: str
+    type: TaskType
+    title: str
+
+
+class UndeliveredMessage(Struct, frozen=True):
+    agent_id: str
+    text: str
+
+
+class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="form", tag="record"):
+    """Plain code found all of it, apart from `report`."""
+
+    task_id: str
+    title: str
+    result: RunResult
+    flags: tuple[str, ...] = ()  # short reasons why the task deserves a second look
+    # What the lead said.
+    lead: str  # its role
+    outcome: Outcome | None = None
+    report: str = ""  # its output file, or else the last lines of its pane
+    # What the gates said about the work as it was at the end.
+    judgements: dict[str, Judgement] = {}  # by gate, in their order
+    check_command: str | None = None  # empty if the project has no check; None if no work reached the gates
+    is_approved: bool = False  # by a person
+    # What the work changed.
+    files: tuple[str, ...] = ()
+    ignored_files: tuple[str, ...] = ()  # git ignores them, so they were left out
+    tests_added: tuple[str, ...] = ()
+    tests_changed: tuple[str, ...] = ()
+    tests_removed: tuple[str, ...] = ()
+    new_tests_tried: tuple[str, ...] = ()  # those that were run without the task's other changes
+    new_tests_passing: tuple[str, ...] = ()  # those of them that passed even so
+    # How the run went.
+    attempts: int
+    max_attempts: int
+    sent_back_for: tuple[str, ...] = ()  # a `ReworkReason` for each time
+    declined_commands: tuple[str, ...] = ()
+    hand_overs: tuple[str, ...] = ()  # a sentence for each time that a fallback took an agent's place
+    notes: tuple[str, ...] = ()  # a sentence for each check, review and return to the lead
+    undelivered: tuple[UndeliveredMessage, ...] = ()
+    raised: tuple[RaisedTask, ...] = ()
+    spend: Spend = Spend()
+
+
+class ImportedSummary(Struct, frozen=True, tag_field="form", tag="text"):
+    """What stands in for the evidence of a run that an earlier version ended. It kept only text."""
+
+    text: str  # all of `summary.md`
+    lead_summary: str
+    evidence_lines: tuple[str, ...]
