@@ -27,11 +27,11 @@ def blocks(page, language):
 
 def test_the_first_backlog_runs_as_written(project):
     project.configure(check="test -e README.md")
-    for role in ("implementer", "conductor"):
-        project.script(role, "touch $CMUX_TEAM_ROLE")
+    project.script("conductor", "touch $CMUX_TEAM_AGENT_ID")
     script = "".join(blocks(ROOT / "docs/first-backlog.md", "sh"))
     subprocess.run(["sh", "-ec", script], cwd=project.root, check=True)
     assert project.landed() == ["001", "002"]
+    assert (project.root / "TODO.md").read_text().count("- [x]") == 2
 
 
 def test_the_example_task_reads(project):

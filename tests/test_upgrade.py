@@ -71,6 +71,7 @@ def keys(value, path=""):
 @pytest.mark.slow
 @pytest.mark.parametrize("release", [FIRST, LATEST])
 @pytest.mark.parametrize("stopped_by", ["the release", "this version"])
+@pytest.mark.end_to_end
 def test_a_team_with_tasks_in_every_phase_carries_on(project, released, stopped_by):
     hooks = project.root / ".git/hooks"
     (hooks / "pre-commit").write_text(f"#!/bin/sh\n{pause_if(project, 'test -e committing')}\n")
