@@ -1,19 +1,18 @@
-"""What a task may write to: in our sandbox (`sandbox: true`), and in an agent program's own."""
+"""Enforces an `Environment` with bubblewrap, and clears up after Claude Code's own sandbox."""
 
 import os
+import shutil
 import stat
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
+from cmux_team.adapters.environment import RUNTIME_VARIABLE, Environment
+from cmux_team.adapters.environment import has_reftable as has_reftable
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import Agent
-from cmux_team.model.run import Run
-from cmux_team.store.inbox import inbox_folder
-from cmux_team.store.links import own_folders
-from cmux_team.store.runs import AgentFiles, run_folder
-from cmux_team.store.settings import live_settings
-from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
+from cmux_team.store.team import Team, common_git_folder
 from cmux_team.system import bubblewrap
 from cmux_team.system.git import Git, git_config_variables
 
@@ -26,81 +25,75 @@ _REFTABLE = (
     "this repository keeps all its refs in one reftable, so a task's branch cannot be opened alone. "
     "`git refs migrate --ref-format=files` converts it."
 )
+_COPIED_GIT_FILES = ("config", "hooks", "info", "HEAD", "packed-refs")
 
 
 def sandbox_problem(team: Team) -> str:
-    """Why the sandbox cannot work for this team; empty if it can."""
+    """Why `"sandbox": true` cannot work for this team, or nothing if it can."""
     return _REFTABLE if has_reftable(team.repository) else bubblewrap.fault()
 
 
 def sandbox_argv(
-    team: Team,
-    run: Run | None,
-    *,
-    checkout: Path | None = None,
-    writable: Iterable[Path] = (),
-    argv: Iterable[str] = (),
+    environment: Environment, *, writable: Iterable[Path] = (), argv: Iterable[str] = ()
 ) -> list[str]:
-    """What to put in front of a command of this task's, or with no task, of the Master's.
+    """What to put in front of `argv` to run it in our sandbox, where it may also write `writable`."""
+    repository = environment.team.repository
+    if environment.run and environment.settings.sandbox and has_reftable(repository):
+        raise TeamError(f"The sandbox cannot work here: {_REFTABLE}")  # It was turned on after `start`.
+    programs = map(Path, filter(os.path.isabs, [*argv, *os.get_exec_path()]))
+    return bubblewrap.isolate(
+        writable=[*environment.writable, *writable],
+        read_only=environment.read_only,
+        needed=[repository, common_git_folder(repository), environment.folder, *programs],
+    )
 
-    The command may write to `checkout`, which by default is the task's worktree.
+
+@contextmanager
+def command_sandbox(environment: Environment) -> Iterator[list[str]]:
+    """What to put in front of `setup` or `check`. It is empty where nothing confines them."""
+    if environment.settings.sandbox:
+        yield sandbox_argv(environment)
+    elif environment.is_confined and not unconfined_commands_reason():
+        with tempfile.TemporaryDirectory(dir=environment.team.run, ignore_cleanup_errors=True) as copy:
+            yield _protect_users_files(environment, Path(copy))
+    else:
+        yield []
+
+
+@cache
+def unconfined_commands_reason() -> str:
+    """Why `permissions: "sandboxed"` cannot confine `setup` and `check` here, or nothing if it can."""
+    return bubblewrap.fault()
+
+
+def _protect_users_files(environment: Environment, copy: Path) -> list[str]:
+    """Only writes are stopped, so a database's or Docker's socket stays within reach.
+
+    `git submodule update` and installers of hooks fail unless they can write git's configuration and hooks.
+    They get a copy of those, which is thrown away.
     """
-    own = own_folders(team, run.id if run else "")
-    git_paths, read_only = _checkout_paths(team, run, checkout or Path(run.worktree)) if run else ([], [])
-    programs = [*argv, *os.get_exec_path()]
-    needed = [
-        team.repository,
-        common_git_folder(team.repository),
-        *map(Path, filter(os.path.isabs, programs)),
-    ]
-    return bubblewrap.argv(writable=[*own, *git_paths, *writable], read_only=read_only, needed=needed)
-
-
-def sandbox_environment(team: Team, run: Run | None) -> dict[str, str]:
-    """Home is read-only, so the usual caches go to a folder of the task's."""
-    env = {"TMPDIR": "/tmp"}
-    if run:
-        cache = cache_folder(team, run.id)
-        env |= {"XDG_CACHE_HOME": str(cache), "npm_config_cache": str(cache / "npm")}
-    return env
-
-
-def cache_folder(team: Team, task_id: str) -> Path:
-    return run_folder(team, task_id) / "tools.cache"
-
-
-def command_paths(team: Team, agent: Agent, worktree: Path, branch: str) -> list[Path]:
-    """For an agent program's own sandbox: what commands may write besides the worktree."""
-    return [
-        *own_folders(team, agent.task_id),
-        *commit_paths(team, worktree, branch),
-        cache_folder(team, agent.task_id),
-        AgentFiles(team, agent.id).rpc_dir,
-        inbox_folder(team),
-    ]
-
-
-def commit_paths(team: Team, worktree: Path, branch: str) -> list[Path]:
-    """The parts of the repository that a commit on a task's branch writes.
-
-    Whoever can write a reftable can move the base, so it is left out. Commands can then stage their work,
-    and the manager commits it.
-    """
-    common = common_git_folder(team.repository)
-    paths = [git_folder(worktree), common / "objects", common / "lfs"]
-    if has_reftable(team.repository):
-        return paths
-    prefix = branch.partition("/")[0]  # git writes a lock file beside the branch
-    refs = [common / place / prefix for place in ("refs/heads", "logs/refs/heads")]
-    if prefix != branch:
-        for folder in refs:
-            folder.mkdir(parents=True, exist_ok=True)  # a sandbox cannot open what does not exist
-    return [*paths, *refs]
-
-
-def has_reftable(checkout: Path) -> bool:
-    """Whether the repository keeps all its refs in one table, and not in a file each."""
-    return (common_git_folder(checkout) / "reftable").is_dir()
+    common = common_git_folder(environment.team.repository)
+    shared = []
+    for path in common.iterdir():
+        if path.name in _COPIED_GIT_FILES and path.is_dir():
+            shutil.copytree(path, copy / path.name, symlinks=True)
+        elif path.name in _COPIED_GIT_FILES:
+            shutil.copy(path, copy)
+        elif path.is_symlink():
+            (copy / path.name).symlink_to(path.readlink())
+        elif path.suffix != ".lock":
+            shared.append(path)
+    temporary = (
+        "/tmp",
+        "/var/tmp",
+        *filter(None, map(environment.variables.get, ("TMPDIR", RUNTIME_VARIABLE))),
+    )
+    users = (Path("/"), Path.home(), environment.team.repository, environment.checkout.parent)
+    return bubblewrap.protect(
+        read_only=[*users, *shared, *environment.read_only],
+        writable=[*map(Path, temporary), *environment.writable],
+        replaced={common: copy},
+    )
 
 
 def disable_git_push(env: Mapping[str, str]) -> dict[str, str]:
@@ -111,7 +104,7 @@ def disable_git_push(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def remove_placeholders(worktree: Path, git: Git) -> None:
-    """They stay behind if Claude Code is ended while a command runs. Call this before a commit."""
+    """Delete those that stay behind if Claude Code is ended during a command. Call this before a commit."""
     if not any(_is_placeholder(worktree / name) for name in PLACEHOLDERS):
         return
     for name in git.paths("ls-files", "--others", "--exclude-standard"):
@@ -124,18 +117,3 @@ def _is_placeholder(path: Path) -> bool:
         status = path.lstat()
         return stat.S_ISREG(status.st_mode) and status.st_size == 0 and not status.st_mode & stat.S_IWUSR
     return False
-
-
-def _checkout_paths(team: Team, run: Run, worktree: Path) -> tuple[list[Path], list[Path]]:
-    """What is writable, and what stays read-only within that because it tells git what to run."""
-    if has_reftable(team.repository) and live_settings(team).settings.sandbox:  # turned on after `start`
-        raise TeamError(f"The sandbox cannot work here: {_REFTABLE}")
-    common = common_git_folder(team.repository)
-    own = git_folder(worktree)
-    cache = cache_folder(team, run.id)
-    cache.mkdir(parents=True, exist_ok=True)
-    if own.is_dir():
-        (own / "config.worktree").touch()
-    pointers = [own / name for name in ("commondir", "gitdir", "config.worktree", OWNER_FILE)]
-    read_only = [worktree / ".git", *pointers, common / "objects/pack", common / "objects/info"]
-    return [worktree, *commit_paths(team, worktree, run.branch), cache], read_only

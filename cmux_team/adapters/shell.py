@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
 
 import anyio
@@ -11,8 +11,8 @@ from anyio import to_thread
 from anyio.abc import Process
 
 from cmux_team.adapters.command_log import MAX_OUTPUT, MB, command_log, tidy_log
-from cmux_team.adapters.environment import task_environment
-from cmux_team.adapters.sandbox import sandbox_argv, sandbox_environment
+from cmux_team.adapters.environment import Environment
+from cmux_team.adapters.sandbox import command_sandbox
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
 from cmux_team.model.job import CommandResult, Step
 from cmux_team.model.run import Run
@@ -85,27 +85,26 @@ async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag
 
 async def _run(live: LiveTeam, run: Run, step: Step, folder: Path, tag: str) -> CommandResult:
     started = live.clock()
-    with command_log(live, run, step) as log:
-        process = await _start(live, run, step.command, folder, tag, log)
+    with command_log(live, run, step) as log, ExitStack() as sandbox:
+        process = await _start(Environment(live.team, live.settings, run, folder), sandbox, step, tag, log)
         try:
             failure = await _wait_within_limits(live, process, tag, log)
         finally:
             with anyio.CancelScope(shield=True):
                 await _stop(process, tag)
+                await to_thread.run_sync(sandbox.close)
                 output = await to_thread.run_sync(tidy_log, live, log)
     return CommandResult(step, failure, live.clock() - started, log, output)
 
 
-async def _start(live: LiveTeam, run: Run, command: str, folder: Path, tag: str, log: Path) -> Process:
-    argv = ["sh", "-c", command]
-    env = task_environment(live.team, run) | {process_tree.TAG_VARIABLE: tag, "PWD": str(folder)}
-    if live.settings.sandbox:
-        argv = [*sandbox_argv(live.team, run, checkout=folder), *argv]
-        env |= sandbox_environment(live.team, run)
+async def _start(environment: Environment, sandbox: ExitStack, step: Step, tag: str, log: Path) -> Process:
+    """Start it as a CI service would: with no input and no terminal."""
+    env = await to_thread.run_sync(lambda: environment.variables | {process_tree.TAG_VARIABLE: tag})
+    prefix = await to_thread.run_sync(sandbox.enter_context, command_sandbox(environment))
     with log.open("xb") as output:
         return await anyio.open_process(
-            argv,
-            cwd=folder,
+            [*prefix, "sh", "-c", step.command],
+            cwd=environment.checkout,
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,

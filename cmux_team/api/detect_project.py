@@ -211,11 +211,21 @@ def _node(package: _Package) -> Commands | None:
     tools = [tool for name, tool in _NODE_TOOLS.items() if name in dependencies]
     commands = Commands(
         workspace.inside(install),
-        package.inside(reporting or test),
+        package.inside(_without_watching(reporting or test, script)),
         package.path(_NODE_REPORT) if reporting else None,
         (*_subcommands(program, "test", "run", "install", "add"), *_subcommands("npx", *tools)),
     )
     return _needing(program, commands)
+
+
+def _without_watching(test: str, script: str) -> str:
+    """Jest and Vitest obey a flag to watch files even under `CI`, and would never end."""
+    last_command = re.split(r"[;&|]", script)[-1]
+    flags = (
+        re.findall(r"--watch(?:All)?(?![\w=])", last_command) if re.search(r"jest|test", last_command) else []
+    )
+    run = {"npm test": "npm test --", "pnpm test": "pnpm run test"}.get(test, test)
+    return " ".join([run, *(f"{flag}=false" for flag in flags)]) if flags else test
 
 
 def _is_node_workspace(package: _Package) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from cmux_team.adapters.environment import ENVIRONMENTS
 from cmux_team.adapters.executors.local import pool_folder
 from cmux_team.adapters.workspace.spares import SPARES
 from cmux_team.adapters.workspace.worktree import delete
@@ -60,7 +61,10 @@ def _worktrees(store: TaskStore) -> Iterator[Leftover]:
 def _spare_checkouts(store: TaskStore) -> Iterator[Leftover]:
     """These hold nobody's work, and only save time."""
     pool = pool_folder(store.team, load_settings(store.team))
-    for what, folder in (("check folders", pool), ("spare worktrees", pool.with_name(SPARES))):
+    folders = {"check folders": pool, "spare worktrees": pool.with_name(SPARES)}
+    if not store.history.open_runs():  # A task that is to go on needs what its `setup` has installed.
+        folders["caches"] = pool.with_name(ENVIRONMENTS)
+    for what, folder in folders.items():
         if folder.exists() and not manager_is_running(store.team):
             yield Leftover(f"{what} {folder}", partial(delete, folder))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cmux_team.adapters.agents.registry import agent_problems, installed_profiles
+from cmux_team.adapters.agents.registry import agent_problems, installed_profiles, npm_package
 from cmux_team.adapters.sandbox import sandbox_problem
 from cmux_team.errors import TeamError
 from cmux_team.model.settings import Profile, Settings
@@ -19,14 +19,6 @@ from cmux_team.system.git import Git
 
 OLDEST = {"git": (2, 31), "tmux": (3, 2)}
 _VERSION_FLAGS = {"git": "--version", "tmux": "-V"}
-_NPM_PACKAGES = {
-    "claude": "@anthropic-ai/claude-code",
-    "codex": "@openai/codex",
-    "gemini": "@google/gemini-cli",
-    "opencode": "opencode-ai",
-    "qwen": "@qwen-code/qwen-code",
-    "copilot": "@github/copilot",
-}
 
 
 class Diagnostic(NamedTuple):
@@ -148,6 +140,6 @@ def _check_agent(name: str, profile: Profile) -> Diagnostic:
         return Diagnostic(True, f"agent {name}", found)
     if profile.fallback:
         return warning(f"agent {name}", f"`{program}` was not found, so its tasks go to {profile.fallback}.")
-    how = f" with `npm install -g {_NPM_PACKAGES[program]}`" if program in _NPM_PACKAGES else ""
+    how = f" with `npm install -g {package}`" if (package := npm_package(program)) else ""
     remedy = f'Install it{how}, or choose another "agent" in .team/team.json.'
     return Diagnostic(False, f"agent {name}", f"The agent program `{program}` was not found. {remedy}")

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import anyio
 
-from cmux_team.adapters.agents.confinement import confined_failure, confined_profiles
+from cmux_team.adapters.agents.launch import confined_failure
+from cmux_team.adapters.agents.registry import confined_profiles
 from cmux_team.adapters.agents.session import Panes
-from cmux_team.adapters.environment import install_command, process_tag
-from cmux_team.adapters.sandbox import has_reftable
+from cmux_team.adapters.environment import has_reftable, install_command, process_tag
 from cmux_team.adapters.workspace.worktree import delete
 from cmux_team.api.prerequisites import Diagnostic, warning
 from cmux_team.daemon.wiring import real_ports

@@ -10,7 +10,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from cmux_team.model.agent import Agent
-from cmux_team.model.progress import CommandProgress
+from cmux_team.model.progress import SILENT_SECONDS, CommandProgress
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Budget, Settings
 from cmux_team.model.spend import UsageSnapshot, reached_cap
@@ -194,6 +194,13 @@ def slow_check_items(commands: Mapping[str, CommandProgress], now: float) -> Ite
             reason = (
                 f"Its `{command.name}` has taken over {limit}. It usually takes {command.describe_usual()}.\n"
                 f"See {command.log}. If it hangs, run `cmux-team restart-task {task_id} --message ADVICE`."
+            )
+            yield Attention(task_id, AttentionKind.SLOW_CHECK, reason)
+        elif command.has_gone_silent(now):
+            reason = (
+                f"Its `{command.name}` has printed nothing for over {format_duration(SILENT_SECONDS)}.\n"
+                f"See {command.log}. If it watches files, as `jest --watchAll` does, or waits for input, "
+                f"make it run once and end. Then run `cmux-team restart-task {task_id}`."
             )
             yield Attention(task_id, AttentionKind.SLOW_CHECK, reason)
 

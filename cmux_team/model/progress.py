@@ -7,6 +7,8 @@ from cmux_team.model.times import format_duration
 # A check is slow once it is past both. Checks that run side by side take longer than one alone.
 SLOW_FACTOR = 4
 SLOW_MARGIN_SECONDS = 30.0
+# With no usual time to go by, a command that prints nothing for this long may be waiting for a person.
+SILENT_SECONDS = 180.0
 
 
 class CommandProgress(Struct, frozen=True):
@@ -25,6 +27,9 @@ class CommandProgress(Struct, frozen=True):
     def is_slow(self, now: float) -> bool:
         limit = self.slow_after_seconds
         return limit is not None and now - self.started_at > limit
+
+    def has_gone_silent(self, now: float) -> bool:
+        return self.usual_seconds is None and now - self.last_output_at > SILENT_SECONDS
 
     def describe(self, now: float) -> str:
         """Such as `check for 2m10s (usually 45s), silent for 1m02s`."""

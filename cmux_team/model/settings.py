@@ -129,6 +129,7 @@ class Settings:
     roles: dict[str, RoleSettings] = field(default_factory=dict)
     permissions: Literal["ask", "auto", "sandboxed", "full"] = "ask"
     allow: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
     prompt_timeout: float = _bounded(600, gt=0)
     quiet_timeout: float = _bounded(600, gt=0)
     agents_start_tasks: bool = False

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cmux_team.errors import ToolError
@@ -15,14 +15,14 @@ APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _STILL_NEEDED = ("/run/systemd/resolve", "/run/resolvconf", "/run/NetworkManager", "/run/current-system")
 
 
-def argv(
+def isolate(
     *, writable: Iterable[Path], read_only: Iterable[Path] = (), needed: Iterable[Path] = ()
 ) -> list[str]:
-    """What to put in front of a command. `read_only` paths are within writable ones, and stay read-only.
+    """What to put in front of a command to hide other processes and sockets. It may write `writable`.
 
-    `needed` paths stay visible even if they are in a temporary folder.
+    `read_only` paths are within writable ones. `needed` paths stay visible even in a temporary folder.
     """
-    words = ["bwrap", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+    words = [_program(), "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
     words += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
     for folder in filter(Path.is_dir, _PRIVATE):
         words += ["--tmpfs", str(folder)]
@@ -38,11 +38,20 @@ def argv(
     return [*words, "--"]
 
 
-def protect(folder: Path, *, writable: Iterable[Path]) -> list[str]:
-    """What to put in front of a command to make one folder read-only. Nothing else changes for it."""
-    words = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", str(folder), str(folder)]
-    for path in writable:
-        words += ["--bind-try", str(path), str(path)]
+def protect(
+    *, read_only: Iterable[Path], writable: Iterable[Path] = (), replaced: Mapping[Path, Path] | None = None
+) -> list[str]:
+    """What to put in front of a command to make some paths read-only. Nothing else changes for it.
+
+    Where two paths overlap, the longer decides. Each key of `replaced` shows the folder that is its value.
+    """
+    mounts = {Path(name): ("--dev-bind", Path(name)) for name in ("/", "/dev", "/proc")}
+    for option, paths in (("--ro-bind-try", read_only), ("--bind-try", writable)):
+        mounts |= {real: (option, real) for real in map(Path.resolve, paths)}
+    mounts |= {path: ("--bind", source) for path, source in (replaced or {}).items()}
+    words = [_program()]
+    for path, (option, source) in sorted(mounts.items()):
+        words += [option, str(source), str(path)]
     return [*words, "--"]
 
 
@@ -52,7 +61,7 @@ def fault(*inner: str) -> str:
         return "bubblewrap runs on Linux only."
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
-    prefix = [*protect(Path(__file__).parent, writable=[]), *inner] if inner else argv(writable=[])
+    prefix = [*protect(read_only=[Path(__file__).parent]), *inner] if inner else isolate(writable=[])
     try:
         result = process.run([*prefix, "true"], cwd=Path("/"), timeout=20)
     except ToolError as error:
@@ -69,6 +78,11 @@ def remedy() -> str:
             "/etc/apparmor.d/bwrap, and run `sudo systemctl reload apparmor`."
         )
     return "It needs unprivileged user namespaces."
+
+
+def _program() -> str:
+    """Its whole path, because a task can put a program of this name on its own `PATH`."""
+    return shutil.which("bwrap") or "/usr/bin/bwrap"
 
 
 def _hidden_top(path: Path) -> Path | None:

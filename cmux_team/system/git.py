@@ -77,8 +77,10 @@ class Git:
         hooks: bool = True,
         index: Path | None = None,
         sandbox_argv: Sequence[str] = (),
+        env: Mapping[str, str] = os.environ,
     ) -> None:
         self.folder, self._sandbox_argv, self._runs_hooks = folder, sandbox_argv, hooks
+        self._inherited = env
         self._env = _UNATTENDED | ({"GIT_INDEX_FILE": str(index)} if index else {})
         settings = (
             *_NO_AUTO_GC,
@@ -97,7 +99,7 @@ class Git:
         output: IO[bytes] | None = None,
     ) -> Result:
         """`raw` output keeps the bytes that are not UTF-8, as `os.fsdecode` does."""
-        env = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
+        env = {name: value for name, value in self._inherited.items() if name not in LOCATION_VARIABLES}
         if not self._runs_hooks and args[0] not in _READING:
             env |= git_config_variables(
                 env, *((f"{hook}.enabled", "false") for hook in self.configured_hooks())

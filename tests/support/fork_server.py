@@ -26,7 +26,7 @@ from pathlib import Path
 
 CLIENT = Path(__file__).with_name("fork_client.py")
 # These run as `__main__`, or are large and seldom used.
-NOT_LOADED = ("__main__", "trace.proxy", "acp.", "kubernetes", "dashboard", "ui.web", "ui.mcp", "demo")
+NOT_LOADED = ("__main__", "trace.proxy", "acp_", "kubernetes", "dashboard", "ui.web", "ui.mcp", "demo")
 LIBRARIES = ("anyio._backends._asyncio", "libtmux.common", "pathspec")  # these are imported on first use
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import anyio
 
-from cmux_team.adapters.environment import task_environment
+from cmux_team.adapters.environment import Environment
 from cmux_team.adapters.executors.local import LocalExecutor
 from cmux_team.adapters.workspace.repository import GitRepository
 from cmux_team.adapters.workspace.workspace import GitWorkspace
@@ -63,8 +63,13 @@ class TaskSteps:
         anyio.run(lambda: self.workspace.create(repair=False))
         self.setup = anyio.run(self.workspace.set_up)
 
+    @property
+    def environment(self):
+        """Its lead's."""
+        return Environment(self.live.team, self.live.settings, self.run, self.path, self.run.lead_id)
+
     def sh(self, script):
-        return shell(script, self.path, task_environment(self.live.team, self.run))
+        return shell(script, self.path, self.environment.variables)
 
     def commit(self):
         anyio.run(self.workspace.commit)

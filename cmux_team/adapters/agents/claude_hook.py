@@ -1,4 +1,4 @@
-"""Claude Code's hooks that answer its dialogs. Each is one run of `python -m`."""
+"""Claude Code's hooks that answer its requests and dialogs. Each is one run of `python -m`."""
 
 import re
 import sys
@@ -9,17 +9,16 @@ from typing import Any
 
 import msgspec
 
-from cmux_team.adapters.agents.ansi import unstyled
-from cmux_team.adapters.agents.dialog import Dialog
 from cmux_team.adapters.agents.hook import answer, post
-from cmux_team.adapters.agents.permission_prompts import (
-    DECLINED,
+from cmux_team.adapters.agents.permissions import (
     UNANSWERED,
-    UNSEEN,
-    PromptRules,
+    Answer,
+    Policy,
+    Request,
     poll,
     request_id,
 )
+from cmux_team.adapters.agents.screen import Dialog, unstyled
 from cmux_team.model.agent import Event, EventType
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.system.tmux import Screen
@@ -40,27 +39,20 @@ class _Hook(msgspec.Struct):
         return self.command or f"{self.tool_name}: {self.tool_input.get('file_path') or self.tool_input}"
 
 
-def decide(rules: PromptRules, launch: str, payload: bytes) -> dict[str, str]:
+def decide(policy: Policy, launch: str, payload: bytes) -> dict[str, str]:
     """The dialog is on screen while this runs. The first answer counts, whether a person's or ours."""
-    request = msgspec.json.decode(payload, type=_Hook)
-    inbox = str(inbox_folder(rules.team))
-    is_allowed, reason = rules.allows(request.command), UNSEEN
-    if not is_allowed and not rules.is_unseen():
-        post(inbox, rules.agent_id, launch, "hook", payload)
-        is_allowed, reason = _wait_for_person(rules, request_id(payload), request.command)
-        post(inbox, rules.agent_id, launch, "event", msgspec.json.encode(Event(EventType.ANSWERED)))
-    if is_allowed:
+    hook = msgspec.json.decode(payload, type=_Hook)
+    request, inbox = Request(hook.subject, hook.command), str(inbox_folder(policy.team))
+    if not (decision := policy.decide(request)):
+        post(inbox, policy.agent_id, launch, "hook", payload)
+        asked_at = time.time()
+        answers = (policy.later_answer(request, request_id(payload), asked_at) for _ in poll(policy.timeout))
+        decision = next(filter(None, answers), Answer(False, UNANSWERED))
+        post(inbox, policy.agent_id, launch, "event", msgspec.json.encode(Event(EventType.ANSWERED)))
+    if decision.is_allowed:
         return {"behavior": "allow"}
-    rules.record_declined(request.subject)
-    return {"behavior": "deny", "message": reason}
-
-
-def _wait_for_person(rules: PromptRules, request: str, command: str) -> tuple[bool, str]:
-    asked_at = time.time()
-    for _ in poll(rules.timeout):
-        if (answer := rules.answer_to(request, asked_at)) is not None or rules.allows(command):
-            return answer is not False, DECLINED
-    return False, UNANSWERED
+    policy.record_declined(request.subject)
+    return {"behavior": "deny", "message": decision.reason}
 
 
 def has_input_box(screen: Screen) -> bool:
@@ -69,14 +61,19 @@ def has_input_box(screen: Screen) -> bool:
     return any("──" in above and re.match(r"[❯>](?!\s\d+\.\s)", line) for above, line in pairs)
 
 
-def main(rules_file: str, launch: str) -> None:
-    rules = msgspec.json.decode(Path(rules_file).read_bytes(), type=PromptRules)
+def main(policy_file: str, launch: str) -> None:
+    policy = msgspec.json.decode(Path(policy_file).read_bytes(), type=Policy)
     payload = sys.stdin.buffer.read()
     hook = msgspec.json.decode(payload, type=_Hook)
     if hook.hook_event_name == "PermissionRequest":
-        answer("PermissionRequest", decision=decide(rules, launch, payload))
+        answer("PermissionRequest", decision=decide(policy, launch, payload))
         return
-    dialog = Dialog(rules, launch, has_input_box)
+    if hook.hook_event_name == "PreToolUse":
+        path = Path(hook.tool_input.get("file_path") or hook.tool_input["notebook_path"])
+        if reason := policy.refusal([path.resolve()]):
+            answer("PreToolUse", permissionDecision="deny", permissionDecisionReason=reason)
+        return
+    dialog = Dialog(policy, launch, has_input_box)
     if not dialog.opens():
         return
     if hook.hook_event_name == "StopFailure":

@@ -1,14 +1,50 @@
-"""The kinds of agent, by the name that a profile gives, and the checks of those that a team uses."""
+"""The agent programs that we know, and the checks of those that a team uses."""
 
 import shutil
 
-from cmux_team.adapters.agents import acp, claude, codex, command
-from cmux_team.adapters.agents.adapter import AgentAdapter, Problem
+from cmux_team.adapters.agents.acp import AcpProgram, Copilot, Qwen
+from cmux_team.adapters.agents.claude import ClaudeCode
+from cmux_team.adapters.agents.codex import Codex
+from cmux_team.adapters.agents.command import CommandProgram
+from cmux_team.adapters.agents.gemini import Gemini
+from cmux_team.adapters.agents.opencode import OpenCode
+from cmux_team.adapters.agents.program import (
+    Home,
+    Problem,
+    Program,
+)
+from cmux_team.adapters.sandbox import unconfined_commands_reason
 from cmux_team.model.profiles import BUILT_IN_PROFILES
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.store.team import Team
 
-ADAPTERS: dict[str, AgentAdapter] = {"claude": claude, "codex": codex, "acp": acp, "command": command}
+# By the name of the program. Each also has a profile of that name in `model/profiles.py`.
+PROGRAMS: dict[str, Program] = {
+    "claude": ClaudeCode(),
+    "codex": Codex(),
+    "gemini": Gemini(),
+    "opencode": OpenCode(),
+    "qwen": Qwen(),
+    "copilot": Copilot(),
+}
+# By a profile's `kind`, for a program that has no record of its own.
+KINDS = {each.kind: each for each in (PROGRAMS["claude"], PROGRAMS["codex"], AcpProgram(), CommandProgram())}
+
+
+def program_of(profile: Profile) -> Program:
+    known = PROGRAMS.get(profile.program_name)
+    return known if known and known.kind == profile.kind else KINDS[profile.kind]
+
+
+def home_of(profile: Profile) -> Home | None:
+    """A program keeps its settings in the same place when it is run as a plain `command`."""
+    return PROGRAMS.get(profile.program_name, KINDS[profile.kind]).home
+
+
+def npm_package(program: str) -> str:
+    """What installs a program that we know, or nothing."""
+    versions = PROGRAMS[program].versions if program in PROGRAMS else None
+    return versions.package if versions else ""
 
 
 def installed_profiles() -> list[str]:
@@ -17,22 +53,24 @@ def installed_profiles() -> list[str]:
 
 
 def agent_problems(team: Team, settings: Settings) -> list[Problem]:
-    """For `doctor` and `start`."""
+    """What `doctor` and `start` say about the programs that the team uses."""
     if settings.executor.runs_agents:  # the programs are in the image
         return [Problem(text) for text in map(pod_problem, _profiles_in_use(settings)) if text]
     found = [
         problem
         for profile in _profiles_in_use(settings)
-        for problem in ADAPTERS[profile.kind].problems(team, settings, profile)
+        for problem in program_of(profile).problems(team, settings, profile)
     ]
     if settings.permissions == "sandboxed" and (cause := sandboxed_permissions_problem(settings)):
         found.append(Problem(f'{cause} Or set "permissions" to "ask" in .team/team.json.'))
+    elif settings.permissions == "sandboxed" and (cause := unconfined_commands_reason()):
+        found.append(Problem(f"`setup` and `check` run outside the sandbox: {cause}", is_fatal=False))
     return list(dict.fromkeys(found))
 
 
 def pod_problem(profile: Profile) -> str:
-    """Why it cannot run in a pod; empty if it can. These kinds are read through hooks and a terminal."""
-    if profile.kind in ("acp", "command"):
+    """Why it cannot run in a pod, or nothing if it can."""
+    if program_of(profile).runs_in_a_pod:
         return ""
     return (
         f'A "{profile.kind}" agent cannot run in a pod. Use an "acp" profile, or turn "executor.agents" off.'
@@ -43,10 +81,24 @@ def sandboxed_permissions_problem(settings: Settings) -> str:
     """Why `permissions: "sandboxed"` cannot work on this machine, with the remedy. Empty if it can."""
     if settings.sandbox:  # our own sandbox is used instead, and is checked by itself
         return ""
-    causes = (ADAPTERS[profile.kind].sandbox_problem(profile) for profile in _profiles_in_use(settings))
+    causes = (program_of(profile).sandbox_problem(profile) for profile in _profiles_in_use(settings))
     return next(filter(None, causes), "")
 
 
+def confined_profiles(settings: Settings) -> list[str]:
+    """The profiles in use that are installed, and whose commands are confined on this machine."""
+    is_sandboxed = settings.permissions == "sandboxed"
+    return [
+        name
+        for name in ([] if settings.executor.runs_agents else _names_in_use(settings))
+        if shutil.which((profile := settings.profile(name)).program[0])
+        and (settings.sandbox or (is_sandboxed and program_of(profile).obeys_permissions))
+    ]
+
+
+def _names_in_use(settings: Settings) -> list[str]:
+    return sorted({settings.agent, *(role.agent for role in settings.roles.values() if role.agent)})
+
+
 def _profiles_in_use(settings: Settings) -> list[Profile]:
-    names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
-    return [settings.profile(name) for name in sorted(names)]
+    return [settings.profile(name) for name in _names_in_use(settings)]

@@ -12,18 +12,20 @@ import anyio
 import msgspec
 from anyio import to_thread
 
-from cmux_team.adapters.agents import fallback, launch
-from cmux_team.adapters.agents.acp.turn_end import judge_turn_end
-from cmux_team.adapters.agents.registry import ADAPTERS, pod_problem
-from cmux_team.adapters.agents.turns import TurnMonitor
+from cmux_team.adapters.agents import launch
+from cmux_team.adapters.agents.registry import KINDS, pod_problem
+from cmux_team.adapters.agents.turns import TurnMonitor, judge_turn_end
 from cmux_team.adapters.environment import team_environment
+from cmux_team.adapters.workspace.worktree import task_git
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, TeamError
-from cmux_team.model.agent import Agent, AgentState, Event, EventType
+from cmux_team.model.agent import Agent, AgentState, ApiError, Event, EventType
 from cmux_team.model.run import Run
+from cmux_team.model.schedule import available_fallback
 from cmux_team.model.spend import reached_cap, reached_limit
-from cmux_team.model.text import one_line
+from cmux_team.model.text import last_lines, one_line
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.prompts.messages import render_message
 from cmux_team.store.files import atomic_write, is_locked
 from cmux_team.store.inbox import InboxEntry, list_inbox
 from cmux_team.store.live import LiveTeam
@@ -38,6 +40,7 @@ RETRY_SECONDS = 2.0
 CLUSTER_RETRY_SECONDS = 10.0
 PROBE_SECONDS = 0.5
 CANNOT_EXECUTE = (126, 127)  # a shell's exit codes for a program that cannot run, and for one that is missing
+LISTED_LINES = 60  # of commits and of changes, in the note for a fallback
 RPC_TIMEOUT = 120.0
 COMMAND_START_SECONDS = 15.0  # for a `cmux-team` command that was left running to begin its wait
 
@@ -91,7 +94,7 @@ class PaneSession:
         if entry.launch not in ("", agent.launch):
             return  # it is from an earlier launch
         if entry.form == "hook":
-            event = ADAPTERS[agent.kind].parse_hook(payload)
+            event = KINDS[agent.kind].parse_hook(payload)
         else:
             event = msgspec.json.decode(payload, type=Event)
         if event and event.turn:
@@ -203,7 +206,7 @@ class PaneSession:
 
     def _find_fallback(self) -> str | None:
         with suppress(TeamError):  # its profile is gone from the settings, which its launch reports
-            return fallback.find_fallback(self._live, self.agent, self._run) if self._run else None
+            return _find_fallback(self._live, self.agent, self._run) if self._run else None
         return None
 
     def _note_failed_start(self, output: str) -> bool:
@@ -217,9 +220,9 @@ class PaneSession:
         live, agent, run = self._live, self.agent, self._run
         if not (run and (name := self._find_fallback())):
             return
-        if cause := self._failed_start or fallback.reason_to_hand_over(live, agent, run):
+        if cause := self._failed_start or _reason_to_hand_over(live, agent, run):
             self._failed_start = ""
-            await fallback.hand_over(live, agent, run, name, cause)
+            await _hand_over(live, agent, run, name, cause)
             await self._kill_processes()
 
     # Launching.
@@ -316,7 +319,7 @@ class PaneSession:
                 agent.set_state(AgentState.COMPLETED)
 
     def _end_leftovers(self, spare_our_commands: bool) -> bool:
-        """True if they were spared."""
+        """Kill what the agent left running. Return True, and kill nothing, if our command is starting."""
         command_lines = process_tree.command_lines(self._tag)
         if spare_our_commands and any(map(_is_our_command, command_lines)):
             return True
@@ -326,5 +329,65 @@ class PaneSession:
 
 
 def _is_our_command(argv: list[str]) -> bool:
-    """Such as `nohup cmux-team ...`, or the `python -m cmux_team ...` that it becomes."""
+    """Whether it is `cmux-team`, also behind `nohup`, or the `python -m cmux_team` that this becomes."""
     return any(Path(word).name in ("cmux-team", "cmux_team") for word in argv[:4])
+
+
+# `fallback` hands an agent's work to another profile, while its own is at a usage limit or cannot start.
+
+
+def _profile_name(live: LiveTeam, agent: Agent, run: Run) -> str:
+    return live.settings.profile_name(agent.role, agent.profile, run.task.agent)
+
+
+def _find_fallback(live: LiveTeam, agent: Agent, run: Run) -> str | None:
+    profile = live.settings.profile(_profile_name(live, agent, run))
+    return available_fallback(live.settings, live.usage, profile, time.time())
+
+
+def _reason_to_hand_over(live: LiveTeam, agent: Agent, run: Run) -> str:
+    """Why it cannot go on, such as "is not logged in". It is empty in the middle of a turn."""
+    if agent.state not in (AgentState.QUEUED, AgentState.STALLED):
+        return ""
+    profile, model = live.settings.choose_agent(agent.role, agent.profile, agent.model, run.task.agent)
+    if limit := reached_limit(live.usage, profile, model, time.time()):
+        return f"reached {limit.describe()}"
+    if agent.state is AgentState.STALLED and agent.error is ApiError.LOGIN:
+        return "is not logged in"
+    # Without the proxy, a limit shows only as the same error, retry after retry.
+    is_limited = agent.has_given_up and agent.error is ApiError.RATE_LIMIT
+    return "reached a usage limit" if is_limited else ""
+
+
+async def _hand_over(live: LiveTeam, agent: Agent, run: Run, fallback: str, cause: str) -> None:
+    """Queue the agent for a new conversation. The caller saves it, and ends its processes."""
+    previous = _profile_name(live, agent, run)
+    note = await to_thread.run_sync(_write_note, live, agent, run, previous, cause) if agent.launches else ""
+    if agent.state is AgentState.KILLED:
+        return  # a person ended it meanwhile
+    taken = "took over from" if note else "ran in place of"
+    agent.hand_overs.append(f"As {agent.role_id}, `{fallback}` {taken} `{previous}`, which {cause}.")
+    agent.profile, agent.model, agent.session, agent.launch = fallback, "", "", ""
+    agent.error, agent.retries, agent.reminded = None, 0, []
+    if note:
+        agent.pending_messages.clear()  # the note quotes them
+        agent.enqueue_message(f"hand-over-{len(agent.hand_overs)}", note)
+    agent.set_state(AgentState.QUEUED)
+    live.log("agent_handed_over", agent=agent.id, to=fallback, reason=cause)
+
+
+def _write_note(live: LiveTeam, agent: Agent, run: Run, previous: str, cause: str) -> str:
+    git = task_git(live.team, run, Path(run.worktree))
+    commits = git.run("log", "--oneline", "--no-merges", f"refs/heads/{run.base}..HEAD").out
+    return render_message(
+        live.team,
+        "resume",
+        "agent",
+        edition="hand-over",
+        previous=previous,
+        cause=cause,
+        commits=last_lines(commits, LISTED_LINES) or "(none)",
+        changes=last_lines(git.run("status", "--short").out, LISTED_LINES) or "(none)",
+        last_words=one_line(agent.last_output, 2000) or "(none)",
+        text="\n\n".join(agent.latest_messages) or "(none)",
+    )

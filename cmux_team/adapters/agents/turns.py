@@ -2,19 +2,22 @@
 
 import math
 import os
+import re
 import time
 from pathlib import Path
 
 from anyio import to_thread
+from msgspec.structs import replace
 
-from cmux_team.adapters.agents.adapter import Activity
-from cmux_team.adapters.agents.homes import home_variables
 from cmux_team.adapters.agents.launch import choose_profile
-from cmux_team.adapters.agents.registry import ADAPTERS
-from cmux_team.model.agent import Agent, AgentState, ApiError
+from cmux_team.adapters.agents.program import (
+    Activity,
+)
+from cmux_team.adapters.agents.registry import KINDS, home_of
+from cmux_team.model.agent import Agent, AgentState, ApiError, Event, EventType
 from cmux_team.model.agent_output import read_outcome
 from cmux_team.model.run import Run
-from cmux_team.model.spend import reached_limit
+from cmux_team.model.spend import LastReply, reached_limit
 from cmux_team.model.text import last_lines, one_line, printable
 from cmux_team.model.times import format_duration
 from cmux_team.model.wait import AttentionKind, Wait
@@ -25,8 +28,9 @@ from cmux_team.store.live import LiveTeam
 from cmux_team.store.runs import AgentFiles, read_agents
 from cmux_team.store.summaries import read_output
 from cmux_team.system.tmux import Tmux
+from cmux_team.trace.limits import error_kind
 
-# All in seconds.
+# All these are in seconds.
 SETTLE = 0.35  # a background command that ends during the last reply wakes the agent just after its stop
 RECENT = 2.0  # so soon after an event, the next one is looked for more often
 DIALOG_AFTER = 4.0  # no hook fires while a start-up dialog is open
@@ -40,6 +44,8 @@ REQUEST_SHOWS_WITHIN = 5.0
 PAST_PROXY = "an agent program sends its requests past the proxy"
 RETRIES_BEFORE_ATTENTION = 5
 _RETRIED_ERRORS = (ApiError.RATE_LIMIT, ApiError.SERVER, ApiError.LOGIN)
+# Some agents end a turn normally after an API error, and say the error as their last words.
+_ERROR_AS_TEXT = re.compile(r"^\[?(API )?Error: .*\s*\Z", re.MULTILINE)
 
 
 class TurnMonitor:
@@ -107,8 +113,8 @@ class TurnMonitor:
     def _activity(self) -> Activity:
         agent, settings = self._agent, self._live.settings
         profile, _ = choose_profile(settings, agent, self._run)
-        private = home_variables(agent.kind, self._files.home) if settings.sandbox else {}
-        return ADAPTERS[agent.kind].activity(agent, {**os.environ, **profile.env, **private})
+        private = home.variables(self._files.home) if settings.sandbox and (home := home_of(profile)) else {}
+        return KINDS[agent.kind].activity(agent, {**os.environ, **profile.env, **private})
 
     async def _watch_for_dialog(self) -> None:
         agent = self._agent
@@ -187,7 +193,7 @@ class TurnMonitor:
         screen = await to_thread.run_sync(tmux.screen, agent.pane)
         if agent.state is not state or not agent.pending_messages:
             return
-        if not ADAPTERS[agent.kind].can_take_message(screen):
+        if not KINDS[agent.kind].can_take_message(screen):
             await to_thread.run_sync(tmux.ensure_min_height, agent.pane)
             if self._idle_seconds > IDLE_AFTER:
                 remedy = f"Send or clear what is there, with `cmux-team attach {agent.id}`."
@@ -233,7 +239,7 @@ class TurnMonitor:
         return "outcome" if is_lead and not read_outcome(read_output(output)) else ""
 
     def _remind(self, what: str, text: str = "") -> bool:
-        """Once only. False if it has been reminded before."""
+        """Send a reminder, unless it has had this one before. Return whether it was sent."""
         agent = self._agent
         if what in agent.reminded:
             return False
@@ -241,3 +247,23 @@ class TurnMonitor:
         message = render_message(self._live.team, "remind", what, text=text, role=agent.role_id)
         agent.enqueue_message(f"remind-{what}-{len(agent.message_keys)}", message)
         return True
+
+
+def judge_turn_end(event: Event, reply: LastReply | None) -> Event:
+    """Decide whether an ACP agent's turn ended well, since the protocol does not mark an API error.
+
+    It goes by what the proxy saw in this turn, and by the agent's words only where that saw nothing.
+    """
+    if not event.turn or event.error or event.type is EventType.INTERRUPTED:
+        return event
+    began, ended = event.turn
+    if reply and began <= reply.time <= ended:
+        if reply.error:
+            return replace(event, type=EventType.FAILED, text=reply.message, error=reply.error)
+        if event.type is EventType.STOPPED:
+            return event
+    if event.type is EventType.FAILED:
+        return replace(event, error=error_kind(event.text))
+    if said := _ERROR_AS_TEXT.search(event.text):
+        return replace(event, type=EventType.FAILED, text=said[0].strip(), error=error_kind(said[0]))
+    return event

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
 
-from cmux_team.adapters.environment import process_tag
+from cmux_team.adapters.environment import environment_folder, process_tag
 from cmux_team.adapters.executors.steps import MAX_REPORT_BYTES, run_steps
 from cmux_team.adapters.shell import run_command
 from cmux_team.adapters.workspace import untracked
@@ -107,6 +107,7 @@ class _JobInCheckout:
         else:
             self._record_file.unlink(missing_ok=True)
             self._delete_untracked(keep=[], keep_build_caches=False)
+            delete(environment_folder(checkout.path))
             untracked.copy_files(team, copies, checkout.path)
         return wanted
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from cmux_team.adapters.agents.adapter import Launch
+from cmux_team.adapters.agents.program import Launch
 from cmux_team.store.files import write_record
 
 WORKSPACE = "/work/repo"

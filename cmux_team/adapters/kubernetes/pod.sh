@@ -47,7 +47,7 @@ verb_run() {
     date +%s >"$step/started"
     : >"$step/log"
     # A new shell, since a subshell would keep this call's output open.
-    CMUX_TEAM_STEP=$1 nohup \
+    CI=true CMUX_TEAM_STEP=$1 nohup \
       sh -c 'sh "$0/command" >>"$0/log" 2>&1; echo "$? $(date +%s)" >"$0/ending"; mv "$0/ending" "$0/ended"' \
       "$step" </dev/null >/dev/null 2>&1 &
   fi

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from cmux_team.adapters.sandbox import has_reftable
+from cmux_team.adapters.environment import has_reftable
 from cmux_team.adapters.workspace.worktree import (
     delete,
     make_worktrees_folder,

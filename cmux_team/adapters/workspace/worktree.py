@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from cmux_team.adapters.environment import excludes_file
+from cmux_team.adapters.environment import Environment, environment_folder, excludes_file
 from cmux_team.adapters.sandbox import sandbox_argv
 from cmux_team.adapters.workspace import spares
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
@@ -75,6 +75,7 @@ class Worktree:
 
     @property
     def git_with_hooks(self) -> Git:
+        """A hook runs the project's code, so it gets the task's variables."""
         return task_git(self.team, self.run, self.path, hooks=True)
 
     @cached_property
@@ -188,6 +189,7 @@ class Worktree:
             trash = _trash_folder(self.run)
             trash.mkdir(exist_ok=True)
             self.path.rename(trash / f"{self.path.name}-{time.time_ns()}")
+        delete(environment_folder(self.path))
         with WORKTREE_ADMIN_LOCK:
             if own and own.parent == common_git_folder(self.team.repository) / "worktrees":
                 (own / "gitdir").unlink(missing_ok=True)  # first, so that git ignores what a kill leaves
@@ -264,12 +266,17 @@ def task_git(
     config += ("rerere.enabled=false",)  # a recorded resolution would hide a conflict from the lead
     config += ("submodule.recurse=false",)  # git fails on a submodule that `setup` has yet to check out
     config += ("core.fsmonitor=",)  # it would start a daemon for each checkout
-    is_inside_sandbox = RPC_DIR_VARIABLE in os.environ
-    if is_inside_sandbox or not live_settings(team).settings.sandbox:
+    environment = Environment(team, live_settings(team).settings, run, folder)
+    if RPC_DIR_VARIABLE in os.environ:  # An agent's command has its variables and its sandbox already.
         return Git(folder, *config, hooks=hooks, index=index)
+    env = environment.hook_variables if hooks else os.environ
+    if not environment.settings.sandbox:
+        return Git(folder, *config, hooks=hooks, index=index, env=env)
     # No signer can be reached from the sandbox. The commit that lands is still signed.
-    argv = sandbox_argv(team, run, checkout=folder, writable=[index.parent] if index else [])
-    return Git(folder, *config, "commit.gpgSign=false", hooks=hooks, index=index, sandbox_argv=argv)
+    argv = sandbox_argv(
+        environment, writable=[*environment.branch_folders, *([index.parent] if index else [])]
+    )
+    return Git(folder, *config, "commit.gpgSign=false", hooks=hooks, index=index, sandbox_argv=argv, env=env)
 
 
 def branch_tip(checkout: Path, branch: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.adapters.agents.acp.turn_end import judge_turn_end
+from cmux_team.adapters.agents.turns import judge_turn_end
 from cmux_team.model.agent import ApiError, Event, EventType
 from cmux_team.model.spend import LastReply
 from cmux_team.trace.limits import error_kind

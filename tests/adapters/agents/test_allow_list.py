@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.adapters.agents.permission_prompts import is_allowed
+from cmux_team.adapters.agents.permissions import is_allowed
 
 CHECK = 'make test > "$TMPDIR/log"'
 ALLOWED = ["cmux-team", "git add", "git checkout --", "cd web && npm run", CHECK]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.adapters.agents.claude import can_take_message
+from cmux_team.adapters.agents.claude import ClaudeCode
 from cmux_team.system.tmux import Screen
 
 RULE = "\x1b[37m" + "─" * 40
@@ -21,4 +21,4 @@ PROMPT = "\x1b[39m❯\xa0"
     ],
 )
 def test_only_an_empty_input_box_takes_a_message(text, cursor, is_empty):
-    assert can_take_message(Screen([RULE, PROMPT + text, RULE], cursor, 1)) is is_empty
+    assert ClaudeCode().can_take_message(Screen([RULE, PROMPT + text, RULE], cursor, 1)) is is_empty

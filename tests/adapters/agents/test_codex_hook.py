@@ -3,7 +3,7 @@
 import pytest
 
 from cmux_team.adapters.agents.codex_hook import Hook, HookHandlers
-from cmux_team.adapters.agents.permission_prompts import PromptRules
+from cmux_team.adapters.agents.permissions import Policy
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.store.files import write_record
 from cmux_team.store.inbox import inbox_folder, list_inbox
@@ -18,8 +18,8 @@ def handlers(project):
     agent = Agent(task_id="001", role="implementer", role_id="implementer", state=AgentState.WAITING)
     write_record(AgentFiles(project.team, agent.id).record, agent)
     inbox_folder(project.team).mkdir(parents=True, exist_ok=True)
-    rules = PromptRules(str(project.root), agent.id, [], [], timeout=1, is_in_our_sandbox=True)
-    return HookHandlers(rules=rules, instructions="", long_prompt="", own_folders=[], asks_a_person=True)
+    policy = Policy(root=str(project.root), agent_id=agent.id, timeout=1, is_in_our_sandbox=True)
+    return HookHandlers(policy=policy, instructions="", long_prompt="", asks_a_person=True)
 
 
 def test_a_dialog_is_closed_if_its_command_is_allowed_just_after_the_decision(project, handlers):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.adapters.agents.codex_state import has_empty_input_box, has_input_box
+from cmux_team.adapters.agents.codex_hook import has_empty_input_box, has_input_box
 from cmux_team.system.tmux import Screen
 
 RULE = "\x1b[38;5;244m" + "─" * 40

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cmux_team.adapters.agents import codex
-from cmux_team.adapters.agents.adapter import Untraced
+from cmux_team.adapters.agents.codex import Codex
+from cmux_team.adapters.agents.program import Untraced
 from cmux_team.errors import ToolError
 from cmux_team.model.settings import Settings, TraceSettings
 from cmux_team.model.times import timestamp
@@ -31,7 +31,7 @@ def ask(home):
         (home / "config.toml").write_text(config)
         (home / "auth.json").write_text(f'{{"auth_mode": "{login}"}}')
         env, settings = {"CODEX_HOME": str(home)}, Settings(trace=TraceSettings(upstream=upstream))
-        return codex.upstream(SimpleNamespace(settings=settings, env=env)) + codex_provider(env).path
+        return Codex().upstream(SimpleNamespace(settings=settings, env=env)) + codex_provider(env).path
 
     return ask
 

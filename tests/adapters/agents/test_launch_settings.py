@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from cmux_team.adapters.agents.adapter import Launch, Untraced
-from cmux_team.adapters.agents.claude_settings import settings_for
-from cmux_team.adapters.agents.registry import ADAPTERS
+from cmux_team.adapters.agents.claude import ClaudeCode
+from cmux_team.adapters.agents.program import Launch, Untraced
+from cmux_team.adapters.agents.registry import program_of
+from cmux_team.adapters.environment import Environment
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.profiles import BUILT_IN_PROFILES, Profile
@@ -22,9 +23,8 @@ def launch(project, home):
     def plan(profile, model="", permissions="ask", **env):
         agent = Agent(task_id="001", role="implementer", role_id="implementer", model=model)
         settings, env = Settings(permissions=permissions), {"HOME": str(home), "PATH": "/usr/bin:/bin"} | env
-        return Launch(
-            project.team, settings, profile, agent, home / "worktree", "b", project.scratch, env, "", "", ""
-        )
+        environment = Environment(project.team, settings, None, home / "worktree", agent.id)
+        return Launch(environment, profile, agent, env, "", "", "")
 
     return plan
 
@@ -44,11 +44,11 @@ def opencode(project):
 
 
 def upstream(launch):
-    return ADAPTERS[launch.profile.kind].upstream(launch)
+    return program_of(launch.profile).upstream(launch)
 
 
 def variables(launch):
-    return ADAPTERS[launch.profile.kind].build(launch).env
+    return program_of(launch.profile).build(launch).env
 
 
 @pytest.mark.parametrize(
@@ -128,6 +128,6 @@ def test_a_command_agents_server_is_not_guessed(launch):
 
 def test_claudes_base_url_overrides_a_settings_file_but_no_wrapper_script(launch, home):
     traced = launch(BUILT_IN_PROFILES["claude"])._replace(base_url=PROXY)
-    assert PROXY not in json.dumps(settings_for(traced))
+    assert PROXY not in json.dumps(ClaudeCode().settings_for(traced))
     write_record(home / ".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": GATEWAY}})
-    assert settings_for(traced)["env"]["ANTHROPIC_BASE_URL"] == PROXY
+    assert ClaudeCode().settings_for(traced)["env"]["ANTHROPIC_BASE_URL"] == PROXY

@@ -1,4 +1,4 @@
-"""What Gemini CLI would find if it were run in the user's checkout: its settings, trust and variables."""
+"""Gemini CLI, and what it would find if it were run in the user's checkout: settings, trust and variables."""
 
 import sys
 from collections.abc import Mapping
@@ -7,7 +7,10 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
+from cmux_team.adapters.agents.acp import AcpProgram, ClientPlan, give_model_and_folders
+from cmux_team.adapters.agents.program import Home, Launch, Untraced, Versions, behind_our_proxy
 from cmux_team.errors import TeamError
+from cmux_team.prompts.messages import render_message
 from cmux_team.store.files import read_text
 
 TRUST_VARIABLE = "GEMINI_CLI_TRUST_WORKSPACE"
@@ -20,7 +23,46 @@ API_VARIABLES = (
 )
 
 
-def setting(env: Mapping[str, str], *keys: str) -> object:
+class Gemini(AcpProgram):
+    """It finds its trust and its `.env` file by path, so a worktree is given those of the user's checkout."""
+
+    versions = Versions("@google/gemini-cli", tested=(0, 72, 0))
+    home = Home(
+        *("GEMINI_CLI_HOME", "", "oauth_creds.json"),
+        linked=("settings.json", ".env", "GEMINI.md", "trustedFolders.json", "skills", "extensions"),
+        subfolder=".gemini",
+    )
+
+    def upstream(self, launch: Launch) -> str:
+        env = {**launch.env, **self._as_in_checkout(launch)}
+        if not launch.is_in_pod and _trusts(env, launch.cwd):
+            env |= _api_variables(env, launch.cwd)  # if the checkout's file has none
+        url = env.get("GOOGLE_GEMINI_BASE_URL")
+        login = _setting(env, "security", "auth", "selectedType")
+        has_key = login in ("gemini-api-key", "gateway") if login else bool(env.get("GEMINI_API_KEY") or url)
+        if not (has_key or launch.is_in_pod) or env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
+            raise Untraced("Gemini CLI uses a Google login or Vertex AI, and no API key")
+        return behind_our_proxy(launch, url or "https://generativelanguage.googleapis.com")
+
+    def configure(self, launch: Launch, plan: ClientPlan) -> dict[str, str]:
+        plan.title_is_command = True
+        plan.opening += "\n\n" + render_message(launch.team, "set", "gemini").strip()
+        give_model_and_folders(plan, "--include-directories")
+        route = {"GOOGLE_GEMINI_BASE_URL": launch.base_url} if launch.base_url else {}
+        return self._as_in_checkout(launch) | route
+
+    def _as_in_checkout(self, launch: Launch) -> dict[str, str]:
+        is_trusted = "--skip-trust" in launch.profile.command or _trusts(launch.env, launch.team.root)
+        trust = {} if is_trusted is None else {TRUST_VARIABLE: "true" if is_trusted else "false"}
+        if launch.is_in_pod or not is_trusted:  # a pod gets no key that its profile does not name
+            return trust
+        found = _api_variables(launch.env, launch.team.root)
+        # An empty value keeps another file, found from the worktree, from sending this key elsewhere.
+        unset = {name: "" for name in API_VARIABLES if name not in launch.env} if found else {}
+        return trust | unset | found
+
+
+def _setting(env: Mapping[str, str], *keys: str) -> object:
     """The value under these nested keys, from the administrator's settings or else the user's."""
     system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or SYSTEM / "settings.json")
     defaults = Path(env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json"))
@@ -33,11 +75,11 @@ def setting(env: Mapping[str, str], *keys: str) -> object:
     return None
 
 
-def is_trusted(env: Mapping[str, str], folder: Path) -> bool | None:
+def _trusts(env: Mapping[str, str], folder: Path) -> bool | None:
     """Whether the user trusts this folder, or None if they have not said."""
     if env.get("GEMINI_RESTRICTED_MODE") == "true" or env.get(TRUST_VARIABLE) == "false":
         return False
-    if env.get(TRUST_VARIABLE) == "true" or setting(env, "security", "folderTrust", "enabled") is False:
+    if env.get(TRUST_VARIABLE) == "true" or _setting(env, "security", "folderTrust", "enabled") is False:
         return True
     file = env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or _home(env) / ".gemini/trustedFolders.json"
     rules = _read_json(Path(file))
@@ -48,11 +90,11 @@ def is_trusted(env: Mapping[str, str], folder: Path) -> bool | None:
     return None
 
 
-def api_variables(env: Mapping[str, str], folder: Path) -> dict[str, str]:
+def _api_variables(env: Mapping[str, str], folder: Path) -> dict[str, str]:
     """The model API's variables that Gemini CLI adds to `env` in a trusted folder. It reads one file only."""
     from dotenv import dotenv_values  # only a team with Gemini CLI needs it
 
-    home, skips_local = _home(env), setting(env, "advanced", "ignoreLocalEnv")
+    home, skips_local = _home(env), _setting(env, "advanced", "ignoreLocalEnv")
     for place in (folder, *folder.parents, home):
         for name in (".gemini/.env",) if skips_local and place != home else (".gemini/.env", ".env"):
             if (place / name).exists():

@@ -2,26 +2,30 @@
 
 import asyncio
 import json
+import os
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, cast, get_args
 
 import acp
 import anyio
 import msgspec
 from acp import schema
+from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from cmux_team import __version__
-from cmux_team.adapters.agents.acp.permissions import Permissions
-from cmux_team.adapters.agents.acp.plan import ClientPlan
-from cmux_team.adapters.agents.acp.terminal import RED, Terminal
+from cmux_team.adapters.agents.acp import ClientPlan
+from cmux_team.adapters.agents.acp_terminal import RED, Terminal
 from cmux_team.adapters.agents.hook import post
+from cmux_team.adapters.agents.permissions import DECLINED, POLL_SECONDS, UNANSWERED, Answer, Request
 from cmux_team.model.agent import MASTER, ApiError, Event, EventType
 from cmux_team.model.text import how_it_ended, one_line, printable, whole_characters, without_terminal_escapes
-from cmux_team.store.inbox import inbox_folder
+from cmux_team.store.inbox import inbox_folder, publish_event
 
 CANNOT_START = 126  # as a shell exits for a program that cannot run
 MAX_LINE = 64 * 1024 * 1024
@@ -32,6 +36,67 @@ SHOWN_ERROR_LINES = 8
 class Ended(Exception):
     def __init__(self, reason: str, code: int = 1) -> None:
         self.reason, self.code = reason, code
+
+
+class Permissions:
+    """Puts the agent's permission requests to the policy, and if that has no answer, to a person."""
+
+    def __init__(self, plan: ClientPlan, terminal: Terminal, post: Callable[[Event], None]) -> None:
+        self._plan, self._policy, self._terminal, self._post = plan, plan.policy, terminal, post
+        self.lock = anyio.Lock()  # A person is asked one thing at a time.
+
+    async def decide(self, call: schema.ToolCallUpdate) -> bool:
+        request = self._request(call)
+        if not (answer := await to_thread.run_sync(self._policy.decide, request)):
+            async with self.lock:
+                answer = await self._ask(request)
+        if not answer.is_allowed:
+            self._decline(request.subject, answer.reason)
+        return answer.is_allowed
+
+    def _request(self, call: schema.ToolCallUpdate) -> Request:
+        diffs = [item.path for item in call.content or () if item.type == "diff"]
+        names = [*(location.path for location in call.locations or ()), *diffs]
+        command = self._command(call)
+        subject = whole_characters(command or " ".join(dict.fromkeys([call.title or "a tool", *names])))
+        paths = [Path(self._plan.cwd, name).resolve() for name in names]
+        if call.kind in ("edit", "delete", "move"):  # One that names no file could change any.
+            return Request(subject, writes=paths or [Path("/")])
+        # OpenCode asks for the folder as "other", and then for the edit.
+        return Request(subject, command, reads=paths if call.kind in ("read", "search", "other") else ())
+
+    def _command(self, call: schema.ToolCallUpdate) -> str:
+        if call.kind != "execute":
+            return ""
+        given = call.raw_input.get("command") if isinstance(call.raw_input, dict) else None
+        if isinstance(given, str):
+            return given
+        return (call.title or "") if self._plan.title_is_command else ""
+
+    async def _ask(self, request: Request) -> Answer:
+        """The first answer counts: from the pane, a front end, or a new entry in `allow`."""
+        request_id, seconds_left = os.urandom(6).hex(), self._policy.seconds_to_answer
+        self._post(Event(EventType.ASKED, one_line(request.subject, 300), request=request_id))
+        try:
+            with self._terminal.ask(request.subject) as question:
+                while seconds_left > 0:  # It is counted in steps, so that a machine's sleep does not count.
+                    if question.answer is not None:
+                        return Answer(question.answer, DECLINED)
+                    if answer := self._policy.later_answer(request, request_id):
+                        return answer
+                    await anyio.sleep(POLL_SECONDS)
+                    seconds_left -= POLL_SECONDS
+            return Answer(False, UNANSWERED)
+        finally:
+            self._post(Event(EventType.ANSWERED))
+
+    def _decline(self, subject: str, reason: str) -> None:
+        """The protocol's answer has no room for a reason, so that follows as a message."""
+        policy = self._policy
+        self._terminal.note(f"Declined: {subject}")
+        policy.record_declined(subject)
+        if not self._terminal.is_interrupted:
+            publish_event(policy.team, policy.agent_id, Event(EventType.MESSAGE, f"{subject}\n{reason}"))
 
 
 class Client:
@@ -50,7 +115,7 @@ class Client:
     async def run(self) -> None:
         plan, pipe = self._plan, asyncio.subprocess.PIPE
         self._post(Event(EventType.OPENED))
-        self._terminal.note(f"{plan.rules.agent_id}: {plan.name}, over ACP")
+        self._terminal.note(f"{plan.policy.agent_id}: {plan.name}, over ACP")
         self._group.start_soon(self._read_terminal)
         try:
             child = await asyncio.create_subprocess_exec(
@@ -79,7 +144,7 @@ class Client:
             raise self._ended(f"refused to start: {_describe(error)}. Run it once by itself") from None
         opening = "" if is_resumed else plan.opening
         message = plan.followups
-        if plan.rules.agent_id == MASTER:
+        if plan.policy.agent_id == MASTER:
             self._terminal.end_turn()
             message = await self._messages.get()
         while True:
@@ -223,9 +288,9 @@ class Client:
         return Ended(reason, 1 if self._session else CANNOT_START)
 
     def _post(self, event: Event) -> None:
-        rules = self._plan.rules
+        policy = self._plan.policy
         payload = msgspec.json.encode(msgspec.structs.replace(event, text=whole_characters(event.text)))
-        post(str(inbox_folder(rules.team)), rules.agent_id, self._plan.launch, "event", payload)
+        post(str(inbox_folder(policy.team)), policy.agent_id, self._plan.launch, "event", payload)
 
 
 def _describe(error: acp.RequestError) -> str:

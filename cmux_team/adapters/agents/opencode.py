@@ -1,4 +1,4 @@
-"""For each ACP program that we know, what the protocol leaves open: its model API, model and folders."""
+"""OpenCode: where it sends its requests, and how it is made to ask for permission."""
 
 import json
 import re
@@ -8,97 +8,18 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cmux_team.adapters.agents.acp import gemini
-from cmux_team.adapters.agents.acp.plan import ClientPlan
-from cmux_team.adapters.agents.adapter import Launch, Untraced, Versions, behind_our_proxy
+from cmux_team.adapters.agents.acp import AcpProgram, ClientPlan
+from cmux_team.adapters.agents.program import (
+    Home,
+    Launch,
+    Untraced,
+    Versions,
+    behind_our_proxy,
+)
 from cmux_team.errors import TeamError, ToolError, ToolTimeout
-from cmux_team.model.settings import Profile
 from cmux_team.model.text import last_lines, without_terminal_escapes
-from cmux_team.prompts.messages import render_message
-from cmux_team.store.files import read_text
 from cmux_team.system import process
 from cmux_team.trace.upstream import ANTHROPIC
-
-
-class Program:
-    """One that we do not know. It is traced if its environment names its model API."""
-
-    versions: Versions | None = None
-    base_url_variables: tuple[str, ...] = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
-
-    def upstream(self, launch: Launch) -> str:
-        if not (variable := self._base_url_variable(launch)):
-            raise Untraced(f"{launch.profile.program_name} has no {' or '.join(self.base_url_variables)}")
-        return behind_our_proxy(launch, launch.env[variable])
-
-    def configure(self, launch: Launch, plan: ClientPlan) -> dict[str, str]:
-        """Adjusts the plan, and returns the variables to add to the agent's environment."""
-        return {self._base_url_variable(launch): launch.base_url} if launch.base_url else {}
-
-    def _base_url_variable(self, launch: Launch) -> str:
-        """The profile's own first: an inherited one may be meant for another program."""
-        places = (launch.profile.env, launch.env)
-        return next((name for env in places for name in self.base_url_variables if env.get(name)), "")
-
-
-class Gemini(Program):
-    """It finds its trust and its `.env` file by path, so a worktree is given those of the user's checkout."""
-
-    versions = Versions("@google/gemini-cli", tested=(0, 72, 0))
-
-    def upstream(self, launch: Launch) -> str:
-        env = {**launch.env, **self._as_in_checkout(launch)}
-        if not launch.is_in_pod and gemini.is_trusted(env, launch.cwd):
-            env |= gemini.api_variables(env, launch.cwd)  # if the checkout's file has none
-        url = env.get("GOOGLE_GEMINI_BASE_URL")
-        login = gemini.setting(env, "security", "auth", "selectedType")
-        has_key = login in ("gemini-api-key", "gateway") if login else bool(env.get("GEMINI_API_KEY") or url)
-        if not (has_key or launch.is_in_pod) or env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
-            raise Untraced("Gemini CLI uses a Google login or Vertex AI, and no API key")
-        return behind_our_proxy(launch, url or "https://generativelanguage.googleapis.com")
-
-    def configure(self, launch: Launch, plan: ClientPlan) -> dict[str, str]:
-        plan.title_is_command = True
-        plan.opening += "\n\n" + render_message(launch.team, "set", "gemini").strip()
-        _give_model_and_folders(plan, "--include-directories")
-        route = {"GOOGLE_GEMINI_BASE_URL": launch.base_url} if launch.base_url else {}
-        return self._as_in_checkout(launch) | route
-
-    def _as_in_checkout(self, launch: Launch) -> dict[str, str]:
-        is_trusted = "--skip-trust" in launch.profile.command or gemini.is_trusted(
-            launch.env, launch.team.root
-        )
-        trust = {} if is_trusted is None else {gemini.TRUST_VARIABLE: "true" if is_trusted else "false"}
-        if launch.is_in_pod or not is_trusted:  # a pod gets no key that its profile does not name
-            return trust
-        found = gemini.api_variables(launch.env, launch.team.root)
-        # An empty value keeps another file, found from the worktree, from sending this key elsewhere.
-        unset = {name: "" for name in gemini.API_VARIABLES if name not in launch.env} if found else {}
-        return trust | unset | found
-
-
-class Qwen(Program):
-    versions = Versions("@qwen-code/qwen-code", tested=(0, 24, 4))
-    base_url_variables = ("OPENAI_BASE_URL",)
-
-    def upstream(self, launch: Launch) -> str:
-        home = Path(launch.env.get("QWEN_HOME") or Path.home() / ".qwen")
-        if '"modelProviders"' in _read(home / "settings.json"):
-            raise Untraced("Qwen Code takes its server from `modelProviders` in its own settings")
-        return super().upstream(launch)
-
-    def configure(self, launch: Launch, plan: ClientPlan) -> dict[str, str]:
-        _give_model_and_folders(plan, "--include-directories")
-        return super().configure(launch, plan)
-
-
-class Copilot(Program):
-    versions = Versions("@github/copilot", tested=(1, 0, 102))
-    base_url_variables = ("COPILOT_PROVIDER_BASE_URL",)
-
-    def configure(self, launch: Launch, plan: ClientPlan) -> dict[str, str]:
-        _give_model_and_folders(plan, "--add-dir")
-        return super().configure(launch, plan)
 
 
 class _Vendor(NamedTuple):
@@ -109,10 +30,11 @@ class _Vendor(NamedTuple):
     url_variable: str = ""  # its SDK prefers this to `url`
 
 
-class OpenCode(Program):
+class OpenCode(AcpProgram):
     """Its settings are merged from several places, and those in one variable come last."""
 
     versions = Versions("opencode-ai", tested=(1, 19, 5))
+    home = Home("XDG_DATA_HOME", ".local/share", "auth.json", subfolder="opencode", also=("XDG_STATE_HOME",))
     _VARIABLE = "OPENCODE_CONFIG_CONTENT"
     _HIDDEN = "***"  # what it prints in place of a value that may be a secret
     _ASKED_TOOLS = ("bash", "edit", "webfetch", "websearch")
@@ -156,7 +78,7 @@ class OpenCode(Program):
         if launch.base_url:
             provider = added.setdefault("provider", {}).setdefault(self._provider(launch), {})
             provider.setdefault("options", {})["baseURL"] = launch.base_url
-        if not plan.allows_everything and (rules := self._rules_that_ask(launch)):
+        if not plan.policy.allows_everything and (rules := self._rules_that_ask(launch)):
             added["permission"] = _by_pattern(added.get("permission", {})) | rules
         return {self._VARIABLE: json.dumps(added)}
 
@@ -220,23 +142,3 @@ def _opencode_settings(
 def _by_pattern(rules: str | dict[str, Any]) -> dict[str, Any]:
     """In OpenCode's permissions, a plain action such as "ask" is short for a rule that matches everything."""
     return {"*": rules} if isinstance(rules, str) else rules
-
-
-_PROGRAMS = {"gemini": Gemini(), "opencode": OpenCode(), "qwen": Qwen(), "copilot": Copilot()}
-
-
-def find_program(profile: Profile) -> Program:
-    return _PROGRAMS.get(profile.program_name, Program())
-
-
-def _give_model_and_folders(plan: ClientPlan, folder_flag: str) -> None:
-    """These programs refuse a path outside their workspace, and a worktree's `.team/` links to one."""
-    for folder in plan.readable[1:]:
-        plan.argv += [folder_flag, folder]
-    if plan.model:
-        plan.argv.append(f"--model={plan.model}")
-        plan.model = ""
-
-
-def _read(path: Path) -> str:
-    return read_text(path) if path.is_file() else ""
