@@ -3,6 +3,7 @@ BIN := .venv/bin
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 MORE_AGENTS := @qwen-code/qwen-code@0.24.4 @github/copilot@1.0.102
 HOOK_TOOLS := husky@9.1.7 @commitlint/cli@19.8.1 @commitlint/config-conventional@19.8.1 lefthook@2.3.3
+TOOLCHAINS := go-nocgo=1.26.3 gradle=9.3.1 maven=3.9.16 nodejs=22 openjdk=21 rust=1.96.0
 KUBERNETES := etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3
 RELEASE := 628e531
 RELEASES := $(foreach commit,a907375 $(RELEASE),.tools/release-$(commit)/installed)
@@ -16,7 +17,7 @@ demo: .venv/installed
 test: lint .tools/installed $(RELEASES) .tools/kubernetes/installed .tools/newest/installed
 	tests/isolated $(BIN)/pytest -q -n 5
 
-test-slow: .venv/installed .tools/installed $(RELEASES) .tools/kubernetes/installed .tools/slow/installed newest
+test-slow: .venv/installed .tools/installed $(RELEASES) .tools/kubernetes/installed .tools/slow/installed .tools/toolchains/installed newest
 	PATH="$(CURDIR)/.tools/slow/node_modules/.bin:$(CURDIR)/.tools/slow/bin:$$PATH" \
 	  tests/isolated $(BIN)/pytest -q -n 3 -m slow
 
@@ -73,6 +74,18 @@ $(BIN)/pip:
 	CI=true npm install --silent --no-audit --no-fund --no-package-lock --prefix .tools/slow $(HOOK_TOOLS) $(MORE_AGENTS)
 	$(PYTHON) -m venv .tools/slow && .tools/slow/bin/pip install -q pre-commit==4.7.0
 	@touch $@
+
+# The package managers, and the wheels for the tests' own index. Without micromamba, their tests skip.
+.tools/toolchains/installed:
+ifneq ($(shell command -v micromamba),)
+	rm -rf $(@D)
+	test -e /usr/share/java/junit4.jar || tests/install-programs junit4
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge $(TOOLCHAINS)
+	$(PYTHON) -m venv $(@D)/python && $(@D)/python/bin/pip install -q uv==0.13.15 poetry==2.5.3
+	$(@D)/python/bin/pip download -q -d $(@D)/wheels colorama pip poetry-core pytest setuptools wheel
+	PATH="$(CURDIR)/$(@D)/bin:$$PATH" npm install --silent --no-audit --no-fund --no-package-lock --prefix $(@D)/node pnpm@12.31.0 jest@29
+	@touch $@
+endif
 
 # etcd and Kubernetes' control plane, from conda-forge. Without micromamba, their tests skip.
 .tools/kubernetes/installed:
