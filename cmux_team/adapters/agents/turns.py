@@ -149,7 +149,7 @@ class TurnMonitor:
             return None
         remedy = f"Look with `cmux-team attach {agent.id}`, or run `cmux-team restart-task {agent.task_id}`."
         reason = f"{agent.id} has been quiet for over {format_duration(limit)}. {remedy}"
-        if agent.problem and agent.problem.reason.startswith(reason):
+        if agent.problem and agent.problem.attention_kind is AttentionKind.QUIET:
             return agent.problem
         screen = last_lines(await to_thread.run_sync(self._tmux.text, agent.pane), 8, 800)
         return Wait(f"{reason}\n{screen}".strip(), AttentionKind.QUIET)
