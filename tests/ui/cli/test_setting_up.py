@@ -180,7 +180,7 @@ def test_doctor_live_lands_a_task_with_the_users_agent(project):
 
 
 def test_a_newer_format_is_refused(project):
-    project.write({".team/format": "2\n"})
+    project.write({".team/format": "99\n"})
     assert "Upgrade cmux-team" in project.run("status", code=1).stderr
 
 
