@@ -5,7 +5,7 @@ import time
 
 from benchmarks.scratch import scratch_project
 from benchmarks.timing import seconds
-from cmux_team.api.import_backlog import import_backlog
+from cmux_team.actions.backlog import import_backlog
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 

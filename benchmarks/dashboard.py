@@ -18,8 +18,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+from cmux_team.actions.tasks import create_task
 from cmux_team.api import lifecycle
-from cmux_team.api.editing import create_task
 from cmux_team.api.init import init_team
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import Status, Task

@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.load import file_tasks
 from benchmarks.scratch import scratch_project
 from benchmarks.timing import seconds
-from cmux_team.api.editing import update_tasks
+from cmux_team.actions.tasks import update_tasks
 from cmux_team.model.permissions import PERSON
 from tests.support.browser import DESK, chromium, served_page
 

@@ -39,8 +39,8 @@ class Remedy(NamedTuple):
 
     @property
     def command(self) -> str:
-        words = COMMANDS.get(self.action, self.action.replace("_", "-") + " {}").format(self.target)
-        return f"`{' '.join(['cmux-team', *words.split(), *self.flags.split()])}`"
+        words = COMMANDS.get(self.action, self.action.replace("_", "-") + " {}").format(self.target).strip()
+        return f"`{f'cmux-team {words} {self.flags}'.strip()}`"
 
 
 # How a front end names the way to a remedy. It returns "" if it has none, and the remedy is left out.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from cmux_team.ui.cli.main import SECTIONS, cli
+from cmux_team.ui.cli.main import cli, sections
 
 INTRODUCTION = """\
 # Commands
@@ -22,7 +22,7 @@ This page is generated from `cmux-team COMMAND --help`, by `make docs`.
 def page() -> str:
     root = click.Context(cli, info_name="cmux-team", terminal_width=100)
     parts = [INTRODUCTION]
-    for title, names in SECTIONS.items():
+    for title, names in sections().items():
         parts.append(f"## {title}\n")
         for name in names:
             parts += [f"### {name}\n", "```text\n" + "\n\n".join(helps(root, name)) + "\n```\n"]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
+from cmux_team.remedies import Remedy
 from cmux_team.store import artifacts as store
 from cmux_team.store.artifacts import TYPES, Artifact, Saved
 from cmux_team.store.files import read_text
@@ -36,7 +37,7 @@ def find_artifact(team: Team, name: str) -> Artifact:
     for artifact in store.read_artifacts(team):
         if artifact.id == wanted:
             return artifact
-    raise TeamError(f"There is no artifact {wanted}. `cmux-team artifacts` lists them.")
+    raise TeamError(f"There is no artifact {wanted}.", Remedy("List them", "artifacts"))
 
 
 def artifact_text(team: Team, artifact: Artifact) -> str:

@@ -1,5 +1,1 @@
-"""The operations on a team. Every front end calls these.
-
-An operation that depends on who is asking takes `(team, caller, ...)`. Each module imports only what it
-needs, because the CLI starts a new process for every command.
-"""
+"""Setting up, starting and stopping a team. The actions are in `actions/`, and what is shown in `views/`."""

@@ -1,14 +1,3 @@
-"""`python -m cmux_team.api ROOT CALL`: runs one call from an agent in the sandbox.
+"""Runs a call from the sandbox, as `python -m cmux_team.actions` does."""
 
-The manager starts this, and names the agent in CMUX_TEAM_AGENT_ID.
-"""
-
-import os
-import sys
-from pathlib import Path
-
-from cmux_team.api.sandbox_rpc import serve
-from cmux_team.api.team import Team, agent_caller
-
-team = Team(Path(sys.argv[1]))
-serve(team, agent_caller(team, os.environ["CMUX_TEAM_AGENT_ID"]), Path(sys.argv[2]))
+import cmux_team.actions.__main__  # noqa: F401

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from cmux_team.api.agents import find_agent
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.attention import Attention
@@ -21,6 +20,7 @@ from cmux_team.store.runs import AgentFiles, read_run
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
+from cmux_team.views.agents import find_agent
 from cmux_team.views.waiting import WaitResult, needs_of
 
 POLL = 0.03

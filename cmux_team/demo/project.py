@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from cmux_team.actions.tasks import create_task
 from cmux_team.api import lifecycle
-from cmux_team.api.editing import create_task
 from cmux_team.api.init import init_team
 from cmux_team.api.prerequisites import check_program, raise_on_failure
 from cmux_team.demo.model import Model, serving

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from cmux_team.actions import control
 from cmux_team.adapters.environment import CLI, inherited
-from cmux_team.api import control
 from cmux_team.demo.project import DemoProject
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.candidate import ReworkReason
@@ -106,7 +106,7 @@ def progress(project: DemoProject, backlog: Sequence[str], *, from_now: bool) ->
     """Each thing that happens, once, until the backlog has ended."""
     project.model.skip_delay.set()
     if is_paused(project.team):  # by a person who has since left
-        control.pause(project.team, PERSON, False)
+        control.resume(project.team, PERSON)
     reported = set(_messages(read_overview(project.team)) if from_now else ())
     deadline = time.monotonic() + TIMEOUT
     while time.monotonic() < deadline:

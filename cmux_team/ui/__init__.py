@@ -1,1 +1,1 @@
-"""The front ends. Each is a thin layer over `cmux_team.api`."""
+"""The front ends. Each is a thin layer over the actions and the views."""

@@ -3,8 +3,8 @@
 import os
 import sys
 
-from cmux_team.api.team import Team, find_team, identify_caller
 from cmux_team.model.permissions import Caller
+from cmux_team.views.team import Team, find_team, identify_caller
 
 
 def current_caller(team: Team) -> Caller:

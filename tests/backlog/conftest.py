@@ -1,6 +1,6 @@
 import pytest
 
-from cmux_team.api.import_backlog import import_backlog
+from cmux_team.actions.backlog import import_backlog
 from cmux_team.model.permissions import PERSON
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cmux_team.api.import_backlog import import_backlog
+from cmux_team.actions.backlog import import_backlog
 from cmux_team.backlog.item import files_in
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.api.import_backlog import import_backlog
+from cmux_team.actions.backlog import import_backlog
 from cmux_team.backlog.ticking import Tick, tick_boxes, tick_notices
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON

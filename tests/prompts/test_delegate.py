@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cmux_team.api.delegating import prepare
+from cmux_team.actions.delegate import prepare
 from cmux_team.errors import TeamError
 from cmux_team.prompts.invocation import Invocation
 from tests.support.knowledge_cli import cmux_team

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmux_team.api.editing import create_task
-from cmux_team.api.team import agent_caller
+from cmux_team.actions.tasks import create_task
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import MAX_TASK_BYTES, Status, Task, TaskEntry
 from cmux_team.store import front_matter
 from cmux_team.store.task_files import TaskFile, archive_task_file, read_task_file, render_task_file
 from cmux_team.store.task_sync import edit_tasks, read_tasks
+from cmux_team.views.team import agent_caller
 
 CLEAN = (
     "---\nid: 010\ntitle: Fix: issue #12\npriority: high\n"
@@ -148,7 +148,7 @@ def test_what_was_there_before_the_history_is_a_draft(project, drop):
 
 def test_the_limits_on_open_and_raised_tasks_bind(project, drop, monkeypatch):
     monkeypatch.setattr("cmux_team.store.task_store.MAX_OPEN_TASKS", 2)
-    monkeypatch.setattr("cmux_team.api.editing.MAX_RAISED_BY_ONE_TASK", 1)
+    monkeypatch.setattr("cmux_team.actions.tasks.MAX_RAISED_BY_ONE_TASK", 1)
     agent = agent_caller(project.team, "009-tester")
     create_task(project.team, agent, title="One")
     with pytest.raises(TeamError, match="may raise 1 tasks"):

@@ -1,6 +1,6 @@
 """Reports and questions are made from records, so no words in a task or an output can mislead them."""
 
-from cmux_team.api import control
+from cmux_team.actions import control
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.summaries import read_evidence, read_summary, summary_file
 from cmux_team.views.questions import whole_question

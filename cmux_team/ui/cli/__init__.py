@@ -1,4 +1,4 @@
-"""The command line: a thin layer over `cmux_team.api`."""
+"""The command line: a thin layer over the actions and the views."""
 
 import atexit
 import gc

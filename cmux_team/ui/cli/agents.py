@@ -2,17 +2,17 @@
 
 import click
 
-from cmux_team.api import agents as operations
-from cmux_team.api.team import Team
+from cmux_team.actions import agents as actions
 from cmux_team.api.waiting import await_agents
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.permissions import Caller
 from cmux_team.model.text import counted, one_line
 from cmux_team.ui.cli.options import task_ids, text_from, timeout_option
-from cmux_team.ui.cli.output import TIMED_OUT, echo, echo_err, echo_json, echo_table, json_option
+from cmux_team.ui.cli.output import TIMED_OUT, echo, echo_done, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller
-from cmux_team.views.questions import answer_hint
+from cmux_team.views.agents import agent_output, list_agents, queued_messages
 from cmux_team.views.status import agent_json
+from cmux_team.views.team import Team
 
 EXIT_CODES = {
     "completed": 0,
@@ -57,7 +57,7 @@ def spawn_agent(
         raise click.UsageError("Say what the agent is to do, with --prompt or --prompt-file.")
     team, caller = team_and_caller()
     task_id = ids[0] if ids else None
-    spawned = operations.spawn_agent(
+    spawned = actions.spawn_agent(
         team, caller, role, text, task_id=task_id, title=task_title, model=model, profile=agent
     )
     echo(f"AGENT_ID={spawned.id}")
@@ -91,10 +91,7 @@ def send_agent(name: str, message: str) -> None:
       cmux-team send-agent 012-implementer "Cover the empty list too"
     """
     team, caller = team_and_caller()
-    agent = operations.send_agent(team, caller, name, text_from(message) or "")
-    echo(operations.describe_delivery(team, agent))
-    if not caller.agent_id and (hint := answer_hint(team, agent.task_id)):
-        echo_err(f"A message is not an answer. {hint}")
+    echo_done(actions.send_agent(team, caller, name, text_from(message) or ""))
 
 
 @click.command("kill-agent")
@@ -107,12 +104,7 @@ def kill_agent(name: str) -> None:
       cmux-team kill-agent 012-researcher-2
     """
     team, caller = team_and_caller()
-    agent = operations.find_agent(team, caller, name)
-    dropped = operations.queued_messages(team, [agent]).get(agent.id, [])
-    operations.kill_agent(team, caller, name)
-    echo(f"{agent.id} is ended.")
-    for text in dropped:
-        echo_err(f"It never got this message: {one_line(text, 200)}")
+    echo_done(actions.kill_agent(team, caller, name))
 
 
 @click.command()
@@ -126,8 +118,8 @@ def agents(ids: list[str], as_json: bool) -> None:
       cmux-team agents --task-id 12
     """
     team, caller = team_and_caller()
-    found = operations.list_agents(team, caller, ids[0] if ids else None)
-    queued = operations.queued_messages(team, found)
+    found = list_agents(team, caller, ids[0] if ids else None)
+    queued = queued_messages(team, found)
     if as_json:
         echo_json([agent_json(agent) | {"queued_messages": queued.get(agent.id, [])} for agent in found])
     elif found:
@@ -144,7 +136,7 @@ def wait_for_agents(team: Team, caller: Caller, names: list[str], timeout: float
     for agent in found:
         echo(f"STATUS={_outcome(agent)}" + (f"\nAGENT_ID={agent.id}" if len(found) > 1 else ""))
         if agent.is_done:
-            output = operations.agent_output(team, agent)
+            output = agent_output(team, agent)
             echo("\n".join(filter(None, [output.rstrip(), str(agent.problem or "")])) or agent.last_output)
     return max(EXIT_CODES[_outcome(agent)] for agent in found)
 

@@ -4,7 +4,6 @@ import sys
 
 import click
 
-from cmux_team.api.team import Team
 from cmux_team.api.waiting import await_tasks
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status
@@ -22,6 +21,7 @@ from cmux_team.ui.cli.output import (
 from cmux_team.ui.context import team_and_caller
 from cmux_team.views.status import Overview, read_overview
 from cmux_team.views.tasks import read_summary
+from cmux_team.views.team import Team
 from cmux_team.views.waiting import WaitResult, wait_json
 
 

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cmux_team.api.team import find_team
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id
 from cmux_team.model.spend import Spend, format_tokens
 from cmux_team.model.text import one_line
 from cmux_team.ui.cli.output import echo_err, echo_json, echo_table, json_option
+from cmux_team.views.team import find_team
 
 if TYPE_CHECKING:
     from cmux_team.trace.ledger import Grouping, Total

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cmux_team.api.team import Team
 from cmux_team.model.agent import Agent
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status
 from cmux_team.ui.cli.options import timeout_option
-from cmux_team.ui.cli.output import echo, echo_err, echo_json, json_option
+from cmux_team.ui.cli.output import echo, echo_err, echo_hints, echo_json, json_option
 from cmux_team.ui.cli.prompt import piped_text
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.team import Team
 
 if TYPE_CHECKING:
-    from cmux_team.api.delegating import Delegation
-    from cmux_team.api.editing import EditResult
+    from cmux_team.actions.delegate import Delegation
+    from cmux_team.actions.table import Done
 
 
 class PassThroughCommand(click.Command):
@@ -60,7 +60,7 @@ def delegate(
       git diff main | cmux-team delegate "review this pull request" --role reviewer
       cmux-team delegate "run one test" --uv-target tests/test_dates.py --dry-run
     """
-    from cmux_team.api.delegating import submit
+    from cmux_team.actions.delegate import submit
 
     if as_json and wait and not dry_run:
         raise click.UsageError("Give --json with --dry-run or --no-wait.")
@@ -77,7 +77,7 @@ def delegate(
 
 
 def _prepare(arguments: tuple[str, ...], name: str) -> "Delegation":
-    from cmux_team.api.delegating import prepare
+    from cmux_team.actions.delegate import prepare
     from cmux_team.prompts.invocation import BadArguments, split_arguments
     from cmux_team.prompts.library import find_library
 
@@ -120,7 +120,7 @@ def _report_agent(
 
 
 def _report_task(
-    team: Team, caller: Caller, created: "EditResult", wait: bool, timeout: float | None, as_json: bool
+    team: Team, caller: Caller, created: "Done", wait: bool, timeout: float | None, as_json: bool
 ) -> int:
     from cmux_team.ui.cli.await_task import wait_for_tasks
 
@@ -129,10 +129,7 @@ def _report_task(
         echo_json({"id": entry.id, "status": entry.status, "file": entry.path})
     else:
         echo(f"TASK_ID={entry.id} FILE={entry.path}")
-    for hint in created.hints:
-        echo_err(hint)
+    echo_hints(created.hints, will_wait=wait)
     if entry.status is Status.DRAFT:  # a sub-agent can only create drafts, so waiting would need a person
         return 0
-    if not wait and created.needs_start:
-        echo_err("The team is not running. Start it with `cmux-team start`.")
     return wait_for_tasks(team, caller, [entry.id], timeout) if wait else 0

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import click
 
-from cmux_team.api import import_backlog as api
-from cmux_team.api.team import Team, nearest_team, project_root
+from cmux_team.actions import backlog
 from cmux_team.errors import TeamError
 from cmux_team.model.graph import draw_graph
 from cmux_team.model.ids import format_ids
 from cmux_team.model.task import MAX_BACKLOG_BYTES, Status
+from cmux_team.remedies import NOT_RUNNING
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, json_option
 from cmux_team.ui.context import current_caller
+from cmux_team.views.team import Team, nearest_team, project_root
 
 MAX_FINISHED_NAMED = 5  # more finished items than this are only counted
 
@@ -52,7 +53,7 @@ def import_(
     files = [Path(path) for path in paths if path != "-"]
     text = _read_stdin() if "-" in paths else None
     run = partial(
-        api.import_backlog,
+        backlog.import_backlog,
         team,
         current_caller(team),
         files,
@@ -69,7 +70,7 @@ def import_(
             click.get_current_context().invoke(init)
     result = run(dry_run=dry_run)
     if as_json:
-        echo_json(api.as_json(result) | {"dry_run": dry_run})
+        echo_json(backlog.as_json(result) | {"dry_run": dry_run})
     else:
         _print(result, dry_run)
     for warning in result.warnings:
@@ -78,8 +79,8 @@ def import_(
         return
     if drafts := [each.entry.id for each in result.tasks if each.entry.status is Status.DRAFT]:
         echo_err(f"Start the drafts with `cmux-team update-task {format_ids(drafts)} --ready`.")
-    if api.needs_start(team, result):
-        echo_err("The team is not running. Start it with `cmux-team start`.")
+    if backlog.needs_start(team, result):
+        echo_err(str(NOT_RUNNING))
 
 
 def _read_stdin() -> str:
@@ -89,8 +90,8 @@ def _read_stdin() -> str:
     return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
 
 
-def _print(result: api.ImportResult, dry_run: bool) -> None:
-    named = [each for each in result.left_out if each.reason is not api.State.FINISHED]
+def _print(result: backlog.ImportResult, dry_run: bool) -> None:
+    named = [each for each in result.left_out if each.reason is not backlog.State.FINISHED]
     if (finished := len(result.left_out) - len(named)) > MAX_FINISHED_NAMED:
         lines = [f"Left out (finished): {finished:,} items"]
     else:
@@ -99,11 +100,13 @@ def _print(result: api.ImportResult, dry_run: bool) -> None:
     if dry_run:
         lines += draw_graph(each.entry.task for each in result.tasks if each.entry.is_open)
     else:
-        changed = [each for each in result.tasks if each.action is not api.Action.UNCHANGED]
+        changed = [each for each in result.tasks if each.action is not backlog.Action.UNCHANGED]
         lines += [f"{action.capitalize()} {entry.id} {entry.task.title}" for entry, action in changed]
     lines += [f"{'Would tick' if dry_run else 'Ticked'} {each.task_id} {each.title}" for each in result.ticks]
     counts = Counter(each.action for each in result.tasks)
-    totals = [f"{counts[action]} {action}" for action in api.Action if counts[action] or action == "created"]
+    totals = [
+        f"{counts[action]} {action}" for action in backlog.Action if counts[action] or action == "created"
+    ]
     lines.append(
         f"Read as {', '.join(result.formats)}: {', '.join(totals)}, {len(result.left_out)} left out."
     )

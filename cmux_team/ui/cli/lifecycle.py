@@ -7,13 +7,14 @@ from pathlib import Path
 
 import click
 
-from cmux_team.api import control, lifecycle, terminal
+from cmux_team.actions import control, terminal
+from cmux_team.api import lifecycle
 from cmux_team.api.init import init_team, validate_settings
 from cmux_team.api.prerequisites import base_warning, check_program, raise_on_failure
-from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
-from cmux_team.ui.cli.output import echo, echo_err, echo_table
+from cmux_team.ui.cli.output import echo, echo_done, echo_err, echo_table
 from cmux_team.ui.context import current_caller, is_terminal, team_and_caller
+from cmux_team.views.team import Team
 
 
 @click.command()
@@ -81,8 +82,7 @@ def pause() -> None:
       cmux-team pause
     """
     team, caller = team_and_caller()
-    control.pause(team, caller, True)
-    echo("Paused: no new task starts until `cmux-team resume`.")
+    echo_done(control.pause(team, caller))
 
 
 @click.command()
@@ -94,8 +94,7 @@ def resume() -> None:
       cmux-team resume
     """
     team, caller = team_and_caller()
-    control.pause(team, caller, False)
-    echo("Resumed.")
+    echo_done(control.resume(team, caller))
 
 
 @click.command()

@@ -44,9 +44,9 @@ SECTIONS = {
         "abort-task": "task_control",
         "restart-task": "task_control",
         "delete-task": "task_control",
-        "revert-task": "by_hand",
-        "take-task": "by_hand",
-        "submit-task": "by_hand",
+        "revert-task": "task_control",
+        "take-task": "task_control",
+        "submit-task": "task_control",
     },
     "Follow it (people and agents)": {
         "status": "status",
@@ -82,24 +82,36 @@ SECTIONS = {
 MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
 
 
+def sections() -> dict[str, list[str]]:
+    """The commands under each heading of the help."""
+    listed = {title: list(names) for title, names in SECTIONS.items()}
+    return listed | ({"More actions": more} if (more := list(_table_commands())) else {})
+
+
+def _table_commands() -> dict[str, click.Command]:
+    from cmux_team.ui.cli.task_control import table_commands
+
+    return {name: command for name, command in table_commands().items() if name not in MODULES}
+
+
 class LazyCommands(click.Group):
     """Imports only the command that runs, to keep the start fast: agents call the CLI very often."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(MODULES)
+        return [*MODULES, *_table_commands()]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in MODULES:
-            if ctx.resilient_parsing:
-                return None
-            ctx.fail(f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, MODULES)}")
+            if (found := _table_commands().get(cmd_name)) or ctx.resilient_parsing:
+                return found
+            ctx.fail(f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, self.list_commands(ctx))}")
         module = import_module(f"cmux_team.ui.cli.{MODULES[cmd_name]}")
         function = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name.replace("-", "_")
         command: click.Command = getattr(module, function)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in SECTIONS.items():
+        for title, names in sections().items():
             commands = [(name, self.get_command(ctx, name)) for name in names]
             with formatter.section(title):
                 formatter.write_dl([(name, cmd.get_short_help_str(80)) for name, cmd in commands if cmd])

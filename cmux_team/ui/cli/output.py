@@ -9,8 +9,10 @@ import click
 import msgspec
 
 from cmux_team.model.text import printable
+from cmux_team.remedies import NOT_RUNNING, Hint
 
 if TYPE_CHECKING:  # `--help` and `--version` need no model
+    from cmux_team.actions.table import Done
     from cmux_team.model.attention import Attention
 
 TIMED_OUT = 2
@@ -29,6 +31,18 @@ def heading(text: str) -> None:
 
 def echo_err(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+def echo_done(done: "Done") -> None:
+    echo(done.message)
+    echo_hints(done.hints)
+
+
+def echo_hints(hints: Iterable[Hint], *, will_wait: bool = False) -> None:
+    """A wait says for itself that the team is not running."""
+    for hint in hints:
+        if not (will_wait and hint == NOT_RUNNING):
+            echo_err(str(hint))
 
 
 def echo_json(value: object) -> None:

@@ -5,17 +5,17 @@ from contextlib import redirect_stdout
 
 import click
 
-from cmux_team.api import planning
-from cmux_team.api.team import Team
+from cmux_team.actions import backlog
 from cmux_team.model.graph import draw_graph
 from cmux_team.model.ids import format_ids
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import TaskEntry
 from cmux_team.ui.cli.await_task import wait_for_tasks
 from cmux_team.ui.cli.options import text_from, timeout_option
-from cmux_team.ui.cli.output import echo, echo_err, echo_json, json_option
+from cmux_team.ui.cli.output import echo, echo_err, echo_hints, echo_json, json_option
 from cmux_team.ui.context import team_and_caller
 from cmux_team.views.tasks import task_json
+from cmux_team.views.team import Team
 
 
 @click.command()
@@ -37,13 +37,11 @@ def plan(words: tuple[str, ...], file: str | None, wait: bool, timeout: float | 
     if bool(words) == bool(file):
         raise click.UsageError("Give a request in quotes, or --file, but not both.")
     team, caller = team_and_caller()
-    entry, hints, needs_start = planning.plan(team, caller, text_from(" ".join(words) or None, file) or "")
+    done = backlog.plan(team, caller, text_from(" ".join(words) or None, file) or "")
+    entry = done.entry
     if not as_json:
         echo(f"TASK_ID={entry.id} FILE={entry.path}")
-    for hint in hints:
-        echo_err(hint)
-    if needs_start and not wait:
-        echo_err("The team is not running. Start it with `cmux-team start`.")
+    echo_hints(done.hints, will_wait=wait)
     code, drafts = _wait_for_drafts(team, caller, entry.id, timeout) if wait else (0, [])
     if as_json:
         echo_json({"id": entry.id, "file": entry.path, "tasks": list(map(task_json, drafts))})
@@ -58,7 +56,7 @@ def _wait_for_drafts(
     """The planner's summary repeats the drafts, so it is shown only if there are none."""
     with redirect_stdout(io.StringIO()) as summary:
         code = wait_for_tasks(team, caller, [plan_id], timeout)
-    drafts = planning.planned_tasks(team, plan_id)
+    drafts = backlog.planned_tasks(team, plan_id)
     if not drafts and summary.getvalue():
         echo_err(summary.getvalue().rstrip())
     return code, drafts

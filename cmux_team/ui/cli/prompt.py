@@ -166,9 +166,9 @@ def init() -> None:
     Example:
       cmux-team prompt init
     """
-    from cmux_team.api.team import project_root
     from cmux_team.prompts.init import create_starter_prompts
     from cmux_team.prompts.library import Library, find_library
+    from cmux_team.views.team import project_root
 
     nearest, top = find_library(), project_root(Path.cwd())
     library = nearest if nearest.folder.is_dir() and nearest.root.is_relative_to(top) else Library(top)

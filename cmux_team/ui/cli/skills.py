@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cmux_team.api.team import Team, find_team, nearest_team, project_root
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Permission
 from cmux_team.model.text import one_line
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.team import Team, find_team, nearest_team, project_root
 
 if TYPE_CHECKING:
     from cmux_team.skills.discovery import DiscoveredSkills

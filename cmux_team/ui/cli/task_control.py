@@ -1,15 +1,14 @@
-"""`answer`, `approve-task`, `close-task`, `abort-task`, `restart-task` and `delete-task`."""
+"""The commands that steer a task, from `answer` to `submit-task`, and those made from the table."""
 
 import click
 
-from cmux_team.api import control
-from cmux_team.api.comments import parse_comment
+from cmux_team.actions import control, review
+from cmux_team.actions.table import Action, Offer, Target, offers
 from cmux_team.model.ids import parse_id
-from cmux_team.model.task import TaskEntry
-from cmux_team.ui.cli.options import complete_task_ids, task_ids, text_from
-from cmux_team.ui.cli.output import echo, echo_err
+from cmux_team.remedies import COMMANDS
+from cmux_team.ui.cli.options import complete_task_ids, task_ids, text_from, timeout_option
+from cmux_team.ui.cli.output import echo, echo_done, echo_err, echo_hints
 from cmux_team.ui.context import team_and_caller
-from cmux_team.views.questions import after_answer, answer_hint
 
 _journal = click.option(
     "--journal", default="", metavar="TEXT", help="Why, for the record; - reads standard input."
@@ -29,8 +28,7 @@ def answer(task_id: str, words: tuple[str, ...]) -> None:
       cmux-team answer 14 "Use PostgreSQL"
     """
     team, caller = team_and_caller()
-    blocker = control.answer(team, caller, parse_id(task_id), text_from(" ".join(words)) or "")
-    echo(f"Blocker {blocker.id} is answered. {after_answer(team, blocker)}".strip())
+    echo_done(control.answer(team, caller, parse_id(task_id), text_from(" ".join(words)) or ""))
 
 
 @click.command("approve-task")
@@ -56,16 +54,11 @@ def approve_task(ids: list[str], reject: str | None, comments: tuple[str, ...], 
     if comments and reject is None:
         raise click.UsageError("Comments go back to the lead with the work. Add --reject WHY.")
     team, caller = team_and_caller()
-    control.approve_or_reject(
-        team,
-        caller,
-        ids,
-        rejection=text_from(reject),
-        revision=revision,
-        comments=list(map(parse_comment, comments)),
-    )
-    for task_id in ids:
-        echo(f"Task {task_id} is {'approved' if reject is None else 'sent back to its lead'}.")
+    if reject is None:
+        echo_done(review.approve(team, caller, ids, revision=revision))
+        return
+    on_lines = list(map(review.parse_comment, comments))
+    echo_done(review.reject(team, caller, ids, text_from(reject) or "", revision=revision, comments=on_lines))
 
 
 @click.command("close-task")
@@ -80,7 +73,7 @@ def close_task(ids: list[str], journal: str, force: bool) -> None:
       cmux-team close-task 14 --journal "Done by hand"
     """
     team, caller = team_and_caller()
-    _report(control.close_tasks(team, caller, ids, text_from(journal) or "", force=force), "closed")
+    echo_done(control.close_tasks(team, caller, ids, text_from(journal) or "", force=force))
 
 
 @click.command("abort-task")
@@ -94,7 +87,7 @@ def abort_task(ids: list[str], journal: str) -> None:
       cmux-team abort-task 12 --journal "No longer needed"
     """
     team, caller = team_and_caller()
-    _report(control.abort_tasks(team, caller, ids, text_from(journal) or ""), "aborted")
+    echo_done(control.abort_tasks(team, caller, ids, text_from(journal) or ""))
 
 
 @click.command("restart-task")
@@ -109,13 +102,7 @@ def restart_task(ids: list[str], fresh: bool, message: str | None) -> None:
       cmux-team restart-task 12 --message "The fixture is in tests/data"
     """
     team, caller = team_and_caller()
-    for entry in control.restart_tasks(team, caller, ids, fresh=fresh, advice=text_from(message) or ""):
-        if fresh:
-            echo(f"Task {entry.id} starts afresh. Earlier work stays on team/{entry.id}-*-earlier-N.")
-        else:
-            _report([entry], "restarted")
-        if hint := answer_hint(team, entry.id):
-            echo_err(hint)
+    echo_done(control.restart_tasks(team, caller, ids, fresh=fresh, advice=text_from(message) or ""))
 
 
 @click.command("delete-task")
@@ -129,10 +116,87 @@ def delete_task(ids: list[str], journal: str) -> None:
       cmux-team delete-task 7-9
     """
     team, caller = team_and_caller()
-    _report(control.delete_tasks(team, caller, ids, text_from(journal) or ""), "deleted")
+    echo_done(control.delete_tasks(team, caller, ids, text_from(journal) or ""))
 
 
-def _report(entries: list[TaskEntry], done: str) -> None:
-    for entry in entries:
-        kept = f" Its work is kept on branch {entry.branch}." if entry.branch else ""
-        echo(f"Task {entry.id} is {done}.{kept}")
+@click.command("revert-task")
+@task_ids(single=True)
+@click.option("--wait", is_flag=True, help="Then wait as await-task does.")
+@timeout_option
+def revert_task(ids: list[str], wait: bool, timeout: float | None) -> int:
+    """Undo a landed task with one new commit.
+
+    The revert is a task, and passes the check like any other. An agent runs only if it conflicts or fails.
+
+    \b
+    Example:
+      cmux-team revert-task 12 --wait
+    """
+    team, caller = team_and_caller()
+    done = review.revert_task(team, caller, ids[0])
+    echo(f"TASK_ID={done.entry.id} FILE={done.entry.path}")
+    echo_hints(done.hints, will_wait=wait)
+    if wait:
+        from cmux_team.ui.cli.await_task import wait_for_tasks
+
+        return wait_for_tasks(team, caller, [done.entry.id], timeout)
+    return 0
+
+
+@click.command("take-task")
+@task_ids(single=True)
+def take_task(ids: list[str]) -> None:
+    """Stop a task's agents, and print its worktree for you to work in.
+
+    \b
+    Example:
+      cd "$(cmux-team take-task 12)"
+    """
+    team, caller = team_and_caller()
+    done = control.take_task(team, caller, ids[0])
+    echo(done.worktree)
+    echo_err(f"Task {ids[0]} is yours.")
+    echo_hints(done.hints)
+
+
+@click.command("submit-task")
+@task_ids(single=True)
+def submit_task(ids: list[str]) -> None:
+    """Hand a task that you took to the gates.
+
+    What you left uncommitted is committed. If a gate fails, the task comes back to you under attention.
+
+    \b
+    Example:
+      cmux-team submit-task 12
+    """
+    team, caller = team_and_caller()
+    echo_done(control.submit_task(team, caller, ids[0]))
+
+
+def table_commands() -> dict[str, click.Command]:
+    """A command for each offered action that has no documented one. The action's name is the command's."""
+    unnamed = ((action, offer) for action, offer in offers() if action.name not in COMMANDS)
+    return {action.name.replace("_", "-"): _command_for(action, offer) for action, offer in unnamed}
+
+
+def _command_for(action: Action, offer: Offer) -> click.Command:
+    def run(targets: tuple[str, ...] = (), **answers: str | None) -> None:
+        team, caller = team_and_caller()
+        given = {name: text_from(text) or "" for name, text in answers.items() if text is not None}
+        echo_done(action.run(team, caller, targets, **given))
+
+    name = action.name.replace("_", "-")
+    params: list[click.Parameter] = [
+        click.Option([f"--{each.replace('_', '-')}"], required=action.requires(each), help=prompt)
+        for each, prompt in offer.asks.items()
+    ]
+    example = ["cmux-team", name]
+    if offer.on is not Target.TEAM:
+        params.append(click.Argument(["targets"], nargs=-1, required=True, metavar="ID"))
+        example.append("012-implementer" if offer.on is Target.AGENT else "12")
+    example += (
+        f'{each.opts[0]} "..."' for each in params if isinstance(each, click.Option) and each.required
+    )
+    about = f"{offer.summary}. {offer.confirm}\n\n\b\nExample:\n  {' '.join(example)}"
+    return click.Command(name, callback=run, params=params, help=about)

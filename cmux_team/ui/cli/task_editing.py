@@ -4,14 +4,15 @@ from typing import Any
 
 import click
 
-from cmux_team.api import editing
-from cmux_team.api.team import Team
+from cmux_team.actions import tasks
+from cmux_team.actions.table import Done
 from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Priority, Status, TaskType
 from cmux_team.ui.cli.options import Command, task_ids, text_from, timeout_option
-from cmux_team.ui.cli.output import echo, echo_err, echo_json, json_option
+from cmux_team.ui.cli.output import echo, echo_err, echo_hints, echo_json, json_option
 from cmux_team.ui.context import team_and_caller
+from cmux_team.views.team import Team
 
 
 def _choice(words: Any) -> click.Choice[str]:
@@ -77,14 +78,13 @@ def create_task(
     body, status, fields = _read(options, wait)
     fields |= {"body": body or "", "ready": status is Status.READY}
     if follows:
-        from cmux_team.api.comments import parse_comment
-        from cmux_team.api.follow_up import create_follow_up
+        from cmux_team.actions.review import create_follow_up, parse_comment
 
         on_lines = [parse_comment(comment) for comment in comments]
         created = create_follow_up(team, caller, parse_id(follows), on_lines, **fields)
     else:
-        created = editing.create_task(team, caller, **fields)
-    return _report(team, caller, [created], wait, timeout, as_json)
+        created = tasks.create_task(team, caller, **fields)
+    return _report(team, caller, created, wait, timeout, as_json)
 
 
 @click.command("update-task")
@@ -108,9 +108,9 @@ def update_task(
     body, status, fields = _read(options, wait)
     if body is None and status is None and not fields:
         raise click.UsageError("Say what to change, such as --ready or --title.")
-    if every_draft and not (ids := editing.draft_ids(team)):
+    if every_draft and not (ids := tasks.draft_ids(team)):
         echo_err("There are no drafts. `cmux-team tasks` lists every task.")
-    updated = editing.update_tasks(team, caller, ids, body=body, status=status, **fields)
+    updated = tasks.update_tasks(team, caller, ids, body=body, status=status, **fields)
     return _report(team, caller, updated, wait, timeout, as_json)
 
 
@@ -130,24 +130,21 @@ def _read(options: dict[str, Any], wait: bool) -> tuple[str | None, Status | Non
 def _report(
     team: Team,
     caller: Caller,
-    edited: list[editing.EditResult],
+    done: Done,
     wait: bool,
     timeout: float | None,
     as_json: bool,
 ) -> int:
-    entries = [each.entry for each in edited]
+    entries = done.tasks
     if as_json:
         rows = [{"id": entry.id, "status": entry.status, "file": entry.path} for entry in entries]
         echo_json(rows if click.get_current_context().command is update_task else rows[0])
-    for entry, hints, _ in edited:
-        if not as_json:
+    else:
+        for entry in entries:
             echo(f"TASK_ID={entry.id} FILE={entry.path}")
-        for hint in hints:
-            echo_err(hint)
+    echo_hints(done.hints, will_wait=wait)
     if wait and entries:
         from cmux_team.ui.cli.await_task import wait_for_tasks
 
         return wait_for_tasks(team, caller, [entry.id for entry in entries], timeout)
-    if any(each.needs_start for each in edited):
-        echo_err("The team is not running. Start it with `cmux-team start`.")
     return 0

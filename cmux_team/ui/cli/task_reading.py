@@ -2,7 +2,6 @@
 
 import click
 
-from cmux_team.api.team import find_team
 from cmux_team.model.graph import draw_graph
 from cmux_team.model.task import Status, TaskType
 from cmux_team.model.times import clock_time, epoch
@@ -10,6 +9,7 @@ from cmux_team.ui.cli.options import task_ids
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, heading, json_option
 from cmux_team.ui.context import team_and_caller
 from cmux_team.views.tasks import list_tasks, task_details, task_json
+from cmux_team.views.team import find_team
 
 
 @click.command()

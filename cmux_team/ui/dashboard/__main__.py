@@ -5,9 +5,9 @@ import os
 import sys
 from pathlib import Path
 
-from cmux_team.api.team import Team
 from cmux_team.model.permissions import Caller
 from cmux_team.ui.context import current_caller
+from cmux_team.views.team import Team
 
 
 def main(team: Team, caller: Caller, *, is_home: bool = False) -> int:

@@ -1,30 +1,96 @@
-"""What each key in `ROW_KEYS` does: it opens a dialog, or runs an operation at once."""
+"""What an action's key does: it opens a dialog, or runs the action at once.
 
-from collections.abc import Callable
+Most dialogs are made from the action's entry in the table. Those that show a diff or a question are here.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from cmux_team.api import control
-from cmux_team.api.agents import answer_permission_request, send_agent
-from cmux_team.api.comments import LineComment
-from cmux_team.api.editing import update_tasks
-from cmux_team.api.revert import revert_task, revert_warnings
-from cmux_team.api.takeover import submit_task, take_task
+from cmux_team.actions import agents, review
+from cmux_team.actions.review import LineComment
+from cmux_team.actions.table import Done, Offered, Target, all_actions, offered_for_team
+from cmux_team.actions.tasks import update_tasks
 from cmux_team.errors import TeamError
-from cmux_team.model.attention import ActionKind
-from cmux_team.model.task import Priority, Status
-from cmux_team.ui.dashboard.dialog import About, Choice, Dialog, Form, Reply
+from cmux_team.model.permissions import Caller
+from cmux_team.model.task import Priority
+from cmux_team.ui.dashboard.dialog import Choice, Dialog, Form, Reply
 from cmux_team.ui.dashboard.drawing import plain, single_line
+from cmux_team.ui.dashboard.keys import by_key
 from cmux_team.ui.dashboard.markdown import MAX_CHARACTERS
-from cmux_team.ui.dashboard.operation import Done, Operation
+from cmux_team.ui.dashboard.operation import Feedback, Operation
 from cmux_team.ui.dashboard.patch import draw_patch
 from cmux_team.ui.dashboard.review import NextStep, Review
-from cmux_team.ui.dashboard.selection import Selection
+from cmux_team.ui.dashboard.selection import Selection, Unsent
 from cmux_team.ui.dashboard.team_dialogs import task_form
 from cmux_team.views.diff import Change, read_change
-from cmux_team.views.questions import after_answer, whole_question
+from cmux_team.views.questions import whole_question
+from cmux_team.views.status import Overview
+
+
+def on_selection(name: str, selection: Selection) -> Dialog | Operation:
+    if own_step := _OWN_STEPS.get(name):
+        return own_step(selection)
+    return _from_table(name, selection)
+
+
+def on_team(name: str, overview: Overview | None, caller: Caller, unsent: Unsent) -> Dialog | Operation:
+    """Of the actions that share the key, such as pause and resume, it takes the one that applies."""
+    pressed = all_actions()[name].offer
+    assert pressed
+    for chosen in offered_for_team(overview) if overview else ():
+        if overview and (chosen.offer is pressed or chosen.offer.key == pressed.key != ""):
+            return _team_step(chosen, overview, caller, unsent)
+    raise TeamError(f"“{pressed.summary}” does not apply now.")
+
+
+def _team_step(chosen: Offered, overview: Overview, caller: Caller, unsent: Unsent) -> Dialog | Operation:
+    def run(**answers: str) -> Feedback:
+        done = chosen.action.run(overview.store.team, caller, [], **answers)
+        return Feedback(done.describe(by_key()), done.show, moves_on=False)
+
+    about = [plain(chosen.offer.confirm)] if chosen.offer.confirm else []
+    return _step(chosen, "the team", about, run, unsent)
+
+
+def _from_table(name: str, selection: Selection, preface: Sequence[Text] = ()) -> Dialog | Operation:
+    action = all_actions()[name]
+    offer, overview = action.offer, selection.overview
+    assert offer
+    targets = selection.task_ids if offer.on is Target.TASKS else [selection.target_of(name)]
+
+    def run(**answers: str) -> Feedback:
+        return _feedback(selection, action.run(selection.team, selection.caller, targets, **answers))
+
+    about = [*preface, *([plain(offer.confirm)] if offer.confirm else [])]
+    about += (plain(f"▲ {warning}") for target in targets for warning in offer.warnings(overview, target))
+    if about and len(targets) > 1:  # the title has no room for them
+        about += (single_line(f"{each} {overview.store[each].task.title}", "bold") for each in targets)
+    heading = targets[0] if offer.on in (Target.AGENT, Target.REQUEST) else selection.heading
+    return _step(Offered(action, offer, " ".join(targets)), heading, about, run, selection.unsent)
+
+
+def _step(
+    chosen: Offered, heading: str, about: list[Text], run: Callable[..., Feedback], unsent: Unsent
+) -> Dialog | Operation:
+    """A form if the action asks for text, a confirmation if there is something to read, and else neither."""
+    label, show = chosen.offer.label, (lambda: about) if about else None
+    if not (replies := {name: Reply(prompt) for name, prompt in chosen.offer.asks.items()}):
+        return Dialog(f"{label} {heading}?", show, Choice("y", label, run)) if about else run
+    form = Form(list(replies.values()), unsent.forms[f"{label} {chosen.target}"])
+    choice = Choice("enter", label, lambda: run(**{name: reply.text for name, reply in replies.items()}))
+    return Dialog(f"{label} {heading}", show, choice, form=form)
+
+
+def _feedback(selection: Selection, done: Done) -> Feedback:
+    """A message or a restart is easily taken for an answer, so the cursor stays on an open question."""
+    row, question_id = selection.row, selection.target_of("answer")
+    remedies = {(remedy.action, remedy.target) for hint in done.hints for remedy in hint.remedies}
+    stays = ("answer", question_id) in remedies and not selection.marked
+    here = [done.show] if done.show else [row.task_id, question_id] if stays else []
+    return Feedback(done.describe(by_key(*here)), done.show, moves_on=not stays)
 
 
 class _WaitingWork:
@@ -33,7 +99,6 @@ class _WaitingWork:
     def __init__(self, selection: Selection) -> None:
         self.selection, self.task_id = selection, selection.row.task_id
         self.revision = -1  # matches no revision until the diff is read
-        self._decide = partial(control.approve_or_reject, selection.team, selection.caller, [self.task_id])
 
     def read_change(self) -> Change:
         change = read_change(self.selection.team, self.task_id)
@@ -42,15 +107,19 @@ class _WaitingWork:
         self.revision = change.revision
         return change
 
-    def approve(self) -> Done:
-        self._decide(revision=self.revision)
-        kept = " Your comments are kept for a follow-up." if self.selection.comments else ""
-        return Done(f"Approved task {self.task_id}.{kept}")
+    def approve(self) -> Feedback:
+        selection = self.selection
+        done = review.approve(selection.team, selection.caller, [self.task_id], revision=self.revision)
+        if selection.comments:
+            done.message += " Your comments are kept for a follow-up."
+        return _feedback(selection, done)
 
-    def reject(self, why: str) -> Done:
-        self._decide(rejection=why, comments=_comments(self.selection), revision=self.revision)
-        self.selection.comments.clear()
-        return Done(f"Sent task {self.task_id} back to its lead.")
+    def reject(self, why: str) -> Feedback:
+        selection, comments = self.selection, _comments(self.selection)
+        team, caller = selection.team, selection.caller
+        done = review.reject(team, caller, [self.task_id], why, revision=self.revision, comments=comments)
+        selection.comments.clear()
+        return _feedback(selection, done)
 
 
 def approve(selection: Selection) -> Dialog:
@@ -66,11 +135,14 @@ def reject(selection: Selection) -> Dialog:
     def about() -> list[RenderableType]:
         return [*_list_comments(selection), *draw_patch(work.read_change(), work.task_id)]
 
-    return _ask(selection, "Reject", about, "What should change?", work.reject).add_class("large")
+    reply = Reply("What should change?")
+    form = Form([reply], selection.unsent.forms[f"Reject {work.task_id}"])
+    choice = Choice("enter", "Reject", lambda: work.reject(reply.text))
+    return Dialog(f"Reject {selection.heading}", about, choice, form=form).add_class("large")
 
 
 def comment(selection: Selection) -> Dialog:
-    if selection.action(ActionKind.REJECT):
+    if selection.target_of("reject"):
         return approve(selection)
     read = partial(read_change, selection.team, selection.row.task_id)
     return Review(f"Review {selection.heading}", selection, read, NextStep("f", "Follow up", follow_up))
@@ -99,7 +171,7 @@ def _list_comments(selection: Selection) -> list[Text]:
     return [single_line(f"» {place} {text}", "yellow") for place, text in comments]
 
 
-def answer(selection: Selection) -> Dialog:
+def answer(selection: Selection) -> Dialog | Operation:
     blocker = selection.blocker
     assert blocker
 
@@ -108,116 +180,21 @@ def answer(selection: Selection) -> Dialog:
         is_title_in_body = body.startswith(blocker.task.title.removesuffix("…"))
         return [plain(body)] if is_title_in_body else [plain(blocker.task.title, "bold"), plain(body)]
 
-    def send(text: str) -> Done:
-        control.answer(selection.team, selection.caller, blocker.id, text)
-        return Done(f"Answered blocker {blocker.id}. {after_answer(selection.team, blocker)}")
-
-    return _ask(selection, "Answer", question, "Your answer", send, target=blocker.id)
+    return _from_table("answer", selection, question())
 
 
 def permit(selection: Selection) -> Dialog:
     agent = selection.agent
     assert agent
-    request, reason = agent.open_request, agent.problem.reason if agent.problem else ""
+    request, facts = agent.open_request, agent.problem.reason.rpartition("\n")[0] if agent.problem else ""
 
-    def send(is_allowed: bool) -> Done:
-        answer_permission_request(selection.team, selection.caller, request, is_allowed=is_allowed)
-        return Done(f"{'Allowed' if is_allowed else 'Declined'} the request of {agent.id}.")
+    def choice(key: str, label: str, answer: Callable[..., Done]) -> Choice:
+        return Choice(
+            key, label, lambda: _feedback(selection, answer(selection.team, selection.caller, request))
+        )
 
-    choices = Choice("y", "Allow once", partial(send, True)), Choice("d", "Decline", partial(send, False))
-    return Dialog(f"Allow {agent.id}?", lambda: [plain(reason.rpartition("\n")[0])], *choices)
-
-
-def message(selection: Selection) -> Dialog:
-    agent = selection.agent
-    assert agent
-
-    def send(text: str) -> Done:
-        send_agent(selection.team, selection.caller, agent.id, text)
-        return _done(selection, f"{agent.id} gets the message as soon as it is idle.")
-
-    reply = Reply("Your message")
-    form = Form([reply], selection.unsent.forms[f"Message {agent.id}"])
-    return Dialog(f"Message {agent.id}", None, Choice("enter", "Send", lambda: send(reply.text)), form=form)
-
-
-def restart(selection: Selection) -> Dialog:
-    def send(advice: str) -> Done:
-        control.restart_tasks(selection.team, selection.caller, selection.task_ids, advice=advice)
-        return _done(selection, f"Restarted {selection.name}.")
-
-    about = _about(selection, "Its agents are ended, and a new lead continues from the work so far.")
-    return _ask(selection, "Restart", about, "Advice for the new lead, if any", send)
-
-
-def abort(selection: Selection) -> Dialog:
-    def run() -> Done:
-        control.abort_tasks(selection.team, selection.caller, selection.task_ids)
-        return Done(f"Aborted {selection.name}.")
-
-    about = "Its agents are ended and nothing lands. Its work is kept on its branch."
-    return _confirm(selection, "Abort", about, run)
-
-
-def delete(selection: Selection) -> Dialog:
-    def run() -> Done:
-        control.delete_tasks(selection.team, selection.caller, selection.task_ids)
-        return Done(f"Deleted {selection.name}.")
-
-    about = "It is removed from the list. Its file moves to .team/tasks/archived/."
-    return _confirm(selection, "Delete", about, run)
-
-
-def revert(selection: Selection) -> Dialog:
-    task_id = selection.row.task_id
-
-    def run() -> Done:
-        entry = revert_task(selection.team, selection.caller, task_id).entry
-        return Done(f"Task {entry.id} reverts task {task_id}.", select=entry.id)
-
-    about = "A new task undoes it with one commit, which goes through the gates."
-    warnings = [f"▲ {warning}" for warning in revert_warnings(selection.overview.store, task_id)]
-    return _confirm(selection, "Revert", "\n".join([about, *warnings]), run)
-
-
-def take(selection: Selection) -> Dialog:
-    task_id = selection.row.task_id
-
-    def run() -> Done:
-        take_task(selection.team, selection.caller, task_id)
-        return Done(f"Task {task_id} is yours: w opens a shell there, and U submits it.", select=task_id)
-
-    about = "Its agents are ended, and you finish the work in its worktree. It lands once you submit it."
-    return _confirm(selection, "Take", about, run)
-
-
-def submit(selection: Selection) -> Dialog:
-    def run() -> Done:
-        submit_task(selection.team, selection.caller, selection.row.task_id)
-        return Done(f"Submitted {selection.name}.")
-
-    about = "What is in its worktree goes through the gates. If one fails, the task comes back to you."
-    return _confirm(selection, "Submit", about, run)
-
-
-def ready(selection: Selection) -> Dialog | Operation:
-    """Making a task ready lets its `accept` command run, so a person sees that command first."""
-
-    def run() -> Done:
-        update_tasks(selection.team, selection.caller, selection.task_ids, status=Status.READY)
-        return Done(f"Made {selection.name} ready.")
-
-    tasks = [selection.overview.store[task_id].task for task_id in selection.task_ids]
-    commands = [f"Task {task.id} will run: {task.accept}" for task in tasks if task.accept]
-    return _confirm(selection, "Start", "\n".join(commands), run) if commands else run
-
-
-def acknowledge(selection: Selection) -> Operation:
-    def run() -> Done:
-        control.close_tasks(selection.team, selection.caller, selection.task_ids, "Acknowledged.")
-        return Done(f"Acknowledged {selection.name}.")
-
-    return run
+    choices = choice("y", "Allow once", agents.allow), choice("d", "Decline", agents.decline)
+    return Dialog(f"Allow {agent.id}?", lambda: [plain(facts)], *choices)
 
 
 def raise_priority(selection: Selection) -> Operation:
@@ -228,38 +205,23 @@ def lower_priority(selection: Selection) -> Operation:
     return partial(_change_priority, selection, {Priority.HIGH: Priority.MEDIUM}, Priority.LOW)
 
 
-def _change_priority(selection: Selection, steps: dict[Priority, Priority], last: Priority) -> Done:
+def _change_priority(selection: Selection, steps: dict[Priority, Priority], last: Priority) -> Feedback:
     groups: dict[Priority, list[str]] = {}
     for task_id in selection.task_ids:
         priority = steps.get(selection.overview.store[task_id].task.priority, last)
         groups.setdefault(priority, []).append(task_id)
     for priority, task_ids in groups.items():
         update_tasks(selection.team, selection.caller, task_ids, priority=priority)
-    return Done(f"Priority of {selection.name}: {' or '.join(groups)}.", moves_on=False)
+    return Feedback(f"Priority of {selection.name}: {' or '.join(groups)}.", moves_on=False)
 
 
-def _done(selection: Selection, message: str) -> Done:
-    """For an action that is easily taken for an answer. If a question is open, the cursor stays on it."""
-    if selection.blocker and not selection.marked:
-        return Done(f"{message} The task still waits for an answer: b gives it.", moves_on=False)
-    return Done(message)
-
-
-def _about(selection: Selection, text: str) -> About:
-    """`text`, and below it the tasks, if the title has no room for them."""
-    entries = [selection.overview.store[task_id] for task_id in selection.task_ids]
-    listed = [single_line(f"{entry.id} {entry.task.title}", "bold") for entry in entries]
-    return lambda: [plain(text), *(listed if len(listed) > 1 else ())]
-
-
-def _confirm(selection: Selection, verb: str, text: str, operation: Operation) -> Dialog:
-    return Dialog(f"{verb} {selection.heading}?", _about(selection, text), Choice("y", verb, operation))
-
-
-def _ask(
-    selection: Selection, verb: str, about: About, hint: str, send: Callable[[str], Done], target: str = ""
-) -> Dialog:
-    reply = Reply(hint)
-    form = Form([reply], selection.unsent.forms[f"{verb} {target or selection.task_ids}"])
-    choice = Choice("enter", verb, lambda: send(reply.text))
-    return Dialog(f"{verb} {selection.heading}", about, choice, form=form)
+_OWN_STEPS: dict[str, Callable[[Selection], Dialog | Operation]] = {
+    "approve": approve,
+    "reject": reject,
+    "comment": comment,
+    "follow_up": follow_up,
+    "answer": answer,
+    "allow": permit,
+    "raise_priority": raise_priority,
+    "lower_priority": lower_priority,
+}

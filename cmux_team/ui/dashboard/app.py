@@ -16,23 +16,23 @@ from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
-from cmux_team.api import terminal
-from cmux_team.api.team import Team
+from cmux_team.actions import terminal
+from cmux_team.actions.agents import show_pane
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller
 from cmux_team.ui.dashboard import programs
 from cmux_team.ui.dashboard.home import Home
-from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS
-from cmux_team.ui.dashboard.operation import Done, Operation
+from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, all_keys, describe_error
+from cmux_team.ui.dashboard.operation import Feedback, Operation
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.theme import DARK, LIGHT
 from cmux_team.ui.dashboard.worker import LatestOnlyWorker
 from cmux_team.views.period import record_look
+from cmux_team.views.team import Team
 
 if TYPE_CHECKING:
     from cmux_team.ui.dashboard.dialog import Dialog
 
-_BY_ACTION = {key.action: key for key in KEYS}
 PRELOAD_AFTER = 2  # seconds
 LOOK_INTERVAL = 60  # seconds between two records that the person is here
 
@@ -42,10 +42,7 @@ class Dashboard(App[None]):
 
     TITLE = "cmux-team"
     CSS_PATH = "app.tcss"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(key.key, key.action, key.label) for key in (*KEYS, *ALWAYS_SHOWN)),
-        Binding("ctrl+c", "quit"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit")]
 
     def __init__(self, team: Team, caller: Caller, *, is_home: bool = False) -> None:
         """`is_home` says that this is the pane that `start` opened."""
@@ -53,6 +50,10 @@ class Dashboard(App[None]):
         self.team, self.caller, self.is_home = team, caller, is_home
         self.home = Home(team, caller)
         self._last_look = 0.0
+        self._keys = {key.action: key for key in (*all_keys(), *ALWAYS_SHOWN)}
+        bindings = ((key.key, key.action, key.label) for key in self._keys.values() if key.key)
+        for binding in Binding.make_bindings(bindings):  # this gives `+` the name that Textual has for it
+            self.bind(binding.key, binding.action, description=binding.description)
         self.animation_level = "none"
         self.ansi_theme_dark, self.ansi_theme_light = DARK.terminal(), LIGHT.terminal()
         for palette in (DARK, LIGHT):
@@ -75,20 +76,22 @@ class Dashboard(App[None]):
         return self.home
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        for key in (*KEYS, *ALWAYS_SHOWN):
+        for key in self._keys.values():
             if screen is self.home and key.is_offered(self.home.selection) and key.key != "ctrl+p":
-                yield SystemCommand(key.about, f"Key: {key.key}", partial(self.run_action, key.action))
+                yield SystemCommand(
+                    key.about, f"Key: {key.key or 'none'}", partial(self.run_action, key.action)
+                )
 
     @contextmanager
     def _showing_errors(self) -> Iterator[None]:
         try:
             yield
         except (TeamError, OSError) as error:
-            self.home.tell(f"✗ {error}", "red")
+            self.home.tell(f"✗ {describe_error(error)}", "red")
 
     def _selected_for(self, action: str) -> Selection | None:
         selection = self.home.selection
-        if refusal := _BY_ACTION[action].refusal(selection):
+        if refusal := self._keys[action].refusal(selection):
             self.home.tell(refusal, "yellow")
             return None
         return selection
@@ -96,11 +99,11 @@ class Dashboard(App[None]):
     async def _perform(self, operation: Operation, dialog: "Dialog | None" = None) -> None:
         """The screen shows the result, and the cursor is in its place, before the next key acts."""
         origin = self.home.origin()  # now, because the row may move while the operation runs
-        done = await asyncio.to_thread(operation)
+        feedback = await asyncio.to_thread(operation)
         state = await asyncio.to_thread(self.home.read_state)
         if dialog and not dialog.is_active:  # the person did not wait, and may be at another row by now
-            done = Done(done.message, moves_on=False)
-        self.home.show_result(done, state, origin)
+            feedback = Feedback(feedback.message, moves_on=False)
+        self.home.show_result(feedback, state, origin)
 
     @work
     async def on_dialog_chosen(self, chosen: "Dialog.Chosen") -> None:
@@ -110,7 +113,7 @@ class Dashboard(App[None]):
             except (TeamError, OSError) as error:
                 if not chosen.dialog.is_active:
                     raise
-                chosen.dialog.fail(str(error))
+                chosen.dialog.fail(describe_error(error))
             else:
                 chosen.dialog.succeed()
 
@@ -125,9 +128,13 @@ class Dashboard(App[None]):
         from cmux_team.ui.dashboard import actions
         from cmux_team.ui.dashboard.dialog import Dialog
 
-        if selection := self._selected_for(f"act('{name}')"):
-            with self._showing_errors():
-                step = getattr(actions, name)(selection)
+        binding, step = f"act('{name}')", None
+        with self._showing_errors():
+            if not self._keys[binding].requires:
+                step = actions.on_team(name, self.home.state.overview, self.caller, self.home.unsent)
+            elif selection := self._selected_for(binding):
+                step = actions.on_selection(name, selection)
+            if step:
                 await (self._open(step) if isinstance(step, Dialog) else self._perform(step))
 
     async def action_new(self) -> None:
@@ -139,21 +146,6 @@ class Dashboard(App[None]):
         from cmux_team.ui.dashboard.team_dialogs import key_help
 
         await self._open(key_help())
-
-    async def action_start_team(self) -> None:
-        from cmux_team.ui.dashboard.team_dialogs import start_team
-
-        overview = self.home.state.overview
-        if overview and overview.manager:
-            self.home.tell("The team is running already.")
-        else:
-            await self._open(start_team(self.team, self.caller))
-
-    async def action_pause(self) -> None:
-        from cmux_team.api.control import pause
-
-        with self._showing_errors():
-            await asyncio.to_thread(pause, self.team, self.caller, not self.home.is_paused)
 
     def action_edit(self) -> None:
         selection = self._selected_for("edit")
@@ -180,7 +172,7 @@ class Dashboard(App[None]):
     @work(exclusive=True, group="attach")
     async def _go_to_pane(self, agent_id: str) -> None:
         with self._showing_errors():
-            await asyncio.to_thread(terminal.focus, self.team, self.caller, agent_id)
+            await asyncio.to_thread(show_pane, self.team, self.caller, agent_id)
             if not terminal.is_inside_session(self.team):
                 programs.run_tmux(self, self.team)
 

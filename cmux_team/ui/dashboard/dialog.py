@@ -20,6 +20,7 @@ from textual.widgets import Button, Input, Select, Static, TextArea
 from cmux_team.errors import TeamError
 from cmux_team.model.text import printable
 from cmux_team.ui.dashboard.drawing import lines
+from cmux_team.ui.dashboard.keys import describe_error
 from cmux_team.ui.dashboard.operation import Operation
 from cmux_team.ui.dashboard.widgets.page import Page
 
@@ -131,7 +132,7 @@ class Dialog(ModalScreen[bool]):
         try:
             self._about = await asyncio.to_thread(self._read_about) if self._read_about else ()
         except (TeamError, OSError) as error:
-            self.fail(str(error))
+            self.fail(describe_error(error))
         self._draw()
 
     @on(Page.Resized)

@@ -16,10 +16,9 @@ from textual.screen import Screen
 from textual.strip import Strip
 from textual.widgets import Input, Static
 
-from cmux_team.api.team import Team
 from cmux_team.model.permissions import Caller
 from cmux_team.ui.dashboard.drawing import lines, plain
-from cmux_team.ui.dashboard.operation import Done
+from cmux_team.ui.dashboard.operation import Feedback
 from cmux_team.ui.dashboard.rows import Row, listed, next_to_handle, section_around
 from cmux_team.ui.dashboard.selection import Selection, Unsent
 from cmux_team.ui.dashboard.state import DashboardState, follow, read_state
@@ -31,6 +30,7 @@ from cmux_team.ui.dashboard.widgets.page import Page, Panel
 from cmux_team.ui.dashboard.widgets.row_list import RowList
 from cmux_team.ui.dashboard.worker import LatestOnlyWorker
 from cmux_team.views.status import Overview
+from cmux_team.views.team import Team
 
 WELCOME = """[b]No tasks yet.[/]
 
@@ -128,21 +128,23 @@ class Home(Screen[None]):
             return Origin([], [])
         return Origin(selection.task_ids, next_to_handle(self.tasks.selectable, selection.row))
 
-    def show_result(self, done: Done, state: DashboardState, origin: Origin) -> None:
+    def show_result(self, feedback: Feedback, state: DashboardState, origin: Origin) -> None:
         """Shows the team as it is after a person's own action, and puts the cursor where they go next."""
-        if done.select and self._filtered_by:
+        if feedback.select and self._filtered_by:
             self._set_filter("")
             self._leave_filter()
         self.show(state)
-        if done.select:
-            self.tasks.select_first(row.key for row in self.tasks.selectable if row.task_id == done.select)
-        elif done.moves_on:
+        if feedback.select:
+            self.tasks.select_first(
+                row.key for row in self.tasks.selectable if row.task_id == feedback.select
+            )
+        elif feedback.moves_on:
             self.tasks.select_first(row.key for row in origin.next_rows if row.task_id not in origin.task_ids)
-        if done.moves_on:
+        if feedback.moves_on:
             self.tasks.mark(())
             self.tasks.action_move(0)  # if its row was deleted, the one that took its place is selected
         self._follow_cursor()
-        self.tell(done.message)
+        self.tell(feedback.message)
 
     def tell(self, message: str, colour: str = "green") -> None:
         """The message may name keys, so it is shown only while the cursor stays with the same task."""

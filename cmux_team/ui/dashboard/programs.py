@@ -7,9 +7,9 @@ from typing import Any
 
 from textual.app import App, SuspendNotSupported
 
-from cmux_team.api import terminal
-from cmux_team.api.team import Team
+from cmux_team.actions import terminal
 from cmux_team.errors import TeamError
+from cmux_team.views.team import Team
 
 
 def run_tmux(app: App[Any], team: Team) -> None:

@@ -13,7 +13,7 @@ from textual.widget import Widget
 
 from cmux_team.ui.dashboard.dialog import Choice, Dialog, Form, Reply, button
 from cmux_team.ui.dashboard.drawing import lines, plain
-from cmux_team.ui.dashboard.operation import Done
+from cmux_team.ui.dashboard.operation import Feedback
 from cmux_team.ui.dashboard.patch import DrawnLine, patch_lines
 from cmux_team.ui.dashboard.selection import Place, Selection
 from cmux_team.views.diff import Change
@@ -139,12 +139,12 @@ def _comment_form(selection: Selection, place: Place) -> Dialog:
     comments = selection.comments
     reply = Reply("Your comment; empty removes it", comments.get(place, ""))
 
-    def save() -> Done:
+    def save() -> Feedback:
         if text := reply.text.strip():
             comments[place] = text
         else:
             comments.pop(place, None)
-        return Done(moves_on=False)
+        return Feedback(moves_on=False)
 
     form = Form([reply], selection.unsent.forms[f"comment {selection.row.task_id} {place}"])
     return Dialog(f"Comment on {place}", None, Choice("enter", "Save", save), form=form)

@@ -4,15 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cmux_team.api.team import Team
+from cmux_team.actions.table import all_actions, subject_of
 from cmux_team.model.agent import Agent
-from cmux_team.model.attention import Action, ActionKind
 from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Run
 from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import list_some
 from cmux_team.ui.dashboard.rows import Row
 from cmux_team.views.status import Overview
+from cmux_team.views.team import Team
 
 
 class Place(NamedTuple):
@@ -78,22 +78,21 @@ class Selection(NamedTuple):
 
     @property
     def blocker(self) -> TaskEntry | None:
-        answer = self.action(ActionKind.ANSWER)
-        return self.overview.store.entries.get(answer.target) if answer else None
+        return self.overview.store.entries.get(self.target_of("answer"))
 
     @property
     def comments(self) -> dict[Place, str]:
         return self.unsent.comments[self.row.task_id]
 
-    def action(self, kind: ActionKind) -> Action | None:
-        """The action of this kind, if the row under the cursor offers it."""
+    def target_of(self, action: str) -> str:
+        """The id that the action would act on. Empty if the row under the cursor does not offer it."""
         row = self.row
-        offered = row.item.actions if row.item else self.overview.actions(row.task_id, row.agent_id)
-        return next((action for action in offered if action.kind is kind), None)
+        subject = subject_of(
+            self.overview, row.task_id, row.agent_id, row.item.blocker_id if row.item else ""
+        )
+        return all_actions()[action].target_in(subject) or ""
 
-    def marked_without(self, kind: ActionKind) -> str | None:
-        """The first marked task that does not offer this kind of action."""
-        for task_id in self.marked:
-            if all(action.kind is not kind for action in self.overview.actions(task_id)):
-                return task_id
-        return None
+    def marked_without(self, action: str) -> str | None:
+        """The first marked task that does not offer the action."""
+        target_in = all_actions()[action].target_in
+        return next((each for each in self.marked if not target_in(subject_of(self.overview, each))), None)

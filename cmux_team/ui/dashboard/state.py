@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cmux_team.api.team import Team
 from cmux_team.errors import TeamError
 from cmux_team.model.spend import Spend
 from cmux_team.ui.dashboard.rows import Section, sections_of
 from cmux_team.views.period import Period, last_looked, read_period, spend_since
 from cmux_team.views.status import Overview, change_token, read_overview
+from cmux_team.views.team import Team
 
 POLL_INTERVAL = 0.1
 REREAD_INTERVAL = 10.0  # for changes that the change token misses, such as a rate limit that ends

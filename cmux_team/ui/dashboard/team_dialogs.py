@@ -1,4 +1,4 @@
-"""The dialogs that need no selected row: a new task, starting the team, leaving, and the list of keys."""
+"""The dialogs that need no selected row: a new task, leaving, and the list of keys."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,19 +7,18 @@ from rich.table import Table
 from rich.text import Text
 from textual.widgets import Input, Select, TextArea
 
-from cmux_team.api.comments import LineComment
-from cmux_team.api.editing import create_task
-from cmux_team.api.follow_up import create_follow_up
-from cmux_team.api.team import Team
+from cmux_team.actions.review import LineComment, create_follow_up
+from cmux_team.actions.tasks import create_task
 from cmux_team.model.ids import parse_ids
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Priority
 from cmux_team.model.text import list_some
 from cmux_team.ui.dashboard.dialog import About, Choice, Dialog, Form
 from cmux_team.ui.dashboard.drawing import plain
-from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS, NAVIGATION_KEYS
-from cmux_team.ui.dashboard.operation import Done
+from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, NAVIGATION_KEYS, all_keys, by_key
+from cmux_team.ui.dashboard.operation import Feedback
 from cmux_team.ui.dashboard.selection import Unsent
+from cmux_team.views.team import Team
 
 
 def task_form(
@@ -43,18 +42,18 @@ def task_form(
     if follows:
         create = partial(create_follow_up, team, caller, follows, comments)
 
-    def save(*, ready: bool) -> Done:
+    def save(*, ready: bool) -> Feedback:
         given_title = {"title": task_title.value} if task_title.value.strip() else {}
-        entry = create(
+        done = create(
             body=body.text,
             ready=ready,
             depends_on=tuple(parse_ids(after.value)),
             role=role.value.strip(),
             priority=priority.value,
             **given_title,
-        ).entry
+        )
         unsent.comments.pop(follows, None)
-        return Done(f"Task {entry.id} is {'ready' if ready else 'a draft; r makes it ready'}.", entry.id)
+        return Feedback(done.describe(by_key(done.show)), done.show)
 
     return Dialog(
         title,
@@ -65,24 +64,13 @@ def task_form(
     ).add_class("task-form")
 
 
-def start_team(team: Team, caller: Caller) -> Dialog:
-    def start() -> Done:
-        from cmux_team.api import lifecycle
-
-        lifecycle.start(team, caller, dashboard=False)
-        return Done("The team is running.", moves_on=False)
-
-    about = plain("Stopped tasks go on, and queued tasks start.")
-    return Dialog("Start the team?", lambda: [about], Choice("y", "Start", start))
-
-
 def confirm_leaving(task_ids: Sequence[str]) -> Dialog:
     about = plain(f"Your comments on task {list_some(task_ids)} have not been sent. They will be lost.")
-    return Dialog("Leave?", lambda: [about], Choice("y", "Leave", partial(Done, moves_on=False)))
+    return Dialog("Leave?", lambda: [about], Choice("y", "Leave", partial(Feedback, moves_on=False)))
 
 
 def key_help() -> Dialog:
-    pairs = [*((key.key, key.about) for key in (*KEYS, *ALWAYS_SHOWN)), *NAVIGATION_KEYS]
+    pairs = [*((key.key, key.about) for key in (*all_keys(), *ALWAYS_SHOWN) if key.key), *NAVIGATION_KEYS]
     cells = [(Text(key, "bold blue"), Text(about)) for key, about in pairs]
     half = (len(cells) + 1) // 2
     table = Table.grid(padding=(0, 2))

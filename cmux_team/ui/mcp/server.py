@@ -9,6 +9,7 @@ from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
 from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 
 from cmux_team import __version__
+from cmux_team.actions.table import offers
 from cmux_team.errors import TeamError
 from cmux_team.ui.mcp import prompt_tools, team_tools
 from cmux_team.ui.mcp.results import as_json
@@ -47,4 +48,10 @@ def make_server() -> Server:
     for tool in TOOLS:
         hints = ToolAnnotations(read_only_hint=tool is not team_tools.create_task)
         server.add_tool(tool, annotations=hints, structured_output=False)
+    for action, offer in offers():
+        if action.is_tool:
+            tool, hints = team_tools.tool_for(action, offer), ToolAnnotations(read_only_hint=False)
+            server.add_tool(
+                tool, action.name, description=offer.summary, annotations=hints, structured_output=False
+            )
     return server

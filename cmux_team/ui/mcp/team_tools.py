@@ -1,7 +1,8 @@
 """The tools that file and follow a team's tasks. Each call looks for the team, so a new one is found."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
 from typing import Annotated, Any, Literal
 
 import anyio
@@ -9,8 +10,8 @@ from mcp.server.mcpserver import Context
 from mcp.types import CallToolResult
 from pydantic import Field
 
-from cmux_team.api import editing
-from cmux_team.api.team import find_team
+from cmux_team.actions import tasks as task_actions
+from cmux_team.actions.table import Action, Offer, Target
 from cmux_team.api.waiting import await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id, parse_ids
@@ -21,6 +22,7 @@ from cmux_team.ui.mcp.results import as_json
 from cmux_team.views.status import Overview, read_overview, status_json
 from cmux_team.views.tasks import Json, task_json
 from cmux_team.views.tasks import list_tasks as find_tasks
+from cmux_team.views.team import find_team
 from cmux_team.views.waiting import wait_json
 
 HEARTBEAT = 15.0  # seconds between progress notifications, for clients that give up on a silent call
@@ -43,7 +45,7 @@ def create_task(
 ) -> CallToolResult:
     """File a task for the agent team; a draft unless ready. The body is all that its agent is told."""
     team, caller = team_and_caller()
-    entry, hints, needs_start = editing.create_task(
+    done = task_actions.create_task(
         team,
         caller,
         title=title,
@@ -54,8 +56,7 @@ def create_task(
         depends_on=tuple(_ids(depends_on)),
         role=role,
     )
-    if needs_start:
-        hints.append("The team is not running. The user starts it with `cmux-team start`.")
+    entry, hints = done.entry, list(map(str, done.hints))
     return as_json({"id": entry.id, "status": entry.status, "file": entry.path, "hints": hints})
 
 
@@ -91,6 +92,24 @@ def search_traces(text: str, task_id: str | int = "", limit: Limit = 10) -> Call
     shown = ("id", "time", "agent_id", "found_in", "excerpt")
     found = find_requests(find_team(), task_id=task, search=text, limit=limit)
     return as_json({"requests": [{key: getattr(request, key) for key in shown} for request in found]})
+
+
+def tool_for(action: Action, offer: Offer) -> Callable[..., CallToolResult]:
+    """The tool for an entry in the table of actions. The SDK reads its arguments from the signature."""
+
+    def tool(ids: Ids = (), **answers: str | None) -> CallToolResult:
+        team, caller = team_and_caller()
+        given = {name: text for name, text in answers.items() if text is not None}
+        done = action.run(team, caller, list(map(str, ids)), **given)
+        return as_json({"message": done.message, "hints": list(map(str, done.hints))})
+
+    named = Parameter.KEYWORD_ONLY
+    parameters = [] if offer.on is Target.TEAM else [Parameter("ids", named, annotation=Ids)]
+    for name in offer.asks:
+        default = Parameter.empty if action.requires(name) else None
+        parameters.append(Parameter(name, named, default=default, annotation=str))
+    vars(tool)["__signature__"] = Signature(parameters)
+    return tool
 
 
 def _ids(given: Ids) -> list[str]:

@@ -1,145 +1,86 @@
-"""What each form does. Most are named after the `ActionKind` that offers them."""
+"""Turns a form into an action. Most forms are made from the action's entry in the table."""
 
-import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cmux_team.api import agents, control, editing
-from cmux_team.api.comments import LineComment
-from cmux_team.api.follow_up import create_follow_up
-from cmux_team.api.revert import revert_task
+from cmux_team.actions import review, tasks
+from cmux_team.actions.review import LineComment
+from cmux_team.actions.table import Done, all_actions
 from cmux_team.errors import TeamError
-from cmux_team.model.task import Priority, Status, Task
-from cmux_team.ui.web.rendering import Visit
-from cmux_team.views.questions import after_answer
+from cmux_team.model.task import Priority, Status
+from cmux_team.ui.web.rendering import Visit, by_button, fingerprint
+from cmux_team.views.status import read_overview
 from cmux_team.views.tasks import task_details
 
 
-class Done(NamedTuple):
+class Toast(NamedTuple):
     message: str
     location: str = ""  # the page to go to; empty to stay
 
 
-def carry_out(visit: Visit) -> Done:
-    if not (action := _ACTIONS.get(visit.text("action"))):
+def carry_out(visit: Visit) -> Toast:
+    done = _OWN_FORMS.get(visit.text("action"), _from_table)(visit)
+    return Toast(done.describe(by_button(done.show)), f"/tasks/{done.show}" if done.show else "")
+
+
+def _from_table(visit: Visit) -> Done:
+    """Each target is a field `target:ID`. Its value is the fingerprint of the warnings shown for it."""
+    action = all_actions().get(visit.text("action"))
+    if not (action and action.offer) or action.name == "attach":
         raise TeamError("There is no such action. Load the page again.")
-    return action(visit)
+    fields = ((name.partition(":"), value) for name, value in visit.values.items())
+    shown = {target: value for (kind, _, target), value in fields if kind == "target"}
+    overview = read_overview(visit.team)
+    for target, value in shown.items():
+        if fingerprint(action.offer.warnings(overview, target)) != value:
+            raise TeamError(
+                f"Task {target} has changed since it was shown. Load the page again, and read it."
+            )
+    answers = {name: visit.text(name) for name in action.offer.asks}
+    return action.run(visit.team, visit.caller, list(shown), **answers)
 
 
-def fingerprint(task: Task, body: str) -> str:
-    """Of what a form showed, so that saving it cannot undo an edit that was made meanwhile."""
-    return hashlib.sha256(ascii((task, body)).encode()).hexdigest()[:16]
-
-
-def answer(visit: Visit) -> Done:
-    blocker = control.answer(visit.team, visit.caller, visit.task_id, visit.text("text"))
-    return Done(f"Answered. {after_answer(visit.team, blocker)}")
-
-
-def approve(visit: Visit) -> Done:
+def _approve(visit: Visit) -> Done:
     if visit.text("text").strip() or _comments(visit):
         raise TeamError("An approval would not send what you wrote. Request changes, or clear it first.")
-    control.approve_or_reject(visit.team, visit.caller, [visit.task_id], revision=_revision(visit))
-    return Done(f"Approved task {visit.task_id}.", _after_review(visit))
+    done = review.approve(visit.team, visit.caller, [visit.task_id], revision=_revision(visit))
+    return _after_review(visit, done)
 
 
-def reject(visit: Visit) -> Done:
-    control.approve_or_reject(
-        visit.team,
-        visit.caller,
-        [visit.task_id],
-        rejection=visit.text("text"),
-        revision=_revision(visit),
-        comments=_comments(visit),
+def _reject(visit: Visit) -> Done:
+    team, caller, why = visit.team, visit.caller, visit.text("text")
+    done = review.reject(
+        team, caller, [visit.task_id], why, revision=_revision(visit), comments=_comments(visit)
     )
-    return Done(f"Sent task {visit.task_id} back to its lead.", _after_review(visit))
+    return _after_review(visit, done)
 
 
-def follow_up(visit: Visit) -> Done:
-    team, caller = visit.team, visit.caller
-    result = create_follow_up(
-        team, caller, visit.task_id, _comments(visit), body=visit.text("text"), ready=True
-    )
-    return _edited(result, f"Task {result.entry.id} follows up on task {visit.task_id}.")
+def _follow_up(visit: Visit) -> Done:
+    team, caller, body = visit.team, visit.caller, visit.text("text")
+    return review.create_follow_up(team, caller, visit.task_id, _comments(visit), body=body, ready=True)
 
 
-def allow(visit: Visit) -> Done:
-    agents.answer_permission_request(visit.team, visit.caller, visit.text("request"), is_allowed=True)
-    return Done("Allowed, this once.")
-
-
-def decline(visit: Visit) -> Done:
-    agents.answer_permission_request(visit.team, visit.caller, visit.text("request"), is_allowed=False)
-    return Done("Declined.")
-
-
-def message(visit: Visit) -> Done:
-    agent = agents.send_agent(visit.team, visit.caller, visit.text("agent"), visit.text("text"))
-    return Done(agents.describe_delivery(visit.team, agent))
-
-
-def create(visit: Visit) -> Done:
+def _create(visit: Visit) -> Done:
     is_ready = visit.text("status") == Status.READY
-    result = editing.create_task(visit.team, visit.caller, ready=is_ready, **_task_fields(visit))
-    return _edited(result, f"Task {result.entry.id} is {'ready' if is_ready else 'a draft'}.")
+    return tasks.create_task(visit.team, visit.caller, ready=is_ready, **_task_fields(visit))
 
 
-def edit(visit: Visit) -> Done:
+def _edit(visit: Visit) -> Done:
     details = task_details(visit.team, visit.task_id)
-    if fingerprint(details.entry.task, details.body) != visit.text("shown"):
+    if fingerprint((details.entry.task, details.body)) != visit.text("shown"):
         raise TeamError("The task has changed since you opened it. Load the page again; your text is kept.")
-    [result] = editing.update_tasks(visit.team, visit.caller, [visit.task_id], **_task_fields(visit))
-    return _edited(result, f"Saved task {visit.task_id}.")
-
-
-def ready(visit: Visit) -> Done:
-    if task_details(visit.team, visit.task_id).entry.task.accept != visit.text("accept"):
-        raise TeamError("Its `accept` command has changed. Load the page again, and read it.")
-    [result] = editing.update_tasks(visit.team, visit.caller, [visit.task_id], status=Status.READY)
-    return _edited(result, f"Task {visit.task_id} is ready.")._replace(location="")
-
-
-def abort(visit: Visit) -> Done:
-    control.abort_tasks(visit.team, visit.caller, [visit.task_id])
-    return Done(f"Aborted task {visit.task_id}.")
-
-
-def restart(visit: Visit) -> Done:
-    control.restart_tasks(visit.team, visit.caller, [visit.task_id], advice=visit.text("text"))
-    return Done(f"Restarted task {visit.task_id}.")
-
-
-def delete(visit: Visit) -> Done:
-    control.delete_tasks(visit.team, visit.caller, [visit.task_id])
-    return Done(f"Deleted task {visit.task_id}.")
-
-
-def acknowledge(visit: Visit) -> Done:
-    control.close_tasks(visit.team, visit.caller, [visit.task_id], "Acknowledged.")
-    return Done(f"Acknowledged task {visit.task_id}.")
-
-
-def revert(visit: Visit) -> Done:
-    entry, warnings, _ = revert_task(visit.team, visit.caller, visit.task_id)
-    return Done(" ".join([f"Task {entry.id} reverts task {visit.task_id}.", *warnings]), f"/tasks/{entry.id}")
-
-
-def pause(visit: Visit) -> Done:
-    control.pause(visit.team, visit.caller, True)
-    return Done("No new task starts. Those at work go on.")
-
-
-def resume(visit: Visit) -> Done:
-    control.pause(visit.team, visit.caller, False)
-    return Done("Tasks start again.")
+    done = tasks.update_tasks(visit.team, visit.caller, [visit.task_id], **_task_fields(visit))
+    done.show = visit.task_id
+    return done
 
 
 def _revision(visit: Visit) -> int:
-    return visit.number("revision") or -1  # the API takes 0 for "whichever it is"
+    return visit.number("revision") or -1  # an action takes 0 for "whichever it is"
 
 
-def _after_review(visit: Visit) -> str:
-    return f"/tasks/{visit.task_id}" if visit.text("from") == "diff" else ""
+def _after_review(visit: Visit, done: Done) -> Done:
+    done.show = visit.task_id if visit.text("from") == "diff" else ""
+    return done
 
 
 def _comments(visit: Visit) -> list[LineComment]:
@@ -162,16 +103,10 @@ def _task_fields(visit: Visit) -> dict[str, Any]:
     }
 
 
-def _edited(result: editing.EditResult, message: str) -> Done:
-    hints = [hint for hint in result.hints if "update-task" not in hint]
-    hints += ["It starts after `cmux-team start`."] if result.needs_start else []
-    return Done(" ".join([message, *hints]), f"/tasks/{result.entry.id}")
-
-
-_ACTIONS: dict[str, Callable[[Visit], Done]] = {
-    action.__name__: action
-    for action in (
-        *(answer, approve, reject, follow_up, allow, decline, message),
-        *(create, edit, ready, abort, restart, delete, acknowledge, revert, pause, resume),
-    )
+_OWN_FORMS: dict[str, Callable[[Visit], Done]] = {
+    "approve": _approve,
+    "reject": _reject,
+    "follow_up": _follow_up,
+    "create": _create,
+    "edit": _edit,
 }

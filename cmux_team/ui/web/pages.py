@@ -5,9 +5,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from cmux_team.api import agents, terminal
-from cmux_team.api.revert import revert_warnings
-from cmux_team.api.team import Team
+from cmux_team.actions import terminal
+from cmux_team.actions.table import Offered, all_actions, offered_for_item
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent
 from cmux_team.model.agent_output import read_short_summary
@@ -23,14 +22,15 @@ from cmux_team.trace.ledger import Grouping, totals
 from cmux_team.trace.lookup import find_requests
 from cmux_team.trace.transcript import describe_cost, read_transcript
 from cmux_team.ui.web import charts, diff
-from cmux_team.ui.web.actions import fingerprint
-from cmux_team.ui.web.rendering import Visit, render
+from cmux_team.ui.web.rendering import Visit, fingerprint, render
+from cmux_team.views.agents import agent_output
 from cmux_team.views.diff import Change, read_change
 from cmux_team.views.logs import task_log, task_log_names
 from cmux_team.views.period import last_looked, read_period
 from cmux_team.views.questions import question_of
 from cmux_team.views.status import Overview, read_overview
 from cmux_team.views.tasks import latest_run, read_summary, task_body, task_details, task_outputs
+from cmux_team.views.team import Team
 from cmux_team.views.timeline import ACTIVITIES, latest_spans
 
 MAX_ITEMS = 50
@@ -61,6 +61,8 @@ class Need(NamedTuple):
     item: Attention
     entry: TaskEntry | None
     reason: str
+    actions: list[Offered]  # on its own task, agent and question
+    remedies: list[Offered]  # on anything else, such as the task that it depends on
     question: str = ""
     approval: Approval | None = None
 
@@ -82,7 +84,14 @@ def tasks(visit: Visit) -> str:
             groups[entry.status].append(entry)
     groups[Status.CLOSED].sort(key=lambda entry: entry.ended_at, reverse=True)
     listed = [(_GROUPS[status], entries) for status, entries in groups.items() if entries]
-    return render("tasks", visit, overview, groups=listed, limit=None if visit.text("all") else MAX_ROWS)
+    return render(
+        "tasks",
+        visit,
+        overview,
+        groups=listed,
+        ready=all_actions()["ready"],
+        limit=None if visit.text("all") else MAX_ROWS,
+    )
 
 
 def graph(visit: Visit) -> str:
@@ -109,7 +118,6 @@ def task(visit: Visit) -> str:
         outputs=outputs,
         panes=[(agent, _pane_text(team, agent)) for agent in overview.agents.get(entry.id, ())],
         logs=task_log_names(team, entry.id),
-        warnings=revert_warnings(overview.store, entry.id) if entry.deliverable else [],
     )
 
 
@@ -148,7 +156,7 @@ def task_form(visit: Visit) -> str:
         shown, body = details.entry.task, details.body
     roles = sorted({*role_folders(visit.team), shown.role} - {"", MASTER, PROTOCOL})
     return render(
-        "task_form", visit, overview, task=shown, body=body, roles=roles, shown=fingerprint(shown, body)
+        "task_form", visit, overview, task=shown, body=body, roles=roles, shown=fingerprint((shown, body))
     )
 
 
@@ -185,19 +193,22 @@ def conversation(visit: Visit) -> str:
 
 
 def _need(overview: Overview, item: Attention) -> Need:
+    actions = offered_for_item(overview, item)
     entry, run = overview.store.entries.get(item.task_id or ""), overview.runs.get(item.task_id or "")
     if blocker := overview.store.entries.get(item.blocker_id):
-        return Need(item, entry, blocker.task.title, question=question_of(overview, blocker))
+        return Need(item, entry, blocker.task.title, actions, [], question=question_of(overview, blocker))
     # The last line names the command that the buttons here stand for.
     reason, _, last_line = item.reason.rpartition("\n")
     has_buttons = item.kind in (AttentionKind.APPROVAL, AttentionKind.ABORTED) or any(
-        action.kind == "allow" for action in item.actions
+        each.action.name == "allow" for each in actions
     )
-    need = Need(item, entry, reason if has_buttons and "`cmux-team " in last_line else item.reason)
+    need = Need(
+        item, entry, reason if has_buttons and "`cmux-team " in last_line else item.reason, actions, []
+    )
     if item.kind is not AttentionKind.APPROVAL or not run:
         return need
     team, lead = overview.store.team, overview.agent_for(run.id)
-    summary = read_short_summary(agents.agent_output(team, lead)) if lead else ""
+    summary = read_short_summary(agent_output(team, lead)) if lead else ""
     return need._replace(
         approval=_approval(team, run.id, run.candidate, run.revision)._replace(summary=summary)
     )

@@ -1,5 +1,6 @@
 """Turns a template and its values into HTML. Everything is escaped, except what the filters here build."""
 
+import hashlib
 import re
 import time
 from typing import NamedTuple
@@ -8,15 +9,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
-from cmux_team.api.team import Team
+from cmux_team.actions.table import Target, all_actions, offered, offered_for_team
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller
 from cmux_team.model.spend import format_tokens, format_usd
 from cmux_team.model.text import counted, one_line, printable, without_terminal_escapes
 from cmux_team.model.times import clock_time, epoch, format_duration
+from cmux_team.remedies import Remedy, Wording, describe
 from cmux_team.views.states import State, TaskStates
 from cmux_team.views.status import Overview
+from cmux_team.views.team import Team
 
 MAX_MARKDOWN = 50_000  # characters; more is shown as plain text, which is quicker
 
@@ -63,6 +66,30 @@ def render(template: str, visit: Visit, overview: Overview, **values: object) ->
     return _TEMPLATES.get_template(f"{template}.html").render(common | values)
 
 
+def fingerprint(shown: object) -> str:
+    """Identifies what a form showed, so that sending it cannot act on something that changed meanwhile."""
+    return hashlib.sha256(ascii(shown).encode()).hexdigest()[:16]
+
+
+def by_button(here: str = "") -> Wording:
+    """Words a remedy as a button. `here` is the task whose page is shown, which needs no mention."""
+
+    def wording(remedy: Remedy) -> str:
+        action = all_actions().get(remedy.action)
+        if not (action and action.offer):
+            return ""
+        if action.name == "attach":
+            return "a terminal on the team's machine"
+        where = f" of {remedy.target}" if remedy.target not in ("", here) else ""
+        return f"the {action.offer.label} button{where}"
+
+    return wording
+
+
+def describe_error(error: TeamError | OSError) -> str:
+    return describe(error.facts, error.remedies, by_button()) if isinstance(error, TeamError) else str(error)
+
+
 def render_error(message: str) -> str:
     return _TEMPLATES.get_template("error.html").render(message=message)
 
@@ -90,7 +117,9 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_TEMPLATES.globals |= {"offered": offered, "offered_for_team": offered_for_team, "Target": Target}
 _TEMPLATES.filters |= {
+    "fingerprint": fingerprint,
     "markdown": _markdown,
     "with_code": _with_code,
     "plain": _plain,

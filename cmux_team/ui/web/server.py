@@ -11,14 +11,14 @@ from aiohttp import web
 from anyio import to_thread
 from yarl import URL
 
-from cmux_team.api.team import Team, published_address
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.ui.cli.output import echo, echo_err
 from cmux_team.ui.web import actions, pages
 from cmux_team.ui.web.access import SECURITY_HEADERS, Access, is_loopback
-from cmux_team.ui.web.rendering import Visit, render_error
+from cmux_team.ui.web.rendering import Visit, describe_error, render_error
 from cmux_team.views.status import change_token
+from cmux_team.views.team import Team, published_address
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024  # a task's text of 1 MB, once it is URL-encoded
 WATCH_SECONDS = 0.1
@@ -95,7 +95,7 @@ class _Site:
             try:
                 return _html(await to_thread.run_sync(page, visit))
             except (TeamError, OSError) as error:
-                return _html(render_error(str(error)), status=404)
+                return _html(render_error(describe_error(error)), status=404)
 
         return handle
 
@@ -105,14 +105,14 @@ class _Site:
         fields = {name: text.replace("\r\n", "\n") for name, text in form.items() if isinstance(text, str)}
         wants_json = request.headers.get("Accept") == "application/json"
         try:
-            done = await to_thread.run_sync(actions.carry_out, self._visit(request, fields))
+            toast = await to_thread.run_sync(actions.carry_out, self._visit(request, fields))
         except (TeamError, OSError) as error:
             if wants_json:
-                return web.json_response({"message": str(error)}, status=409)
-            return _html(render_error(str(error)), status=409)
+                return web.json_response({"message": describe_error(error)}, status=409)
+            return _html(render_error(describe_error(error)), status=409)
         if wants_json:
-            return web.json_response(done._asdict())
-        raise web.HTTPSeeOther(done.location or "/")
+            return web.json_response(toast._asdict())
+        raise web.HTTPSeeOther(toast.location or "/")
 
     async def _stream_events(self, request: web.Request) -> web.StreamResponse:
         """A `tick` also shows the page that the connection is alive."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.api.agents import answer_permission_request
+from cmux_team.actions.agents import allow, decline
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
 from tests.support.chat_api import ChatApi
@@ -49,9 +49,9 @@ def test_a_permission_request_is_answered_in_the_pane_from_a_front_end_or_by_the
     for subject, is_allowed in (("second", False), ("third", True), ("Outcome", True)):
         project.until(lambda subject=subject: subject in project.attention("permission")["reason"])
         with pytest.raises(TeamError, match="no longer waits"):
-            answer_permission_request(project.team, PERSON, first, is_allowed=True)
+            allow(project.team, PERSON, first)
         request = project.attention("permission")["actions"][0]["target"]
-        answer_permission_request(project.team, PERSON, request, is_allowed=is_allowed)
+        (allow if is_allowed else decline)(project.team, PERSON, request)
     assert "Commands declined: `touch second`" in project.wait()
     assert project.git("ls-files").split() == ["README.md", "first", "third"]
 

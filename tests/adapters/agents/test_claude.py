@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from cmux_team.api.agents import answer_permission_request
+from cmux_team.actions.agents import allow, decline
 from cmux_team.model.permissions import PERSON
 from tests.support.messages_api import Refusal, bash, write
 from tests.support.project import is_alive
@@ -334,7 +334,7 @@ def test_a_permission_prompt_is_answered_from_a_front_end(project, claude):
     for name, is_allowed in (("first", True), ("second", False)):
         project.until(lambda name=name: name in project.attention("permission")["reason"])
         request = project.attention("permission")["actions"][0]["target"]
-        answer_permission_request(project.team, PERSON, request, is_allowed=is_allowed)
+        (allow if is_allowed else decline)(project.team, PERSON, request)
     project.wait()
     assert project.git("ls-files").split() == ["README.md", "first"]
     assert "A person has declined this" in claude.heard("implementer")[2].text

@@ -112,7 +112,7 @@ def test_a_queued_message_shows_and_the_summary_says_if_it_never_arrived(project
     project.arrange("send-agent", lead, "Mind the cat")
     assert "1 message queued" in project.arrange("status")
     project.close()
-    assert "after `cmux-team start`" in project.arrange("send-agent", lead, "And the dog")
+    assert "once the team is started" in project.arrange("send-agent", lead, "And the dog")
     assert [each["text"] for each in project.running(task)["queued_messages"]] == [
         "Mind the cat",
         "And the dog",

@@ -6,9 +6,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from cmux_team.api import sandbox_rpc
-from cmux_team.api.import_backlog import import_backlog
-from cmux_team.api.team import agent_caller
+from cmux_team.actions import rpc
+from cmux_team.actions.backlog import import_backlog
+from cmux_team.views.team import agent_caller
 
 # A scripted agent runs the lines that begin with `$ `. Each phase needs the work of the one before.
 SPEC_KIT = """# Tasks: Greeting
@@ -120,9 +120,9 @@ def test_a_phase_of_failing_tests_goes_with_the_phase_that_makes_them_pass(proje
 
 def test_a_master_in_the_sandbox_imports_through_the_manager(project, monkeypatch):
     def serve_at_once(team, agent_id, event):
-        sandbox_rpc.serve(team, master, next(project.scratch.glob("*.call")))
+        rpc.serve(team, master, next(project.scratch.glob("*.call")))
 
-    monkeypatch.setattr(sandbox_rpc, "publish_event", serve_at_once)
+    monkeypatch.setattr(rpc, "publish_event", serve_at_once)
     project.write({"specs/001-greeting/tasks.md": SPEC_KIT})
     master = agent_caller(project.team, "master")
     result = import_backlog(

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from cmux_team.api.editing import create_task
-from cmux_team.api.team import agent_caller
+from cmux_team.actions.tasks import create_task
+from cmux_team.views.team import agent_caller
 from tests.support.project import steps
 
 

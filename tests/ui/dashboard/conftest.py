@@ -78,6 +78,6 @@ def dashboard(project):
 @pytest.fixture
 def draft(project):
     """Files a task without a process, for the tests that run no team."""
-    from cmux_team.api.editing import create_task
+    from cmux_team.actions.tasks import create_task
 
     return lambda title, **fields: create_task(project.team, PERSON, title=title, **fields).entry.id

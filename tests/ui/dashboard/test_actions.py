@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.api import control
+from cmux_team.actions import review
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.runs import AgentFiles, read_run
 from tests.support.project import ACP_PROFILE
@@ -40,7 +40,7 @@ async def test_an_approval_is_refused_if_the_work_changed_after_it_was_shown(pro
         await person.select("approval")
         await person.press("a")
         await person.reads("+try 1")
-        control.approve_or_reject(project.team, PERSON, [task], rejection="From elsewhere")
+        review.reject(project.team, PERSON, [task], reason="From elsewhere")
         await person.until(
             lambda: (run := read_run(project.team, task)).rework_count and run.phase == "approving"
         )

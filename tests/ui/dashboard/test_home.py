@@ -6,7 +6,7 @@ import time
 import pytest
 from rich.cells import cell_len
 
-from cmux_team.api import control
+from cmux_team.actions import control
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.spend import Spend, UsageSnapshot, local_day
 from cmux_team.store.artifacts import Artifact, add_artifact
@@ -19,7 +19,7 @@ from cmux_team.trace import lookup
 from cmux_team.trace.database import connect, database_file
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.recording import record
-from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS
+from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, all_keys
 from cmux_team.ui.dashboard.tabs.content import TABS
 from tests.support.tracing import conversation
 
@@ -144,7 +144,7 @@ async def test_dependencies_are_a_graph_even_with_a_cycle(project, dashboard, dr
 async def test_the_help_lists_every_key_on_a_small_screen(dashboard):
     async with dashboard((80, 24)) as person:
         await person.press("?")
-        await person.sees(*(key.about for key in (*KEYS, *ALWAYS_SHOWN)))
+        await person.sees(*(key.about for key in (*all_keys(), *ALWAYS_SHOWN)))
 
 
 async def test_git_tmux_and_sqlite_are_never_called_on_the_ui_thread(project, dashboard, monkeypatch):

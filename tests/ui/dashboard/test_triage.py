@@ -5,8 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from cmux_team.api import control
-from cmux_team.api.editing import update_tasks
+from cmux_team.actions import control
+from cmux_team.actions.tasks import update_tasks
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import NOTHING, Deliverable, Status
 from cmux_team.store.task_sync import edit_tasks, read_tasks
@@ -23,7 +23,7 @@ async def test_a_key_acts_on_the_task_that_the_screen_names(project, dashboard, 
     first, second, third = draft("First"), draft("Second"), draft("Third")
     async with dashboard(size) as person:
         await person.press("/", "F", "enter", "n", "N", "enter")
-        await person.sees("Task 004 is a draft; r makes it ready")
+        await person.sees("Task 004 is a draft. Start it with r.")
         await person.press("r")
         await person.sees("▌○ 004 N")
         assert statuses(project) == ["draft", "draft", "draft", "ready"]
@@ -71,12 +71,12 @@ async def test_after_a_question_or_a_finding_the_cursor_goes_to_the_next(project
         await person.press("b")
         await person.reads("Choose one:\na) red\nb) blue")
         await person.press("a", "enter")
-        await person.sees("Answered blocker 001", "▌▲ 002 When?")
+        await person.sees("Blocker 001 is answered", "▌▲ 002 When?")
         await person.select("task 003")
         await person.press("A")
         await person.sees("▌◇ 005 Used SQLite")
         await person.press("A")
-        await person.sees("Acknowledged task 005")
+        await person.sees("Task 005 is acknowledged")
     assert statuses(project) == ["closed", "draft", "closed", "draft", "closed"]
 
 

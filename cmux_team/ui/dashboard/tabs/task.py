@@ -8,13 +8,12 @@ from rich.console import RenderableType
 from rich.panel import Panel
 from rich.text import Text
 
-from cmux_team.api.team import Team
-from cmux_team.model.attention import ActionKind, Attention
+from cmux_team.model.attention import Attention
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.task import Priority, TaskEntry
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.ui.dashboard.drawing import divider, plain, single_line
-from cmux_team.ui.dashboard.keys import ROW_KEYS
+from cmux_team.ui.dashboard.keys import all_keys
 from cmux_team.ui.dashboard.markdown import MAX_WIDTH, markdown
 from cmux_team.ui.dashboard.rows import task_icon
 from cmux_team.ui.dashboard.selection import Selection
@@ -22,6 +21,7 @@ from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placehol
 from cmux_team.ui.dashboard.theme import ATTENTION, FLAGGED, MUTED
 from cmux_team.views.states import TaskStates
 from cmux_team.views.tasks import read_summary, task_body, task_outputs
+from cmux_team.views.team import Team
 
 
 def draw(request: TabRequest) -> TabContent:
@@ -48,7 +48,7 @@ def draw(request: TabRequest) -> TabContent:
                 *([divider(title)] if title else []),
                 markdown(text, request.width, keep_lines=True),
             ]
-    if selection.action(ActionKind.APPROVE) and (run := selection.run):
+    if selection.target_of("approve") and (run := selection.run):
         parts += ["", *_approval_diff(selection.team, run.id, run.candidate)]
     return TabContent(parts)
 
@@ -96,7 +96,7 @@ def _notes(selection: Selection, entry: TaskEntry) -> Iterator[Text]:
 
 def _attention_panel(selection: Selection, item: Attention, width: int) -> Panel:
     """What waits for a person, and the keys that deal with it."""
-    keys = [key for key in ROW_KEYS if key.is_offered(selection)][:3]
+    keys = [key for key in all_keys() if key.requires and key.is_offered(selection)][:3]
     reason = plain(item.reason)
     reason.highlight_regex(r"`[^`\n]+`", "magenta")
     return Panel(

@@ -16,7 +16,7 @@ from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time
 from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.drawing import left_and_right, line, lines, plain, single_line
-from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, KEYS, Key
+from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, Key, all_keys
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.state import DashboardState
 from cmux_team.ui.dashboard.theme import MUTED, Icon
@@ -118,7 +118,7 @@ def _alerts(state: DashboardState, width: int) -> list[Strip]:
 
 def draw_footer(selection: Selection | None, width: int, filter_text: str, *, is_paused: bool) -> list[Strip]:
     """It begins with the task that the keys act on, which may have scrolled out of view."""
-    offered = [key for key in KEYS if key.label and key.is_offered(selection)]
+    offered = [key for key in all_keys() if key.label and key.is_offered(selection)]
     hints = [_hint(key._replace(label="resume") if is_paused and key.key == "p" else key) for key in offered]
     if selection and selection.task_ids:
         target = f"{len(selection.marked)} marked" if selection.marked else selection.row.task_id

@@ -24,6 +24,7 @@ document.addEventListener("input", ({ target }) => {
 });
 
 // Updating in place. A node that stays keeps its focus, its scroll position and its text.
+// A confirmation that is open stays as the person read it.
 
 const idOf = (node) => node.getAttribute?.("id");
 const hasTypedText = (node) => node.querySelectorAll && $$("textarea", node).some((field) => field.value);
@@ -31,7 +32,7 @@ const hasTypedText = (node) => node.querySelectorAll && $$("textarea", node).som
 function update(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
-  } else if (!old.matches("[data-keep], textarea, input[type=search]") && !old.isEqualNode(fresh)) {
+  } else if (!old.matches("[data-keep], .confirm[open], textarea, input[type=search]") && !old.isEqualNode(fresh)) {
     for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
       if (name === "open" || old.getAttribute(name) === fresh.getAttribute(name)) continue;
       if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));

@@ -1,42 +1,39 @@
-"""Spawning, messaging, killing and finding agents."""
+"""Spawning, messaging and killing agents, and answering their requests for permission."""
 
 import time
-from collections.abc import Sequence
 
-from cmux_team.api.sandbox_rpc import rpc
+from cmux_team.actions.control import if_stopped, open_question
+from cmux_team.actions.table import Done, Offer, Target, action
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent, Event, EventType, PermissionAnswer
 from cmux_team.model.events import AgentKilled, Messaged, undelivered_messages
-from cmux_team.model.ids import parse_id
+from cmux_team.model.ids import is_ids, parse_ids
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase
 from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE, Status
-from cmux_team.model.text import did_you_mean, one_line
+from cmux_team.model.text import one_line
+from cmux_team.remedies import Hint, Remedy
 from cmux_team.store.files import write_record
 from cmux_team.store.history import History
 from cmux_team.store.inbox import publish_event, wake_manager
 from cmux_team.store.log import log
-from cmux_team.store.overview import current_agents
 from cmux_team.store.runs import (
     AgentFiles,
     claim_role_id,
-    last_ended_run,
     read_agent,
     read_run,
-    read_runs,
     register_agent,
 )
 from cmux_team.store.services import manager_is_running
 from cmux_team.store.settings import live_settings
-from cmux_team.store.summaries import read_output
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
-from cmux_team.views.questions import answer_hint
+from cmux_team.views.agents import find_agent
 
 RECEIPT_TIMEOUT = 10.0
 
 
-@rpc
+@action("spawn", Permission.MANAGE_AGENTS)
 def spawn_agent(
     team: Team,
     caller: Caller,
@@ -51,13 +48,14 @@ def spawn_agent(
     from cmux_team.prompts.messages import render_message
     from cmux_team.skills.roles import find_role
 
-    caller.require(Permission.MANAGE_AGENTS)
     if not (task_id := task_id or caller.task_id):
         raise TeamError("Say which running task the agent is for, with --task-id.")
     caller.require_own_task(task_id)
     run = read_run(team, task_id)
     if not run or run.phase is Phase.CLEANING:
-        raise TeamError(f"Task {task_id} is not running, so it has no agents. See `cmux-team status`.")
+        raise TeamError(
+            f"Task {task_id} is not running, so it has no agents.", Remedy("See what runs", "status")
+        )
     role = find_role(team, role).name
     if role in (MASTER, "conductor"):
         raise TeamError(
@@ -77,104 +75,78 @@ def spawn_agent(
     return agent
 
 
-@rpc
-def send_agent(team: Team, caller: Caller, name: str, message: str) -> Agent:
+@action(
+    "message",
+    Permission.MANAGE_AGENTS,
+    Offer("Message", "Message the agent", Target.AGENT, key="m", asks={"message": "Your message"}),
+)
+def send_agent(team: Team, caller: Caller, name: str, message: str) -> Done:
     """The message is delivered when the agent is idle. An agent that has ended is started again."""
     _check_text(message, "message")
     agent = _addressee(team, caller, name)
     _pass_to_manager(team, Messaged(message, agent.id, task_id=agent.task_id, by=caller.name))
-    return agent
+    hints = if_stopped(team)
+    when = "once the team is started" if hints else "as soon as it is idle"
+    if not caller.agent_id and (question := open_question(read_tasks(team), agent.task_id)):
+        hints.append(question._replace(facts=f"A message is not an answer. {question.facts}"))
+    return Done(f"{agent.id} gets the message {when}.", hints)
 
 
-@rpc
-def kill_agent(team: Team, caller: Caller, name: str) -> Agent:
+@action("kill", Permission.MANAGE_AGENTS)
+def kill_agent(team: Team, caller: Caller, name: str) -> Done:
     agent = _addressee(team, caller, name)
+    queued = undelivered_messages(History(team).events(agent.task_id))
     _pass_to_manager(team, AgentKilled(agent.id, task_id=agent.task_id, by=caller.name))
-    return agent
+    lost = (one_line(each.text, 200) for each in queued if each.agent_id == agent.id)
+    return Done(f"{agent.id} is ended.", [Hint(f"It never got this message: {text}") for text in lost])
 
 
-def answer_permission_request(team: Team, caller: Caller, request: str, *, is_allowed: bool) -> None:
+@action("attach", Permission.ADMIN, Offer("Attach", "Go to the agent's pane", Target.AGENT, key="enter"))
+def show_pane(team: Team, caller: Caller, name: str) -> Done:
+    """Brings the pane to the front of the team's tmux. The front end then attaches its terminal."""
+    from cmux_team.actions.terminal import focus
+
+    focus(team, caller, name)
+    return Done("")
+
+
+@action("allow", Permission.ADMIN, Offer("Allow once", "Allow a request once", Target.REQUEST, key="P"))
+def allow(team: Team, caller: Caller, request: str) -> Done:
+    return _answer_request(team, caller, request, is_allowed=True)
+
+
+@action("decline", Permission.ADMIN, Offer("Decline", "Decline a request", Target.REQUEST, key="P"))
+def decline(team: Team, caller: Caller, request: str) -> Done:
+    return _answer_request(team, caller, request, is_allowed=False)
+
+
+def _answer_request(team: Team, caller: Caller, request: str, *, is_allowed: bool) -> Done:
     """`request` is the agent's `open_request` as it was shown, so that no later request gets this answer."""
-    caller.require(Permission.ADMIN)
     agent = find_agent(team, caller, request.partition("/")[0])
     if agent.open_request != request:
         raise TeamError(f"{agent.id} no longer waits for that answer.")
     answer = PermissionAnswer(agent.request, is_allowed, time.time())
     write_record(AgentFiles(team, agent.id).permission_answer, answer, durable=False)
     log(team, "permission_allowed" if is_allowed else "permission_declined", agent=agent.id)
-
-
-def list_agents(team: Team, caller: Caller, task_id: str | None = None) -> list[Agent]:
-    """Without `task_id`, an agent gets the agents of its own task, and anyone else gets all."""
-    if task_id := task_id or caller.task_id:
-        return agents_of(team, read_tasks(team)[task_id].id)
-    has_manager = manager_is_running(team)
-    has_master = has_manager and live_settings(team).settings.master
-    master = read_agent(team, MASTER) if has_master else None
-    agents = [master] if master else []
-    for run in read_runs(team):
-        agents += current_agents(team, run.id, has_manager=has_manager)
-    return agents
-
-
-def agents_of(team: Team, task_id: str) -> list[Agent]:
-    """The task's agents. For a task that has ended, their last recorded state."""
-    agents = current_agents(team, task_id, has_manager=manager_is_running(team))
-    ended = None if read_run(team, task_id) else last_ended_run(team, task_id)
-    return ended.agents if ended else agents
-
-
-def queued_messages(team: Team, agents: Sequence[Agent]) -> dict[str, list[str]]:
-    """By agent id: what `send-agent` has queued, and the agent has not got."""
-    queued: dict[str, list[str]] = {}
-    for task_id in {agent.task_id for agent in agents}:
-        for message in undelivered_messages(History(team).events(task_id)):
-            queued.setdefault(message.agent_id, []).append(message.text)
-    return queued
-
-
-def describe_delivery(team: Team, agent: Agent) -> str:
-    """When an agent gets the message that was just sent to it."""
-    if not manager_is_running(team):
-        return f"The team is stopped. {agent.id} gets the message after `cmux-team start`."
-    return f"{agent.id} gets the message as soon as it is idle."
-
-
-def agent_output(team: Team, agent: Agent) -> str:
-    """What the agent has written to its output file."""
-    return read_output(AgentFiles(team, agent.id).output)
-
-
-def find_agent(team: Team, caller: Caller, name: str) -> Agent:
-    """`name` is like `012-researcher` or `12-researcher`. An agent of that task can say `researcher`."""
-    first, _, rest = name.strip().lower().partition("-")
-    if first == MASTER and not caller.task_id and (master := read_agent(team, MASTER)):
-        return master
-    if any(character.isdigit() for character in first):
-        task_id, role_id = parse_id(first), rest
-    else:
-        task_id, role_id = caller.task_id, name.strip().lower()
-    agents = {agent.role_id: agent for agent in agents_of(team, task_id)} if task_id else {}
-    if role_id not in agents:
-        hint = (
-            did_you_mean(name, [agent.id for agent in agents.values()]) or " `cmux-team agents` lists them."
-        )
-        question = "" if role_id or caller.task_id else answer_hint(team, task_id)
-        raise TeamError(f"There is no agent {name!r}.{hint}\n{question}".strip())
-    return agents[role_id]
+    return Done(f"{'Allowed' if is_allowed else 'Declined'} the request of {agent.id}.")
 
 
 def _addressee(team: Team, caller: Caller, name: str) -> Agent:
-    caller.require(Permission.MANAGE_AGENTS)
+    if (
+        is_ids(name)
+        and not caller.task_id
+        and (question := open_question(read_tasks(team), parse_ids(name)[0]))
+    ):
+        raise TeamError(f"There is no agent {name!r}. {question.facts}", *question.remedies)
     agent = find_agent(team, caller, name)
     caller.require_own_task(agent.task_id)
     if agent.id == caller.agent_id:
         raise TeamError("That is you. To finish, write your output and stop.")
     if agent.task_id and not read_run(team, agent.task_id):
-        remedy = "Create a new task."
+        remedy = Remedy("Create a new task", "create")
         if read_tasks(team)[agent.task_id].status is Status.ABORTED:
-            remedy = f'Run it again with `cmux-team restart-task {agent.task_id} --message "..."`.'
-        raise TeamError(f"Task {agent.task_id} has ended, and its agents with it. {remedy}")
+            remedy = Remedy("Run it again", "restart", agent.task_id, '--message "..."')
+        raise TeamError(f"Task {agent.task_id} has ended, and its agents with it.", remedy)
     return agent
 
 

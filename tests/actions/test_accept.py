@@ -2,14 +2,14 @@
 
 import pytest
 
-from cmux_team.api.control import restart_tasks
-from cmux_team.api.editing import create_task, update_tasks
-from cmux_team.api.import_backlog import import_backlog
-from cmux_team.api.team import agent_caller
+from cmux_team.actions.backlog import import_backlog
+from cmux_team.actions.control import restart_tasks
+from cmux_team.actions.tasks import create_task, update_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import Status
 from cmux_team.store.task_sync import edit_tasks, read_tasks
+from cmux_team.views.team import agent_caller
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_an_agents_task_with_accept_is_a_draft_that_only_a_person_starts(team, a
             start()
     assert read_tasks(team)["001"].status is Status.DRAFT
     [started] = update_tasks(team, PERSON, ["001"], status=Status.READY)
-    assert started.hints == ["Task 001 will run its `accept` command: make x"]
+    assert list(map(str, started.hints)) == ["Task 001 will run its `accept` command: make x"]
 
 
 @pytest.mark.parametrize("statuses", [[], [Status.ASSIGNED], [Status.ABORTED]])

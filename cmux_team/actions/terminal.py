@@ -4,6 +4,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller
+from cmux_team.remedies import NOT_RUNNING, Remedy
 from cmux_team.store.files import is_locked
 from cmux_team.store.runs import AgentFiles, read_run
 from cmux_team.store.team import Team
@@ -30,22 +31,22 @@ def detach(team: Team) -> None:
 
 def focus(team: Team, caller: Caller, target: str | None) -> None:
     """Bring an agent's pane to the front. A task id as `target` means that task's lead."""
-    from cmux_team.api.agents import find_agent
+    from cmux_team.views.agents import find_agent
 
     tmux = Tmux(team.key)
     if not tmux.is_up():
-        raise TeamError("The team is not running. Start it with `cmux-team start`.")
+        raise TeamError(NOT_RUNNING.facts, *NOT_RUNNING.remedies)
     if not target:
         return
     is_task_id = target[-1].isdigit() and "-" not in target
     if is_task_id:
         task_id = parse_id(target)
         if not (run := read_run(team, task_id)):
-            raise TeamError(f"Task {task_id} is not running. `cmux-team show-task {target}` has more.")
+            raise TeamError(f"Task {task_id} is not running.", Remedy("See more", "show-task", task_id))
         target = run.lead_id
     agent = find_agent(team, caller, target)
     if not _has_pane(team, agent):
-        raise TeamError(f"{agent.id} is {agent.state}, and has no pane now. See `cmux-team status`.")
+        raise TeamError(f"{agent.id} is {agent.state}, and has no pane now.", Remedy("See why", "status"))
     tmux.focus(agent.pane)
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cmux_team.api.agents import spawn_agent
-from cmux_team.api.editing import EditResult, create_task
+from cmux_team.actions.agents import spawn_agent
+from cmux_team.actions.table import Done
+from cmux_team.actions.tasks import create_task
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.permissions import Caller, CallerKind
@@ -66,7 +67,7 @@ def prepare(
 
 def submit(
     team: Team, caller: Caller, delegation: Delegation, *, role: str, profile: str, model: str
-) -> Agent | EditResult:
+) -> Agent | Done:
     """Spawns a sub-agent if the caller is a lead. Otherwise it creates a task."""
     title, prompt = delegation.title, delegation.prompt
     if caller.kind is CallerKind.LEAD:

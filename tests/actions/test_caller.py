@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from cmux_team.api import control
-from cmux_team.api.editing import create_task
-from cmux_team.api.team import agent_caller, identify_caller
+from cmux_team.actions import control
+from cmux_team.actions.tasks import create_task
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON, Caller, CallerKind
 from cmux_team.views.tasks import list_tasks
+from cmux_team.views.team import agent_caller, identify_caller
 
 
 def test_an_operation_obeys_its_caller_and_not_the_environment(project, monkeypatch):
@@ -35,12 +35,12 @@ def test_a_call_from_the_sandbox_runs_as_the_agent_that_the_manager_names(projec
     def serve(name, *args, **options):
         request = project.scratch / "one.call"
         request.write_text(json.dumps({"name": name, "args": args, "options": options}))
-        command = [sys.executable, "-P", "-m", "cmux_team.api", project.root, request]
+        command = [sys.executable, "-P", "-m", "cmux_team.actions", project.root, request]
         subprocess.run(command, env=os.environ | {"CMUX_TEAM_AGENT_ID": "009-tester"}, check=True)
         return json.loads(request.with_suffix(".reply").read_text())
 
-    assert not serve("create_task", title="A finding", ready=True)["error"]
-    assert "As a sub-agent you may not" in serve("abort_tasks", ["001"])["error"]
-    assert serve("abort_tasks", ["001"], caller=["a person"])["error"]
+    assert not serve("create", title="A finding", ready=True)["error"]
+    assert "As a sub-agent you may not" in serve("abort", ["001"])["error"]
+    assert serve("abort", ["001"], caller=["a person"])["error"]
     [entry] = list_tasks(project.team).entries
     assert (entry.status, entry.task.created_by) == ("draft", "009-tester")

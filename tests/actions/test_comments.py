@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.api.comments import LineComment, parse_comment, quote_comments
+from cmux_team.actions.review import LineComment, parse_comment, quote_comments
 from cmux_team.errors import TeamError
 
 

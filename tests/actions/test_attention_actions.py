@@ -1,6 +1,7 @@
 """An attention item says what a person can do about it."""
 
-from cmux_team.api import takeover
+from cmux_team.actions import control
+from cmux_team.actions.table import offered
 from cmux_team.model.permissions import PERSON
 from cmux_team.views.status import read_overview
 
@@ -14,7 +15,7 @@ def test_a_blocker_can_be_answered_but_not_made_ready(project):
     draft = project.task(ready=False)
     [item] = project.json("status")["attention"]
     assert actions(item) == [("answer", blocker), ("delete", blocker), ("edit", blocker)]
-    assert [action.kind for action in read_overview(project.team).actions(draft)] == [
+    assert [each.action.name for each in offered(read_overview(project.team), draft)] == [
         "ready",
         "delete",
         "edit",
@@ -35,7 +36,7 @@ def test_work_that_waits_for_approval_can_be_approved_or_rejected(project):
         ("edit", task),
         ("take", task),
     ]
-    takeover.take_task(project.team, PERSON, task)
+    control.take_task(project.team, PERSON, task)
     assert ("submit", task) in actions(project.attention("taken"))
 
 
@@ -43,8 +44,8 @@ def test_landed_work_can_be_followed_up_or_reverted_and_a_finding_acknowledged(p
     task = project.start().task("touch work\ncmux-team create-task --type finding --title Found")
     project.wait(task)
     overview = read_overview(project.team)
-    assert [action.kind for action in overview.actions(task)] == ["follow_up", "revert"]
-    assert "acknowledge" in [action.kind for action in overview.actions("002")]
+    assert [each.action.name for each in offered(overview, task)] == ["follow_up", "revert"]
+    assert "acknowledge" in [each.action.name for each in offered(overview, "002")]
 
 
 def test_an_item_about_the_whole_team_has_no_actions(project):
