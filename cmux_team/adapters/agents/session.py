@@ -199,7 +199,7 @@ class PaneSession:
                 taken = call.rename(call.with_suffix(".taken"))  # so that it is carried out once at most
             except FileNotFoundError:  # the agent has stopped waiting, and has taken it back
                 continue
-            argv = [sys.executable, "-P", "-m", "cmux_team.api", str(team.root), str(taken)]
+            argv = [sys.executable, "-P", "-m", "cmux_team.actions", str(team.root), str(taken)]
             process.run(argv, cwd=team.root, env=env, timeout=RPC_TIMEOUT)
 
     # Handing over to a fallback profile.

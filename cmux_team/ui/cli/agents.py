@@ -3,7 +3,7 @@
 import click
 
 from cmux_team.actions import agents as actions
-from cmux_team.api.waiting import await_agents
+from cmux_team.actions.waiting import await_agents
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.permissions import Caller
 from cmux_team.model.text import counted, one_line

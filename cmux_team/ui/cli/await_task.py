@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from cmux_team.api.waiting import await_tasks
+from cmux_team.actions.waiting import await_tasks
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import Status
 from cmux_team.model.text import list_some

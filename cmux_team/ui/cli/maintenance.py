@@ -30,7 +30,7 @@ def doctor(live: bool, quick: bool, as_json: bool) -> int:
     Example:
       cmux-team doctor --live
     """
-    from cmux_team.api.doctor import diagnose, settings_for, smoke_test_agent
+    from cmux_team.doctor import diagnose, settings_for, smoke_test_agent
 
     diagnostics = diagnose(Path.cwd(), echo_err, quick=quick)
     if live and all(diagnostic.ok for diagnostic in diagnostics):

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from cmux_team.actions import tasks as task_actions
 from cmux_team.actions.table import Action, Offer, Target
-from cmux_team.api.waiting import await_tasks
+from cmux_team.actions.waiting import await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.ids import parse_id, parse_ids
 from cmux_team.model.task import Priority, TaskType

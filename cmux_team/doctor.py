@@ -10,12 +10,13 @@ from tempfile import mkdtemp
 import anyio
 import msgspec
 
+from cmux_team.actions.tasks import create_task
+from cmux_team.actions.waiting import await_tasks
 from cmux_team.adapters.agents.registry import sandboxed_permissions_problem
 from cmux_team.adapters.github.session import Session
 from cmux_team.adapters.kubernetes.trial import try_cluster
 from cmux_team.api import lifecycle
 from cmux_team.api.detect_project import detect_commands
-from cmux_team.api.editing import create_task
 from cmux_team.api.init import DAILY_CAP_USD, init_team
 from cmux_team.api.prerequisites import (
     Diagnostic,
@@ -26,7 +27,6 @@ from cmux_team.api.prerequisites import (
     warning,
 )
 from cmux_team.api.trial_run import trial_run
-from cmux_team.api.waiting import await_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.settings import Settings
