@@ -29,7 +29,7 @@ class Proposal(NamedTuple):
 
 
 def init_team(folder: Path, progress: Callable[[str], None] = lambda _: None) -> tuple[Team, Proposal | None]:
-    """Returns the team, and what was written to team.json. That is None if the file already existed."""
+    """Returns the team, and what was written to team.json. That is None if it had settings already."""
     raise_on_failure(check_program("git"))
     team = nearest_team(folder)
     raise_on_failure(check_repository(team.root if team else folder))
@@ -38,7 +38,9 @@ def init_team(folder: Path, progress: Callable[[str], None] = lambda _: None) ->
         for part in (team.tasks, team.specs, team.artifacts):
             part.mkdir(parents=True, exist_ok=True)
         _ignore_live_files(team)
-        proposal = None if team.settings_file.exists() else _propose(team, folder.resolve(), progress)
+        # After `git clean` or a switch, the file is gone but the settings still hold.
+        has_settings = team.settings_file.exists() or accepted_text(team)
+        proposal = None if has_settings else _propose(team, folder.resolve(), progress)
         if proposal:
             if converted := accepted_text(team):  # from the TypeScript version's config.json
                 proposal.settings.update(json.loads(converted))

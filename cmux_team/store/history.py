@@ -205,9 +205,9 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
 
 def migrate(db: sqlite3.Connection, migrations: Sequence[str], path: Path) -> None:
     """Apply the migrations that this database has not had."""
-    if schema_version(db) > len(migrations):
+    if (version := schema_version(db)) > len(migrations):
         raise TeamError(f"{path} was written by a newer cmux-team. Upgrade cmux-team.")
-    if schema_version(db) < len(migrations):
+    if version < len(migrations):
         with transaction(db):
             for migration in migrations[schema_version(db) :]:
                 for statement in migration.split(";"):

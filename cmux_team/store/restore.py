@@ -53,6 +53,7 @@ def restore_files(team: Team, lost: Mapping[str, str]) -> None:
 
 def restore_outputs(team: Team, entries: Mapping[str, TaskEntry]) -> None:
     """The summaries and the agents' output. A running task gets only its folder, to write in."""
+    team.outputs.mkdir(parents=True, exist_ok=True)
     texts = {}
     for event in History(team).events(kinds=(Reported, Summarized)):
         if event.task_id in entries and entries[event.task_id].status is not Status.ASSIGNED:

@@ -83,7 +83,7 @@ def edit_tasks(
         with suppress(OSError):  # all of this is done again at the next reading
             if reconciler and reconciler.lost_files:
                 restore_files(team, reconciler.lost_files)
-            if not team.state_file.exists():
+            if not (team.state_file.exists() and team.outputs.exists()):
                 restore_outputs(team, store.entries)
             may_be_half_edited = reconciler and reconciler.is_state_file_broken and not has_changed
             if not (may_be_half_edited or is_state_file_current(team, store.position.version)):
@@ -288,6 +288,8 @@ class _Reconciler:
             self.store.record((Edited if saved else Filed)(task.title, change.text, task_id=task.id))
             entry.edited_at = int(change.signature.rpartition("-")[2]) / 1e9
         previous = entry.task
+        if not entry.assigned_at:
+            entry.key = task.new_key(change.file.body)
         entry.task, entry.file, entry.signature = task, change.name, change.signature
         self.changed = True
         if not self.is_first_scan:
@@ -298,8 +300,7 @@ class _Reconciler:
             path = self.team.tasks / change.name
             raise TeamError(f"{path} is past the limit of {MAX_OPEN_TASKS:,} open tasks.")
         self.room -= 1
-        key = task.new_key(change.file.body)
-        entry = self.store.entries[task.id] = TaskEntry(Status.DRAFT, key, may_have_landed=True)
+        entry = self.store.entries[task.id] = TaskEntry(Status.DRAFT, may_have_landed=True)
         self._detach_from_old_entry(change.name, entry)
         return entry
 
@@ -411,7 +412,7 @@ class _Reconciler:
         if (found := find_lost_files(self.team, lost)) is None:
             self.store.is_waiting_for_git = True
         self.lost_files = found or {}
-        self.changed |= bool(self.lost_files)
+        self.changed |= bool(self.lost_files) or not self.team.outputs.exists()
 
     def _note_unseen_edits(self) -> None:
         for entry in self.store.entries.values():

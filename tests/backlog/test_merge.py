@@ -240,4 +240,4 @@ def test_a_killed_import_is_whole_or_nothing(project, load, step, titles):
     assert subprocess.run([sys.executable, "-B", "-c", KILLED, str(step)], cwd=project.root).returncode == -9
     store = read_tasks(project.team)
     assert [read_task_file(project.team, entry.file).task.title for entry in store.listed()] == titles
-    assert len(list(project.team.tasks.iterdir())) == len(titles)
+    assert len(list(project.team.tasks.glob("*.md"))) == len(titles)
