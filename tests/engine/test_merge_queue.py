@@ -3,6 +3,7 @@
 import pytest
 
 from cmux_team.model.task import Status
+from tests.support.fakes import adding
 
 
 def test_tasks_that_finish_together_land_in_the_time_of_one_check(sim):
@@ -37,7 +38,7 @@ def test_a_bug_ends_its_own_task_and_holds_up_nobody_in_the_queue(sim, method, c
 
 def test_tasks_that_all_change_one_file_need_at_most_two_launches_each(sim):
     sim.configure(max_conductors=10)
-    tasks = [sim.task({"shared": f"good {number}"}) for number in range(20)]
+    tasks = [sim.task({"shared": adding(f"item_{number}")}) for number in range(20)]
     sim.drain()
     assert sorted(sim.world.landed()) == tasks
     assert max(sim.world.launches.values()) <= 2

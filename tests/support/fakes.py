@@ -5,16 +5,35 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
+from cmux_team.analysis.secrets import Secret
 from cmux_team.errors import InfraError
 from cmux_team.model.agent import AgentState
-from cmux_team.model.candidate import TRAILER, Candidate, Landing, MergeConflict, SavedWork
+from cmux_team.model.candidate import (
+    TRAILER,
+    BeforeConflict,
+    Blob,
+    Candidate,
+    Landing,
+    MergeConflict,
+    SavedWork,
+)
 from cmux_team.model.job import CommandResult, JobResult
 from cmux_team.store.files import atomic_write
 from cmux_team.store.runs import AgentFiles, save_agent
 
 CRASH = "crash"  # as an agent's turn
 APPROVED = "## Verdict\nApproved"
+
+
+def adding(line):
+    """As a file's text in a turn: the base's text, with this line added."""
+    return lambda text: f"{text or ''}{line}\n"
+
+
+def as_on_base(text):
+    return text
 
 
 @dataclass
@@ -33,17 +52,24 @@ class Worktree:
 
 @dataclass
 class World:
-    """The check fails on a file that says `bad`, and where the files `left` and `right` are both there."""
+    """A file's text says what is wrong with it.
+
+    The check fails on `bad`, and where the files `left` and `right` are both there. `accept` fails on
+    `unfinished`. `a key` is a credential. With `skips tests`, the check's report lacks a test.
+    """
 
     commits: dict = field(default_factory=lambda: {"c0": Commit({})})
     base: str = "c0"
     worktrees: dict = field(default_factory=dict)  # by task
-    # By task, each turn: the files that a lead writes, or a Reviewer's output. The last one repeats.
+    branches: dict = field(default_factory=dict)  # by task: the commit of its saved work
+    # By task, each turn: the files that a lead writes, its `output` among them, or a Reviewer's output.
+    # The last turn repeats.
     turns: dict = field(default_factory=dict)
     reviews: dict = field(default_factory=lambda: defaultdict(lambda: [APPROVED]))
     work_seconds: float = 10
     check_seconds: float = 5
     check_time_factor: object = lambda: 1
+    writes_reports: bool = False
     is_flaky: object = lambda job: False
     failing_calls: Counter = field(default_factory=Counter)  # by port method: how many of the next calls fail
     bugs: dict = field(default_factory=dict)  # by port method: the task for which it raises a bug, once
@@ -54,7 +80,9 @@ class World:
     busy: Counter = field(default_factory=Counter)  # by task: its agents and checks that are at work now
     most_busy: int = 0
     green_trees: set = field(default_factory=set)
-    reviewed_changes: set = field(default_factory=set)
+    reviewed_changes: list = field(default_factory=list)
+    outputs: dict = field(default_factory=dict)  # by task: what its lead said last
+    settings_at: dict = field(default_factory=dict)  # by landing: those in force just before it and at it
 
     def commit(self, files, *parents, task_id=""):
         sha = f"c{len(self.commits)}"
@@ -62,17 +90,22 @@ class World:
         return sha
 
     def commit_to_base(self, files):
-        self.base = self.commit(self.files(self.base) | files, self.base)
+        self.base = self.commit(_existing(self.files(self.base) | files), self.base)
 
     def files(self, commit):
+        if commit.endswith("^"):
+            commit = self.commits[commit[:-1]].parents[0]
         return self.commits[commit].files
 
     def tree(self, commit):
         return repr(sorted(self.files(commit).items()))
 
     def change(self, old, new):
-        before = self.files(old)
-        return {name: text for name, text in self.files(new).items() if before.get(name) != text}
+        """A deleted file's text is None."""
+        before, after = self.files(old), self.files(new)
+        return {
+            name: after.get(name) for name in sorted({*before, *after}) if before.get(name) != after.get(name)
+        }
 
     def ancestors(self, commit):
         found, frontier = set(), [commit]
@@ -94,16 +127,24 @@ class World:
     def landed(self):
         return [self.commits[commit].task_id for commit in self.landings()]
 
+    def merge_base(self, ours, theirs):
+        return max(self.ancestors(ours) & self.ancestors(theirs), key=lambda sha: int(sha[1:]))
+
     def merge(self, ours, theirs):
         """The merged files, and the names of those that both sides changed."""
-        shared = max(self.ancestors(ours) & self.ancestors(theirs), key=lambda sha: int(sha[1:]))
+        shared = self.merge_base(ours, theirs)
         mine, other = self.change(shared, ours), self.change(shared, theirs)
         conflicts = [name for name in mine if other.get(name, mine[name]) != mine[name]]
-        return self.files(shared) | other | mine, conflicts
+        return _existing(self.files(shared) | other | mine), conflicts
 
     def passes_check(self, commit):
         files = self.files(commit)
         return "bad" not in files.values() and not {"left", "right"} <= files.keys()
+
+    def report(self, commit):
+        names = ["kept"] if "skips tests" in self.files(commit).values() else ["kept", "skipped"]
+        cases = "".join(f'<testcase classname="suite" name="{name}"/>' for name in names)
+        return f"<testsuite>{cases}</testsuite>".encode()
 
     def before_call(self, method, task_id):
         if self.bugs.get(method) == task_id:
@@ -120,6 +161,10 @@ class World:
             await anyio.sleep(seconds)
         finally:
             self.busy[task_id] -= 1
+
+
+def _existing(files):
+    return {name: text for name, text in files.items() if text is not None}
 
 
 class FakeRepository:
@@ -144,14 +189,23 @@ class FakeRepository:
     async def read_files(self, commit, paths):
         return {path: text for path, text in self._world.files(commit).items() if path in paths}
 
+    async def blobs_in(self, commit, paths):
+        return [Blob(path, text, len(text)) for path, text in (await self.read_files(commit, paths)).items()]
+
     async def new_blobs(self, candidate):
-        return []
+        return await self.blobs_in(candidate.head, candidate.own_files)
 
     async def new_secrets(self, candidate, blobs, limit):
-        return []
+        return [Secret(blob.path, 1, "a key", False, b"") for blob in blobs if blob.sha == "a key"]
 
     async def landings(self, old, new, paths):
-        return []
+        world = self._world
+        between = world.ancestors(new) - world.ancestors(old)
+        return [
+            Landing(commit, world.commits[commit].task_id)
+            for commit in reversed(world.landings())
+            if commit in between and world.change(f"{commit}^", commit).keys() & set(paths)
+        ]
 
     async def find_landing(self, run):
         commits = [each for each in self._world.landings() if self._world.commits[each].task_id == run.id]
@@ -165,17 +219,20 @@ class FakeRepository:
         if conflicts:
             return None
         head = self._world.commit(files, ahead.head, candidate.head)
-        return Candidate(ahead.head, head, self._world.tree(head), candidate.change_id, "", candidate.files)
+        return replace(candidate, base=ahead.head, head=head, tree=self._world.tree(head))
 
     async def create_commit(self, candidate, message, *, squash):
         task_id = message.rpartition(f"{TRAILER}: ")[2].strip()
         self._world.before_call("create_commit", task_id)
         files = self._world.files(candidate.head)
-        return self._world.commit(files, candidate.base, candidate.head, task_id=task_id)
+        commit = self._world.commit(files, candidate.base, candidate.head, task_id=task_id)
+        self._world.settings_at[commit] = [self._live.settings]
+        return commit
 
     async def move_base(self, run, old, new):
         def swap():
             self._world.before_call("move_base", run.id)
+            self._world.settings_at[new].append(self._live.settings)
             is_unmoved = self._world.base == old
             self._world.base = new if is_unmoved else self._world.base
             return is_unmoved
@@ -196,11 +253,17 @@ class FakeExecutor:
             await anyio.sleep(seconds)
         else:
             await world.keep_busy(job.run.id, seconds)
-        has_passed = world.passes_check(job.commit) and not world.is_flaky(job)
-        if has_passed:
-            world.green_trees.add(world.tree(job.commit))
-        failure = "" if has_passed else "exited with 1"
-        return JobResult((CommandResult(step, failure, world.check_seconds, Path("check.log"), ""),))
+        commands = []
+        for step in job.steps:
+            if step.name == "accept":
+                has_passed = "unfinished" not in world.files(job.commit).values()
+            elif has_passed := world.passes_check(job.commit) and not world.is_flaky(job):
+                world.green_trees.add(world.tree(job.commit))
+            failure = "" if has_passed else "exited with 1"
+            commands.append(CommandResult(step, failure, world.check_seconds, Path("check.log"), ""))
+            if failure:
+                break
+        return JobResult(tuple(commands), reports=(world.report(job.commit),) if world.writes_reports else ())
 
 
 class FakeWorkspace:
@@ -216,34 +279,41 @@ class FakeWorkspace:
         return self._run.id in self._world.worktrees
 
     async def create(self, *, repair):
-        world = self._world
-        world.before_call("create", self._run.id)
-        world.worktrees.setdefault(self._run.id, Worktree(dict(world.files(world.base)), world.base))
+        world, run = self._world, self._run
+        world.before_call("create", run.id)
+        start = run.premade.commit if run.premade else world.base
+        start = world.branches[run.id] if run.is_resumed else start
+        world.worktrees.setdefault(run.id, Worktree(dict(world.files(start)), start))
 
     async def commit(self):
-        world, tree = self._world, self._tree
-        world.before_call("commit", self._run.id)
-        if tree.merging or tree.files != world.files(tree.head):
-            tree.head = world.commit(tree.files, tree.head, *filter(None, [tree.merging]))
-            tree.merging = ""
+        self._world.before_call("commit", self._run.id)
+        if self._has_untold_conflict:
+            raise self._conflict()
+        self._commit()
 
     async def merge_base_branch(self):
         world, tree, previous, base = self._world, self._tree, self._run.candidate, self._world.base
         is_same_work = previous and previous.head == tree.head
         if base not in world.ancestors(tree.head):
-            files, conflicts = world.merge(tree.head, base)
-            tree.files = files
+            tree.files, conflicts = world.merge(tree.head, base)
+            tree.merging = base
             if conflicts:
-                tree.merging = base
-                raise MergeConflict(base, self._run.base, conflicts, None)
-            tree.head = world.commit(files, tree.head, base)
+                raise self._conflict()
+            self._commit()
         change = world.change(base, tree.head)
-        files = tuple(change)
-        change_id = previous.change_id if is_same_work else repr(sorted(change.items()))
+        change_id = previous.change_id if is_same_work else repr(change)
         first_head = previous.first_head if is_same_work else tree.head
-        return Candidate(
-            base, tree.head, world.tree(tree.head), change_id, first_head, files, None, base, files
-        )
+        candidate = Candidate(base, tree.head, world.tree(tree.head), change_id, first_head, tuple(change))
+        if not (premade := self._run.premade):
+            return replace(candidate, baseline=base, own_files=candidate.files)
+        files, conflicts = world.merge(premade.commit, base)
+        baseline = world.commit(files)
+        own_files = tuple(sorted({*world.change(baseline, tree.head), *conflicts}))
+        sides = BeforeConflict(world.merge_base(premade.commit, base), premade.commit)
+        return replace(candidate, premade=sides, baseline=baseline, own_files=own_files)
+
+    async def undo_commits(self, candidate):
+        self._tree.head = candidate.base
 
     async def abort_merge(self):
         self._tree.files, self._tree.merging = dict(self._world.files(self._tree.head)), ""
@@ -259,10 +329,30 @@ class FakeWorkspace:
         return []
 
     async def save(self):
+        if self.is_valid:
+            if self._has_untold_conflict:
+                await self.abort_merge()
+            self._commit()
+            self._world.branches[self._run.id] = self._tree.head
         return SavedWork(self.is_valid, [], None)
 
     async def remove(self, *, keep_branch):
         self._world.worktrees.pop(self._run.id, None)
+
+    @property
+    def _has_untold_conflict(self):
+        return self._tree.merging not in ("", self._run.conflicted_with)
+
+    def _conflict(self):
+        world, ours, theirs = self._world, self._tree.head, self._tree.merging
+        before = BeforeConflict(world.merge_base(ours, theirs), ours)
+        return MergeConflict(theirs, self._run.base, world.merge(ours, theirs)[1], before)
+
+    def _commit(self):
+        world, tree = self._world, self._tree
+        if tree.merging or tree.files != world.files(tree.head):
+            tree.head = world.commit(tree.files, tree.head, *filter(None, [tree.merging]))
+            tree.merging = ""
 
     async def _do_nothing(self, *args):
         pass
@@ -314,10 +404,19 @@ class FakeSession:
             atomic_write(AgentFiles(self._live.team, agent.id).output, turn)
             if agent.reviews and turn == APPROVED:
                 candidate = self._run.candidate
-                world.reviewed_changes.add(repr(sorted(world.change(candidate.base, candidate.head).items())))
+                world.reviewed_changes.append(world.change(candidate.base, candidate.head))
         elif task_id in world.worktrees:
-            world.worktrees[task_id].files.update(turn)
+            self._write(dict(turn))
         await self._set_state(agent.state if turn == CRASH else AgentState.COMPLETED, agent.problem)
+
+    def _write(self, files):
+        world, tree = self._world, self._world.worktrees[self._run.id]
+        if output := files.pop("output", ""):
+            world.outputs[self._run.id] = output
+            atomic_write(AgentFiles(self._live.team, self.agent.id).output, output)
+        on_base = world.files(tree.merging or world.merge_base(tree.head, world.base))
+        written = {name: text(on_base.get(name)) if callable(text) else text for name, text in files.items()}
+        tree.files = _existing(tree.files | written)
 
     async def _set_state(self, state, problem=None):
         self.agent.set_state(state, problem)

@@ -15,7 +15,7 @@ from cmux_team.api import control, editing
 from cmux_team.engine.manager import Manager
 from cmux_team.engine.ports import Ports
 from cmux_team.model.permissions import PERSON
-from cmux_team.model.task import RunResult
+from cmux_team.model.task import Premade, RunResult, Status, Task
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.overview import read_overview
 from cmux_team.store.services import ManagerRecord, manager_lock
@@ -89,6 +89,16 @@ class Simulation:
         """Abort or restart a task. The commands would wait for its end, while the manager stands still."""
         with edit_tasks(self.team) as store:
             store.request(store[task_id], RunResult(status, by="person"))
+
+    def revert(self, task_id, *turns):
+        """As `revert-task` does, which needs git. A lead does the turns only if the work goes back."""
+        landed = self.entry(task_id).deliverable.sha
+        commit = self.world.commit(self.world.files(f"{landed}^"), landed)
+        with edit_tasks(self.team) as store:
+            entry = store.add(Task(title="Revert", role="implementer"), "", Status.READY)
+            entry.premade = Premade(commit, reverts=task_id)
+        self.world.turns[entry.id] = turns
+        return entry.id
 
     def kill(self, after_writes=0.0):
         """At 0 the next write does not happen, and at 0.5 it is the last that does."""
