@@ -3,13 +3,13 @@
 It is derived from the team's state each time, so there is nothing to dismiss.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
 from cmux_team.model.agent import Agent
+from cmux_team.model.graph import dependants_of, reachable
 from cmux_team.model.progress import SILENT_SECONDS, CommandProgress
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Budget, Settings
@@ -115,28 +115,19 @@ def available_actions(
 
 def by_urgency(items: Sequence[Attention], entries: Mapping[str, TaskEntry]) -> list[Attention]:
     """First what concerns the whole team, then what holds the most tasks, then by the task's priority."""
-    dependants: defaultdict[str, list[str]] = defaultdict(list)
-    for entry in entries.values() if len(items) > 1 else ():
-        for task_id in entry.task.depends_on if entry.status is Status.READY else ():
-            dependants[task_id].append(entry.id)
+    if len(items) < 2:
+        return list(items)
+    dependants = dependants_of(entry.task for entry in entries.values() if entry.status is Status.READY)
 
     def rank(item: Attention) -> tuple[int, ...]:
         if item.kind in _LEAST_URGENT:
             return (2,)
         if not (entry := entries.get(item.task_id or "")):
             return (0,)
-        return 1, -_count_held(entry.id, dependants), list(Priority).index(entry.task.priority)
+        held = reachable([entry.id], lambda task_id: dependants.get(task_id, ()))
+        return 1, -len(held), list(Priority).index(entry.task.priority)
 
     return sorted(items, key=rank)
-
-
-def _count_held(task_id: str, dependants: Mapping[str, list[str]]) -> int:
-    held, frontier = {task_id}, [task_id]
-    while frontier:
-        new = set(dependants.get(frontier.pop(), ())) - held
-        held |= new
-        frontier += new
-    return len(held)
 
 
 def question_items(entries: Mapping[str, TaskEntry]) -> Iterator[Attention]:

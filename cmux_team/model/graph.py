@@ -1,15 +1,61 @@
-"""Draws tasks and their dependencies as text. A pure function."""
+"""The graph of tasks and their dependencies: how to walk it, and how to draw it as text."""
 
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from cmux_team.model.task import Task, TaskEntry
-from cmux_team.model.text import one_line
+from cmux_team.model.task import Status, Task, TaskEntry
+from cmux_team.model.text import list_some, one_line
 
 MAX_SHOWN_DEPENDENCIES = 8
 MAX_INDENT = 8
+
+
+def reachable(starts: Iterable[str], next_ids: Callable[[str], Iterable[str]]) -> dict[str, str]:
+    """Every id that `starts` lead to, nearest first, each with the id before it. A start maps to itself."""
+    came_from = {start: start for start in starts}
+    frontier = deque(came_from)
+    while frontier:
+        current = frontier.popleft()
+        for other in next_ids(current):
+            if other not in came_from:
+                came_from[other] = current
+                frontier.append(other)
+    return came_from
+
+
+def in_order(needs: Mapping[str, Iterable[str]]) -> list[str]:
+    """The ids, each after all that it needs. Those in a cycle, or behind one, are left out."""
+    sorter, order = TopologicalSorter(needs), list[str]()
+    with suppress(CycleError):
+        sorter.prepare()
+    while ready := sorter.get_ready():
+        order += ready
+        sorter.done(*ready)
+    return order
+
+
+def dependants_of(tasks: Iterable[Task]) -> dict[str, list[str]]:
+    """For each id that these tasks depend on, those of them that depend on it directly."""
+    dependants: dict[str, list[str]] = {}
+    for task in tasks:
+        for other in task.depends_on:
+            dependants.setdefault(other, []).append(task.id)
+    return dependants
+
+
+def with_dependencies(
+    task_ids: Iterable[str], entries: Mapping[str, TaskEntry], *through: Status
+) -> dict[str, str]:
+    """The tasks that are `reachable` from these. Only a task with a status in `through` leads further."""
+
+    def dependencies(task_id: str) -> Sequence[str]:
+        entry = entries.get(task_id)
+        return entry.task.depends_on if entry and entry.status in through else ()
+
+    return reachable(task_ids, dependencies)
 
 
 class GraphRow(NamedTuple):
@@ -32,7 +78,8 @@ def draw_graph(
     lines = []
     for drawing, task, after in graph_rows(tasks):
         label = f"  [{labels[task.id]}]" if labels else ""
-        lines.append(f"{drawing} {task.id} {one_line(task.title, title_width)}{_after(after)}{label}")
+        waits_for = f"  (after {list_some(after, MAX_SHOWN_DEPENDENCIES)})" if after else ""
+        lines.append(f"{drawing} {task.id} {one_line(task.title, title_width)}{waits_for}{label}")
     return lines
 
 
@@ -50,11 +97,10 @@ def graph_rows(tasks: Iterable[Task]) -> list[GraphRow]:
     """
     by_id = {task.id: task for task in tasks}
     needs = {task.id: [other for other in task.depends_on if other in by_id] for task in by_id.values()}
-    dependants: dict[str, list[str]] = {task_id: [] for task_id in by_id}
-    for task_id, others in needs.items():
-        for other in others:
-            dependants[other].append(task_id)
-    lengths = _chain_lengths(dependants)
+    dependants = {task_id: list[str]() for task_id in by_id} | dependants_of(by_id.values())
+    lengths: dict[str, int] = {}  # of the longest chain that waits for each task
+    for task_id in in_order(dependants):
+        lengths[task_id] = 1 + max((lengths[other] for other in dependants[task_id]), default=0)
     undrawn = {task_id: len(others) for task_id, others in needs.items()}  # dependencies yet to be drawn
 
     rows = {}
@@ -71,22 +117,3 @@ def graph_rows(tasks: Iterable[Task]) -> list[GraphRow]:
             stack += [(other, f"{margin}├─", f"{margin}│ ") for other in branches if other != longest]
     stuck = [GraphRow("↻", task, needs[task.id]) for task in by_id.values() if task.id not in rows]
     return [*rows.values(), *stuck]
-
-
-def _chain_lengths(dependants: dict[str, list[str]]) -> dict[str, int]:
-    """For each task, the length of the longest chain that waits for it."""
-    sorter = TopologicalSorter(dependants)
-    with suppress(CycleError):
-        sorter.prepare()
-    lengths: dict[str, int] = {}
-    while ready := sorter.get_ready():
-        for task_id in ready:
-            lengths[task_id] = 1 + max((lengths[other] for other in dependants[task_id]), default=0)
-        sorter.done(*ready)
-    return lengths
-
-
-def _after(ids: list[str]) -> str:
-    hidden = len(ids) - MAX_SHOWN_DEPENDENCIES
-    more = f" and {hidden} more" if hidden > 0 else ""
-    return f"  (after {', '.join(ids[:MAX_SHOWN_DEPENDENCIES])}{more})" if ids else ""

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
+from cmux_team.model.graph import in_order, with_dependencies
 from cmux_team.model.profiles import Profile
 from cmux_team.model.run import Run
 from cmux_team.model.settings import AgentChoice, Settings
@@ -71,7 +71,8 @@ def plan(
         (entry for entry in entries.values() if entry.status is Status.READY),
         key=lambda entry: (_RANK[entry.task.priority], int(entry.id)),
     )
-    circular = _circular(ready)
+    needs = {entry.id: entry.task.depends_on for entry in ready}
+    circular = needs.keys() - in_order(needs)
     waits = {
         entry.id: wait
         for entry in ready
@@ -177,33 +178,21 @@ def held_by_usage_limits(
 
 
 def find_cycle(task_id: str, depends_on: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[str]:
-    """A path from the task back to itself, were it to have these dependencies; else nothing."""
-    came_from = dict.fromkeys(depends_on, task_id)
-    frontier = list(came_from)
-    while frontier and task_id not in came_from:
-        current = frontier.pop()
-        if (entry := entries.get(current)) and entry.status is not Status.CLOSED:
-            fresh = [other for other in entry.task.depends_on if other not in came_from]
-            came_from |= dict.fromkeys(fresh, current)
-            frontier += fresh
+    """The cycle that these dependencies would give the task, as a path back to it. Empty if there is none."""
+    came_from = with_dependencies(depends_on, entries, *set(Status) - {Status.CLOSED})
     if task_id not in came_from:
         return []
-    path = [came_from[task_id], task_id]
-    while path[0] != task_id:
-        path.insert(0, came_from[path[0]])
-    return path
+    path = [task_id]
+    while came_from[path[-1]] != path[-1]:
+        path.append(came_from[path[-1]])
+    return [task_id, *reversed(path)]
 
 
 def failed_dependency(task_id: str, entries: Mapping[str, TaskEntry]) -> str | None:
-    """The task that this one depends on, however indirectly, and that will never close by itself."""
-    seen, frontier = {task_id}, [task_id]
-    while frontier:
-        entry = entries.get(current := frontier.pop())
-        if not entry or entry.status in (Status.ABORTED, Status.DELETED):
-            return current
-        if entry.status in (Status.DRAFT, Status.READY):
-            frontier += set(entry.task.depends_on) - seen
-            seen.update(entry.task.depends_on)
+    """The task that will never close by itself: this one, or one that it depends on, directly or not."""
+    for other in with_dependencies([task_id], entries, Status.DRAFT, Status.READY):
+        if other not in entries or entries[other].status in (Status.ABORTED, Status.DELETED):
+            return other
     return None
 
 
@@ -222,16 +211,3 @@ def _dependency_wait(entry: TaskEntry, entries: Mapping[str, TaskEntry], circula
             f"Its dependencies ({list_some(unmet)}) lead into a cycle. {remedy}.", AttentionKind.DEPENDENCY
         )
     return Wait(f"task {list_some(unmet)}") if unmet else None
-
-
-def _circular(ready: Sequence[TaskEntry]) -> set[str]:
-    """The ready tasks that no order of running would ever reach."""
-    needs = {entry.id: entry.task.depends_on for entry in ready}
-    order = TopologicalSorter(needs)
-    with suppress(CycleError):
-        order.prepare()
-    while reached := order.get_ready():
-        order.done(*reached)
-        for task_id in reached:
-            needs.pop(task_id, None)
-    return set(needs)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from cmux_team.model.attention import Attention
+from cmux_team.model.graph import with_dependencies
 from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.model.wait import AttentionKind
 from cmux_team.store.files import is_locked
@@ -62,7 +63,7 @@ def needs_of(overview: Overview, task_ids: Collection[str]) -> list[Attention]:
     """What a person has to do before these tasks, and the tasks that they depend on, can end."""
     if not overview.manager and not _is_stopped(overview.store.team):
         return []  # it is starting, and has not brought the records up to date
-    needed = _with_dependencies(overview, task_ids)
+    needed = set(with_dependencies(task_ids, overview.store.entries, Status.READY))
     # Tasks that wait for the same reason share one item, which names no task.
     team_kinds = {
         *_HOLDS_ALL_WORK,
@@ -75,16 +76,6 @@ def needs_of(overview: Overview, task_ids: Collection[str]) -> list[Attention]:
         return (item.task_id in needed or item.blocker_id in needed) and not _is_for_the_lead(overview, item)
 
     return [*_not_started(overview, task_ids, needed), *filter(is_in_the_way, overview.attention)]
-
-
-def _with_dependencies(overview: Overview, task_ids: Collection[str]) -> set[str]:
-    found, frontier = set(task_ids), list(task_ids)
-    while frontier:
-        entry = overview.store.entries.get(frontier.pop())
-        if entry and entry.status is Status.READY:
-            frontier += set(entry.task.depends_on) - found
-            found.update(entry.task.depends_on)
-    return found
 
 
 def _is_for_the_lead(overview: Overview, item: Attention) -> bool:
