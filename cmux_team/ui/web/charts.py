@@ -1,14 +1,17 @@
-"""Where things go in the two drawings: the dependency graph and the timeline."""
+"""Lays out the page's two drawings: the dependency graph and the timeline."""
 
 from collections import Counter
+from itertools import pairwise
+from statistics import median_low
 from typing import NamedTuple
 
-from cmux_team.model.graph import connected_tasks, graph_rows
+from cmux_team.model.graph import connected_tasks, graph_rows, in_order
 from cmux_team.model.task import TaskEntry
 from cmux_team.views.timeline import Span
 
 MAX_NODES = 300
 NODE_WIDTH, NODE_HEIGHT, COLUMN_STEP, ROW_STEP = 230, 52, 286, 66  # in pixels
+LANE_STEP, ARROW = 14, 5
 
 
 class Node(NamedTuple):
@@ -40,30 +43,67 @@ class Timeline(NamedTuple):
 
 
 def lay_out_graph(entries: list[TaskEntry]) -> Graph:
-    """A task is one column to the right of its last dependency, and in the first free row from that one's."""
+    """Put each task one column to the right of its last dependency, and route the edges between the tasks.
+
+    In each column that it crosses, an edge has a lane where no task is. Only edges from the same task share
+    a lane. So a line never passes behind a task, and it can be followed to true dependants only.
+    """
     by_id = {entry.id: entry for entry in connected_tasks(entries)}
-    nodes: dict[str, Node] = {}
-    edges: list[str] = []
-    next_free: Counter[int] = Counter()  # by column
-    for _, task, after in graph_rows(entry.task for entry in by_id.values())[:MAX_NODES]:
-        parents = [nodes[other] for other in after if other in nodes]
-        x = max((parent.x + COLUMN_STEP for parent in parents), default=0)
-        y = max(
-            next_free[x], min((parent.y for parent in parents), default=max(next_free.values(), default=0))
-        )
-        next_free[x] = y + ROW_STEP
-        nodes[task.id] = Node(by_id[task.id], x, y)
-        edges += [_curve(parent, nodes[task.id]) for parent in parents]
-    width, height = max(next_free, default=0) + NODE_WIDTH, max(next_free.values(), default=0)
-    return Graph(list(nodes.values()), edges, width, height, len(by_id) - len(nodes))
+    rows = graph_rows(entry.task for entry in by_id.values())[:MAX_NODES]
+    drawn = {row.task.id for row in rows}
+    after = {row.task.id: [other for other in row.after if other in drawn] for row in rows}
+    columns: dict[str, int] = {}
+    for task_id in dict.fromkeys([*in_order(after), *after]):  # tasks in a cycle come last
+        after[task_id] = [other for other in after[task_id] if other in columns]
+        columns[task_id] = max((columns[other] + 1 for other in after[task_id]), default=0)
+    heights = _place_in_columns(after, columns)
+    nodes = [
+        Node(by_id[task_id], columns[task_id] * COLUMN_STEP, heights[task_id][0] - NODE_HEIGHT // 2)
+        for task_id in after
+    ]
+    edges = [
+        _edge(columns[other], [*heights[other][: columns[task_id] - columns[other]], heights[task_id][0]])
+        for task_id, others in after.items()
+        for other in others
+    ]
+    width = max(columns.values(), default=0) * COLUMN_STEP + NODE_WIDTH
+    height = max(map(max, heights.values()), default=0) + ROW_STEP // 2
+    return Graph(nodes, edges, width, height, len(by_id) - len(nodes))
 
 
-def _curve(parent: Node, child: Node) -> str:
-    from_y, to_y = parent.y + NODE_HEIGHT // 2, child.y + NODE_HEIGHT // 2
-    gap = COLUMN_STEP - NODE_WIDTH
-    middle = child.x - gap // 2
-    line = f"M{parent.x + NODE_WIDTH} {from_y}H{child.x - gap}"
-    return f"{line}C{middle} {from_y} {middle} {to_y} {child.x} {to_y}"
+def _place_in_columns(after: dict[str, list[str]], columns: dict[str, int]) -> dict[str, list[int]]:
+    """For each task, the height of its middle, and then that of its lane in each column that it crosses."""
+    last_columns = dict(columns)
+    for task_id, others in after.items():
+        for other in others:
+            last_columns[other] = max(last_columns[other], columns[task_id] - 1)
+    heights: dict[str, list[int]] = {task_id: [] for task_id in after}
+    for column in range(max(columns.values(), default=-1) + 1):
+        # Each stays as near as it can to what leads to it, which keeps lines straight and crossings few.
+        wanted = {
+            task_id: median_low([heights[other][-1] for other in others] or [0])
+            for task_id, others in after.items()
+            if columns[task_id] == column
+        }
+        wanted |= {each: heights[each][-1] for each in after if columns[each] < column <= last_columns[each]}
+        free_from = 0
+        for task_id in sorted(wanted, key=wanted.__getitem__):
+            room = (ROW_STEP if columns[task_id] == column else LANE_STEP) // 2
+            heights[task_id].append(max(wanted[task_id], free_from + room))
+            free_from = heights[task_id][-1] + room
+    return heights
+
+
+def _edge(first_column: int, heights: list[int]) -> str:
+    """An SVG path through one height in each column, which ends in an arrow. It bends only between them."""
+    path = f"M{first_column * COLUMN_STEP + NODE_WIDTH} {heights[0]}"
+    for column, (from_y, to_y) in enumerate(pairwise(heights), first_column):
+        if from_y != to_y:
+            start, end = column * COLUMN_STEP + NODE_WIDTH, (column + 1) * COLUMN_STEP - 2 * ARROW
+            middle = (start + end) // 2
+            path += f"H{start}C{middle} {from_y} {middle} {to_y} {end} {to_y}"
+    tip = (first_column + len(heights) - 1) * COLUMN_STEP
+    return f"{path}H{tip}m{-ARROW} {-ARROW}l{ARROW} {ARROW}l{-ARROW} {ARROW}"
 
 
 def lay_out_timeline(spans: list[Span]) -> Timeline:
