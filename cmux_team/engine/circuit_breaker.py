@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import list_some
+from cmux_team.model.times import BackOff
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.live import LiveTeam
 
 TASKS_TO_HOLD = 2  # from this many with the same failure, none is aborted for it
 TASKS_TO_PAUSE = 3  # from this many, no new task starts
-FIRST_RETRY_SECONDS = 4.0
-LONGEST_RETRY_SECONDS = 300.0
+RETRY = BackOff(4, 300)
 # After this many retries, and again at each double, new tasks start until one of them fails too.
 # The held tasks may share a fault that the rest of the backlog does not have.
 FIRST_PROBE_RETRY = 5
@@ -34,7 +34,7 @@ class Failure(NamedTuple):
     @property
     def grace_seconds(self) -> float:
         """How long the next task needs to meet the same failure, if it is going to."""
-        return min(3 + 2 * self.seconds, LONGEST_RETRY_SECONDS)
+        return min(3 + 2 * self.seconds, RETRY.longest)
 
 
 @dataclass
@@ -88,8 +88,7 @@ class CircuitBreaker:
         retries = fault.retries[task_id] = fault.retries.get(task_id, -1) + 1
         if retries >= fault.next_probe_retry:
             fault.is_probing, fault.next_probe_retry = True, 2 * retries
-        delay = min(FIRST_RETRY_SECONDS * 2 ** min(retries, 10), LONGEST_RETRY_SECONDS)
-        self._retry_when[task_id] = (self._live.clock() + delay, self._live.settings)
+        self._retry_when[task_id] = (self._live.clock() + RETRY.delay(retries), self._live.settings)
         self._publish()
 
     def wait_of(self, task_id: str) -> Wait | None:

@@ -16,17 +16,16 @@ from cmux_team.errors import RETRYABLE_ERRORS, TeamError
 from cmux_team.model.candidate import CheckoutBlocked
 from cmux_team.model.run import Run
 from cmux_team.model.task import NOTHING, Premade, Priority, RunResult, Status, Task, TaskEntry
+from cmux_team.model.times import BackOff
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.services import base_branch
 from cmux_team.store.task_store import TaskStore
 
-FIRST_RETRY_SECONDS = 2.0
-LONGEST_RETRY_SECONDS = 120.0
+RETRY = BackOff(2, 120)
 # After this many merges with no push between them, a person is told, and the wait for the next one doubles.
 MERGES_BEFORE_ATTENTION = 3
-FIRST_MERGE_DELAY_SECONDS = 60.0
-LONGEST_MERGE_DELAY_SECONDS = 1800.0
+NEXT_MERGE = BackOff(60, 1800)
 
 
 class UpstreamSync:
@@ -131,16 +130,14 @@ class UpstreamSync:
     def _is_merge_due(self, base: str) -> bool:
         if (extra := len(self._merges[base]) - MERGES_BEFORE_ATTENTION) < 0:
             return True
-        delay: float = min(FIRST_MERGE_DELAY_SECONDS * 2 ** min(extra, 10), LONGEST_MERGE_DELAY_SECONDS)
-        return self._live.clock() >= self._merges[base][-1] + delay
+        return self._live.clock() >= self._merges[base][-1] + NEXT_MERGE.delay(extra)
 
     @asynccontextmanager
     async def _reporting(self, topic: str, what: str) -> AsyncIterator[None]:
         try:
             yield
         except RETRYABLE_ERRORS as error:
-            delay = FIRST_RETRY_SECONDS * 2 ** min(self._failures[topic], 10)
-            self._retry_at[topic] = self._live.clock() + min(delay, LONGEST_RETRY_SECONDS)
+            self._retry_at[topic] = self._live.clock() + RETRY.delay(self._failures[topic])
             self._failures[topic] += 1
             reason = f"{what}. Local work goes on, and this is tried again by itself.\n{error}"
             self._live.set_alert(topic, Wait(reason, AttentionKind.UPSTREAM))

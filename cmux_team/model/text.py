@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~])?")
+_CODE_BLOCK = re.compile(r"^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
+_HEADING = re.compile(r"^ {0,3}(?P<level>#{1,6})[ \t]+(?P<text>.*)$", re.MULTILINE)
 
 
 def without_terminal_escapes(text: str) -> str:
@@ -33,6 +35,11 @@ def fenced(text: str) -> str:
     fence = "`" * max(3, longest + 1)
     cleaned = text.replace("\r\n", "\n").replace("\0", "").strip("\n")
     return f"{fence}\n{cleaned}\n{fence}"
+
+
+def headings(markdown: str) -> list[re.Match[str]]:
+    """Each heading outside code blocks, with the groups `level` and `text`."""
+    return list(_HEADING.finditer(_CODE_BLOCK.sub(lambda block: " " * len(block[0]), markdown)))
 
 
 def one_line(text: str, limit: int | None = None) -> str:

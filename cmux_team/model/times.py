@@ -1,11 +1,22 @@
-"""How moments and durations are written and read."""
+"""Moments and durations: how they are written and read, and how long to wait before a retry."""
 
 import re
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from cmux_team.errors import TeamError
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+class BackOff(NamedTuple):
+    """A delay in seconds that doubles with each retry, up to a limit."""
+
+    first: float
+    longest: float
+
+    def delay(self, retries: int) -> float:
+        return min(self.first * 2.0 ** min(retries, 30), self.longest)
 
 
 def timestamp() -> str:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,6 +96,25 @@ def open_lock(path: Path) -> int:
     return os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
 
 
+def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+    """Take the lock without waiting. Return False if another process is in the way."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def lock_within(descriptor: int, seconds: float) -> bool:
+    """Like `try_lock`, but keep trying for this long."""
+    deadline = time.monotonic() + seconds
+    while not try_lock(descriptor):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
+
+
 @contextmanager
 def locked(path: Path, *, shared: bool = False) -> Iterator[int]:
     descriptor = open_lock(path)
@@ -115,9 +135,6 @@ def is_locked(path: Path, *, shared: bool = False) -> bool:
     except FileNotFoundError:
         return False
     try:
-        fcntl.flock(descriptor, (fcntl.LOCK_EX if shared else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+        return not try_lock(descriptor, shared=not shared)
     finally:
         os.close(descriptor)
-    return False

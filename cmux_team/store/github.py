@@ -11,7 +11,15 @@ import msgspec
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
-from cmux_team.store.files import atomic_write, file_signature, locked, open_lock, read_or_none, write_record
+from cmux_team.store.files import (
+    atomic_write,
+    file_signature,
+    locked,
+    open_lock,
+    read_or_none,
+    try_lock,
+    write_record,
+)
 from cmux_team.store.runs import run_folder
 from cmux_team.store.task_files import read_task_file
 from cmux_team.store.team import Team
@@ -89,10 +97,8 @@ def archived_issues(team: Team) -> set[str]:
 
 
 def _try_lock(path: Path) -> int | None:
-    lock = open_lock(path)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(lock)
-        return None
-    return lock
+    """The file is opened for each try, since another process that waits may have replaced it."""
+    if try_lock(lock := open_lock(path)):
+        return lock
+    os.close(lock)
+    return None

@@ -1,6 +1,5 @@
 """Where the proxy listens, and the secret path that tells it whose request is whose."""
 
-import fcntl
 import os
 import re
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cmux_team.store.files import is_locked, locked, open_lock, read_or_none, write_record
+from cmux_team.store.files import is_locked, locked, open_lock, read_or_none, try_lock, write_record
 from cmux_team.store.team import Team
 
 if TYPE_CHECKING:
@@ -111,9 +110,7 @@ def proxy_socket(team: Team) -> Iterator["socket | None"]:
     `proxy_is_up` tests a second lock. If it tested the first, a starting proxy could take it for a proxy.
     """
     with open(open_lock(team.run / "proxy.lock")) as only_one:
-        try:
-            fcntl.flock(only_one, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(only_one.fileno()):
             yield None
             return
         with _claim_port(team) as listener, locked(team.run / "proxy-up.lock"):

@@ -1,6 +1,5 @@
 """Whether the manager runs, whether it is paused, and what is wrong with the team as a whole."""
 
-import fcntl
 import os
 import threading
 import time
@@ -17,6 +16,7 @@ from cmux_team.model.wait import Wait
 from cmux_team.store.files import (
     atomic_write,
     is_locked,
+    lock_within,
     locked,
     open_lock,
     read_or_none,
@@ -60,7 +60,7 @@ def manager_lock(team: Team, record: ManagerRecord | None = None) -> Iterator[bo
     with ExitStack() as held:
         lock = open_lock(team.manager_lock_file)
         held.callback(os.close, lock)
-        has_lock = any(_take(lock) for _ in range(20))  # a reader's probe holds it for an instant
+        has_lock = lock_within(lock, 0.2)  # a reader's probe holds it for an instant
         if has_lock and record:
             save_manager(team, record)
             held.enter_context(locked(team.run / "manager-record.lock"))
@@ -172,12 +172,3 @@ def base_branch(team: Team, settings: "Settings") -> str:
 
 def _stop_lock(team: Team, service: str) -> Path:
     return team.run / f"{service}-stop.lock"
-
-
-def _take(lock: int) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        time.sleep(0.01)
-        return False
-    return True

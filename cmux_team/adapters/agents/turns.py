@@ -19,7 +19,7 @@ from cmux_team.model.agent_output import read_outcome
 from cmux_team.model.run import Run
 from cmux_team.model.spend import LastReply, reached_limit
 from cmux_team.model.text import last_lines, one_line, printable
-from cmux_team.model.times import format_duration
+from cmux_team.model.times import BackOff, format_duration
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.files import is_locked
@@ -38,7 +38,7 @@ INTERRUPTED_AFTER = 3.0
 IDLE_AFTER = 5.0
 TYPING = 3.0
 RECEIPT_WITHIN = 15.0
-LONGEST_BACK_OFF = 300.0
+RETRY = BackOff(2, 300)
 REQUEST_SHOWS_WITHIN = 5.0
 
 PAST_PROXY = "an agent program sends its requests past the proxy"
@@ -175,8 +175,8 @@ class TurnMonitor:
             then = ". It is tried again by itself." if is_retried else ", then tell it to go on."
             reason = f"{agent.id}: {one_line(agent.last_output, 400)} {remedy}{then}"
             agent.problem = Wait(reason, AttentionKind.LOGIN if is_login else AttentionKind.API_ERROR)
-        doublings = min(agent.retries + (4 if is_login else 1), 10)  # a login takes a person some time
-        if is_retried and self._idle_seconds > min(2.0**doublings, LONGEST_BACK_OFF):
+        doublings = agent.retries + (3 if is_login else 0)  # a login takes a person some time
+        if is_retried and self._idle_seconds > RETRY.delay(doublings):
             agent.retries += 1
             message = render_message(live.team, "resume", "agent", edition="api")
             agent.enqueue_message(f"retry-{len(agent.message_keys)}", message)

@@ -7,7 +7,7 @@ from cmux_team.adapters.github.comments import all_comments, from_writers
 from cmux_team.adapters.github.pulls import REVIEW_COMMENTS, REVIEWS, Pull, PullReview, ReviewComment
 from cmux_team.adapters.github.session import PAGE_INFO, GraphQLModel, Nodes, Session, node_query
 from cmux_team.errors import ToolError
-from cmux_team.model.text import last_lines
+from cmux_team.model.text import last_lines, without_terminal_escapes
 from cmux_team.system.gh import RateLimited
 
 MAX_LOGS = 5
@@ -32,7 +32,6 @@ _MORE_REVIEW_COMMENTS = node_query(
 )
 _ACTIONS_JOB_URL = re.compile(r"/actions/runs/\d+/job/(\d+)")
 _LOG_TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\S+Z ?", re.MULTILINE)
-_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~])?")
 
 
 class _Annotation(GraphQLModel):
@@ -129,5 +128,5 @@ def _log_tail(session: Session, job_id: str) -> str:
     before, error_tag, after = log.rpartition("##[error]")
     if error_tag:
         log = before + error_tag + after.partition("\n")[0]
-    log = _TERMINAL_ESCAPE.sub("", log)
+    log = without_terminal_escapes(log)
     return last_lines(_LOG_TIMESTAMP.sub("", log), MAX_LOG_LINES)

@@ -1,18 +1,16 @@
 """Reads gaps (missing work) from the output of a Project's Reviewer, and files one issue for each."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cmux_team.adapters.github.idempotency import marker_for, with_marker
 from cmux_team.adapters.github.issues import Issue, add_to_project, create_issue, on_project, opened_by_us
 from cmux_team.adapters.github.session import Session
-from cmux_team.model.text import one_line
+from cmux_team.model.text import headings, one_line
 
 MAX_ISSUE_TITLE = 256
 
-_FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
-_HEADING = re.compile(r" {0,3}(?P<level>#{1,6})\s+(?P<text>.*)")
 _GAP_HEADING = re.compile(r"[*_]*gap(?:\s*#?\d+)?[*_]*\s*[:：][*\s]*(?P<title>.+?)\**", re.IGNORECASE)
 
 
@@ -28,17 +26,18 @@ class FiledGap(NamedTuple):
 
 def read_gaps(output: str) -> list[Gap]:
     """Each `### Gap: title`, with its text up to the next heading of the same or a higher level."""
-    sections: list[tuple[str, list[str]]] = []
-    gap_level = 0  # 0 outside a gap
-    for line, heading in _lines_and_headings(output):
-        if heading and (gap := _GAP_HEADING.fullmatch(heading["text"].strip())):
-            sections.append((one_line(gap["title"], MAX_ISSUE_TITLE), []))
-            gap_level = len(heading["level"])
-        elif heading and len(heading["level"]) <= gap_level:
-            gap_level = 0
-        elif gap_level:
-            sections[-1][1].append(line)
-    by_title = {_title_key(title): Gap(title, "\n".join(lines).strip()) for title, lines in sections}
+    output = output.replace("\r\n", "\n")
+    found, by_title = headings(output), {}
+    for index, heading in enumerate(found):
+        if gap := _GAP_HEADING.fullmatch(heading["text"].strip()):
+            ends = (
+                later.start()
+                for later in found[index + 1 :]
+                if len(later["level"]) <= len(heading["level"])
+                or _GAP_HEADING.fullmatch(later["text"].strip())
+            )
+            title = one_line(gap["title"], MAX_ISSUE_TITLE)
+            by_title[_title_key(title)] = Gap(title, output[heading.end() : next(ends, None)].strip())
     return list(by_title.values())
 
 
@@ -62,18 +61,6 @@ def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[Filed
                 add_to_project(session, project, issue)
             filed.append(FiledGap(issue, is_new=not existing))
     return filed
-
-
-def _lines_and_headings(markdown: str) -> Iterator[tuple[str, re.Match[str] | None]]:
-    """Each line, with its match if it is a heading. A line in a code block is never a heading."""
-    open_fence = ""
-    for line in markdown.splitlines():
-        fence = _FENCE.match(line)
-        if fence and not open_fence:
-            open_fence = fence[1]
-        elif fence and fence[1].startswith(open_fence):
-            open_fence = ""
-        yield line, None if open_fence else _HEADING.match(line)
 
 
 def _title_key(title: str) -> str:
