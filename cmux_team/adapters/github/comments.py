@@ -1,8 +1,13 @@
-"""Reads and adds comments on issues and pull requests, and decides whose comments to trust."""
+"""Reads and adds comments on issues and pull requests, marks our own, and decides whose to trust.
 
+Everything that we write starts with a marker: a hidden line that identifies it. We look for the marker
+before we write, so a retry never writes the same thing twice.
+"""
+
+import hashlib
+import re
 from collections.abc import Iterable
 
-from cmux_team.adapters.github.idempotency import MARKER_PREFIX, with_marker
 from cmux_team.adapters.github.session import (
     PAGE_INFO,
     Actor,
@@ -13,9 +18,33 @@ from cmux_team.adapters.github.session import (
     node_query,
 )
 
+MARKER_PREFIX = "<!-- cmux-team "
+MAX_BODY = 60_000  # GitHub accepts 65,536 characters
+_CLOSING_KEYWORD = re.compile(
+    r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+(?=[\w./-]*#\d|GH-\d|https?://)", re.IGNORECASE
+)
+
 _COMMENT_PAGE = f"{{ {PAGE_INFO} nodes {{ id body author {{ login }} viewerDidAuthor isMinimized }} }}"
 COMMENTS = f"comments(first: 100) {_COMMENT_PAGE}"
 _ADD_COMMENT = mutation("addComment", "subject { id }")
+
+
+def marker_for(kind: str, *identity: object) -> str:
+    """The marker for one comment, issue or pull request. The same arguments give the same marker."""
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()
+    return f"{MARKER_PREFIX}{kind} {digest[:16]} -->"
+
+
+def with_marker(marker: str, text: str) -> str:
+    """The marker goes first: cutting the text keeps it, and a reply that quotes it does not start with it."""
+    if len(text) > MAX_BODY:
+        text = text[:MAX_BODY] + " [cut]"
+    return f"{marker}\n\n{text}"
+
+
+def without_closing_words(text: str) -> str:
+    """In a pull request, an agent's "fixes #7" would close that issue."""
+    return _CLOSING_KEYWORD.sub(r"\1 issue ", text)
 
 
 class Comment(GraphQLModel):

@@ -7,7 +7,7 @@ from typing import TypeVar
 from anyio import to_thread
 
 from cmux_team.adapters.github import feedback
-from cmux_team.adapters.github.idempotency import marker_for, without_closing_words
+from cmux_team.adapters.github.comments import marker_for, without_closing_words
 from cmux_team.adapters.github.polling import PollBackoff, last_push
 from cmux_team.adapters.github.pulls import Pull, find_pull, open_pull, read_pull
 from cmux_team.adapters.github.reporting import report_token

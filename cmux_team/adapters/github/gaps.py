@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cmux_team.adapters.github.idempotency import marker_for, with_marker
+from cmux_team.adapters.github.comments import marker_for, with_marker
 from cmux_team.adapters.github.issues import Issue, add_to_project, create_issue, on_project, opened_by_us
 from cmux_team.adapters.github.session import Session
 from cmux_team.model.text import headings, one_line

@@ -1,7 +1,6 @@
 """Finds, opens and reads a task's pull request, and says what keeps it from being merged."""
 
-from cmux_team.adapters.github.comments import COMMENTS, Comment
-from cmux_team.adapters.github.idempotency import with_marker
+from cmux_team.adapters.github.comments import COMMENTS, Comment, with_marker
 from cmux_team.adapters.github.session import (
     PAGE_INFO,
     Actor,

@@ -1,7 +1,6 @@
 """Posts a task's blockers and its summary on its issue, and reads the answers to the blockers."""
 
-from cmux_team.adapters.github.comments import Comment, add_comment, from_writers
-from cmux_team.adapters.github.idempotency import marker_for
+from cmux_team.adapters.github.comments import Comment, add_comment, from_writers, marker_for
 from cmux_team.adapters.github.issues import close_issue, comments_on, issue_at
 from cmux_team.adapters.github.session import Session
 from cmux_team.model.task import Status, TaskEntry, TaskType
