@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from cmux_team.adapters.github.gaps import FiledGap, file_gaps, read_gaps
 from cmux_team.adapters.github.issue_import import quote_issue, tasks_of
-from cmux_team.adapters.github.issues import Issue, on_project, read_in_full
+from cmux_team.adapters.github.issues import FiledGap, Issue, file_gaps, on_project, read_gaps, read_in_full
 from cmux_team.adapters.github.session import Session
 from cmux_team.errors import TeamError
 from cmux_team.iterate.progress import ProgressWatcher, connect

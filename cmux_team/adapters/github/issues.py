@@ -1,9 +1,10 @@
-"""Reads and writes issues, and the Projects that list them."""
+"""Reads and writes issues and the Projects that list them, and files the gaps that a Reviewer finds."""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from cmux_team.adapters.github.comments import COMMENTS, Comment, all_comments
+from cmux_team.adapters.github.comments import COMMENTS, Comment, all_comments, marker_for, with_marker
 from cmux_team.adapters.github.remote import parse_repo
 from cmux_team.adapters.github.session import (
     PAGE_INFO,
@@ -14,6 +15,7 @@ from cmux_team.adapters.github.session import (
     repository_query,
 )
 from cmux_team.errors import TeamError
+from cmux_team.model.text import headings, one_line
 from cmux_team.system.gh import NotFound
 
 BATCH_SIZE = 50
@@ -47,6 +49,10 @@ _PROJECT_ITEMS = repository_query(
 _CLOSE_ISSUE = mutation("closeIssue", "issue { id }")
 _CREATE_ISSUE = mutation("createIssue", f"issue {{ {_BASIC_FIELDS} }}")
 _ADD_ITEM = mutation("addProjectV2ItemById", "item { id }")
+
+MAX_ISSUE_TITLE = 256
+
+_GAP_HEADING = re.compile(r"[*_]*gap(?:\s*#?\d+)?[*_]*\s*[:：][*\s]*(?P<title>.+?)\**", re.IGNORECASE)
 
 
 class _Repository(GraphQLModel):
@@ -148,3 +154,58 @@ def create_issue(session: Session, title: str, body: str) -> Issue:
 def add_to_project(session: Session, number: int, issue: Issue) -> None:
     project = session.query(_PROJECT_ID, "repository.owner.projectV2.id", str, number=number)
     session.mutate(_ADD_ITEM, "addProjectV2ItemById.item.id", str, projectId=project, contentId=issue.id)
+
+
+class Gap(NamedTuple):
+    title: str
+    text: str
+
+
+class FiledGap(NamedTuple):
+    issue: Issue
+    is_new: bool
+
+
+def read_gaps(output: str) -> list[Gap]:
+    """Each `### Gap: title`, with its text up to the next heading of the same or a higher level."""
+    output = output.replace("\r\n", "\n")
+    found, by_title = headings(output), {}
+    for index, heading in enumerate(found):
+        if gap := _GAP_HEADING.fullmatch(heading["text"].strip()):
+            ends = (
+                later.start()
+                for later in found[index + 1 :]
+                if len(later["level"]) <= len(heading["level"])
+                or _GAP_HEADING.fullmatch(later["text"].strip())
+            )
+            title = one_line(gap["title"], MAX_ISSUE_TITLE)
+            by_title[_title_key(title)] = Gap(title, output[heading.end() : next(ends, None)].strip())
+    return list(by_title.values())
+
+
+def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[FiledGap]:
+    """A gap is identified by its title. One that already has an issue, even a closed one, gets no second."""
+    filed = []
+    with session.writing():
+        project_issues = on_project(session, project)
+        project_ids = {issue.id for issue in project_issues}
+        our_issues = opened_by_us(session)
+        for gap in gaps:
+            key = _title_key(gap.title)
+            marker = marker_for("gap", project, key)
+            existing = [issue for issue in our_issues if issue.body.startswith(marker)]
+            existing += [issue for issue in project_issues if _title_key(issue.title) == key]
+            if existing:
+                issue = existing[0]
+            else:
+                issue = create_issue(session, gap.title, with_marker(marker, gap.text))
+            if issue.is_open and issue.id not in project_ids:
+                add_to_project(session, project, issue)
+            filed.append(FiledGap(issue, is_new=not existing))
+    return filed
+
+
+def _title_key(title: str) -> str:
+    """The same for titles that differ only in case, spacing, quotes, emphasis or a final full stop."""
+    words = re.sub(r"[`*\"']", "", title).casefold().split()
+    return " ".join(words).rstrip(".。")

@@ -3,7 +3,7 @@
 import pytest
 
 from cmux_team.adapters.github import polling
-from cmux_team.adapters.github.gaps import Gap, read_gaps
+from cmux_team.adapters.github.issues import Gap, read_gaps
 from cmux_team.adapters.github.remote import Repo, parse_repo
 from cmux_team.store.team import Team
 
