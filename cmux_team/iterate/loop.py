@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from cmux_team.actions.control import restart_tasks
-from cmux_team.adapters.github.issue_import import import_issues, tasks_of
 from cmux_team.adapters.github.issues import Issue, on_project, read_issue
+from cmux_team.adapters.github.sync import import_issues, tasks_of
 from cmux_team.errors import TeamError
 from cmux_team.iterate.progress import ProgressWatcher, connect
 from cmux_team.iterate.review import review_project

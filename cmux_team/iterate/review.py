@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from cmux_team.adapters.github.issue_import import quote_issue, tasks_of
 from cmux_team.adapters.github.issues import FiledGap, Issue, file_gaps, on_project, read_gaps, read_in_full
 from cmux_team.adapters.github.session import Session
+from cmux_team.adapters.github.sync import quote_issue, tasks_of
 from cmux_team.errors import TeamError
 from cmux_team.iterate.progress import ProgressWatcher, connect
 from cmux_team.model.agent_output import Verdict, read_verdict

@@ -10,9 +10,8 @@ from cmux_team.adapters.github import feedback
 from cmux_team.adapters.github.comments import marker_for, without_closing_words
 from cmux_team.adapters.github.polling import PollBackoff, last_push
 from cmux_team.adapters.github.pulls import Pull, find_pull, open_pull, read_pull
-from cmux_team.adapters.github.reporting import report_token
 from cmux_team.adapters.github.session import Session
-from cmux_team.adapters.github.sync import SyncStep, sync, sync_issues, sync_reports
+from cmux_team.adapters.github.sync import SyncStep, report_token, sync, sync_issues, sync_reports
 from cmux_team.adapters.workspace import pushing
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.errors import RETRYABLE_ERRORS
