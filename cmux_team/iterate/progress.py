@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from cmux_team.actions.waiting import await_tasks
-from cmux_team.adapters.github.polling import PollBackoff
-from cmux_team.adapters.github.session import Session
+from cmux_team.adapters.github.session import PollBackoff, Session
 from cmux_team.adapters.github.sync import SyncResult, report_token, sync, sync_issues, sync_reports
 from cmux_team.api import lifecycle
 from cmux_team.errors import TeamError

@@ -8,9 +8,8 @@ from anyio import to_thread
 
 from cmux_team.adapters.github import feedback
 from cmux_team.adapters.github.comments import marker_for, without_closing_words
-from cmux_team.adapters.github.polling import PollBackoff, last_push
 from cmux_team.adapters.github.pulls import Pull, find_pull, open_pull, read_pull
-from cmux_team.adapters.github.session import Session
+from cmux_team.adapters.github.session import PollBackoff, Session, last_push
 from cmux_team.adapters.github.sync import SyncStep, report_token, sync, sync_issues, sync_reports
 from cmux_team.adapters.workspace import pushing
 from cmux_team.analysis.secrets import hide_secrets

@@ -1,9 +1,10 @@
-"""A short series of calls to GitHub: typed replies, pagination, write access and the rate limit."""
+"""Calls to GitHub: typed replies, pagination, write access, the rate limit, and when to poll."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from time import monotonic
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
@@ -13,8 +14,9 @@ from msgspec import Struct
 from cmux_team.adapters.github.remote import Remote, Repo
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.settings import Settings
-from cmux_team.store.github import edit_sync_state, github_write_lock, read_sync_state
-from cmux_team.store.team import Team
+from cmux_team.store.files import file_signature
+from cmux_team.store.github import edit_sync_state, github_write_lock, last_poll_request, read_sync_state
+from cmux_team.store.team import Team, git_folder
 from cmux_team.system.gh import Gh, NotFound, RateLimited
 
 T = TypeVar("T")
@@ -22,6 +24,10 @@ T = TypeVar("T")
 MAX_PAGES = 500
 WRITE_BURST = 20  # after these, one write a second stays under GitHub's limit of 80 a minute
 PAGE_INFO = "pageInfo { hasNextPage endCursor }"
+
+MIN_INTERVAL = 2.0
+MAX_INTERVAL = 60.0
+SECONDS_PER_CALL = 10  # a poll of many calls gets a longer interval, to stay under the hourly rate limit
 
 
 class GraphQLModel(Struct, rename="camel"):
@@ -188,3 +194,33 @@ class Session:
 
 def _unexpected_reply(error: msgspec.DecodeError) -> str:
     return f"GitHub's reply does not match its schema: {error}."
+
+
+class PollBackoff:
+    def __init__(self, team: Team) -> None:
+        self.team = team
+        self.calls = 0  # how many calls one poll takes
+        self._interval = 0.0
+        self._last_poll = 0.0
+        self._change_token: object = None
+
+    def is_due(self, change_token: object = None) -> bool:
+        """True once for each poll. A new `change_token`, or `github sync`, makes a poll due at once."""
+        token = (change_token, last_poll_request(self.team))
+        now = monotonic()
+        if token != self._change_token:
+            self._interval = MIN_INTERVAL
+        elif now >= self._last_poll + self._interval:
+            longest = max(MAX_INTERVAL, self.calls * SECONDS_PER_CALL)
+            self._interval = min(self._interval * 2, longest)
+        else:
+            return False
+        self._change_token = token
+        self._last_poll = now
+        return True
+
+
+def last_push(team: Team) -> list[str]:
+    """A change token for the remote-tracking branches, which a push or a fetch moves. It does not run git."""
+    remotes = git_folder(team.repository) / "refs/remotes"
+    return [file_signature(folder) for folder in sorted(remotes.glob("*"))]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.adapters.github import polling
+from cmux_team.adapters.github import session
 from cmux_team.adapters.github.issues import Gap, read_gaps
 from cmux_team.adapters.github.remote import Repo, parse_repo
 from cmux_team.store.team import Team
@@ -40,8 +40,8 @@ def test_gaps_are_read_with_their_text_and_not_from_code_blocks():
 
 
 def test_an_idle_team_polls_about_once_a_minute_and_at_once_after_a_change(tmp_path, monkeypatch):
-    backoff, now = polling.PollBackoff(Team(tmp_path)), [0]
-    monkeypatch.setattr(polling, "monotonic", lambda: now[0])
+    backoff, now = session.PollBackoff(Team(tmp_path)), [0]
+    monkeypatch.setattr(session, "monotonic", lambda: now[0])
     moments = []
     for now[0] in range(200):
         moments += now if backoff.is_due() else []
