@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from cmux_team.adapters.environment import CLI, inherited, install_command, process_tag
-from cmux_team.adapters.kubernetes.kubeconfig import Kubeconfig, forget_targets
+from cmux_team.adapters.kubernetes.kubectl import Kubeconfig, forget_targets
 from cmux_team.adapters.services import MODULES, STOP_SECONDS, service_command, stop_proxy
 from cmux_team.adapters.workspace.copied_project import claim_worktrees_folder, forget_copied_runs
 from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
