@@ -11,9 +11,8 @@ from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.team import Team
-from cmux_team.trace.bodies import Bodies, read_bodies, read_response
+from cmux_team.trace.bodies import Bodies, excerpt, match_expression, read_bodies, read_response, text_of
 from cmux_team.trace.database import opened
-from cmux_team.trace.search_index import excerpt, match_expression, text_of
 from cmux_team.trace.wire.reply import ParsedReply, summarise
 
 MAX_QUERY = 10_000

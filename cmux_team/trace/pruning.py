@@ -5,9 +5,8 @@ import time
 
 from cmux_team.store.history import transaction
 from cmux_team.store.team import Team
-from cmux_team.trace.bodies import delete_unused_segments, read_bodies
+from cmux_team.trace.bodies import delete_unused_content, delete_unused_segments, index_content, read_bodies
 from cmux_team.trace.database import opened, truncate_wal
-from cmux_team.trace.search_index import delete_unused_content, index_content
 from cmux_team.trace.wire.request import content_of, segments_of
 
 _EXPIRED = "SELECT id FROM requests WHERE time < ?"

@@ -12,12 +12,11 @@ from cmux_team.store.history import transaction
 from cmux_team.store.log import log
 from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team
-from cmux_team.trace.bodies import Bodies, segments_used_by, store_bodies
+from cmux_team.trace.bodies import Bodies, index_content, segments_used_by, store_bodies
 from cmux_team.trace.database import connect, database_file, truncate_wal
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.ledger import add_to_ledger
 from cmux_team.trace.pruning import prune
-from cmux_team.trace.search_index import index_content
 from cmux_team.trace.wire.reply import ParsedReply, summarise
 from cmux_team.trace.wire.request import content_of, segments_of
 
