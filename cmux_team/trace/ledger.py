@@ -2,11 +2,12 @@
 
 import sqlite3
 from collections import defaultdict
+from datetime import date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from cmux_team.model.spend import Spend
+from cmux_team.model.spend import Spend, local_day
 from cmux_team.store.team import Team
 from cmux_team.trace.database import opened
 
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
 Grouping = Literal["task", "role", "model", "day"]
 _COLUMNS = {"task": "task_id", "role": "role", "model": "model", "day": "day"}
 _SUMS = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "usd")
+
+_SPEND_BY_MODEL = """
+    SELECT model, total(cost_usd), sum(input_tokens + output_tokens + cache_read_tokens + cache_write_tokens),
+        count(*), max(estimated)
+    FROM requests WHERE time >= ? AND time < ? GROUP BY model
+"""
 
 
 class Total(msgspec.Struct, frozen=True):
@@ -91,3 +98,14 @@ def _models_by_key(
     for key, model in sorted(db.execute(query, values)):
         models[key] += (model,)
     return models
+
+
+def spend_since(team: Team, moment: float) -> Spend:
+    """Whole days come from the ledger, which outlives old requests. Only the first day needs requests."""
+    spend = sum((total.spend for total in totals(team, "day") if total.key > local_day(moment)), Spend())
+    next_midnight = datetime.combine(date.fromtimestamp(moment) + timedelta(days=1), time.min)
+    with opened(team) as db:
+        rows = db.execute(_SPEND_BY_MODEL, (moment, next_midnight.timestamp())).fetchall()
+    for model, usd, tokens, requests, is_estimate in rows:
+        spend += Spend(usd, tokens, requests, (model,) if is_estimate else ())
+    return spend

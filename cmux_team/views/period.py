@@ -112,9 +112,9 @@ def spend_since(team: Team, moment: float) -> Spend | None:
     """What was spent since the moment. None if no request was traced, or the traces cannot be read."""
     if not team.traces.exists():
         return None
-    from cmux_team.trace import period  # it is slow to import
+    from cmux_team.trace import ledger  # it is slow to import
 
     with suppress(TeamError, OSError):
-        spend = period.spend_since(team, moment)
+        spend = ledger.spend_since(team, moment)
         return spend if spend.requests else None
     return None
