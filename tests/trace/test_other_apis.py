@@ -9,9 +9,8 @@ import pytest
 from cmux_team.store.files import write_record
 from cmux_team.store.routes import Route, open_route
 from cmux_team.store.usage import read_usage
-from cmux_team.trace.lookup import find_requests
+from cmux_team.trace.lookup import find_requests, read_transcript
 from cmux_team.trace.prices import cost_of
-from cmux_team.trace.transcript import read_transcript
 from cmux_team.trace.wire.api import Api
 from cmux_team.trace.wire.content import Usage
 from cmux_team.trace.wire.reply import ParsedReply

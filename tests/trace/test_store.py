@@ -17,10 +17,9 @@ from cmux_team.store.routes import Route
 from cmux_team.trace.database import connect, database_file
 from cmux_team.trace.exchange import Exchange
 from cmux_team.trace.ledger import task_spend, totals
-from cmux_team.trace.lookup import fetch_request, find_requests, unknown_filter
+from cmux_team.trace.lookup import fetch_request, find_requests, render_request, unknown_filter
 from cmux_team.trace.pruning import prune
 from cmux_team.trace.recording import record
-from cmux_team.trace.transcript import render_request
 from tests.support.tracing import compact, conversation, message_events, running_proxy, sse, until
 
 

@@ -51,8 +51,7 @@ def trace(
       cmux-team trace --show 431
     """
     from cmux_team.skills.roles import ALIASES
-    from cmux_team.trace.lookup import find_requests, unknown_filter
-    from cmux_team.trace.transcript import read_transcript, render_request
+    from cmux_team.trace.lookup import find_requests, read_transcript, render_request, unknown_filter
 
     modes = sum([full, request, response])
     if modes > 1 or (modes and show is None):
@@ -97,7 +96,7 @@ def _hit_row(hit: "Request") -> tuple[object, ...]:
 
 
 def _request_row(request: "Request") -> tuple[object, ...]:
-    from cmux_team.trace.transcript import describe_cost
+    from cmux_team.trace.lookup import describe_cost
 
     return (
         request.id,

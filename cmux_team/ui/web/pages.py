@@ -19,8 +19,7 @@ from cmux_team.model.text import last_lines, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind
 from cmux_team.skills.roles import PROTOCOL, role_folders
 from cmux_team.trace.ledger import Grouping, totals
-from cmux_team.trace.lookup import find_requests
-from cmux_team.trace.transcript import describe_cost, read_transcript
+from cmux_team.trace.lookup import describe_cost, find_requests, read_transcript
 from cmux_team.ui.web import charts, diff
 from cmux_team.ui.web.rendering import Visit, fingerprint, render
 from cmux_team.views.agents import agent_output

@@ -4,8 +4,7 @@ from rich.text import Text
 
 from cmux_team.model.spend import format_tokens
 from cmux_team.model.times import clock_time, epoch
-from cmux_team.trace.lookup import Request, find_requests
-from cmux_team.trace.transcript import describe_cost, request_parts
+from cmux_team.trace.lookup import Request, describe_cost, find_requests, request_parts
 from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.rows import Row
