@@ -1,27 +1,33 @@
 """The proxy's HTTP server: it forwards each request to its upstream, and streams the reply back."""
 
 import asyncio
+import ipaddress
 import logging
+import os
 import re
 import signal
+import ssl
 import threading
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from socket import socket
 
 import aiohttp
+import truststore
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from cmux_team.store.log import log
 from cmux_team.store.routes import Route
 from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team
 from cmux_team.trace.budget import BudgetEnforcer
 from cmux_team.trace.exchange import HUNG_UP, ExchangeObserver, readable_encodings
-from cmux_team.trace.network import Network
 from cmux_team.trace.prices import load_price_table
 from cmux_team.trace.recording import Recorder
+from cmux_team.trace.upstream import CA_BUNDLES, network_environment
 from cmux_team.trace.wire.api import Api, api_of, error_body, may_cost
 
 GRACE_SECONDS = 0.1
@@ -38,6 +44,66 @@ _HOP_BY_HOP = {
     *("te", "trailer", "transfer-encoding", "upgrade", "host", "expect"),
 }
 _UPSTREAM_ERRORS = (aiohttp.ClientError, OSError, ValueError)
+
+
+class Network:
+    """aiohttp's own `trust_env` would miss Claude Code's settings, and add logins from ~/.netrc."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._env: Mapping[str, str] = network_environment(team, os.environ)
+
+    def proxy_for(self, url: URL) -> str | None:
+        exemptions = self._variable("no_proxy").replace(",", " ").split()
+        if any(_exempts(entry, url) for entry in exemptions):
+            return None
+        schemes = ("https", "http", "all") if url.scheme == "https" else ("http", "all")
+        for scheme in schemes:
+            if address := self._variable(f"{scheme}_proxy"):
+                return address if "://" in address else f"http://{address}"
+        return None
+
+    def tls_for(self, url: URL) -> ssl.SSLContext | bool:
+        """aiohttp's `ssl` argument. Certificates are slow to load, so plain HTTP does without them."""
+        is_needed = url.scheme == "https" or (self.proxy_for(url) or "").startswith("https:")
+        return self._tls if is_needed else True
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # the system's roots: on macOS, the keychain
+        if self._env.get("NODE_TLS_REJECT_UNAUTHORIZED") == "0":
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        for name in self._env.keys() & {*CA_BUNDLES, "SSL_CERT_DIR", "CLAUDE_CODE_CLIENT_CERT"}:
+            try:
+                self._load_certificates(context, name)
+            except OSError as error:
+                log(self._team, "certificate_unreadable", variable=name, reason=error)
+        return context
+
+    def _load_certificates(self, context: ssl.SSLContext, name: str) -> None:
+        env = self._env
+        if name == "CLAUDE_CODE_CLIENT_CERT":
+            passphrase = env.get("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE", "")
+            context.load_cert_chain(env[name], env.get("CLAUDE_CODE_CLIENT_KEY"), passphrase)
+        elif name == "SSL_CERT_DIR":
+            context.load_verify_locations(capath=env[name])
+        else:
+            context.load_verify_locations(cafile=env[name])
+
+    def _variable(self, name: str) -> str:
+        return self._env.get(name) or self._env.get(name.upper(), "")
+
+
+def _exempts(entry: str, url: URL) -> bool:
+    """Whether one entry of `NO_PROXY` names this host, a domain above it, or a network that it is in."""
+    if entry == "*":
+        return True
+    with suppress(ValueError):
+        return ipaddress.ip_address(url.host or "") in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    name = entry.lower().lstrip("*.")
+    hosts = (url.host or "", f"{url.host}:{url.port}")
+    return any(host == name or host.endswith(f".{name}") for host in hosts)
 
 
 def _upstream_session() -> aiohttp.ClientSession:

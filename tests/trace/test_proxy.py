@@ -30,7 +30,7 @@ from cmux_team.store.routes import (
 from cmux_team.store.usage import read_usage
 from cmux_team.trace.database import database_file
 from cmux_team.trace.lookup import fetch_request, find_requests
-from cmux_team.trace.network import Network
+from cmux_team.trace.server import Network
 from tests.support.tracing import (
     CODEX,
     Upstream,
