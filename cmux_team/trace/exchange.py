@@ -13,8 +13,7 @@ from cmux_team.model.spend import LastReply, Spend, UsageLimit, local_day
 from cmux_team.store.routes import Route
 from cmux_team.trace.limits import error_kind, read_limit
 from cmux_team.trace.prices import Cost, cost_of
-from cmux_team.trace.wire.api import api_of, may_cost, model_in_path
-from cmux_team.trace.wire.content import ContentKind, Usage, estimate_tokens
+from cmux_team.trace.wire.content import ContentKind, Usage, api_of, estimate_tokens, may_cost, model_in_path
 from cmux_team.trace.wire.reply import ParsedReply
 from cmux_team.trace.wire.request import estimate_input_tokens, has_tools, requested_model
 

@@ -11,8 +11,7 @@ from statistics import median_high
 from typing import TYPE_CHECKING, NamedTuple
 
 from cmux_team.model.settings import Price
-from cmux_team.trace.wire.api import Api
-from cmux_team.trace.wire.content import Usage
+from cmux_team.trace.wire.content import Api, Usage
 
 if TYPE_CHECKING:
     import genai_prices

@@ -28,7 +28,7 @@ from cmux_team.trace.exchange import HUNG_UP, ExchangeObserver, readable_encodin
 from cmux_team.trace.prices import load_price_table
 from cmux_team.trace.recording import Recorder
 from cmux_team.trace.upstream import CA_BUNDLES, network_environment
-from cmux_team.trace.wire.api import Api, api_of, error_body, may_cost
+from cmux_team.trace.wire.content import Api, api_of, error_body, may_cost
 
 GRACE_SECONDS = 0.1
 MAX_REQUEST = 128 * 1024 * 1024

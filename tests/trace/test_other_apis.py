@@ -11,8 +11,7 @@ from cmux_team.store.routes import Route, open_route
 from cmux_team.store.usage import read_usage
 from cmux_team.trace.lookup import find_requests, read_transcript
 from cmux_team.trace.prices import cost_of
-from cmux_team.trace.wire.api import Api
-from cmux_team.trace.wire.content import Usage
+from cmux_team.trace.wire.content import Api, Usage
 from cmux_team.trace.wire.reply import ParsedReply
 from cmux_team.trace.wire.request import content_of, requested_model, segments_of
 from tests.support import chat_api, gemini_api

@@ -6,8 +6,7 @@ from cmux_team.model.settings import Price
 from cmux_team.store.routes import Route
 from cmux_team.trace.exchange import ExchangeObserver
 from cmux_team.trace.prices import cost_of
-from cmux_team.trace.wire.api import Api
-from cmux_team.trace.wire.content import Usage
+from cmux_team.trace.wire.content import Api, Usage
 from tests.support.tracing import MODEL, compact, conversation, message_events, sse
 
 USAGE = Usage(input=1000, output=100, cache_read=2000, cache_write=400)
