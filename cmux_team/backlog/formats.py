@@ -23,8 +23,8 @@ from cmux_team.backlog.item import (
 from cmux_team.errors import TeamError
 from cmux_team.model.task import MAX_BACKLOG_BYTES, MAX_TASK_BYTES
 from cmux_team.model.text import did_you_mean
-from cmux_team.store.fields import Fields
 from cmux_team.store.files import read_regular_file, read_text
+from cmux_team.store.front_matter import Fields
 from cmux_team.store.task_files import MARKDOWN, SYNONYMS, id_in_name, is_task_file
 
 MAX_FILES_SEARCHED = 200_000

@@ -12,8 +12,8 @@ from cmux_team.model.ids import parse_id
 from cmux_team.model.text import did_you_mean, one_line, slug, valid_text
 from cmux_team.model.times import epoch, timestamp
 from cmux_team.store import front_matter
-from cmux_team.store.fields import Fields
 from cmux_team.store.files import atomic_write, read_regular_file
+from cmux_team.store.front_matter import Fields
 from cmux_team.store.task_files import archive_file, is_task_file
 from cmux_team.store.team import Team
 

@@ -14,7 +14,7 @@ from cmux_team.store.files import read_regular_file
 from cmux_team.store.team import Team
 
 if TYPE_CHECKING:
-    from cmux_team.store.fields import Fields
+    from cmux_team.store.front_matter import Fields
 
 MARKDOWN = (".md", ".markdown")
 MAX_HEADER = 64 * 1024  # what `front_matter` reads
@@ -117,7 +117,7 @@ def read_task_text(team: Team, name: str) -> str:
 
 
 def parse_task_file(team: Team, name: str, text: str) -> TaskFile:
-    from cmux_team.store.fields import Fields  # YAML is slow to import, and most commands parse nothing
+    from cmux_team.store.front_matter import Fields  # YAML is slow to import, and most commands parse nothing
 
     fields = Fields(team.tasks / name, text, SYNONYMS)
     own_keys = fields.other_than(Task.__struct_fields__)
