@@ -14,9 +14,9 @@ import msgspec
 
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
-from cmux_team.skills import marketplace, sources
-from cmux_team.skills.files import copy_skill, digest
+from cmux_team.skills import sources
 from cmux_team.skills.skill import Skill, load, name_key
+from cmux_team.skills.sources import copy_skill, digest
 from cmux_team.store.files import atomic_write, read_text
 from cmux_team.store.team import Team
 
@@ -145,7 +145,7 @@ def _stage(
     team: Team, origin: Origin, only: list[str], scratch: Path, notes: list[str]
 ) -> dict[str, _Staged]:
     source = sources.resolve_source(origin.source, origin.ref, team.root, scratch)
-    found = marketplace.skills_in(source, origin.plugin, scratch)
+    found = sources.skills_in(source, origin.plugin, scratch)
     origin = Origin(sources.without_password(origin.source), origin.ref, found.plugin)
     skills = _load_all(found)
     source_notes = [note.replace(f"{found.source.root}/", "") for note in found.notes]
@@ -176,7 +176,7 @@ def _copy(skill: Skill, boundary: Path, scratch: Path, notes: list[str]) -> Path
     return copy
 
 
-def _load_all(found: marketplace.SourceSkills) -> dict[str, Skill]:
+def _load_all(found: sources.SourceSkills) -> dict[str, Skill]:
     skills: dict[str, Skill] = {}
     for location in found.locations:
         try:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean, last_lines, slug
-from cmux_team.skills.files import digest
 from cmux_team.skills.skill import Skill
+from cmux_team.skills.sources import digest
 from cmux_team.system import process
 
 ENGINES = ("docker", "podman")

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from cmux_team.errors import TeamError
-from cmux_team.skills import install, marketplace, sources
+from cmux_team.skills import install, sources
 from cmux_team.skills.install import Origin, lock_file, read_pins
 from cmux_team.system.git import Git
 from tests.support.knowledge_cli import cmux_team
@@ -151,7 +151,7 @@ def test_neither_a_name_nor_a_plugins_path_nor_the_lock_leads_outside(team, sour
 def test_a_remote_marketplace_may_not_point_at_this_machine(source, tmp_path):
     list_plugins(source, one={"source": {"source": "url", "url": source.as_uri()}})
     with pytest.raises(TeamError, match="on this machine"):
-        marketplace.skills_in(sources.SourceFolder(source, "0" * 40, is_remote=True), None, tmp_path)
+        sources.skills_in(sources.SourceFolder(source, "0" * 40, is_remote=True), None, tmp_path)
 
 
 def test_a_failed_update_keeps_what_is_installed(team, source):
