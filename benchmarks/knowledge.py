@@ -11,8 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cmux_team.skills.catalog import catalog, estimate_tokens
 from cmux_team.skills.discovery import find_skills
+from cmux_team.skills.injection import catalog, estimate_tokens
 from cmux_team.store import front_matter
 from cmux_team.store.files import atomic_write
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from cmux_team.skills.catalog import catalog
 from cmux_team.skills.discovery import find_skills, skill_places
+from cmux_team.skills.injection import catalog
 from tests.support.knowledge_cli import cmux_team
 from tests.support.skill_files import SOUND, write, write_awkward_skills, write_skill
 

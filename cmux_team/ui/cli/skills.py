@@ -45,7 +45,7 @@ def list_(as_json: bool) -> None:
     Example:
       cmux-team skills list --json
     """
-    from cmux_team.skills.catalog import tokens
+    from cmux_team.skills.injection import tokens
 
     found = _all_skills()
     if as_json:
@@ -73,7 +73,7 @@ def show(name: str, as_json: bool) -> None:
     Example:
       cmux-team skills show reviewer
     """
-    from cmux_team.skills.catalog import content
+    from cmux_team.skills.injection import content
 
     skill = _all_skills().named(name)
     if as_json:
@@ -94,8 +94,8 @@ def catalog(as_json: bool) -> None:
     Example:
       cmux-team skills catalog
     """
-    from cmux_team.skills.catalog import catalog as as_text
     from cmux_team.skills.discovery import find_skills, skill_places
+    from cmux_team.skills.injection import catalog as as_text
 
     found = find_skills(skill_places(nearest_team()))
     offered = [skill for skill in found.skills if skill.is_for_models]
@@ -272,7 +272,7 @@ def _all_skills() -> "DiscoveredSkills":
 
 
 def _skill_json(skill: "Skill") -> dict[str, object]:
-    from cmux_team.skills.catalog import tokens
+    from cmux_team.skills.injection import tokens
 
     return {
         "name": skill.name,
