@@ -46,7 +46,7 @@ def spawn_agent(
     profile: str = "",
 ) -> Agent:
     from cmux_team.prompts.messages import render_message
-    from cmux_team.skills.roles import find_role
+    from cmux_team.skills.discovery import find_role
 
     if not (task_id := task_id or caller.task_id):
         raise TeamError("Say which running task the agent is for, with --task-id.")

@@ -175,7 +175,7 @@ def _checked(team: Team, fields: dict[str, Any]) -> dict[str, Any]:
             raise TeamError(f"A task needs a title of 1 to {MAX_TITLE} characters. Put the rest in its body.")
     if fields.get("role"):
         from cmux_team.model.agent import MASTER
-        from cmux_team.skills.roles import find_role
+        from cmux_team.skills.discovery import find_role
 
         fields["role"] = find_role(team, fields["role"]).name
         if fields["role"] == MASTER:

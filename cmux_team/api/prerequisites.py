@@ -85,7 +85,7 @@ def check_settings(team: Team, settings: Settings) -> Iterator[Diagnostic]:
         )
         yield Diagnostic(not problem, "sandbox", refusal if problem else "bubblewrap works")
     for role in settings.roles:
-        from cmux_team.skills.roles import find_role
+        from cmux_team.skills.discovery import find_role
 
         try:
             find_role(team, role)

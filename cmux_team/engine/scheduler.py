@@ -18,7 +18,7 @@ from cmux_team.model.schedule import find_red_bases, has_room
 from cmux_team.model.task import Task, TaskEntry
 from cmux_team.model.text import slug
 from cmux_team.model.wait import SLOT, AttentionKind, Wait
-from cmux_team.skills.roles import find_role
+from cmux_team.skills.discovery import find_role
 from cmux_team.store import runs as records
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.overview import plan_team

@@ -1,6 +1,7 @@
-"""Finds skills on disk, and decides which one to use when two have the same name."""
+"""Finds skills and roles on disk, and decides which one to use when two have the same name."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -8,12 +9,69 @@ from typing import NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.model.text import did_you_mean
-from cmux_team.skills import roles
 from cmux_team.skills.skill import FILE_NAME, IGNORED_NAMES, Skill, load, name_key, skill_file
 from cmux_team.store.team import Team, find_repository
 
+PROTOCOL = "cmux-agent-role"
+ALIASES = {"impl": "implementer"}
+
+_PACKAGE = Path(__file__).parent.parent
+# Inside the package when it is installed, and beside it in a git checkout.
+BUILT_IN = _PACKAGE / "roles" if (_PACKAGE / "roles").is_dir() else _PACKAGE.parent / "roles"
+
 MAX_DEPTH = 5
 MAX_FOLDERS = 5000
+
+
+def role_places(team: Team | None) -> list[Path]:
+    """The folders to search, highest priority first."""
+    places = [team.roles] if team else []
+    places += [Team(Path.home()).roles, BUILT_IN]
+    return list(dict.fromkeys(places))
+
+
+def role_folders(team: Team | None) -> dict[str, Path]:
+    """The folder of each role, and of the protocol, by name."""
+    return {
+        name_key(folder.name): folder
+        for place in reversed(role_places(team))
+        for folder in sorted(place.glob("[!.]*"))
+        if folder.is_dir()
+    }
+
+
+def find_role(team: Team, name: str) -> Skill:
+    folders = role_folders(team)
+    folders.pop(PROTOCOL, None)
+    key = name_key(name)
+    if folder := folders.get(key) or folders.get(ALIASES.get(key, key)):
+        return load_role(folder)
+    raise TeamError(f"There is no role {name!r}.{did_you_mean(key, folders)}")
+
+
+def protocol(team: Team) -> Skill:
+    """The instructions that every agent gets, whatever its role."""
+    return load_role(role_folders(team).get(PROTOCOL, BUILT_IN / PROTOCOL))
+
+
+def list_roles(team: Team) -> list[Skill]:
+    return [load_role(folder) for name, folder in sorted(role_folders(team).items()) if name != PROTOCOL]
+
+
+def role_name(folder: Path) -> str:
+    """The name must be plain ASCII, because it becomes part of file names and agent ids."""
+    name = name_key(folder.name)
+    if not re.fullmatch(r"[a-z0-9-]+", name):
+        raise TeamError(f"{folder} cannot be a role. Name the folder with a-z, digits and hyphens.")
+    return name
+
+
+def load_role(folder: Path) -> Skill:
+    name = role_name(folder)
+    location = skill_file(folder)
+    if not location:
+        raise TeamError(f"{folder} has no {FILE_NAME}, so it is no role. Add one, or remove the folder.")
+    return load(location)._replace(name=name, kind="protocol" if name == PROTOCOL else "role")
 
 
 class DiscoveredSkills(NamedTuple):
@@ -24,7 +82,7 @@ class DiscoveredSkills(NamedTuple):
         key = name_key(name)
         by_name = {name_key(skill.folder.name): skill for skill in self.skills}
         by_name |= {skill.key: skill for skill in reversed(self.skills)}
-        if skill := by_name.get(key) or by_name.get(roles.ALIASES.get(key, key)):
+        if skill := by_name.get(key) or by_name.get(ALIASES.get(key, key)):
             return skill
         reasons = "".join(f"\n{reason}" for reason in self.skipped if f"/{name}" in reason)
         raise TeamError(f"There is no skill {name!r}.{reasons or did_you_mean(key, by_name)}")
@@ -57,11 +115,11 @@ def find_everything(team: Team | None) -> DiscoveredSkills:
     """All skills and roles, and the protocol. A role does not hide a skill with the same name."""
     stray_files = [
         f"{entry} is not a folder, so it is no role. A role is <name>/{FILE_NAME}."
-        for place in roles.role_places(team)
+        for place in role_places(team)
         for entry in sorted(place.glob("[!.]*"))
         if not entry.is_dir() and entry.stem != "README"
     ]
-    found_roles = _first_of_each_name(roles.role_folders(team).values(), roles.load_role, stray_files)
+    found_roles = _first_of_each_name(role_folders(team).values(), load_role, stray_files)
     found_skills = find_skills(skill_places(team))
     return DiscoveredSkills(
         found_skills.skills + found_roles.skills, found_skills.skipped + found_roles.skipped

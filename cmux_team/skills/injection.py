@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cmux_team.model.text import one_line
-from cmux_team.skills.discovery import claude_home, find_skills, skill_places
-from cmux_team.skills.roles import role_places
+from cmux_team.skills.discovery import claude_home, find_skills, role_places, skill_places
 from cmux_team.skills.skill import FILE_NAME, Skill
 from cmux_team.skills.specification import MAX_CHARACTERS
 from cmux_team.store import front_matter

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
-from cmux_team.skills.discovery import find_everything, skill_files, skill_places
-from cmux_team.skills.roles import role_places
+from cmux_team.skills.discovery import find_everything, role_places, skill_files, skill_places
 from cmux_team.skills.skill import FILE_NAME, load
 from cmux_team.skills.specification import unknown_field_errors
 from cmux_team.store.team import Team

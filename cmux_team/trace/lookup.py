@@ -95,7 +95,7 @@ def unknown_filter(team: Team, task_id: str | None = None, role: str | None = No
     if task_id and not traced_task and task_id not in TaskStore(team).entries:
         return f"There is no task {task_id}. `cmux-team tasks` lists them."
     if role:
-        from cmux_team.skills.roles import role_folders  # slow to import
+        from cmux_team.skills.discovery import role_folders  # slow to import
 
         roles = sorted({*traced_roles, *role_folders(team)})
         without_number = re.sub(r"-\d+$", "", role)

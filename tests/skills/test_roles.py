@@ -1,7 +1,7 @@
 import pytest
 
 from cmux_team.errors import TeamError
-from cmux_team.skills.roles import PROTOCOL, find_role, list_roles, protocol
+from cmux_team.skills.discovery import PROTOCOL, find_role, list_roles, protocol
 from tests.support.skill_files import SOUND, write_skill
 
 

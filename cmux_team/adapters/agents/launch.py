@@ -16,7 +16,7 @@ from cmux_team.model.settings import AgentChoice, Settings
 from cmux_team.model.spend import account_key
 from cmux_team.model.text import last_lines, slug
 from cmux_team.prompts.messages import render_message
-from cmux_team.skills.roles import find_role, protocol
+from cmux_team.skills.discovery import find_role, protocol
 from cmux_team.store.files import atomic_write
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.links import create_symlinks

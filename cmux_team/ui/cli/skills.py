@@ -143,7 +143,7 @@ def new(name: str, description: str | None, role: bool) -> None:
     Example:
       cmux-team skills new release-notes --description "Write release notes from the git log."
     """
-    from cmux_team.skills.roles import role_name
+    from cmux_team.skills.discovery import role_name
     from cmux_team.skills.scaffold import scaffold
 
     if role:

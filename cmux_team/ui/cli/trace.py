@@ -50,7 +50,7 @@ def trace(
       cmux-team trace --search "foo-bar.baz()"
       cmux-team trace --show 431
     """
-    from cmux_team.skills.roles import ALIASES
+    from cmux_team.skills.discovery import ALIASES
     from cmux_team.trace.lookup import find_requests, read_transcript, render_request, unknown_filter
 
     modes = sum([full, request, response])

@@ -17,7 +17,7 @@ from cmux_team.model.run import Phase
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import last_lines, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind
-from cmux_team.skills.roles import PROTOCOL, role_folders
+from cmux_team.skills.discovery import PROTOCOL, role_folders
 from cmux_team.trace.ledger import Grouping, totals
 from cmux_team.trace.lookup import describe_cost, find_requests, read_transcript
 from cmux_team.ui.web import charts, diff
