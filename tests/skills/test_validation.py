@@ -3,8 +3,8 @@ import subprocess
 import pytest
 import skills_ref
 
+from cmux_team.skills.authoring import validate
 from cmux_team.skills.discovery import BUILT_IN
-from cmux_team.skills.validation import validate
 from tests.support.knowledge_cli import cmux_team
 from tests.support.skill_files import AS_SAVED, SOUND, write_skill
 

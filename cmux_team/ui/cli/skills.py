@@ -121,7 +121,7 @@ def validate(ctx: click.Context, targets: tuple[str, ...], as_json: bool) -> Non
     Example:
       cmux-team skills validate .team/skills/release-notes
     """
-    from cmux_team.skills.validation import validate as check
+    from cmux_team.skills.authoring import validate as check
 
     verdicts = check(nearest_team(), targets)
     if as_json:
@@ -143,8 +143,8 @@ def new(name: str, description: str | None, role: bool) -> None:
     Example:
       cmux-team skills new release-notes --description "Write release notes from the git log."
     """
+    from cmux_team.skills.authoring import scaffold
     from cmux_team.skills.discovery import role_name
-    from cmux_team.skills.scaffold import scaffold
 
     if role:
         role_name(find_team().roles / name)
