@@ -13,11 +13,10 @@ from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.permissions import Caller, CallerKind
 from cmux_team.model.text import did_you_mean, one_line
-from cmux_team.prompts.command import PromptCommand
 from cmux_team.prompts.invocation import Invocation, render, unfilled_warning
 from cmux_team.prompts.library import CLIMPT, Library, profile_name
 from cmux_team.prompts.messages import render_message
-from cmux_team.prompts.registry import CommandListing, list_commands
+from cmux_team.prompts.registry import CommandListing, PromptCommand, list_commands
 from cmux_team.prompts.search import good_match, named_in, search
 from cmux_team.prompts.template import DEFAULT, Rendered
 from cmux_team.store.team import Team

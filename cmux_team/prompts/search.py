@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
-from cmux_team.prompts.command import PromptCommand
+from cmux_team.prompts.registry import PromptCommand
 
 # The same values as in Climpt, so that both give the same ranking.
 K1 = 1.2

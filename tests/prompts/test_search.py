@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from cmux_team.prompts.command import from_fields
+from cmux_team.prompts.registry import from_fields
 from cmux_team.prompts.search import good_match, rank, search
 
 
