@@ -1,4 +1,4 @@
-"""The demo's model: a Messages API on loopback that replies from the script."""
+"""The demo's model: a Messages API on loopback that replies from `script.toml`."""
 
 import json
 import re
@@ -6,13 +6,46 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from cmux_team.demo.script import Script, Step
+import msgspec
+from msgspec import Struct
 
 REPLY_DELAY = 1.7  # seconds for each reply, while somebody watches
 UNSCRIPTED = "I am scripted, and my script does not cover this. A real agent would do it."
+
+
+class Step(Struct, forbid_unknown_fields=True):
+    """One reply of the model. A step `again` is for a follow-up: a failed check, an answer, a message."""
+
+    role: str
+    say: str
+    write: dict[str, str] = {}
+    run: str = ""
+    again: bool = False
+
+
+class DemoTask(Struct, forbid_unknown_fields=True):
+    """One task. One that `needs_approval` waits for the user, so the demo ends without it."""
+
+    title: str
+    body: str
+    steps: list[Step]
+    role: str = ""
+    depends_on: tuple[str, ...] = ()
+    needs_approval: bool = False
+
+
+class Script(Struct, forbid_unknown_fields=True):
+    answer: str  # to the question that one agent asks, unless the user is quicker
+    project: dict[str, str]
+    tasks: list[DemoTask]
+
+
+def read_script() -> Script:
+    return msgspec.toml.decode(Path(__file__).with_name("script.toml").read_bytes(), type=Script)
 
 
 class Model(ThreadingTCPServer):

@@ -16,8 +16,7 @@ from cmux_team.actions.tasks import create_task
 from cmux_team.api import lifecycle
 from cmux_team.api.init import init_team
 from cmux_team.api.prerequisites import check_program, raise_on_failure
-from cmux_team.demo.model import Model, serving
-from cmux_team.demo.script import Script, read_script
+from cmux_team.demo.model import Model, Script, read_script, serving
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team

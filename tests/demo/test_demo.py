@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cmux_team.demo.script import read_script
+from cmux_team.demo.model import read_script
 from tests.support.project import eventually
 from tests.support.terminal import Terminal
 
