@@ -4,7 +4,7 @@ import asyncio
 import re
 from pathlib import Path
 
-from cmux_team.demo.project import demo_project
+from cmux_team.demo.runner import demo_project
 from cmux_team.model.permissions import PERSON
 from cmux_team.ui.dashboard.app import Dashboard
 

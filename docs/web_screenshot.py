@@ -6,8 +6,7 @@ Run `python -m docs.web_screenshot`. It needs Chromium.
 import base64
 from pathlib import Path
 
-from cmux_team.demo.project import demo_project
-from cmux_team.demo.runner import web_page
+from cmux_team.demo.runner import demo_project, web_page
 from tests.support.browser import PHONE, chromium
 
 SIDE_BY_SIDE = """<body style="margin: 0; padding: 24px; display: flex; gap: 24px; background: #dfe1ec">

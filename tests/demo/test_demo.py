@@ -72,7 +72,7 @@ def test_a_backlog_that_does_not_land_is_an_error(monkeypatch):
     script = read_script()
     script.tasks = script.tasks[:1]
     script.tasks[0].steps = []  # its agent has no lines, so it changes nothing
-    monkeypatch.setattr("cmux_team.demo.project.read_script", lambda: script)
+    monkeypatch.setattr("cmux_team.demo.runner.read_script", lambda: script)
     monkeypatch.setenv("no_proxy", "")  # so that the demo's own is undone
     with pytest.raises(TeamError, match=r"did not land \(task 001\)"):
         demo.main([], standalone_mode=False)

@@ -27,7 +27,7 @@ def demo(keep: bool) -> None:
       cmux-team demo
     """
     from cmux_team.demo import runner
-    from cmux_team.demo.project import demo_project
+    from cmux_team.demo.runner import demo_project
 
     is_interactive = is_terminal()
     echo(OPENING)
