@@ -5,7 +5,7 @@ import time
 from cmux_team.actions.control import if_stopped, open_question
 from cmux_team.actions.table import Done, Offer, Target, action
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import MASTER, Agent, Event, EventType, PermissionAnswer
+from cmux_team.model.agent import MASTER, Agent, AgentEvent, EventType, PermissionAnswer
 from cmux_team.model.events import AgentKilled, Messaged, undelivered_messages
 from cmux_team.model.ids import is_ids, parse_ids
 from cmux_team.model.permissions import Caller, Permission
@@ -71,7 +71,7 @@ def spawn_agent(
     title = one_line(title or prompt.strip().partition("\n")[0].lstrip("# "), MAX_TITLE)
     agent = Agent(task_id=task_id, role=role, role_id=role_id, title=title, model=model, profile=profile)
     register_agent(team, agent, first_prompt)
-    publish_event(team, agent.id, Event(EventType.WAKE))
+    publish_event(team, agent.id, AgentEvent(EventType.WAKE))
     return agent
 
 

@@ -16,7 +16,7 @@ import msgspec
 
 from cmux_team.actions.table import Action, all_actions
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import Event, EventType
+from cmux_team.model.agent import AgentEvent, EventType
 from cmux_team.model.permissions import Caller
 from cmux_team.remedies import Remedy
 from cmux_team.store.files import read_record, write_record
@@ -50,7 +50,7 @@ def _send(team: Team, caller: Caller, call: _Call) -> _Reply:
     request = Path(caller.rpc_dir, f"{os.urandom(8).hex()}.call")
     reply_path = request.with_suffix(".reply")
     write_record(request, msgspec.to_builtins(call, enc_hook=os.fspath))
-    publish_event(team, caller.agent_id, Event(EventType.WAKE))
+    publish_event(team, caller.agent_id, AgentEvent(EventType.WAKE))
     if not _happens_within(TAKEN_WITHIN, lambda: not request.exists()):
         with suppress(FileNotFoundError):  # the manager has taken it just now
             request.unlink()

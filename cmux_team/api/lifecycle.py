@@ -12,7 +12,7 @@ from cmux_team.adapters.services import MODULES, STOP_SECONDS, service_command, 
 from cmux_team.adapters.workspace.copied_project import claim_worktrees_folder, forget_copied_runs
 from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
 from cmux_team.errors import ExecutorError, TeamError
-from cmux_team.model.agent import MASTER, Event, EventType
+from cmux_team.model.agent import MASTER, AgentEvent, EventType
 from cmux_team.model.events import TeamStopped
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.text import last_lines
@@ -64,7 +64,9 @@ def start(team: Team, caller: Caller, *, dashboard: bool = True, with_manager: b
             tmux.publish_environment(env)
         elif not with_manager:
             tmux.boot(SERVICES_WINDOW, ["cat"], env)  # a server with no window would exit
-        start_event = publish_event(team, MANAGER, Event(EventType.START, "dashboard" if dashboard else ""))
+        start_event = publish_event(
+            team, MANAGER, AgentEvent(EventType.START, "dashboard" if dashboard else "")
+        )
         _start_services(team, wanted, env, lambda: not (with_manager and start_event.exists()))
 
 

@@ -19,7 +19,7 @@ from cmux_team.daemon.notify import notify_forever
 from cmux_team.daemon.services import ServiceSupervisor
 from cmux_team.daemon.wiring import real_ports
 from cmux_team.engine.manager import Manager, try_or_alert
-from cmux_team.model.agent import MASTER, Event, EventType
+from cmux_team.model.agent import MASTER, AgentEvent, EventType
 from cmux_team.store.files import file_signature
 from cmux_team.store.inbox import MANAGER, InboxEntry, inbox_folder, list_inbox
 from cmux_team.store.live import LiveTeam
@@ -147,7 +147,7 @@ class Daemon:
 
     async def _dispatch_event(self, entry: InboxEntry) -> None:
         if entry.agent_id == MANAGER:
-            event = msgspec.json.decode(entry.path.read_bytes(), type=Event)
+            event = msgspec.json.decode(entry.path.read_bytes(), type=AgentEvent)
             if event.type is EventType.START:
                 await self._services.on_start_command(with_dashboard=event.text == "dashboard")
         elif entry.agent_id == MASTER:

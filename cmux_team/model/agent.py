@@ -62,7 +62,7 @@ class ApiError(StrEnum):
     OTHER = "other"
 
 
-class Event(Struct, frozen=True, omit_defaults=True):
+class AgentEvent(Struct, frozen=True, omit_defaults=True):
     type: EventType
     text: str = ""
     session: str = ""
@@ -185,7 +185,7 @@ class Agent(Struct, kw_only=True):
         is_in_prompt = not self.is_interactive and number <= self.last_message_in_prompt
         return is_in_prompt or all(message.number != number for message in self.pending_messages)
 
-    def apply_event(self, event: Event) -> None:
+    def apply_event(self, event: AgentEvent) -> None:
         """Take in an event of the current launch."""
         match event.type:
             case EventType.LAUNCHED:
@@ -197,7 +197,7 @@ class Agent(Struct, kw_only=True):
             case _ if self.state is not AgentState.KILLED:
                 self._follow_turn(event)
 
-    def _follow_turn(self, event: Event) -> None:
+    def _follow_turn(self, event: AgentEvent) -> None:
         match event.type:
             case EventType.OPENED if self.state is AgentState.STARTING:
                 self.set_state(AgentState.WORKING if self.task_id else AgentState.IDLE)
@@ -229,7 +229,7 @@ class Agent(Struct, kw_only=True):
                 self.last_output, self.error = event.text, event.error
                 self.set_state(AgentState.STALLED)
 
-    def _lose_process(self, event: Event) -> None:
+    def _lose_process(self, event: AgentEvent) -> None:
         self.launch, self.pid = "", 0
         self.awaiting, self.background = False, ()
         if self.state in ENDED or self.state is AgentState.QUEUED:

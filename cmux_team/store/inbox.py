@@ -14,7 +14,7 @@ from cmux_team.store.files import write_record
 from cmux_team.store.team import Team
 
 if TYPE_CHECKING:
-    from cmux_team.model.agent import Event
+    from cmux_team.model.agent import AgentEvent
 
 MANAGER = "manager"
 
@@ -30,7 +30,7 @@ def inbox_folder(team: Team) -> Path:
     return team.run / "inbox"
 
 
-def publish_event(team: Team, agent_id: str, event: "Event", launch: str = "") -> Path:
+def publish_event(team: Team, agent_id: str, event: "AgentEvent", launch: str = "") -> Path:
     path = inbox_folder(team) / f"{time.time_ns()}-{os.getpid()}.{agent_id}.{launch}.event"
     write_record(path, event, durable=bool(event.text))
     return path

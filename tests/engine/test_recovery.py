@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import chaos
-from cmux_team.model.agent import Event, EventType
+from cmux_team.model.agent import AgentEvent, EventType
 from cmux_team.store.files import write_record
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.team import OWNER_FILE
@@ -125,7 +125,7 @@ def test_a_late_event_from_an_earlier_launch_is_ignored(project):
     task = project.task("gate go")
     project.reached("go")
     late = inbox_folder(project.team) / "1-1.001-implementer.earlier.event"
-    write_record(late, Event(EventType.EXITED, code=1))
+    write_record(late, AgentEvent(EventType.EXITED, code=1))
     project.until(lambda: not late.exists())
     project.open_gate("go")
     project.wait(task)

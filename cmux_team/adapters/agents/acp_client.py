@@ -23,7 +23,7 @@ from cmux_team.adapters.agents.acp import ClientPlan
 from cmux_team.adapters.agents.acp_terminal import RED, Terminal
 from cmux_team.adapters.agents.hook import post
 from cmux_team.adapters.agents.permissions import DECLINED, POLL_SECONDS, UNANSWERED, Answer, Request
-from cmux_team.model.agent import MASTER, ApiError, Event, EventType
+from cmux_team.model.agent import MASTER, AgentEvent, ApiError, EventType
 from cmux_team.model.text import how_it_ended, one_line, printable, whole_characters, without_terminal_escapes
 from cmux_team.store.inbox import inbox_folder, publish_event
 
@@ -41,7 +41,7 @@ class Ended(Exception):
 class Permissions:
     """Puts the agent's permission requests to the policy, and if that has no answer, to a person."""
 
-    def __init__(self, plan: ClientPlan, terminal: Terminal, post: Callable[[Event], None]) -> None:
+    def __init__(self, plan: ClientPlan, terminal: Terminal, post: Callable[[AgentEvent], None]) -> None:
         self._plan, self._policy, self._terminal, self._post = plan, plan.policy, terminal, post
         self.lock = anyio.Lock()  # A person is asked one thing at a time.
 
@@ -76,7 +76,7 @@ class Permissions:
     async def _ask(self, request: Request) -> Answer:
         """The first answer counts: from the pane, a front end, or a new entry in `allow`."""
         request_id, seconds_left = os.urandom(6).hex(), self._policy.seconds_to_answer
-        self._post(Event(EventType.ASKED, one_line(request.subject, 300), request=request_id))
+        self._post(AgentEvent(EventType.ASKED, one_line(request.subject, 300), request=request_id))
         try:
             with self._terminal.ask(request.subject) as question:
                 while seconds_left > 0:  # It is counted in steps, so that a machine's sleep does not count.
@@ -88,7 +88,7 @@ class Permissions:
                     seconds_left -= POLL_SECONDS
             return Answer(False, UNANSWERED)
         finally:
-            self._post(Event(EventType.ANSWERED))
+            self._post(AgentEvent(EventType.ANSWERED))
 
     def _decline(self, subject: str, reason: str) -> None:
         """The protocol's answer has no room for a reason, so that follows as a message."""
@@ -96,7 +96,7 @@ class Permissions:
         self._terminal.note(f"Declined: {subject}")
         policy.record_declined(subject)
         if not self._terminal.is_interrupted:
-            publish_event(policy.team, policy.agent_id, Event(EventType.MESSAGE, f"{subject}\n{reason}"))
+            publish_event(policy.team, policy.agent_id, AgentEvent(EventType.MESSAGE, f"{subject}\n{reason}"))
 
 
 class Client:
@@ -114,7 +114,7 @@ class Client:
 
     async def run(self) -> None:
         plan, pipe = self._plan, asyncio.subprocess.PIPE
-        self._post(Event(EventType.OPENED))
+        self._post(AgentEvent(EventType.OPENED))
         self._terminal.note(f"{plan.policy.agent_id}: {plan.name}, over ACP")
         self._group.start_soon(self._read_terminal)
         try:
@@ -173,7 +173,7 @@ class Client:
         return session, is_resumed
 
     async def _take_turn(self, prompt: str, shown: str) -> None:
-        self._post(Event(EventType.PROMPTED, prompt, session=self._session))
+        self._post(AgentEvent(EventType.PROMPTED, prompt, session=self._session))
         self._terminal.begin_turn(shown)
         self._is_in_turn, self._has_acted, self._last_words = True, False, ""
         began = time.time()
@@ -183,9 +183,9 @@ class Client:
             )
             ending = self._ending_of(reply.stop_reason)
         except acp.RequestError as error:
-            ending = Event(EventType.FAILED, _describe(error))
+            ending = AgentEvent(EventType.FAILED, _describe(error))
         if self._terminal.is_interrupted:
-            ending = Event(EventType.INTERRUPTED, "Interrupted.")
+            ending = AgentEvent(EventType.INTERRUPTED, "Interrupted.")
         self._is_in_turn = False
         self._calls.clear()
         if ending.type is not EventType.STOPPED:
@@ -194,13 +194,13 @@ class Client:
         if self._messages.empty():  # otherwise it goes straight on, and has not finished
             self._post(msgspec.structs.replace(ending, turn=(began, time.time())))
 
-    def _ending_of(self, stop_reason: str) -> Event:
+    def _ending_of(self, stop_reason: str) -> AgentEvent:
         """As far as the protocol tells. The manager, which knows what the proxy saw, has the last word."""
         if stop_reason != "end_turn":
-            return Event(EventType.FAILED, f"Its turn ended with `{stop_reason}`.", error=ApiError.OTHER)
+            return AgentEvent(EventType.FAILED, f"Its turn ended with `{stop_reason}`.", error=ApiError.OTHER)
         if not self._has_acted:
-            return Event(EventType.FAILED, "Its turn ended with no reply from the model.")
-        return Event(EventType.STOPPED, self._last_words)
+            return AgentEvent(EventType.FAILED, "Its turn ended with no reply from the model.")
+        return AgentEvent(EventType.STOPPED, self._last_words)
 
     def _interrupt(self) -> None:
         if self._is_in_turn:
@@ -221,7 +221,7 @@ class Client:
                 self._terminal.show_plan(update.entries)
         if time.monotonic() > self._next_sign_of_life and not self._permissions.lock.locked():
             self._next_sign_of_life = time.monotonic() + 0.5
-            self._post(Event(EventType.ACTED))
+            self._post(AgentEvent(EventType.ACTED))
 
     async def request_permission(
         self,
@@ -287,7 +287,7 @@ class Client:
         reason = "\n".join([*self._errors, f"{self._plan.name} {how}."])
         return Ended(reason, 1 if self._session else CANNOT_START)
 
-    def _post(self, event: Event) -> None:
+    def _post(self, event: AgentEvent) -> None:
         policy = self._plan.policy
         payload = msgspec.json.encode(msgspec.structs.replace(event, text=whole_characters(event.text)))
         post(str(inbox_folder(policy.team)), policy.agent_id, self._plan.launch, "event", payload)

@@ -35,7 +35,7 @@ from cmux_team.adapters.environment import bypass_http_proxy, excludes_file
 from cmux_team.adapters.package_managers import is_local
 from cmux_team.adapters.sandbox import PLACEHOLDERS
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import Agent, ApiError, Event, EventType
+from cmux_team.model.agent import Agent, AgentEvent, ApiError, EventType
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.model.text import one_line
 from cmux_team.skills.injection import claude_plugin, skill_folders
@@ -175,30 +175,32 @@ class ClaudeCode(Program):
         # Without `--`, the flag before the prompt would take it as one more value.
         return command._replace(argv=[*argv, "--", prompt]) if prompt else command
 
-    def parse_hook(self, payload: bytes) -> Event | None:
+    def parse_hook(self, payload: bytes) -> AgentEvent | None:
         hook = msgspec.json.decode(payload, type=_Hook)
         words = hook.last_assistant_message or ""
         match hook.hook_event_name:
             case "SessionStart":
-                return Event(EventType.CLEARED if hook.source == "clear" else EventType.OPENED)
+                return AgentEvent(EventType.CLEARED if hook.source == "clear" else EventType.OPENED)
             case "UserPromptSubmit":
-                return Event(EventType.PROMPTED, hook.prompt, session=hook.session_id)
+                return AgentEvent(EventType.PROMPTED, hook.prompt, session=hook.session_id)
             case "PostToolUse" | "PostToolUseFailure":
-                return Event(EventType.ACTED)
+                return AgentEvent(EventType.ACTED)
             case "PermissionRequest":
                 subject = (
                     hook.tool_input.get("command") or hook.tool_input.get("file_path") or hook.tool_input
                 )
                 text = f"{hook.tool_name}: {one_line(str(subject), 300)}"
-                return Event(EventType.ASKED, text, request=request_id(payload))
+                return AgentEvent(EventType.ASKED, text, request=request_id(payload))
             case "Notification" if hook.notification_type in _DIALOG_NOTIFICATIONS:
-                return Event(EventType.ASKED, hook.message)
+                return AgentEvent(EventType.ASKED, hook.message)
             case "Stop":
                 running = [task for task in hook.background_tasks if task.status == "running"]
                 others = tuple(task.command or task.type for task in running if not task.wakes_agent)
-                return Event(EventType.STOPPED, words, awaiting=len(others) < len(running), background=others)
+                return AgentEvent(
+                    EventType.STOPPED, words, awaiting=len(others) < len(running), background=others
+                )
             case "StopFailure":
-                return Event(EventType.FAILED, words, error=_ERRORS.get(str(hook.error), ApiError.OTHER))
+                return AgentEvent(EventType.FAILED, words, error=_ERRORS.get(str(hook.error), ApiError.OTHER))
         return None
 
     def activity(self, agent: Agent, env: Mapping[str, str]) -> Activity:

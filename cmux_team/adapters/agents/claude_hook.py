@@ -19,7 +19,7 @@ from cmux_team.adapters.agents.permissions import (
     request_id,
 )
 from cmux_team.adapters.agents.screen import Dialog, unstyled
-from cmux_team.model.agent import Event, EventType
+from cmux_team.model.agent import AgentEvent, EventType
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.system.tmux import Screen
 
@@ -48,7 +48,7 @@ def decide(policy: Policy, launch: str, payload: bytes) -> dict[str, str]:
         asked_at = time.time()
         answers = (policy.later_answer(request, request_id(payload), asked_at) for _ in poll(policy.timeout))
         decision = next(filter(None, answers), Answer(False, UNANSWERED))
-        post(inbox, policy.agent_id, launch, "event", msgspec.json.encode(Event(EventType.ANSWERED)))
+        post(inbox, policy.agent_id, launch, "event", msgspec.json.encode(AgentEvent(EventType.ANSWERED)))
     if decision.is_allowed:
         return {"behavior": "allow"}
     policy.record_declined(request.subject)

@@ -36,7 +36,7 @@ from cmux_team.adapters.agents.program import (
     Versions,
 )
 from cmux_team.errors import ToolError
-from cmux_team.model.agent import Agent, AgentState, Event, EventType
+from cmux_team.model.agent import Agent, AgentEvent, AgentState, EventType
 from cmux_team.model.settings import Profile
 from cmux_team.prompts.messages import render_message
 from cmux_team.skills.injection import catalog_for
@@ -94,23 +94,23 @@ class Codex(Program):
         ]
         return Command(argv, launch.outside_sandbox, uses_rpc=launch.permissions != "full", untraced=untraced)
 
-    def parse_hook(self, payload: bytes) -> Event | None:
+    def parse_hook(self, payload: bytes) -> AgentEvent | None:
         hook = msgspec.json.decode(payload, type=Hook)
         match hook.hook_event_name:
             case "SessionStart":
-                return Event(
+                return AgentEvent(
                     EventType.OPENED
                 )  # also after /new, but only once a prompt names the new session
             case "UserPromptSubmit" if not hook.agent_id:
-                return Event(EventType.PROMPTED, hook.prompt, session=hook.session_id)
+                return AgentEvent(EventType.PROMPTED, hook.prompt, session=hook.session_id)
             case "PostToolUse" if not hook.agent_id:
-                return Event(EventType.ACTED)
+                return AgentEvent(EventType.ACTED)
             case "PermissionRequest":
-                return Event(EventType.ASKED, hook.subject)
+                return AgentEvent(EventType.ASKED, hook.subject)
             case "Stop":
                 # No command wakes Codex by ending, so none is awaited: the manager's reminder does that.
                 running = background_commands(hook.session_id)
-                return Event(EventType.STOPPED, hook.last_assistant_message or "", background=running)
+                return AgentEvent(EventType.STOPPED, hook.last_assistant_message or "", background=running)
         return None
 
     def activity(self, agent: Agent, env: Mapping[str, str]) -> Activity:

@@ -17,7 +17,7 @@ import msgspec
 from cmux_team.adapters.agents.hook import answer, post
 from cmux_team.adapters.agents.permissions import Policy, Request, poll, request_id
 from cmux_team.adapters.agents.screen import Dialog, before_hint, unstyled
-from cmux_team.model.agent import ApiError, Event, EventType
+from cmux_team.model.agent import AgentEvent, ApiError, EventType
 from cmux_team.model.text import one_line
 from cmux_team.store import inbox
 from cmux_team.store.files import read_or_none, write_record
@@ -113,7 +113,7 @@ class HookHandlers(msgspec.Struct, kw_only=True):
                 break
         turn = latest_turn(Path(hook.transcript_path))
         if turn and turn.turn_id == hook.turn_id and turn.error:
-            self._post(Event(EventType.FAILED, turn.error.text, error=turn.error.kind))
+            self._post(AgentEvent(EventType.FAILED, turn.error.text, error=turn.error.kind))
 
     def check_patch(self, hook: Hook) -> None:
         """With `full` there is no sandbox to stop an edit."""
@@ -154,7 +154,7 @@ class HookHandlers(msgspec.Struct, kw_only=True):
         folder = AgentFiles(self.policy.team, self.policy.agent_id).rpc_dir
         return folder / f"decision-{request_id(msgspec.json.encode(hook))}.json"
 
-    def _post(self, entry: Event | Hook, form: str = "event") -> None:
+    def _post(self, entry: AgentEvent | Hook, form: str = "event") -> None:
         folder = str(inbox.inbox_folder(self.policy.team))
         post(folder, self.policy.agent_id, self.launch, form, msgspec.json.encode(entry))
 

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 from cmux_team.adapters.agents.permissions import Policy
 from cmux_team.adapters.environment import RUNTIME_VARIABLE, Environment
 from cmux_team.errors import ToolError
-from cmux_team.model.agent import Agent, Event
+from cmux_team.model.agent import Agent, AgentEvent
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.store.files import atomic_write
 from cmux_team.store.inbox import inbox_folder
@@ -211,7 +211,7 @@ class Program(ABC):
     def build(self, launch: Launch) -> Command:
         """The command to run. With `launch.agent.session`, it resumes that conversation."""
 
-    def parse_hook(self, payload: bytes) -> Event | None:
+    def parse_hook(self, payload: bytes) -> AgentEvent | None:
         """Our event for one of its hook payloads."""
         return None
 

@@ -10,7 +10,7 @@ import msgspec
 from cmux_team.adapters.agents.hook import post
 from cmux_team.adapters.agents.permissions import UNANSWERED, UNSEEN, Policy, poll
 from cmux_team.errors import ToolError
-from cmux_team.model.agent import Agent, AgentState, Event, EventType
+from cmux_team.model.agent import Agent, AgentEvent, AgentState, EventType
 from cmux_team.store.files import read_or_none, write_record
 from cmux_team.store.inbox import inbox_folder, publish_event
 from cmux_team.store.runs import AgentFiles, read_agent
@@ -78,7 +78,7 @@ class Dialog:
     def close(self, reason: str = "") -> None:
         """Esc is the one key that never approves anything. It ends the turn, so the reason is a message."""
         if reason:
-            publish_event(self._policy.team, self._policy.agent_id, Event(EventType.MESSAGE, reason))
+            publish_event(self._policy.team, self._policy.agent_id, AgentEvent(EventType.MESSAGE, reason))
         if self._policy.is_in_our_sandbox:
             self._post(EventType.LOST)
         elif agent := self._agent():
@@ -102,5 +102,5 @@ class Dialog:
         return read_agent(self._policy.team, self._policy.agent_id)
 
     def _post(self, event_type: EventType) -> None:
-        inbox, payload = str(inbox_folder(self._policy.team)), msgspec.json.encode(Event(event_type))
+        inbox, payload = str(inbox_folder(self._policy.team)), msgspec.json.encode(AgentEvent(event_type))
         post(inbox, self._policy.agent_id, self._launch, "event", payload)

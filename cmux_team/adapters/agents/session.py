@@ -19,7 +19,7 @@ from cmux_team.adapters.environment import team_environment
 from cmux_team.adapters.workspace.worktree import task_git
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, TeamError
-from cmux_team.model.agent import Agent, AgentState, ApiError, Event, EventType
+from cmux_team.model.agent import Agent, AgentEvent, AgentState, ApiError, EventType
 from cmux_team.model.run import Run
 from cmux_team.model.schedule import available_fallback
 from cmux_team.model.spend import reached_cap, reached_limit
@@ -96,7 +96,7 @@ class PaneSession:
         if entry.form == "hook":
             event = KINDS[agent.kind].parse_hook(payload)
         else:
-            event = msgspec.json.decode(payload, type=Event)
+            event = msgspec.json.decode(payload, type=AgentEvent)
         if event and event.turn:
             self._live.reload_usage()
             event = judge_turn_end(event, self._live.usage.last_reply.get(agent.id))
@@ -135,7 +135,7 @@ class PaneSession:
     async def _step(self) -> None:
         agent = self.agent
         if agent.launch and self._wrapper_died():
-            self._apply(Event(EventType.LOST))
+            self._apply(AgentEvent(EventType.LOST))
         if any(self._files.rpc_dir.glob("*.call")):
             await to_thread.run_sync(self._answer_calls, abandon_on_cancel=True)
         await self._hand_over_if_stuck()
@@ -149,7 +149,7 @@ class PaneSession:
         elif agent.state is AgentState.IDLE:
             await self._complete_after_exit()
 
-    def _apply(self, event: Event) -> None:
+    def _apply(self, event: AgentEvent) -> None:
         agent, was_starting = self.agent, self.agent.state is AgentState.STARTING
         agent.apply_event(msgspec.structs.replace(event, text=hide_secrets(self._live.settings, event.text)))
         self._turns.note_activity()

@@ -14,7 +14,7 @@ from cmux_team.adapters.agents.program import (
     Activity,
 )
 from cmux_team.adapters.agents.registry import KINDS, home_of
-from cmux_team.model.agent import Agent, AgentState, ApiError, Event, EventType
+from cmux_team.model.agent import Agent, AgentEvent, AgentState, ApiError, EventType
 from cmux_team.model.agent_output import read_outcome
 from cmux_team.model.run import Run
 from cmux_team.model.spend import LastReply, reached_limit
@@ -249,7 +249,7 @@ class TurnMonitor:
         return True
 
 
-def judge_turn_end(event: Event, reply: LastReply | None) -> Event:
+def judge_turn_end(event: AgentEvent, reply: LastReply | None) -> AgentEvent:
     """Decide whether an ACP agent's turn ended well, since the protocol does not mark an API error.
 
     It goes by what the proxy saw in this turn, and by the agent's words only where that saw nothing.

@@ -28,7 +28,7 @@ from cmux_team.adapters.kubernetes.pod import Pod
 from cmux_team.adapters.kubernetes.relay import STDERR, STDOUT, decode_frame, encode_frame
 from cmux_team.adapters.kubernetes.workspace import PodWorkspace
 from cmux_team.errors import ExecutorError, TeamError
-from cmux_team.model.agent import Event, EventType
+from cmux_team.model.agent import AgentEvent, EventType
 from cmux_team.model.permissions import IN_POD_VARIABLE
 from cmux_team.store.inbox import publish_event
 from cmux_team.store.runs import read_run
@@ -220,7 +220,9 @@ async def main(plan: BridgePlan) -> None:
     except* TeamError as errors:
         print(reason := str(errors.exceptions[0]), file=sys.stderr, flush=True)
     # As when a pane is lost: the manager ends this process, and launches the agent again at no cost.
-    publish_event(Team(Path(plan.root)), plan.agent_id, Event(EventType.LOST, reason), launch=plan.launch)
+    publish_event(
+        Team(Path(plan.root)), plan.agent_id, AgentEvent(EventType.LOST, reason), launch=plan.launch
+    )
     await anyio.sleep_forever()
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cmux_team.adapters.agents.turns import judge_turn_end
-from cmux_team.model.agent import ApiError, Event, EventType
+from cmux_team.model.agent import AgentEvent, ApiError, EventType
 from cmux_team.model.spend import LastReply
 from cmux_team.trace.limits import error_kind
 
@@ -44,5 +44,5 @@ def test_an_error_is_classed_by_its_status_and_its_words(status, message, kind):
     ],
 )
 def test_what_the_proxy_saw_in_the_turn_counts_before_the_agents_words(ending, words, reply, error):
-    judged = judge_turn_end(Event(ending, words, turn=(10, 20)), reply)
+    judged = judge_turn_end(AgentEvent(ending, words, turn=(10, 20)), reply)
     assert (judged.type, judged.error) == (EventType.FAILED if error else ending, error)
