@@ -55,7 +55,7 @@ _BOOLEANS = {
 }
 
 
-class Document(NamedTuple):
+class ParsedFile(NamedTuple):
     fields: dict[str, Any]
     body: str
 
@@ -66,10 +66,10 @@ class Parts(NamedTuple):
     body: str
 
 
-def parse(text: str, source: object) -> Document:
+def parse(text: str, source: object) -> ParsedFile:
     """Read `text`, with its keys in lower case. `source` names it in errors."""
     header, first_line, body = split(text, source)
-    return Document({} if header is None else read_fields(header, source, first_line), body)
+    return ParsedFile({} if header is None else read_fields(header, source, first_line), body)
 
 
 def split(text: str, source: object) -> Parts:
