@@ -14,14 +14,14 @@ NODE_WIDTH, NODE_HEIGHT, COLUMN_STEP, ROW_STEP = 230, 52, 286, 66  # in pixels
 LANE_STEP, ARROW = 14, 5
 
 
-class Node(NamedTuple):
+class PlacedTask(NamedTuple):
     entry: TaskEntry
     x: int
     y: int
 
 
 class Graph(NamedTuple):
-    nodes: list[Node]
+    nodes: list[PlacedTask]
     edges: list[str]  # SVG paths
     width: int
     height: int
@@ -58,7 +58,7 @@ def lay_out_graph(entries: list[TaskEntry]) -> Graph:
         columns[task_id] = max((columns[other] + 1 for other in after[task_id]), default=0)
     heights = _place_in_columns(after, columns)
     nodes = [
-        Node(by_id[task_id], columns[task_id] * COLUMN_STEP, heights[task_id][0] - NODE_HEIGHT // 2)
+        PlacedTask(by_id[task_id], columns[task_id] * COLUMN_STEP, heights[task_id][0] - NODE_HEIGHT // 2)
         for task_id in after
     ]
     edges = [
