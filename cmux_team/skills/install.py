@@ -21,7 +21,7 @@ from cmux_team.store.files import atomic_write, read_text
 from cmux_team.store.team import Team
 
 
-class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+class SkillOrigin(msgspec.Struct, frozen=True, omit_defaults=True):
     """The arguments of `skills add`, which `skills update` uses again."""
 
     source: str
@@ -32,7 +32,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
 class Pin(msgspec.Struct, frozen=True):
     """The exact version of a skill that is installed."""
 
-    origin: Origin
+    origin: SkillOrigin
     commit: str | None  # None for a folder with uncommitted changes, or outside git
     path: str
     sha256: str
@@ -60,7 +60,7 @@ class _Staged(NamedTuple):
     pin: Pin
 
 
-def add(team: Team, origin: Origin, only: Sequence[str] = (), *, force: bool = False) -> InstallReport:
+def add(team: Team, origin: SkillOrigin, only: Sequence[str] = (), *, force: bool = False) -> InstallReport:
     """Install the skills of `origin`: all of them, or `only` those named."""
     folder = Path(origin.source).expanduser()
     if not sources.is_url(origin.source) and folder.exists():
@@ -77,7 +77,7 @@ def add(team: Team, origin: Origin, only: Sequence[str] = (), *, force: bool = F
 def update(team: Team, names: Sequence[str] = (), *, force: bool = False) -> InstallReport:
     """Update the named skills, or all installed ones, from their sources."""
     pins = read_pins(team)
-    by_origin: dict[Origin, list[str]] = {}
+    by_origin: dict[SkillOrigin, list[str]] = {}
     for name in [_installed_name(name, pins) for name in names] or pins:
         by_origin.setdefault(pins[name].origin, []).append(name)
     notes: list[str] = []
@@ -142,11 +142,11 @@ def _scratch(team: Team) -> Iterator[Path]:
 
 
 def _stage(
-    team: Team, origin: Origin, only: list[str], scratch: Path, notes: list[str]
+    team: Team, origin: SkillOrigin, only: list[str], scratch: Path, notes: list[str]
 ) -> dict[str, _Staged]:
     source = sources.resolve_source(origin.source, origin.ref, team.root, scratch)
     found = sources.skills_in(source, origin.plugin, scratch)
-    origin = Origin(sources.without_password(origin.source), origin.ref, found.plugin)
+    origin = SkillOrigin(sources.without_password(origin.source), origin.ref, found.plugin)
     skills = _load_all(found)
     source_notes = [note.replace(f"{found.source.root}/", "") for note in found.notes]
     if not skills:

@@ -176,9 +176,9 @@ def add(source: str, plugin: str | None, only: tuple[str, ...], ref: str | None,
       cmux-team skills add github:anthropics/skills --plugin example-skills
     """
     from cmux_team.skills import install
-    from cmux_team.skills.install import Origin
+    from cmux_team.skills.install import SkillOrigin
 
-    _print_report(install.add(_team_for_admin(), Origin(source, ref, plugin), only, force=force))
+    _print_report(install.add(_team_for_admin(), SkillOrigin(source, ref, plugin), only, force=force))
 
 
 @skills.command()
