@@ -132,7 +132,7 @@ def _create_project(folder: Path, script: Script, model_url: str) -> Team:
     return init_team(root)[0]
 
 
-class Outcome(NamedTuple):
+class DemoResult(NamedTuple):
     commits: list[str]
     highlights: list[str]  # what was caught, and what was asked
     waiting: list[str]  # what still needs the user
@@ -247,7 +247,7 @@ def _has_ended(overview: Overview, backlog: Sequence[str]) -> bool:
     return all(not entries[task_id].is_open or failed_dependency(task_id, entries) for task_id in backlog)
 
 
-def outcome(project: DemoProject, backlog: Sequence[str]) -> Outcome:
+def outcome(project: DemoProject, backlog: Sequence[str]) -> DemoResult:
     overview, git = read_overview(project.team), Git(project.team.root)
     log = git("log", "--first-parent", "--reverse", "--format=%h %s", "main")
     entries = overview.store.entries
@@ -256,7 +256,7 @@ def outcome(project: DemoProject, backlog: Sequence[str]) -> Outcome:
         for it in entries.values()
         if it.status is Status.CLOSED and it.deliverable and it.deliverable.sha
     }
-    return Outcome(
+    return DemoResult(
         log.splitlines()[1:],
         list(_highlights(overview)),
         [
