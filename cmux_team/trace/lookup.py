@@ -27,7 +27,7 @@ MAX_SYSTEM_CHARACTERS = 200
 _BY_MODEL = (ContentKind.ASSISTANT, ContentKind.THINKING, ContentKind.TOOL_CALL)
 
 
-class Request(msgspec.Struct, frozen=True, omit_defaults=True):
+class RecordedRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     """One recorded request. `summary` is what the reply did: the tool that it called, or its first words.
 
     `cost_usd` is None only in a request from version 1 of the store, for a model that had no price.
@@ -57,7 +57,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     excerpt: str | None = None
 
 
-_FIELDS = Request.__struct_fields__[:-2]
+_FIELDS = RecordedRequest.__struct_fields__[:-2]
 _COLUMNS = ", ".join(_FIELDS)
 
 
@@ -68,7 +68,7 @@ def find_requests(
     role: str | None = None,
     search: str | None = None,
     limit: int = 20,
-) -> list[Request]:
+) -> list[RecordedRequest]:
     """Newest first. `role` is a role's name or a role id; `search` is literal text, in any letter case."""
     if search is not None and not 0 < len(search) <= MAX_QUERY:
         raise TeamError(f"The text to search for must have 1 to {MAX_QUERY:,} characters.")
@@ -104,7 +104,7 @@ def unknown_filter(team: Team, task_id: str | None = None, role: str | None = No
     return None
 
 
-def fetch_request(team: Team, request_id: int) -> tuple[Request, Bodies]:
+def fetch_request(team: Team, request_id: int) -> tuple[RecordedRequest, Bodies]:
     with opened(team) as db:
         db.execute("BEGIN")  # read one state of the store, even while old requests are being removed
         if bodies := read_bodies(db, request_id):
@@ -112,7 +112,7 @@ def fetch_request(team: Team, request_id: int) -> tuple[Request, Bodies]:
     raise TeamError(f"There is no request {request_id}. `cmux-team trace` lists those that are kept.")
 
 
-def _search(db: sqlite3.Connection, text: str, where: str, values: dict[str, Any]) -> list[Request]:
+def _search(db: sqlite3.Connection, text: str, where: str, values: dict[str, Any]) -> list[RecordedRequest]:
     # The join order and the unary plus make SQLite walk from the newest request, so that we can stop early.
     query = f"""
         SELECT requests.id, kind, content
@@ -121,7 +121,7 @@ def _search(db: sqlite3.Connection, text: str, where: str, values: dict[str, Any
         WHERE {where} AND +passage IN (SELECT rowid FROM trigrams WHERE trigrams MATCH :match)
         ORDER BY requests.id DESC
     """
-    hits: dict[int, Request] = {}
+    hits: dict[int, RecordedRequest] = {}
     for request_id, kind, content in db.execute(query, values | {"match": match_expression(text)}):
         found = None if request_id in hits else excerpt(text_of(content), text)
         if found is not None:
@@ -132,12 +132,12 @@ def _search(db: sqlite3.Connection, text: str, where: str, values: dict[str, Any
     return list(hits.values())
 
 
-def _read_request(db: sqlite3.Connection, request_id: int) -> Request:
+def _read_request(db: sqlite3.Connection, request_id: int) -> RecordedRequest:
     row = db.execute(f"SELECT {_COLUMNS} FROM requests WHERE id = ?", (request_id,)).fetchone()
     return _request(db, row)
 
 
-def _request(db: sqlite3.Connection, row: tuple[Any, ...]) -> Request:
+def _request(db: sqlite3.Connection, row: tuple[Any, ...]) -> RecordedRequest:
     fields = dict(zip(_FIELDS, row, strict=True))
     started = datetime.fromtimestamp(fields["time"], UTC)
     fields["time"] = started.isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -145,7 +145,7 @@ def _request(db: sqlite3.Connection, row: tuple[Any, ...]) -> Request:
     if fields["summary"] is None:  # version 1 of the store kept none
         reply = ParsedReply.of(read_response(db, fields["id"]))
         fields["summary"] = summarise(reply.content())
-    return Request(**fields)
+    return RecordedRequest(**fields)
 
 
 class TranscriptBlock(msgspec.Struct, frozen=True):
@@ -156,7 +156,7 @@ class TranscriptBlock(msgspec.Struct, frozen=True):
 class Transcript(msgspec.Struct, frozen=True):
     """`new` is what the request adds after the model last spoke."""
 
-    request: Request
+    request: RecordedRequest
     earlier: list[TranscriptBlock]
     new: list[TranscriptBlock]
     reply: list[TranscriptBlock]
@@ -204,13 +204,13 @@ def request_parts(
         yield Part("text", f"\n\nEarlier turns and instructions: {count}. {option} shows them.")
 
 
-def describe_cost(request: Request) -> str:
+def describe_cost(request: RecordedRequest) -> str:
     if request.cost_usd is None:
         return "unpriced"
     return format_usd(request.cost_usd, is_estimate=request.estimated)
 
 
-def _header(request: Request) -> str:
+def _header(request: RecordedRequest) -> str:
     lines = [
         f"Request {request.id}  {clock_time(epoch(request.time))}  {request.agent_id}  {request.model}",
         f"{request.method} {request.path}  {request.status or 'no reply'}  {request.duration_ms / 1000:.1f}s",

@@ -14,7 +14,7 @@ from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_
 from cmux_team.views.team import Team, find_team
 
 if TYPE_CHECKING:
-    from cmux_team.trace.lookup import Request
+    from cmux_team.trace.lookup import RecordedRequest
 
 POSITIVE = click.IntRange(1, 2**62)
 
@@ -77,7 +77,7 @@ def trace(
         echo(render_request(team, show, full=full))
 
 
-def _list(found: list["Request"], limit: int, *, is_filtered: bool) -> None:
+def _list(found: list["RecordedRequest"], limit: int, *, is_filtered: bool) -> None:
     if not found:
         echo_err("No request matches." if is_filtered else "No request has been recorded yet.")
     elif found[0].found_in:
@@ -91,11 +91,11 @@ def _list(found: list["Request"], limit: int, *, is_filtered: bool) -> None:
         echo_err(f"These are the newest {limit}; --limit lists more.")
 
 
-def _hit_row(hit: "Request") -> tuple[object, ...]:
+def _hit_row(hit: "RecordedRequest") -> tuple[object, ...]:
     return hit.id, clock_time(epoch(hit.time)), hit.agent_id, hit.found_in, hit.excerpt
 
 
-def _request_row(request: "Request") -> tuple[object, ...]:
+def _request_row(request: "RecordedRequest") -> tuple[object, ...]:
     from cmux_team.trace.lookup import describe_cost
 
     return (

@@ -4,7 +4,7 @@ from rich.text import Text
 
 from cmux_team.model.spend import format_tokens
 from cmux_team.model.times import clock_time, epoch
-from cmux_team.trace.lookup import Request, describe_cost, find_requests, request_parts
+from cmux_team.trace.lookup import RecordedRequest, describe_cost, find_requests, request_parts
 from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.rows import Row
@@ -33,7 +33,7 @@ def draw(request: TabRequest) -> TabContent:
     return TabContent([text], choices, chosen)
 
 
-def _row(request: Request) -> Row:
+def _row(request: RecordedRequest) -> Row:
     tokens = request.input_tokens + request.cache_read_tokens + request.cache_write_tokens
     sizes = f"{format_tokens(tokens)} in, {format_tokens(request.output_tokens)} out"
     is_good = request.status == 200 and not request.error
