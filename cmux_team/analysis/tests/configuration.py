@@ -283,7 +283,7 @@ def _read_pom(text: str) -> object:
 
 def _read_javascript(text: str) -> object:
     """The literal values of the objects in a program, under their keys."""
-    source = syntax.Source(text, TYPESCRIPT.grammar)
+    source = syntax.ParsedSource(text, TYPESCRIPT.grammar)
 
     def read(node: Node) -> object:
         key, value = syntax.field(node, "key"), syntax.field(node, "value")

@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from cmux_team.analysis.tests import syntax
 from cmux_team.analysis.tests.languages import ASSERTION_CALLEE, Language, Mark
-from cmux_team.analysis.tests.syntax import Source, Unreadable, line_of
+from cmux_team.analysis.tests.syntax import ParsedSource, Unreadable, line_of
 
 MAX_NESTING = 40  # of groups, tests and functions
 _MAX_DECORATORS = 200
@@ -125,7 +125,7 @@ def read_definitions(path: str, text: str, language: Language) -> list[Definitio
 class _Reader:
     def __init__(self, path: str, text: str, language: Language) -> None:
         self.language = language
-        self.source = Source(text, language.grammar)
+        self.source = ParsedSource(text, language.grammar)
         self.definitions: list[Definition] = []
         self.mark_aliases: dict[str, str] = {}  # from `slow = pytest.mark.skip`
         self.file = Definition(path)

@@ -22,7 +22,7 @@ def _load(grammar: tuple[str, str]) -> tree_sitter.Language:
     return tree_sitter.Language(getattr(import_module(module), function)())
 
 
-class Source:
+class ParsedSource:
     """A file's text and its syntax tree."""
 
     def __init__(self, text: str, grammar: tuple[str, str]) -> None:
