@@ -17,7 +17,7 @@ REPLY_DELAY = 1.7  # seconds for each reply, while somebody watches
 UNSCRIPTED = "I am scripted, and my script does not cover this. A real agent would do it."
 
 
-class Step(Struct, forbid_unknown_fields=True):
+class ScriptedReply(Struct, forbid_unknown_fields=True):
     """One reply of the model. A step `again` is for a follow-up: a failed check, an answer, a message."""
 
     role: str
@@ -32,7 +32,7 @@ class DemoTask(Struct, forbid_unknown_fields=True):
 
     title: str
     body: str
-    steps: list[Step]
+    steps: list[ScriptedReply]
     role: str = ""
     depends_on: tuple[str, ...] = ()
     needs_approval: bool = False
@@ -71,7 +71,7 @@ class Model(ThreadingTCPServer):
         )
         return [{"type": "text", "text": step.say}, *uses]
 
-    def _steps(self, prompt: str) -> list[Step]:
+    def _steps(self, prompt: str) -> list[ScriptedReply]:
         _, role, title = (line.partition(": ")[2] for line in prompt.split("\n")[:3])
         again = bool(re.search(r"^\[cmux-team message \d+\]$", prompt, re.MULTILINE))
         # A sub-agent's header has the title under which its Conductor spawned it.
