@@ -40,7 +40,7 @@ _SPEC_NAMES = (
 )
 
 
-class Action(StrEnum):
+class ImportAction(StrEnum):
     CREATED = "created"
     UPDATED = "updated"
     UNCHANGED = "unchanged"
@@ -49,7 +49,7 @@ class Action(StrEnum):
 
 class ImportedTask(NamedTuple):
     entry: TaskEntry
-    action: Action
+    action: ImportAction
 
 
 class LeftOut(Struct):
@@ -126,11 +126,11 @@ class Merge:
     def _import(self, item: Item, file: TaskFile, ready: bool) -> ImportedTask:
         entry = self._matcher.tasks.get(item)
         if entry is None:
-            entry, action = self._create(self._ids[item], file), Action.CREATED
+            entry, action = self._create(self._ids[item], file), ImportAction.CREATED
         elif is_editable(entry):
             action = self._update(entry, file)
         else:
-            action = Action.UNCHANGED
+            action = ImportAction.UNCHANGED
             self._warn_of_kept(entry, file)
         if ready and is_editable(entry) and item not in self._graph.must_stay_drafts:
             self._make_ready(entry)
@@ -143,10 +143,10 @@ class Merge:
         entry.imported = " ".join(_checksums(file))
         return entry
 
-    def _update(self, entry: TaskEntry, new: TaskFile) -> Action:
+    def _update(self, entry: TaskEntry, new: TaskFile) -> ImportAction:
         """Merge each field three ways: the last import, the draft as it is now, and the source."""
         if entry.imported.split() == _checksums(new) and entry.task.source == new.task.source:
-            return Action.UNCHANGED
+            return ImportAction.UNCHANGED
         current = self._store.file(entry)
         before = entry.imported.split() or _checksums(current)  # a clone has the file, but not our state
         changes: dict[str, Any] = {}
@@ -162,7 +162,7 @@ class Merge:
                 )
         entry.imported = " ".join(_checksums(new))
         if not changes and entry.task.source == new.task.source:
-            return Action.UNCHANGED
+            return ImportAction.UNCHANGED
         if "depends_on" in changes:
             self._with_new_dependencies.append(entry)
         kept = _values(current)
@@ -170,7 +170,7 @@ class Merge:
         task = replace(entry.task, source=new.task.source, **changes)
         with _errors_naming(task.source):
             self._store.rewrite(entry, current._replace(task=task, body=body), by=self._caller.name)
-        return Action.UPDATED
+        return ImportAction.UPDATED
 
     def _make_ready(self, entry: TaskEntry) -> None:
         if entry.task.accept and self._caller.kind is not CallerKind.PERSON:
@@ -188,7 +188,7 @@ class Merge:
         if is_editable(entry) and not item.state.is_pending:
             journal = f"Closed by import. In its source, this item is now: {item.state}."
             self._store.move(entry, Status.CLOSED, journal, by=self._caller.name)
-            return [ImportedTask(entry, Action.CLOSED)]
+            return [ImportedTask(entry, ImportAction.CLOSED)]
         self._warnings.append(f"Task {entry.id} is {entry.status} here, but {item.state} in its source.")
         return []
 
