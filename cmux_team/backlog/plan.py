@@ -28,7 +28,7 @@ PLAN_SOURCE = "plan"  # the `source` of a planning task. Its drafts have `plan 0
 _CODE_BLOCK = re.compile(r"^ {0,3}(`{3,})[^\n]*\n(.*?)^ {0,3}\1", re.MULTILINE | re.DOTALL)
 
 
-class Proposal(Struct, forbid_unknown_fields=True):
+class PlannedTask(Struct, forbid_unknown_fields=True):
     """One task of a plan. A model may write a key as a number, and null for what it has nothing for."""
 
     key: str | int
@@ -75,12 +75,12 @@ def file_plan(store: TaskStore, plan_id: str, planner_id: str, output: str) -> l
     return drafts_of(store, plan_id)
 
 
-def _read(text: str) -> list[Proposal]:
+def _read(text: str) -> list[PlannedTask]:
     if not text:
         raise TeamError("Your output has no `## Plan` section. Add one, with the JSON list of tasks.")
     block = _CODE_BLOCK.search(text)
     try:
-        proposals = msgspec.json.decode(block[2] if block else text, type=list[Proposal])
+        proposals = msgspec.json.decode(block[2] if block else text, type=list[PlannedTask])
     except (msgspec.DecodeError, RecursionError) as error:
         raise TeamError(f"The JSON under `## Plan` cannot be read: {error}.") from None
     if not proposals:
@@ -91,7 +91,7 @@ def _read(text: str) -> list[Proposal]:
     return proposals
 
 
-def _refuse_repeats(proposals: list[Proposal]) -> None:
+def _refuse_repeats(proposals: list[PlannedTask]) -> None:
     keys = [str(each.key) for each in proposals]
     titles = [clean_title(each.title).casefold() for each in proposals]
     for field, values in (("key", keys), ("title", titles)):
@@ -100,7 +100,7 @@ def _refuse_repeats(proposals: list[Proposal]) -> None:
             raise TeamError(f"{count} tasks have the {field} {value!r}. Give each its own.")
 
 
-def _refuse_cycles(proposals: list[Proposal]) -> None:
+def _refuse_cycles(proposals: list[PlannedTask]) -> None:
     try:
         TopologicalSorter({str(each.key): map(str, each.depends_on) for each in proposals}).prepare()
     except CycleError as error:
@@ -108,7 +108,9 @@ def _refuse_cycles(proposals: list[Proposal]) -> None:
         raise TeamError(f"These tasks wait for each other in a cycle: {cycle}. Remove one link.") from None
 
 
-def _dependencies(store: TaskStore, proposal: Proposal, ids: dict[str, str], plan_id: str) -> tuple[str, ...]:
+def _dependencies(
+    store: TaskStore, proposal: PlannedTask, ids: dict[str, str], plan_id: str
+) -> tuple[str, ...]:
     found = []
     for name in map(str, proposal.depends_on):
         task_id = ids.get(name) or _existing_id(store, name)
@@ -126,7 +128,7 @@ def _existing_id(store: TaskStore, name: str) -> str:
     return "" if entry.status is Status.DELETED else entry.id
 
 
-def _body(proposal: Proposal, plan_id: str) -> str:
+def _body(proposal: PlannedTask, plan_id: str) -> str:
     done = proposal.done if isinstance(proposal.done, str) else "".join(f"- {x}\n" for x in proposal.done)
     origin = f"It is one task of a plan. `cmux-team show-task {plan_id}` shows the whole request."
     return sections(("", proposal.body), ("Done when", done), ("Where this task came from", origin)) + "\n"
