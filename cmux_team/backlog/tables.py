@@ -49,7 +49,7 @@ class Header(NamedTuple):
     cells: list[str]
 
 
-class Row:
+class TableRow:
     """Jira repeats a column's name for each value, so a name may have several cells."""
 
     def __init__(self, names: list[str], cells: list[str]) -> None:
@@ -101,7 +101,7 @@ def read_table(text: str, name: str, path: Path | None) -> list[Backlog]:
     names = ["id" if cell.strip() == "#" else each for cell, each in zip(header.cells, names, strict=True)]
     blocked: list[tuple[Item, str]] = []
     for line, cells in _rows(text, name, header):
-        row = Row(names, cells)
+        row = TableRow(names, cells)
         if missing := _missing_cell(row, backlog):
             backlog.warnings.append(f"{name}, line {line}: this row has no {missing}, so it was left out.")
             continue
@@ -145,7 +145,7 @@ def _rows(text: str, name: str, header: Header) -> list[tuple[int, list[str]]]:
     return rows
 
 
-def _missing_cell(row: Row, backlog: Backlog) -> str:
+def _missing_cell(row: TableRow, backlog: Backlog) -> str:
     """Name the cell that a row needs and lacks. A footer or a row of totals lacks one."""
     title = fold(row.text("title"))
     if not title:
@@ -154,7 +154,7 @@ def _missing_cell(row: Row, backlog: Backlog) -> str:
     return "id" if needs_id and not row.text("key") else ""
 
 
-def _item(row: Row) -> Item:
+def _item(row: TableRow) -> Item:
     title = row.text("title")
     files = tuple(re.findall(r"[^,;\s]+", row.text("files")))
     task = new_task(title, priority_of(row.text("priority")), files)
@@ -175,7 +175,7 @@ def _item(row: Row) -> Item:
     )
 
 
-def _state(row: Row) -> State:
+def _state(row: TableRow) -> State:
     """A project names its own statuses, so the other columns count too."""
     for column in ("status", "resolution", "statuscategory"):
         if (state := state_of(row.text(column))) is not State.OPEN:
