@@ -17,7 +17,7 @@ from cmux_team.system.git import Git
 _SHA1_LENGTH = 40
 
 
-class Status(NamedTuple):
+class GitStatus(NamedTuple):
     head: str
     changed: list[str]  # tracked files, staged or not
     added: list[str]  # those of them that HEAD lacks
@@ -26,10 +26,10 @@ class Status(NamedTuple):
     false_edits: list[str]
 
 
-def read_status(git: Git, *, untracked: str = "no") -> Status:
+def read_status(git: Git, *, untracked: str = "no") -> GitStatus:
     """`untracked` is as in `git status --untracked-files`."""
     options = ("--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames")
-    status = Status("", [], [], [], [], [])
+    status = GitStatus("", [], [], [], [], [])
     for line in git.paths("status", *options, f"--untracked-files={untracked}"):
         if line.startswith("# branch.oid "):
             status = status._replace(head=line.split()[2])
@@ -50,7 +50,7 @@ def hide_false_edits(git: Git, names: list[str]) -> None:
         os.utime(git_folder(git.folder) / "index")
 
 
-def _add_tracked_file(status: Status, checkout: Path, line: str) -> None:
+def _add_tracked_file(status: GitStatus, checkout: Path, line: str) -> None:
     _, flags, _, _, index_mode, disk_mode, _, sha, name = line.split(" ", 8)
     in_index, on_disk = flags[0], flags[1]
     is_regular_file = index_mode == disk_mode and disk_mode.startswith("100")
