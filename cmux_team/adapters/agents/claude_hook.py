@@ -18,7 +18,7 @@ from cmux_team.adapters.agents.permissions import (
     poll,
     request_id,
 )
-from cmux_team.adapters.agents.screen import Dialog, unstyled
+from cmux_team.adapters.agents.screen import AgentDialog, unstyled
 from cmux_team.model.agent import AgentEvent, EventType
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.system.tmux import Screen
@@ -73,7 +73,7 @@ def main(policy_file: str, launch: str) -> None:
         if reason := policy.refusal([path.resolve()]):
             answer("PreToolUse", permissionDecision="deny", permissionDecisionReason=reason)
         return
-    dialog = Dialog(policy, launch, has_input_box)
+    dialog = AgentDialog(policy, launch, has_input_box)
     if not dialog.opens():
         return
     if hook.hook_event_name == "StopFailure":

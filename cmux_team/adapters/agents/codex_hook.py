@@ -16,7 +16,7 @@ import msgspec
 
 from cmux_team.adapters.agents.hook import answer, post
 from cmux_team.adapters.agents.permissions import Policy, Request, poll, request_id
-from cmux_team.adapters.agents.screen import Dialog, before_hint, unstyled
+from cmux_team.adapters.agents.screen import AgentDialog, before_hint, unstyled
 from cmux_team.model.agent import AgentEvent, ApiError, EventType
 from cmux_team.model.text import one_line
 from cmux_team.store import inbox
@@ -136,7 +136,7 @@ class HookHandlers(msgspec.Struct, kw_only=True):
         """Runs in the background: the dialog opens only after the hooks, and no hook reports its answer."""
         if self._was_answered_by_hook(hook):
             return
-        dialog = Dialog(self.policy, self.launch, has_input_box)
+        dialog = AgentDialog(self.policy, self.launch, has_input_box)
         if dialog.opens(unless=hook.turn_is_over):
             self._post(hook, "hook")
             dialog.wait_for_answer(hook.subject, hook.shell_command)

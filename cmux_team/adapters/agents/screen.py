@@ -38,7 +38,7 @@ def before_hint(line: str) -> str:
     return _HINT.sub("", line)
 
 
-class Dialog:
+class AgentDialog:
     """Watches and closes a dialog that no hook can answer. This runs in a background hook of the agent.
 
     Our sandbox hides tmux. In there, it reads the agent's record, and closes the dialog by a new launch.
