@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from cmux_team.adapters.agents.permissions import Policy
 from cmux_team.adapters.agents.program import (
     Command,
-    Home,
     Launch,
     Program,
+    ProgramHome,
     Untraced,
     Versions,
     behind_our_proxy,
@@ -126,7 +126,7 @@ class AcpProgram(Program):
 
 class Qwen(AcpProgram):
     versions = Versions("@qwen-code/qwen-code", tested=(0, 24, 4))
-    home = Home("QWEN_HOME", ".qwen", "oauth_creds.json", linked=("settings.json", ".env", "QWEN.md"))
+    home = ProgramHome("QWEN_HOME", ".qwen", "oauth_creds.json", linked=("settings.json", ".env", "QWEN.md"))
     base_url_variables = ("OPENAI_BASE_URL",)
 
     def upstream(self, launch: Launch) -> str:
@@ -142,7 +142,7 @@ class Qwen(AcpProgram):
 
 class Copilot(AcpProgram):
     versions = Versions("@github/copilot", tested=(1, 0, 102))
-    home = Home(
+    home = ProgramHome(
         *("COPILOT_HOME", ".copilot", "config.json"),
         linked=("settings.json", "mcp-config.json", "copilot-instructions.md", "skills", "agents"),
     )

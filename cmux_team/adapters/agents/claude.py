@@ -23,10 +23,10 @@ from cmux_team.adapters.agents.program import (
     MAX_ARGUMENT,
     Activity,
     Command,
-    Home,
     Launch,
     Problem,
     Program,
+    ProgramHome,
     Untraced,
     Versions,
 )
@@ -132,7 +132,7 @@ class _Session(msgspec.Struct, rename="camel"):
 class ClaudeCode(Program):
     kind = "claude"
     versions: ClassVar[Versions] = Versions("@anthropic-ai/claude-code", tested=(2, 1, 358))
-    home = Home(
+    home = ProgramHome(
         *("CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"),
         linked=(
             *("settings.json", "CLAUDE.md", "skills", "plugins", "agents", "commands", "rules"),

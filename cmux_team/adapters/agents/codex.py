@@ -29,9 +29,9 @@ from cmux_team.adapters.agents.program import (
     MAX_ARGUMENT,
     Activity,
     Command,
-    Home,
     Launch,
     Program,
+    ProgramHome,
     Untraced,
     Versions,
 )
@@ -58,7 +58,9 @@ class Codex(Program):
     kind = "codex"
     # 0.150 rejects `--no-daemon`.
     versions: ClassVar[Versions] = Versions("@openai/codex", tested=(0, 177, 0), broken_below=(0, 151, 0))
-    home = Home("CODEX_HOME", ".codex", "auth.json", linked=("config.toml", "AGENTS.md", "rules", "prompts"))
+    home = ProgramHome(
+        "CODEX_HOME", ".codex", "auth.json", linked=("config.toml", "AGENTS.md", "rules", "prompts")
+    )
     runs_in_a_pod = False
 
     def upstream(self, launch: Launch) -> str:

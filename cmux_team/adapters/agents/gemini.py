@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cmux_team.adapters.agents.acp import AcpProgram, ClientPlan, give_model_and_folders
-from cmux_team.adapters.agents.program import Home, Launch, Untraced, Versions, behind_our_proxy
+from cmux_team.adapters.agents.program import Launch, ProgramHome, Untraced, Versions, behind_our_proxy
 from cmux_team.errors import TeamError
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.files import read_text
@@ -27,7 +27,7 @@ class Gemini(AcpProgram):
     """It finds its trust and its `.env` file by path, so a worktree is given those of the user's checkout."""
 
     versions = Versions("@google/gemini-cli", tested=(0, 72, 0))
-    home = Home(
+    home = ProgramHome(
         *("GEMINI_CLI_HOME", "", "oauth_creds.json"),
         linked=("settings.json", ".env", "GEMINI.md", "trustedFolders.json", "skills", "extensions"),
         subfolder=".gemini",

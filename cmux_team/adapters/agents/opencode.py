@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from cmux_team.adapters.agents.acp import AcpProgram, ClientPlan
 from cmux_team.adapters.agents.program import (
-    Home,
     Launch,
+    ProgramHome,
     Untraced,
     Versions,
     behind_our_proxy,
@@ -34,7 +34,9 @@ class OpenCode(AcpProgram):
     """Its settings are merged from several places, and those in one variable come last."""
 
     versions = Versions("opencode-ai", tested=(1, 19, 5))
-    home = Home("XDG_DATA_HOME", ".local/share", "auth.json", subfolder="opencode", also=("XDG_STATE_HOME",))
+    home = ProgramHome(
+        "XDG_DATA_HOME", ".local/share", "auth.json", subfolder="opencode", also=("XDG_STATE_HOME",)
+    )
     _VARIABLE = "OPENCODE_CONFIG_CONTENT"
     _HIDDEN = "***"  # what it prints in place of a value that may be a secret
     _ASKED_TOOLS = ("bash", "edit", "webfetch", "websearch")

@@ -161,7 +161,7 @@ class Versions(NamedTuple):
         return Problem(f"{profile.program_name} {found[0]} {cause}. {remedy}", is_fatal=is_broken)
 
 
-class Home(NamedTuple):
+class ProgramHome(NamedTuple):
     """A program's settings folder, of which an agent in our sandbox gets a private copy.
 
     If it could write the user's folder, it could add a hook that later runs outside the sandbox.
@@ -198,7 +198,7 @@ class Program(ABC):
 
     kind: ClassVar[str]  # as a profile names it
     versions: ClassVar[Versions | None] = None
-    home: ClassVar[Home | None] = None
+    home: ClassVar[ProgramHome | None] = None
     runs_in_a_pod: ClassVar[bool] = True  # False if it is read through hooks and a terminal
     obeys_permissions: ClassVar[bool] = True
     harmless_commands: ClassVar[tuple[str, ...]] = ()  # It would ask about these, which only read.

@@ -9,9 +9,9 @@ from cmux_team.adapters.agents.command import CommandProgram
 from cmux_team.adapters.agents.gemini import Gemini
 from cmux_team.adapters.agents.opencode import OpenCode
 from cmux_team.adapters.agents.program import (
-    Home,
     Problem,
     Program,
+    ProgramHome,
 )
 from cmux_team.adapters.sandbox import unconfined_commands_reason
 from cmux_team.model.profiles import BUILT_IN_PROFILES
@@ -36,7 +36,7 @@ def program_of(profile: Profile) -> Program:
     return known if known and known.kind == profile.kind else KINDS[profile.kind]
 
 
-def home_of(profile: Profile) -> Home | None:
+def home_of(profile: Profile) -> ProgramHome | None:
     """A program keeps its settings in the same place when it is run as a plain `command`."""
     return PROGRAMS.get(profile.program_name, KINDS[profile.kind]).home
 
