@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cmux_team.adapters.agents.permissions import Policy
+from cmux_team.adapters.agents.permissions import PermissionPolicy
 from cmux_team.adapters.agents.program import (
     Command,
     Launch,
@@ -45,7 +45,7 @@ class ClientPlan(Struct, kw_only=True):
     model: str  # chosen through the protocol; empty if the program was told in another way
     mode: str  # it is set if the agent has a mode of this name
     start_timeout: float
-    policy: Policy
+    policy: PermissionPolicy
     title_is_command: bool = False  # elsewhere a title may be the model's own description of the command
 
 
@@ -96,7 +96,7 @@ class AcpProgram(Program):
         cause = bubblewrap.fault()
         return cause and f"An ACP agent is confined with bubblewrap. {cause}"
 
-    def policy(self, launch: Launch) -> Policy:
+    def policy(self, launch: Launch) -> PermissionPolicy:
         """Under `sandboxed` all of it runs in our sandbox, so nothing that it asks for can leave that."""
         allows_everything = launch.permissions in ("sandboxed", "full")
         policy = replace(super().policy(launch), allows_everything=allows_everything)

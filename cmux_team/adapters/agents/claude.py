@@ -18,7 +18,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec.structs import replace
 
-from cmux_team.adapters.agents.permissions import POLICY_FILE, Policy, request_id
+from cmux_team.adapters.agents.permissions import POLICY_FILE, PermissionPolicy, request_id
 from cmux_team.adapters.agents.program import (
     MAX_ARGUMENT,
     Activity,
@@ -275,7 +275,7 @@ class ClaudeCode(Program):
             program = [*launch.profile.program, *flags, "--", "Do nothing."]
             yield Command(program, env, prefix=_repository_guard(launch))
 
-    def policy(self, launch: Launch) -> Policy:
+    def policy(self, launch: Launch) -> PermissionPolicy:
         """Unless sandboxed, it applies the list itself, so the user's rules can still make it ask."""
         applied = [] if launch.permissions == "sandboxed" else list(launch.settings.allow)
         policy = super().policy(launch)
@@ -460,7 +460,7 @@ def _hooks(launch: Launch) -> dict[str, list[object]]:
     return hooks
 
 
-def _permissions(launch: Launch, policy: Policy) -> dict[str, list[str]]:
+def _permissions(launch: Launch, policy: PermissionPolicy) -> dict[str, list[str]]:
     team = launch.team
     readable = [team.folder, launch.cwd / ".team", launch.folder / "plugin", *skill_folders(team)]
     rules = {

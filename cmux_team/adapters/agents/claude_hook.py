@@ -13,7 +13,7 @@ from cmux_team.adapters.agents.hook import answer, post
 from cmux_team.adapters.agents.permissions import (
     UNANSWERED,
     Answer,
-    Policy,
+    PermissionPolicy,
     Request,
     poll,
     request_id,
@@ -39,7 +39,7 @@ class _Hook(msgspec.Struct):
         return self.command or f"{self.tool_name}: {self.tool_input.get('file_path') or self.tool_input}"
 
 
-def decide(policy: Policy, launch: str, payload: bytes) -> dict[str, str]:
+def decide(policy: PermissionPolicy, launch: str, payload: bytes) -> dict[str, str]:
     """The dialog is on screen while this runs. The first answer counts, whether a person's or ours."""
     hook = msgspec.json.decode(payload, type=_Hook)
     request, inbox = Request(hook.subject, hook.command), str(inbox_folder(policy.team))
@@ -62,7 +62,7 @@ def has_input_box(screen: Screen) -> bool:
 
 
 def main(policy_file: str, launch: str) -> None:
-    policy = msgspec.json.decode(Path(policy_file).read_bytes(), type=Policy)
+    policy = msgspec.json.decode(Path(policy_file).read_bytes(), type=PermissionPolicy)
     payload = sys.stdin.buffer.read()
     hook = msgspec.json.decode(payload, type=_Hook)
     if hook.hook_event_name == "PermissionRequest":

@@ -24,7 +24,7 @@ from cmux_team.adapters.agents.codex_hook import (
     has_empty_input_box,
     latest_turn,
 )
-from cmux_team.adapters.agents.permissions import Policy
+from cmux_team.adapters.agents.permissions import PermissionPolicy
 from cmux_team.adapters.agents.program import (
     MAX_ARGUMENT,
     Activity,
@@ -188,7 +188,7 @@ def _permission_flags(launch: Launch) -> list[str]:
     return ["--ask-for-approval", "on-request", *_flags(config | _sandbox(launch))]
 
 
-def _hook_handlers(launch: Launch, policy: Policy, long_prompt: str) -> HookHandlers:
+def _hook_handlers(launch: Launch, policy: PermissionPolicy, long_prompt: str) -> HookHandlers:
     team, settings = launch.team, launch.settings
     parts = [launch.instructions, render_message(team, "set", "codex")]
     if launch.permissions != "full" and (commands := [*policy.commands, *settings.allow]):

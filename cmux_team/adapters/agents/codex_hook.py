@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from cmux_team.adapters.agents.hook import answer, post
-from cmux_team.adapters.agents.permissions import Policy, Request, poll, request_id
+from cmux_team.adapters.agents.permissions import PermissionPolicy, Request, poll, request_id
 from cmux_team.adapters.agents.screen import AgentDialog, before_hint, unstyled
 from cmux_team.model.agent import AgentEvent, ApiError, EventType
 from cmux_team.model.text import one_line
@@ -83,7 +83,7 @@ class Hook(msgspec.Struct):
 class HookHandlers(msgspec.Struct, kw_only=True):
     """What one launch's hooks need to know. Each public method is one hook."""
 
-    policy: Policy
+    policy: PermissionPolicy
     instructions: str
     long_prompt: str
     asks_a_person: bool

@@ -66,7 +66,7 @@ class Answer(NamedTuple):
 ALLOWED = Answer(True)
 
 
-class Policy(Struct, kw_only=True):
+class PermissionPolicy(Struct, kw_only=True):
     """Decides the permission requests of one launch, whatever its program."""
 
     root: str

@@ -12,7 +12,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from cmux_team.adapters.agents.permissions import Policy
+from cmux_team.adapters.agents.permissions import PermissionPolicy
 from cmux_team.adapters.environment import RUNTIME_VARIABLE, Environment
 from cmux_team.errors import ToolError
 from cmux_team.model.agent import Agent, AgentEvent
@@ -235,13 +235,13 @@ class Program(ABC):
         """How to run one command, with no model, in the sandbox that this launch's commands would get."""
         return nullcontext(Command(argv, {}, needs_our_sandbox=True))
 
-    def policy(self, launch: Launch) -> Policy:
+    def policy(self, launch: Launch) -> PermissionPolicy:
         """What it may do without asking."""
         settings, task_id = launch.settings, launch.agent.task_id
         git = (f"git {verb}" for verb in (EVERYDAY_GIT if task_id else READING_GIT))
         commands = ["cmux-team", *self.harmless_commands, *git, *filter(None, [settings.check])]
         writable = [*([launch.cwd] if task_id else []), *own_folders(launch.team, task_id)]
-        return Policy(
+        return PermissionPolicy(
             root=str(launch.team.root),
             agent_id=launch.agent.id,
             # In a sandbox a command asks only to leave it, and git's hooks and the check can run anything.

@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from cmux_team.adapters.agents.hook import post
-from cmux_team.adapters.agents.permissions import UNANSWERED, UNSEEN, Policy, poll
+from cmux_team.adapters.agents.permissions import UNANSWERED, UNSEEN, PermissionPolicy, poll
 from cmux_team.errors import ToolError
 from cmux_team.model.agent import Agent, AgentEvent, AgentState, EventType
 from cmux_team.store.files import read_or_none, write_record
@@ -44,7 +44,9 @@ class AgentDialog:
     Our sandbox hides tmux. In there, it reads the agent's record, and closes the dialog by a new launch.
     """
 
-    def __init__(self, policy: Policy, launch: str, has_no_dialog: Callable[[Screen], bool]) -> None:
+    def __init__(
+        self, policy: PermissionPolicy, launch: str, has_no_dialog: Callable[[Screen], bool]
+    ) -> None:
         self._policy, self._launch, self._has_no_dialog = policy, launch, has_no_dialog
         self._tmux = Tmux(policy.team.key)
         self._was_open = False

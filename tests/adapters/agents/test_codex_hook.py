@@ -3,7 +3,7 @@
 import pytest
 
 from cmux_team.adapters.agents.codex_hook import Hook, HookHandlers
-from cmux_team.adapters.agents.permissions import Policy
+from cmux_team.adapters.agents.permissions import PermissionPolicy
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.store.files import write_record
 from cmux_team.store.inbox import inbox_folder, list_inbox
@@ -18,7 +18,7 @@ def handlers(project):
     agent = Agent(task_id="001", role="implementer", role_id="implementer", state=AgentState.WAITING)
     write_record(AgentFiles(project.team, agent.id).record, agent)
     inbox_folder(project.team).mkdir(parents=True, exist_ok=True)
-    policy = Policy(root=str(project.root), agent_id=agent.id, timeout=1, is_in_our_sandbox=True)
+    policy = PermissionPolicy(root=str(project.root), agent_id=agent.id, timeout=1, is_in_our_sandbox=True)
     return HookHandlers(policy=policy, instructions="", long_prompt="", asks_a_person=True)
 
 
