@@ -22,7 +22,7 @@ from cmux_team.ui.dashboard.keys import by_key
 from cmux_team.ui.dashboard.markdown import MAX_CHARACTERS
 from cmux_team.ui.dashboard.operation import Feedback, Operation
 from cmux_team.ui.dashboard.patch import draw_patch
-from cmux_team.ui.dashboard.review import NextStep, Review
+from cmux_team.ui.dashboard.review import NextStep, ReviewScreen
 from cmux_team.ui.dashboard.selection import Selection, Unsent
 from cmux_team.ui.dashboard.team_dialogs import task_form
 from cmux_team.views.diff import Change, read_change
@@ -126,7 +126,7 @@ def approve(selection: Selection) -> Dialog:
     work = _WaitingWork(selection)
     choice = Choice("y", "Approve", work.approve)
     title = f"Approve {selection.heading}?"
-    return Review(title, selection, work.read_change, NextStep("v", "Reject", reject), choice)
+    return ReviewScreen(title, selection, work.read_change, NextStep("v", "Reject", reject), choice)
 
 
 def reject(selection: Selection) -> Dialog:
@@ -145,7 +145,7 @@ def comment(selection: Selection) -> Dialog:
     if selection.target_of("reject"):
         return approve(selection)
     read = partial(read_change, selection.team, selection.row.task_id)
-    return Review(f"Review {selection.heading}", selection, read, NextStep("f", "Follow up", follow_up))
+    return ReviewScreen(f"Review {selection.heading}", selection, read, NextStep("f", "Follow up", follow_up))
 
 
 def follow_up(selection: Selection) -> Dialog:

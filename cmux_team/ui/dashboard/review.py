@@ -30,7 +30,7 @@ class NextStep(NamedTuple):
     dialog: Callable[[Selection], Dialog]
 
 
-class Review(Dialog):
+class ReviewScreen(Dialog):
     DEFAULT_CLASSES = "large"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)", priority=True),
