@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from anyio import to_thread
 
-from cmux_team.adapters.github import feedback
+from cmux_team.adapters.github import pulls
 from cmux_team.adapters.github.comments import marker_for, without_closing_words
 from cmux_team.adapters.github.pulls import Pull, find_pull, open_pull, read_pull
 from cmux_team.adapters.github.session import PollBackoff, Session, last_push
@@ -80,10 +80,10 @@ class GitHubPullRequest:
         )
 
     async def new_comments(self, seen: Collection[str]) -> dict[str, str]:
-        return await _call(feedback.new_comments, self._session, self._pull, seen)
+        return await _call(pulls.new_comments, self._session, self._pull, seen)
 
     async def failed_checks(self, seen: Collection[str]) -> dict[str, str]:
-        return await _call(feedback.failed_checks, self._session, self._pull, seen)
+        return await _call(pulls.failed_checks, self._session, self._pull, seen)
 
     async def push(self, candidate: Candidate) -> str | None:
         return await _call(pushing.push, self._remote, self._run, candidate, self._session.settings)

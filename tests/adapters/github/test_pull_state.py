@@ -2,8 +2,7 @@
 
 import pytest
 
-from cmux_team.adapters.github.feedback import failed_checks
-from cmux_team.adapters.github.pulls import open_pull, read_pull
+from cmux_team.adapters.github.pulls import failed_checks, open_pull, read_pull
 from cmux_team.adapters.github.session import Session
 from cmux_team.errors import ToolError
 from cmux_team.model.settings import Settings
