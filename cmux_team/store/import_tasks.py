@@ -20,9 +20,9 @@ from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.task import TRANSITIONS, Deliverable, RunResult, Status, TaskEntry, TaskType
 from cmux_team.model.text import slug
 from cmux_team.model.times import epoch, timestamp
-from cmux_team.store import typescript
+from cmux_team.store import old_formats
 from cmux_team.store.files import read_text
-from cmux_team.store.format_1 import LiveRun, Record, old_run_folder, read_ended_run, renamed
+from cmux_team.store.old_formats import LiveRun, Record, old_run_folder, read_ended_run, renamed
 from cmux_team.store.summaries import read_output, summary_file
 from cmux_team.store.task_files import ARCHIVE, TaskFile, parse_task_file, read_task_text, render_task_file
 from cmux_team.store.team import Team, git_folder
@@ -142,7 +142,7 @@ class ImportedTasks:
             if path != summary and "." not in path.stem:
                 agent_id = f"{entry.id}-{path.stem}"
                 yield events.Reported(agent_id, read_output(path), time=changed_at, by=agent_id)
-        older = typescript.latest_summary(self._team, entry.file, record.get("taskRunId", ""))
+        older = old_formats.latest_summary(self._team, entry.file, record.get("taskRunId", ""))
         if text := read_output(summary) or (older and read_output(older)):
             yield events.Summarized(_read_summary(text), time=changed_at)
         if entry.status is not Status.DRAFT:
@@ -236,7 +236,7 @@ def import_tasks(team: Team, live_runs: Mapping[str, LiveRun]) -> ImportedTasks:
             parse_id(key): each for key, each in msgspec.json.decode(written, type=dict[str, Record]).items()
         }
         is_ours = team.state_file.exists() and all("task" in record for record in records.values())
-        records = typescript.convert_state(team, records)
+        records = old_formats.convert_state(team, records)
         entries = {
             key: msgspec.convert(renamed(each, _ENTRY_KEYS), TaskEntry) for key, each in records.items()
         }

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from cmux_team.errors import TeamError
-from cmux_team.store import typescript
+from cmux_team.store import old_formats
 from cmux_team.store.files import atomic_write, is_locked, locked, read_or_none, read_text, write_record
-from cmux_team.store.format_1 import old_run_folder, read_live_runs, renamed
 from cmux_team.store.history import History
 from cmux_team.store.import_tasks import import_tasks
+from cmux_team.store.old_formats import old_run_folder, read_live_runs, renamed
 from cmux_team.store.team import FORMAT, Team, git_folder
 
 STOP_SECONDS = 20.0
@@ -90,7 +90,7 @@ def _build(team: Team) -> Path:
     live_runs = read_live_runs(team)
     imported = import_tasks(team, live_runs)
     if not team.format_file.exists() or read_text(team.format_file).strip() != str(FORMAT):
-        typescript.convert_settings(team)
+        old_formats.convert_settings(team)
         atomic_write(team.format_file, f"{FORMAT}\n")  # from here on, earlier versions refuse the team
     for live_run in live_runs.values():
         live_run.write_live_files()
