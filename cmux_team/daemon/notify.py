@@ -15,7 +15,7 @@ from cmux_team.model.wait import AttentionKind
 from cmux_team.store.files import read_or_none, write_record
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.overview import Overview, read_overview
-from cmux_team.store.web_address import page_link
+from cmux_team.store.services import page_link
 from cmux_team.system import process
 
 TIMEOUT = 20.0

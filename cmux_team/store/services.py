@@ -1,4 +1,4 @@
-"""Whether the manager runs, whether it is paused, and what is wrong with the team as a whole."""
+"""Records whether the manager and the page run, whether the team is paused, and what is wrong with it."""
 
 import os
 import threading
@@ -172,3 +172,17 @@ def base_branch(team: Team, settings: "Settings") -> str:
 
 def _stop_lock(team: Team, service: str) -> Path:
     return team.run / f"{service}-stop.lock"
+
+
+@contextmanager
+def published_address(team: Team, url: str) -> Iterator[None]:
+    with locked(team.run / "web.lock", shared=True):
+        write_record(team.run / "web.json", url, durable=False)
+        yield
+
+
+def page_link(team: Team, task_id: str | None) -> str | None:
+    """None while the page is not served."""
+    is_served = is_locked(team.run / "web.lock", shared=True)
+    url = read_or_none(team.run / "web.json", str) if is_served else None
+    return url and (f"{url}/tasks/{task_id}" if task_id else f"{url}/")

@@ -9,8 +9,8 @@ from cmux_team.model.agent import MASTER
 from cmux_team.model.permissions import IN_POD_VARIABLE, PERSON, Caller, CallerKind
 from cmux_team.store.files import read_text
 from cmux_team.store.runs import RPC_DIR_VARIABLE, read_run
+from cmux_team.store.services import published_address
 from cmux_team.store.team import Team, find_repository, find_team, nearest_team
-from cmux_team.store.web_address import published_address
 
 __all__ = ["Team", "find_team", "nearest_team", "published_address"]  # also public: all that is defined here
 
