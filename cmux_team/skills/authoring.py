@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.skills.discovery import find_everything, role_places, skill_files, skill_places
-from cmux_team.skills.skill import FILE_NAME, load, name_key
-from cmux_team.skills.specification import field_errors, unknown_field_errors
+from cmux_team.skills.skill import FILE_NAME, field_errors, load, name_key, unknown_field_errors
 from cmux_team.store import front_matter
 from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team

@@ -10,8 +10,7 @@ from typing import Literal, NamedTuple
 
 from cmux_team.model.text import one_line
 from cmux_team.skills.discovery import claude_home, find_skills, role_places, skill_places
-from cmux_team.skills.skill import FILE_NAME, Skill
-from cmux_team.skills.specification import MAX_CHARACTERS
+from cmux_team.skills.skill import FILE_NAME, MAX_CHARACTERS, Skill
 from cmux_team.store import front_matter
 from cmux_team.store.files import atomic_write, write_record
 from cmux_team.store.team import Team
