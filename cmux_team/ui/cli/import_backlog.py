@@ -100,12 +100,14 @@ def _print(result: backlog.ImportResult, dry_run: bool) -> None:
     if dry_run:
         lines += draw_graph(each.entry.task for each in result.tasks if each.entry.is_open)
     else:
-        changed = [each for each in result.tasks if each.action is not backlog.Action.UNCHANGED]
+        changed = [each for each in result.tasks if each.action is not backlog.ImportAction.UNCHANGED]
         lines += [f"{action.capitalize()} {entry.id} {entry.task.title}" for entry, action in changed]
     lines += [f"{'Would tick' if dry_run else 'Ticked'} {each.task_id} {each.title}" for each in result.ticks]
     counts = Counter(each.action for each in result.tasks)
     totals = [
-        f"{counts[action]} {action}" for action in backlog.Action if counts[action] or action == "created"
+        f"{counts[action]} {action}"
+        for action in backlog.ImportAction
+        if counts[action] or action == "created"
     ]
     lines.append(
         f"Read as {', '.join(result.formats)}: {', '.join(totals)}, {len(result.left_out)} left out."
