@@ -4,13 +4,12 @@ import fnmatch
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from enum import StrEnum
 from xml.parsers import expat
 
 from junitparser import Error, Failure, JUnitXml, JUnitXmlError, Skipped, TestCase
 
 from cmux_team.errors import TeamError
-from cmux_team.model.change import Finding, TestChanges
+from cmux_team.model.change import Finding, TestChanges, TestStatus
 from cmux_team.model.text import one_line
 
 MAX_REPORT_BYTES = 100_000_000
@@ -32,12 +31,6 @@ _PARAMETERS = [
     )
 ]
 _PLACEHOLDER = re.compile(r"%[a-z#]|[$#]\{[^}]*\}|\$[\w.]+")
-
-
-class TestStatus(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    SKIPPED = "skipped"
 
 
 _WORSE = {TestStatus.SKIPPED: "is now skipped", TestStatus.FAILED: "now fails, though the check passes"}
@@ -89,6 +82,16 @@ def _status(case: TestCase) -> TestStatus:
         return TestStatus.SKIPPED
     failed = any(isinstance(result, Failure | Error) for result in case.result)
     return TestStatus.FAILED if failed else TestStatus.PASSED
+
+
+def statuses_of(source_names: Iterable[str], report: Mapping[str, TestStatus]) -> dict[str, TestStatus]:
+    """For each of these tests that the report has. It failed if any case did, and was skipped if all were."""
+    titles, found = _Titles(source_names), defaultdict(set)
+    for report_name, status in report.items():
+        for name in titles.find(_without_parameters(report_name)):
+            found[name].add(status)
+    order = (TestStatus.FAILED, TestStatus.PASSED, TestStatus.SKIPPED)
+    return {name: min(statuses, key=order.index) for name, statuses in found.items()}
 
 
 def merge_reports(

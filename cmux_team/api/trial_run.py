@@ -1,7 +1,6 @@
 """Does what a task needs, without a task: makes a worktree, and tries the sandbox, `setup` and `check`."""
 
 import json
-import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -16,12 +15,13 @@ from cmux_team.adapters.environment import has_reftable, install_command, proces
 from cmux_team.adapters.workspace.worktree import delete
 from cmux_team.api.prerequisites import Diagnostic, warning
 from cmux_team.daemon.wiring import real_ports
+from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.ports import Ports
+from cmux_team.engine.prover import NO_TASK, Prover, describe_part, run_without_task
 from cmux_team.errors import RETRYABLE_ERRORS, TeamError
 from cmux_team.model.job import Job, JobResult, RunningCommand, Step
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.settings import Settings
-from cmux_team.model.task import Task
 from cmux_team.model.text import last_lines, list_some, one_line
 from cmux_team.model.times import format_duration
 from cmux_team.store.files import atomic_write, locked, read_or_none
@@ -34,7 +34,6 @@ from cmux_team.store.team import Team
 from cmux_team.system import process_tree
 from cmux_team.system.git import Git
 
-TASK_ID = "000"
 POLL_SECONDS = 0.1
 PROGRESS_SECONDS = 10.0
 
@@ -90,23 +89,14 @@ def _trial_team(team: Team, settings: Settings, written: Mapping[str, object]) -
 
 
 def _branch(prefix: str, trial: Team) -> str:
-    return f"{prefix}{TASK_ID}-doctor-{trial.key}"
+    return f"{prefix}{NO_TASK}-doctor-{trial.key}"
 
 
 async def _start_task(trial: Team, base: str) -> tuple[LiveTeam, Ports, Run]:
     live = LiveTeam(trial, ManagerRecord(pid=0, tmux_socket=""))
     ports = real_ports(live, Panes(live))
-    folder = worktrees_folder(trial, live.settings)
-    run = Run(
-        task=Task(id=TASK_ID, title="doctor"),
-        key=f"{TASK_ID}-{trial.key}",
-        number=1,
-        lead="implementer",
-        base=base,
-        branch=await ports.repository.new_branch_name(_branch("", trial), trial.key),
-        worktree=str(folder / TASK_ID),
-        port=_free_port(),
-    )
+    run = run_without_task(live, base)
+    run.branch = await ports.repository.new_branch_name(_branch("", trial), trial.key)
     run_folder(trial, run.id).mkdir(parents=True)
     await ports.open_workspace(run).create(repair=False)
     return live, ports, run
@@ -163,18 +153,31 @@ async def _try_commands(live: LiveTeam, ports: Ports, run: Run, progress: Progre
     async with anyio.create_task_group() as group:
         group.start_soon(_show_progress, live, progress)
         try:
-            found = list(_diagnose(settings, run.base, await ports.executor.run(job)))
+            result = await ports.executor.run(job)
+            found = list(_diagnose(settings, run.base, result))
+            if settings.needs_proof and not result.failed:
+                found += await _try_parts(live, ports, job)
         except RETRYABLE_ERRORS as error:
             found = [Diagnostic(False, "check", f"It could not be run: {error}")]
         group.cancel_scope.cancel()
     return found
 
 
+async def _try_parts(live: LiveTeam, ports: Ports, job: Job) -> list[Diagnostic]:
+    """Whether the check can fail. If it notices no part at all, no change to source could land by itself."""
+    prover = Prover(live, CheckRunner(live, ports.executor, ports.repository), ports.repository)
+    parts = await prover.try_parts(job.run, job.commit)
+    if problem := prover.describe_untested():
+        return [warning("proof", problem) if any(parts.values()) else Diagnostic(False, "proof", problem)]
+    places = list_some([describe_part(part) for part in parts])
+    return [Diagnostic(True, "proof", f"the check fails when {places} cannot be loaded")] if parts else []
+
+
 async def _show_progress(live: LiveTeam, progress: Progress) -> None:
     """Each command as it starts, and from time to time its last line."""
     shown, started_at, next_line_at = None, 0.0, 0.0
     while True:
-        command = read_or_none(running_command_path(live.team, TASK_ID), RunningCommand)
+        command = read_or_none(running_command_path(live.team, NO_TASK), RunningCommand)
         now = live.clock()
         if command and command != shown:
             shown, started_at, next_line_at = command, now, now + PROGRESS_SECONDS
@@ -219,8 +222,3 @@ def _warn_about_check(settings: Settings, result: JobResult) -> Iterator[Diagnos
             f"`check` wrote no file that matches {settings.check_report}, so the tests that ran cannot be "
             'compared. Make it write one, or fix "check_report".',
         )
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])

@@ -131,9 +131,13 @@ class CheckRunner:
                 return _reports_of(result)
         return []
 
-    async def reports_even_if_failing(self, run: Run, commit: str, log_name: str) -> list[bytes]:
-        job = Job(run, commit, (Step(log_name, self._live.settings.check_command),))
-        return _reports_of(await self._executor.run(job))
+    async def has_passed(self, commit: str, command: str) -> bool:
+        return self.key(await self._repository.tree_of(commit), command) in self._cache.passed
+
+    async def try_commit(self, run: Run, commit: str, step: Step) -> JobResult:
+        """Run one step on a commit that is not meant to land."""
+        key = self.key(await self._repository.tree_of(commit), step.command)
+        return await self._run(Job(run, commit, (step,)), [key])
 
     async def _time_the_base(self, run: Run) -> None:
         """Until one check has passed, a slow check cannot be told from one that hangs and holds up others."""

@@ -5,14 +5,16 @@ has approved whatever a gate could not pass, and no rejection is waiting.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine import reviewer
 from cmux_team.engine.gates import applying_gates, current_judgements
 from cmux_team.engine.gates.approval import READY_TO_LAND
-from cmux_team.engine.gates.gate import Gate, Policy, Review, StepFailure
+from cmux_team.engine.gates.check import CHECK
+from cmux_team.engine.gates.gate import Gate, Policy, Review, StepFailure, Trial
+from cmux_team.engine.gates.proof import PROOF
 from cmux_team.engine.ports import Commits
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.candidate import (
@@ -34,9 +36,11 @@ from cmux_team.model.events import (
 )
 from cmux_team.model.evidence import Judgement
 from cmux_team.model.job import JobResult, Step
+from cmux_team.model.proof import Proof
 from cmux_team.model.run import Phase
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.store.task_store import TaskStore
 
 REJECTED_BEFORE = "A person rejected this very change, and it has not been changed since."
 
@@ -73,9 +77,11 @@ async def judge(task: RunningTask, gate: Gate) -> bool:
         return False
     hide = partial(hide_secrets, task.live.settings)
     judged = Judged(gate.name, run.revision, type(result).__name__.lower(), hide(valid_text(_words(result))))
+    if gate is CHECK and not isinstance(result, Pass):
+        run.judgements.pop(PROOF.name, None)  # its run may have failed for this same reason
     match result:
-        case Pass(note, flag, log):
-            run.judgements[gate.name] = Judgement(key, note, flag, log=log)
+        case Pass(note, flag, log, proof):
+            run.judgements[gate.name] = Judgement(key, note, flag, log=log, proof=proof)
         case Unknown(is_base_red=True):
             await task.save(judged)
             await _wait_for_green_base(task)
@@ -84,9 +90,12 @@ async def judge(task: RunningTask, gate: Gate) -> bool:
             await task.save(judged)
             raise ReworkRequired(result._replace(costs_attempt=result.costs_attempt and not result.concern))
         case Objection(concern=concern, flag=flag) | Unknown(reason=concern, flag=flag):
-            run.judgements[gate.name] = Judgement(key, flag=flag, concern=hide(valid_text(concern)))
+            proof = result.proof if isinstance(result, Objection) else None
+            run.judgements[gate.name] = Judgement(key, "", flag, hide(valid_text(concern)), proof=proof)
     if gate.phase is not Phase.APPROVING and (note := run.judgements[gate.name].text):
         task.note(note)
+    if (proof := _proof(task)) is not task.entry.proof:
+        await task.live.edit_tasks(partial(_record_proof, run.id, proof))
     await task.save(judged)
     return True
 
@@ -127,6 +136,17 @@ def _policy(task: RunningTask) -> Policy:
 
 def _judgements(task: RunningTask) -> dict[str, Judgement]:
     return current_judgements(task.run, _policy(task))
+
+
+def _proof(task: RunningTask) -> Proof | None:
+    """The last that a gate has stated. Until the check has passed, there is none."""
+    judged = _judgements(task)
+    stated = [judgement.proof for judgement in judged.values() if judgement.proof]
+    return stated[-1] if stated and CHECK.name in judged else None
+
+
+def _record_proof(task_id: str, proof: Proof | None, store: TaskStore) -> None:
+    store[task_id].proof = proof
 
 
 def _words(result: GateResult) -> str:
@@ -188,6 +208,23 @@ class TaskFacts:
 
     async def test_reports(self, commit: str, log_name: str) -> list[bytes]:
         return await self._task.checks.reports(self._task.run, commit, log_name)
+
+    async def try_failing(self, candidate: Candidate, paths: Collection[str]) -> Trial:
+        return await self._task.prover.try_failing(self._task.run, candidate, paths)
+
+    async def try_tests_alone(
+        self, candidate: Candidate, paths: Collection[str], texts: Mapping[str, str]
+    ) -> Trial:
+        return await self._task.prover.try_tests_alone(self._task.run, candidate, paths, texts)
+
+    async def try_accept_on_base(self, candidate: Candidate) -> Trial:
+        return await self._task.prover.try_accept_on_base(self._task.run, candidate)
+
+    async def tested_parts(self) -> dict[str, bool]:
+        return await self._task.prover.tested_parts(self._task.run)
+
+    def proof(self) -> Proof | None:
+        return _proof(self._task)
 
     async def review(self, candidate: Candidate) -> Review:
         return await reviewer.review(self._task, candidate)

@@ -11,9 +11,9 @@ from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.circuit_breaker import CircuitBreaker
 from cmux_team.engine.holds import Holds
 from cmux_team.engine.merge_queue import MergeQueue
-from cmux_team.engine.new_tests import try_new_tests_without_change
 from cmux_team.engine.pipeline import run_task
 from cmux_team.engine.ports import AgentSession, Ports
+from cmux_team.engine.prover import Prover
 from cmux_team.engine.running_task import RunningTask, Shared
 from cmux_team.engine.scheduler import SETTLE_SECONDS, Scheduler
 from cmux_team.engine.upstream_sync import UpstreamSync
@@ -33,6 +33,7 @@ class Manager:
         self.tasks: dict[str, RunningTask] = {}
         self.queues: dict[str, MergeQueue] = {}  # by base
         self._checks = CheckRunner(live, ports.executor, ports.repository)
+        self._prover = Prover(live, self._checks, ports.repository)
         self._breaker = CircuitBreaker(live)
         self._upstream = UpstreamSync(live, ports)
 
@@ -42,6 +43,7 @@ class Manager:
     async def dispatch_forever(self) -> None:
         self._group.start_soon(self._upstream.push_forever)
         self._group.start_soon(self._hold_commits_forever)
+        self._group.start_soon(self._prover.try_base_forever)
         while True:
             changed = self._live.changes.next_change()
             await try_or_alert(self._live, "dispatch", self._dispatch)
@@ -72,7 +74,9 @@ class Manager:
         if run.base not in self.queues:
             self.queues[run.base] = MergeQueue(self._live, self._checks.usual_seconds)
         queue = self.queues[run.base]
-        shared = Shared(self._live, self._ports, self._checks, self._breaker, self._upstream, queue)
+        shared = Shared(
+            self._live, self._ports, self._checks, self._prover, self._breaker, self._upstream, queue
+        )
         with self.scheduler.slot(run) as slot:
             task = self.tasks[run.id] = RunningTask(shared, run, slot)
             task_status.started()
@@ -81,9 +85,10 @@ class Manager:
             finally:
                 del self.tasks[run.id]
                 task.forget()
-        try:  # nothing waits for these, and no failure in them may harm another task
+        if run.candidate and run.result and run.result.deliverable:
+            self._prover.reopen_parts(run.candidate.files)
+        try:  # nothing waits for this, and no failure in it may harm another task
             await task.workspace.free_disk_space()
-            await try_new_tests_without_change(task)
         except Exception as error:  # noqa: BLE001
             self._log_bug(run, error)
 

@@ -121,6 +121,8 @@ class Repository(Commits, Protocol):
 
     async def tree_of(self, commit: str) -> str: ...
 
+    async def list_files(self, commit: str) -> list[str]: ...
+
     async def branch_contains(self, branch: str, commit: str) -> bool: ...
 
     async def diff(self, candidate: Candidate, *options: str) -> str:
@@ -138,8 +140,11 @@ class Repository(Commits, Protocol):
     async def merge_ahead(self, run: Run, candidate: Candidate, ahead: Candidate) -> Candidate | None:
         """What the candidate becomes once `ahead` has landed. None if the two conflict."""
 
-    async def commit_part(self, run: Run, candidate: Candidate, paths: Iterable[str]) -> str:
-        """A commit on no branch, with only these files of the candidate's change."""
+    async def commit_part(self, old: str, new: str, paths: Collection[str], texts: Mapping[str, str]) -> str:
+        """A commit on no branch: `old`, with these files from `new`, and with other text in `texts`."""
+
+    async def commit_failing(self, commit: str, paths: Collection[str]) -> str:
+        """A commit on no branch, in which these source files fail on load."""
 
     async def create_commit(self, candidate: Candidate, message: str, *, squash: bool) -> str:
         """The commit that lands. It has the candidate's own tree, so what lands is what passed."""

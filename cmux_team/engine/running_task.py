@@ -13,6 +13,7 @@ from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.circuit_breaker import HELD, CircuitBreaker, Failure
 from cmux_team.engine.merge_queue import MergeQueue
 from cmux_team.engine.ports import Ports
+from cmux_team.engine.prover import Prover
 from cmux_team.engine.scheduler import Slot
 from cmux_team.engine.teardown import landed_result
 from cmux_team.engine.upstream_sync import UpstreamSync
@@ -40,6 +41,7 @@ class Shared(NamedTuple):
     live: LiveTeam
     ports: Ports
     checks: CheckRunner
+    prover: Prover
     breaker: CircuitBreaker
     upstream: UpstreamSync
     queue: MergeQueue  # of its base
@@ -47,7 +49,7 @@ class Shared(NamedTuple):
 
 class RunningTask:
     def __init__(self, shared: Shared, run: Run, slot: Slot) -> None:
-        self.live, self.ports, self.checks, self.breaker, self.upstream, self.queue = shared
+        self.live, self.ports, self.checks, self.prover, self.breaker, self.upstream, self.queue = shared
         self.run, self.slot = run, slot
         self.repository = self.ports.repository
         self.workspace = self.ports.open_workspace(run)

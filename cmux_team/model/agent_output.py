@@ -98,7 +98,7 @@ def read_unclear_outcome(output: str) -> str:
 
 def read_short_summary(output: str, limit: int = 1000) -> str:
     """The `## Summary` section, or else the first paragraph that is not for the manager."""
-    ours = ("outcome", "test changes", "commit message")
+    ours = ("outcome", "test changes", "untested", "commit message")
     texts = [section.text for section in read_sections(output) if section.text and section.name not in ours]
     summary = read_section(output, "Summary") or (texts[0].partition("\n\n")[0] if texts else "")
     return summary if len(summary) <= limit else summary[: limit - 1] + "…"

@@ -9,6 +9,7 @@ from msgspec.structs import force_setattr
 
 from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import Outcome
+from cmux_team.model.proof import Proof
 
 TRAILER = "Cmux-Task"  # in the message of a landed commit, with the task's id
 KEY_TRAILER = "Cmux-Task-Key"  # and with its key
@@ -89,6 +90,7 @@ class Pass(Struct, frozen=True, omit_defaults=True):
     note: str = ""  # for the summary
     flag: str = ""  # a few words, if the task deserves a second look
     log: str = ""  # the name of the log of the command that passed
+    proof: Proof | None = None  # what the gate has seen, if it looks for proof
 
 
 class ReworkReason(StrEnum):
@@ -102,6 +104,7 @@ class ReworkReason(StrEnum):
     MARKERS = "markers"
     LOST_WORK = "lost-work"
     WEAKER_TESTS = "weaker-tests"
+    PROOF = "proof"
     SECRET = "secret"
     REVIEW = "review"
     REJECTED = "rejected"
@@ -130,6 +133,7 @@ class Objection(NamedTuple):
     concern: str = ""
     flag: str = ""  # with a concern: a few words that mark the task for a second look
     rejections: tuple[int, ...] = ()  # the numbers of the `Rejected` events that it passes on
+    proof: Proof | None = None  # with a concern: what the work has, if a person lets it land
 
 
 class Unknown(NamedTuple):

@@ -1,5 +1,6 @@
 """A change to files, and what was found in it."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 
@@ -29,3 +30,12 @@ class TestChanges(NamedTuple):
     removed: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     renamed: tuple[tuple[str, str], ...] = ()  # (old name, new name); a moved test counts too
+    skipped: tuple[str, ...] = ()  # those added that are marked never to run, or to fail
+
+
+class TestStatus(StrEnum):
+    """How a test fared in a report."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from cmux_team.model.agent_output import Outcome
+from cmux_team.model.proof import Proof
 from cmux_team.model.spend import Spend
 from cmux_team.model.task import RunResult, TaskType
 
@@ -15,6 +16,7 @@ class Judgement(Struct, frozen=True, omit_defaults=True):
     flag: str = ""  # a few words, if the task deserves a second look
     concern: str = ""  # why the work lands only with a person's approval; empty for a pass
     log: str = ""  # the name of the log of the command that the gate ran
+    proof: Proof | None = None
 
     @property
     def text(self) -> str:
@@ -53,8 +55,6 @@ class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=
     tests_added: tuple[str, ...] = ()
     tests_changed: tuple[str, ...] = ()
     tests_removed: tuple[str, ...] = ()
-    new_tests_tried: tuple[str, ...] = ()  # those that were run without the task's other changes
-    new_tests_passing: tuple[str, ...] = ()  # those of them that passed even so
     # How the run went.
     attempts: int
     max_attempts: int

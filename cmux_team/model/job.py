@@ -11,8 +11,9 @@ MAX_REPORT_MB = 50
 
 
 class Step(NamedTuple):
-    name: str  # `check`, `accept` or `base-check`; it names the log
+    name: str  # `check`, `accept`, `proof` or `base-check`; it names the log
     command: str
+    is_meant_to_fail: bool = False  # so a failure is no reason to run it again
 
 
 class Job(NamedTuple):

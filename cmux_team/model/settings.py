@@ -143,6 +143,7 @@ class Settings:
     check_timeout: float = _bounded(1800, gt=0)
     check_retries: int = _bounded(0, ge=0, le=100)
     max_attempts: int = _bounded(3, ge=1)
+    min_proof: Literal["none", "reached", "tested", "verified"] = "reached"
     guard_tests: bool = True
     guard_secrets: bool = True
     review: bool = False
@@ -163,6 +164,10 @@ class Settings:
     def check_command(self) -> str:
         """Empty if no check runs. `"check": "true"` says that work is to land unchecked."""
         return "" if (self.check or "").strip() in ("", "true") else self.check or ""
+
+    @property
+    def needs_proof(self) -> bool:
+        return bool(self.check_command) and self.min_proof != "none"
 
     @property
     def check_environment(self) -> str:

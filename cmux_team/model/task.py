@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from cmux_team.model.proof import Proof
 from cmux_team.model.text import one_line, without_terminal_escapes
 
 MAX_TASK_BYTES = 1024 * 1024
@@ -137,6 +138,7 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     raised_by: str = ""  # the agent that created it
     closed_by: str = ""
     flags: tuple[str, ...] = ()  # short reasons why the finished task deserves a second look
+    proof: Proof | None = None  # of its latest change to source, once that has passed the check
     may_have_landed: bool = False  # its file came from elsewhere, so another clone may have run it
     # What commands ask of the manager.
     requested_result: RunResult | None = None

@@ -27,6 +27,7 @@ class AttentionKind(StrEnum):
     API_ERROR = "api_error"
     # Checking and landing.
     RED_BASE = "red_base"
+    UNTESTED = "untested"
     CHECKOUT = "checkout"
     BUSY_BASE = "busy_base"
     SLOW_CHECK = "slow_check"

@@ -26,12 +26,27 @@ class CheckCache(Struct):
         self.durations = [*self.durations, seconds][-DURATIONS_KEPT:]
 
 
+class TriedParts(Struct):
+    """Whether the check fails when a part of the base does."""
+
+    key: str = ""  # stands for the check that was tried
+    is_tested: dict[str, bool | None] = {}  # by part; None while that is open
+
+
 def read_check_cache(team: Team) -> CheckCache:
     return read_or_none(team.run / "checks.json", CheckCache) or CheckCache()
 
 
 def save_check_cache(team: Team, cache: CheckCache) -> None:
     write_record(team.run / "checks.json", cache, durable=False)
+
+
+def read_tried_parts(team: Team) -> TriedParts:
+    return read_or_none(team.run / "parts.json", TriedParts) or TriedParts()
+
+
+def save_tried_parts(team: Team, parts: TriedParts) -> None:
+    write_record(team.run / "parts.json", parts, durable=False)
 
 
 def read_reports(team: Team, key: str) -> list[bytes] | None:

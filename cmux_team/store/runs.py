@@ -139,7 +139,7 @@ def old_records(team: Team, entries: Mapping[str, TaskEntry]) -> list[Path]:
         (entry for entry in entries.values() if not entry.is_open), key=lambda entry: entry.ended_at
     )
     old = {entry.id for entry in ended[:-RECORDS_KEPT]} & set(_names(team.outputs))
-    ours = re.compile(r"(?:setup|check|accept|base-check|new-tests)-\d+\.(?:log|patch)")
+    ours = re.compile(r"(?:setup|check|accept|base-check|proof|new-tests)-\d+\.(?:log|patch)")
     return [
         team.output(each) / name
         for each in sorted(old)

@@ -114,10 +114,6 @@ def _evidence_lines(evidence: Evidence, *, is_short: bool) -> Iterator[str]:
             f"Cost: {spend.describe()}, at list prices." if spend.requests else "Cost: no request was traced."
         )
     yield from evidence.hand_overs
-    if tried := len(evidence.new_tests_tried):
-        passing = evidence.new_tests_passing
-        line = f"New tests that fail without the task's other changes: {tried - len(passing)} of {tried}."
-        yield f"{line} These pass: {list_some(passing, LISTED_TESTS)}" if passing else line
 
 
 def _gate_lines(evidence: Evidence) -> Iterator[str]:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from cmux_team.errors import TeamError
 from cmux_team.model.attention import Attention
+from cmux_team.model.proof import Proof
 from cmux_team.model.spend import Spend
 from cmux_team.model.task import TaskEntry, TaskType
 from cmux_team.model.text import one_line
@@ -34,6 +35,7 @@ class TaskReport(Struct):
     evidence: list[str] = []  # written by plain code
     flags: tuple[str, ...] = ()  # why it is worth a second look
     spend: Spend | None = None
+    proof: Proof | None = None
 
 
 class Report(Struct, kw_only=True):
@@ -120,4 +122,6 @@ def _ended_task(team: Team, entry: TaskEntry, spend: Spend | None) -> TaskReport
         detail = f"{str(ending(entry)).capitalize()}: {detail}"
     summary = read_summary(team, entry)
     evidence = [one_line(line, 400) for line in summary.evidence_lines]
-    return TaskReport(entry.id, entry.task.title, detail, summary.lead_summary, evidence, entry.flags, spend)
+    return TaskReport(
+        entry.id, entry.task.title, detail, summary.lead_summary, evidence, entry.flags, spend, entry.proof
+    )

@@ -92,5 +92,6 @@ def task_json(entry: TaskEntry) -> Json:
         "branch": entry.branch or None,
         "ending": ending(entry),
         "flags": entry.flags,
+        "proof": entry.proof,
         "reverted_by": entry.reverted_by or None,
     }

@@ -32,9 +32,11 @@ FLAWS = {
     "outcome": {"output": "## Outcome\nGave up"},
     "lost work": {},  # it keeps its own side of a conflict in `list`
     "test guard": {"test_a.py": "\n"},
+    "proof": {"lone.py": "never loaded"},
     "check": {"code": "bad"},
     "accept": {"feature": "unfinished"},
     "test report": {"runner": "skips tests"},
+    "new tests": {"test_b.py": f"@skip\n{TEST}"},
     "review": {},
     "approval": {".mcp.json": "protected"},
 }
@@ -215,6 +217,7 @@ class Team(RuleBasedStateMachine):
             before, after = (world.files(each).get("list", "").split() for each in (f"{commit}^", commit))
             skips_tests = change.get("runner") and is_on("check")
             needs_person |= world.outputs[task] != DONE or not set(before) <= set(after)
+            needs_person |= is_on("check") and "never loaded" in change.values()
             needs_person |= is_on("guard_tests") and bool(change.get("test_a.py") == "\n" or skips_tests)
         assert is_part_of(self.approved[task]) or not needs_person
 

@@ -8,6 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from cmux_team.analysis.secrets import Secret
+from cmux_team.engine.prover import NO_TASK
 from cmux_team.errors import InfraError
 from cmux_team.model.agent import AgentState
 from cmux_team.model.candidate import (
@@ -56,6 +57,7 @@ class World:
 
     The check fails on `bad`, and where the files `left` and `right` are both there. `accept` fails on
     `unfinished`. `a key` is a credential. With `skips tests`, the check's report lacks a test.
+    The check notices when a source file is made to fail, unless that says `never loaded`.
     """
 
     commits: dict = field(default_factory=lambda: {"c0": Commit({})})
@@ -180,6 +182,9 @@ class FakeRepository:
     async def tree_of(self, commit):
         return self._world.tree(commit)
 
+    async def list_files(self, commit):
+        return list(self._world.files(commit))
+
     async def branch_contains(self, branch, commit):
         return commit in self._world.ancestors(self._world.base)
 
@@ -221,6 +226,10 @@ class FakeRepository:
         head = self._world.commit(files, ahead.head, candidate.head)
         return replace(candidate, base=ahead.head, head=head, tree=self._world.tree(head))
 
+    async def commit_failing(self, commit, paths):
+        files = self._world.files(commit)
+        return self._world.commit(files | {path: "bad" for path in paths if files[path] != "never loaded"})
+
     async def create_commit(self, candidate, message, *, squash):
         task_id = message.rpartition(f"{TRAILER}: ")[2].strip()
         self._world.before_call("create_commit", task_id)
@@ -249,7 +258,7 @@ class FakeExecutor:
         world.before_call("run", job.run.id)
         world.jobs.append(job)
         seconds = world.check_seconds * world.check_time_factor()
-        if step.name == "base-check":  # one at a time, and for all tasks, so it takes no slot
+        if step.name == "base-check" or job.run.id == NO_TASK:  # it serves all tasks, so it takes no slot
             await anyio.sleep(seconds)
         else:
             await world.keep_busy(job.run.id, seconds)

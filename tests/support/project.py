@@ -66,7 +66,7 @@ class Project:
         profile = {"kind": "command", "command": ["sh", str(AGENT), "{prompt_file}"]}
         profile["env"] = {"SCRATCH": str(self.scratch)}
         self.settings = {"base_branch": branch, "check": "true", "master": False, "agent": "scripted"}
-        self.configure(agents={"scripted": profile}, trace={"enabled": False})
+        self.configure(agents={"scripted": profile}, trace={"enabled": False}, min_proof="none")
 
     def configure(self, **settings):
         self.settings |= settings

@@ -15,7 +15,7 @@ async def run_steps(
     """The first that fails is the last to run."""
     results = []
     for step in steps:
-        results.append(await _run_with_retries(run_command, step, retries))
+        results.append(await _run_with_retries(run_command, step, 0 if step.is_meant_to_fail else retries))
         if results[-1].failure:
             break
     return tuple(results)

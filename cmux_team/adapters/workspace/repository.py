@@ -10,15 +10,16 @@ from msgspec.structs import replace
 
 from cmux_team.adapters.sandbox import has_reftable
 from cmux_team.adapters.workspace.blobs import blobs_in, new_blobs, new_secrets, read_texts
-from cmux_team.adapters.workspace.checkout import automatic_merge, scratch_checkout
+from cmux_team.adapters.workspace.checkout import automatic_merge
 from cmux_team.adapters.workspace.hooks import TIMEOUT_HINT
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
+from cmux_team.adapters.workspace.variants import commit_failing, commit_part
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, branch_tip, is_on_branch
 from cmux_team.analysis.secrets import Secret
 from cmux_team.errors import ToolError, ToolTimeout
 from cmux_team.model.candidate import KEY_TRAILER, TRAILER, Blob, Candidate, CheckoutBlocked, Landing
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
-from cmux_team.model.text import last_lines
+from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.times import epoch
 from cmux_team.store import holds
 from cmux_team.store.live import LiveTeam
@@ -56,6 +57,10 @@ class GitRepository:
     @in_thread
     def diff(self, candidate: Candidate, *options: str) -> str:
         return self._git(*WHOLE_DIFF, *options, candidate.baseline, candidate.head)
+
+    @in_thread
+    def list_files(self, commit: str) -> list[str]:
+        return list(map(valid_text, self._git.paths("ls-tree", "-r", "--name-only", commit)))
 
     @in_thread
     def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
@@ -125,10 +130,12 @@ class GitRepository:
         return None
 
     @in_thread
-    def commit_part(self, run: Run, candidate: Candidate, paths: Iterable[str]) -> str:
-        with scratch_checkout(self._live.team, run, candidate.base) as git:
-            git.for_paths("reset", "--quiet", candidate.head, paths=paths)
-            return git("commit-tree", "--no-gpg-sign", "-p", candidate.base, git("write-tree"), stdin="Part")
+    def commit_part(self, old: str, new: str, paths: Collection[str], texts: Mapping[str, str]) -> str:
+        return commit_part(self._git, old, new, paths, texts)
+
+    @in_thread
+    def commit_failing(self, commit: str, paths: Collection[str]) -> str:
+        return commit_failing(self._git, commit, paths)
 
     @in_thread
     def create_commit(self, candidate: Candidate, message: str, *, squash: bool) -> str:

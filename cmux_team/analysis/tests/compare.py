@@ -11,6 +11,8 @@ from cmux_team.analysis.tests.syntax import Unreadable
 from cmux_team.model.change import FileChange, Finding, TestChanges
 from cmux_team.model.text import one_line
 
+_NEVER_COUNTS = (Mark.SKIPPED, Mark.EXPECTED_TO_FAIL, Mark.NOT_COLLECTED)
+
 
 def concerns_tests(path: str, *, check: str = "") -> bool:
     """Whether `compare_tests` needs this file. With `check`, a script that it names counts too."""
@@ -57,6 +59,7 @@ def compare_tests(changes: Sequence[FileChange], *, check: str) -> TestChanges:
         renamed=tuple(
             (before.name, after.name) for before, after in matches.items() if before.name != after.name
         ),
+        skipped=tuple(test.name for test in added if any(mark in _NEVER_COUNTS for mark, _ in test.marks)),
     )
 
 

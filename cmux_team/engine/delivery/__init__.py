@@ -12,7 +12,7 @@ from cmux_team.model.task import Deliverable, RunResult, Status
 def is_checked_in_queue(task: RunningTask, pending: list[Gate]) -> bool:
     """Whether only checks are left, which the merge queue runs better, on what will really land."""
     is_merged = task.live.settings.delivery in ("merge", "squash") and task.run.has_work_to_land
-    only_checks = all(gate.phase is Phase.CHECKING for gate in pending)
+    only_checks = all(gate.runs_in_queue for gate in pending)
     has_failed = task.checks.has_unused_failure(task.run, task.candidate)
     needs_person = bool(judging.concerns(task, task.events))  # who is asked only about checked work
     return is_merged and only_checks and not (has_failed or needs_person or task.queue.is_too_deep)

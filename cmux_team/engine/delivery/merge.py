@@ -53,7 +53,7 @@ async def _is_ready_on_latest_base(task: RunningTask, place: Place) -> bool:
     gates = judging.pending_gates(task)
     if not run.has_work_to_land or task.queue.reserved_by(task.candidate.files, other_than=run.id):
         return False
-    if any(gate.phase is not Phase.CHECKING for gate in gates):
+    if not all(gate.runs_in_queue for gate in gates):
         return False
     if gates and not (task.slot.is_held and await task.checks.run_steps(run, task.candidate)):
         return False

@@ -6,13 +6,26 @@ from cmux_team.engine.gates.gate import Gate, Policy
 from cmux_team.engine.gates.hygiene import HYGIENE
 from cmux_team.engine.gates.lost_work import LOST_WORK
 from cmux_team.engine.gates.outcome import OUTCOME
+from cmux_team.engine.gates.proof import NEW_TESTS, PROOF
 from cmux_team.engine.gates.review import REVIEW
 from cmux_team.engine.gates.test_guard import TEST_GUARD, TEST_REPORT
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.evidence import Judgement
 from cmux_team.model.run import Run
 
-GATES = (HYGIENE, OUTCOME, LOST_WORK, TEST_GUARD, CHECK, ACCEPT, TEST_REPORT, REVIEW, APPROVAL)
+GATES = (
+    HYGIENE,
+    OUTCOME,
+    LOST_WORK,
+    TEST_GUARD,
+    PROOF,
+    CHECK,
+    ACCEPT,
+    TEST_REPORT,
+    NEW_TESTS,
+    REVIEW,
+    APPROVAL,
+)
 
 
 def applying_gates(candidate: Candidate, policy: Policy) -> dict[Gate, str]:

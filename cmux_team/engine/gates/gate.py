@@ -1,12 +1,13 @@
 """What a gate is: a function that judges one candidate, under a policy, from the facts that it asks for."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import NamedTuple, Protocol
 
 from cmux_team.engine.ports import Commits
 from cmux_team.model.agent_output import Verdict
 from cmux_team.model.candidate import Candidate, GateResult, Pass, ReworkReason
 from cmux_team.model.job import JobResult, Step
+from cmux_team.model.proof import Proof
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Settings
 
@@ -20,6 +21,7 @@ class Policy(NamedTuple):
     accept: str  # as it was when the task started, so that no agent can change it
     check_report: str
     check_environment: str  # stands for all else that a command's result depends on
+    min_proof: Proof
     guard_tests: bool
     guard_secrets: bool
     review: bool
@@ -35,6 +37,7 @@ class Policy(NamedTuple):
             accept=run.task.accept,
             check_report=settings.check_report or "",
             check_environment=settings.check_environment,
+            min_proof=Proof(settings.min_proof),
             guard_tests=settings.guard_tests,
             guard_secrets=settings.guard_secrets,
             review=settings.review,
@@ -47,6 +50,13 @@ class StepFailure(NamedTuple):
     result: JobResult
     is_base_red: bool  # the base fails the check by itself too
     ignored: list[str]  # the agents' files that git ignores, which the command did not have
+
+
+class Trial(NamedTuple):
+    """How a command did on a commit on which it ought to fail."""
+
+    has_failed: bool
+    reports: tuple[bytes, ...] = ()
 
 
 class Review(NamedTuple):
@@ -81,13 +91,29 @@ class Facts(Protocol):
         Raises `TooLargeToRead`.
         """
 
+    async def try_failing(self, candidate: Candidate, paths: Collection[str]) -> Trial:
+        """Run the check on the work, with these source files made to fail on load."""
+
+    async def try_tests_alone(
+        self, candidate: Candidate, paths: Collection[str], texts: Mapping[str, str]
+    ) -> Trial:
+        """Run the check on the baseline, with only these files of the work, and these texts."""
+
+    async def try_accept_on_base(self, candidate: Candidate) -> Trial: ...
+
+    async def tested_parts(self) -> dict[str, bool]:
+        """For each part of the base that was tried: whether the check fails when that part does."""
+
+    def proof(self) -> Proof | None:
+        """What the earlier gates have seen of this candidate."""
+
     async def review(self, candidate: Candidate) -> Review:
         """Have a fresh Reviewer judge the change. The verdict is always a readable one."""
 
 
 class Gate(NamedTuple):
     name: str  # in the history and in the summary
-    phase: Phase  # what `status` shows meanwhile. The merge queue runs the gates of `CHECKING`
+    phase: Phase  # what `status` shows meanwhile
     # Everything that the result depends on, or None if the gate does not apply. A result is stored under
     # this key, and holds for any candidate with the same one.
     key: Callable[[Candidate, Policy], str | None]
@@ -95,3 +121,9 @@ class Gate(NamedTuple):
     # work's fault raises `InfraError`.
     evaluate: Callable[[Candidate, Policy, Facts], Awaitable[GateResult]]
     needs_slot: bool = True
+    stays_out_of_queue: bool = False
+
+    @property
+    def runs_in_queue(self) -> bool:
+        """Whether the merge queue can run it, on the tree that will really land."""
+        return self.phase is Phase.CHECKING and not self.stays_out_of_queue

@@ -1,8 +1,6 @@
 """What plain code says in a summary."""
 
-from tests.engine.gates.shop import BROKEN, FILES, TEST_TOTAL, follow_up, put, says, summary
-
-NEW_TESTS = "New tests that fail without the task's other changes"
+from tests.engine.gates.shop import follow_up, says, summary
 
 
 def evidence(project, task):
@@ -29,21 +27,3 @@ def test_the_evidence_stands_apart_from_the_agents_words(project):
         "- Attempts: 2 of 2",
         "- Cost: no request was traced.",
     ]
-
-
-def test_after_a_landing_it_says_whether_the_new_tests_need_the_change(project):
-    project.commit(FILES | {"shop.py": BROKEN, "test_total.py": ""})
-    project.start(check="make test", check_report="report.xml")
-    useful = project.task(f"{put('shop.py', FILES['shop.py'])}; {put('test_total.py', TEST_TOTAL)}")
-    idle = project.task(
-        "touch feature.py; " + put("test_feature.py", "def test_it():\n    assert len('a')\n")
-    )
-    project.wait(useful, idle)
-    project.until(lambda: all(NEW_TESTS in summary(project, task) for task in (useful, idle)))
-
-    assert evidence(project, useful)[-1] == f"- {NEW_TESTS}: 1 of 1."
-    assert evidence(project, idle)[-1] == f"- {NEW_TESTS}: 0 of 1. These pass: test_feature::test_it"
-    assert project.until(lambda: project.state(idle).get("flags")) == [
-        "its new tests pass without its change"
-    ]
-    assert not project.state(useful).get("flags")
