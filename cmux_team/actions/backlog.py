@@ -14,6 +14,7 @@ from cmux_team.backlog import formats, ticking
 from cmux_team.backlog.item import Backlog
 from cmux_team.backlog.item import State as State
 from cmux_team.backlog.matching import as_read_before
+from cmux_team.backlog.merge import ImportAction as ImportAction
 from cmux_team.backlog.merge import ImportResult as ImportResult
 from cmux_team.backlog.merge import Merge
 from cmux_team.backlog.plan import PLAN_SOURCE, drafts_of
