@@ -49,7 +49,10 @@ def read_report(output: str, shown: str) -> Report:
 
 
 def read_sections(output: str) -> list[Section]:
-    """A heading inside a code block is not one: an agent may quote the format."""
+    """Split the output at its headings.
+
+    One inside a code block does not count: an agent may quote the format.
+    """
     output = output.replace("\r\n", "\n")
     without_code = _CODE_BLOCK.sub(lambda block: " " * len(block[0]), output)
     sections, name, first_line, start = [], "", "", 0
@@ -67,7 +70,7 @@ def read_section(output: str, name: str) -> str:
 
 
 def read_verdict(output: str) -> Verdict:
-    """It is an approval only if every `## Verdict` section is one."""
+    """Read a Reviewer's verdict. It is an approval only if every `## Verdict` section is one."""
     verdicts = set()
     for section in read_sections(output):
         if section.name == "verdict":
@@ -79,7 +82,7 @@ def read_verdict(output: str) -> Verdict:
 
 
 def read_outcome(output: str) -> StatedOutcome | None:
-    """`Done. All tests pass.` is an outcome. `Done except for the tests` is not."""
+    """Read a lead's outcome. `Done. All tests pass.` is one, and `Done except for the tests` is not."""
     text = read_section(output, "Outcome")
     for outcome in Outcome:
         words = r"\s+".join(outcome.split())

@@ -35,7 +35,7 @@ class UndeliveredMessage(Struct, frozen=True):
 
 
 class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="form", tag="record"):
-    """Plain code found all of it, apart from `report`."""
+    """What is known about a finished run. The manager found all of it, apart from the lead's `report`."""
 
     task_id: str
     title: str

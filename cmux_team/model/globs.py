@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def matching(paths: Iterable[str], globs: tuple[str, ...], *, ignore_case: bool = False) -> list[str]:
-    """A glob without a slash matches at any depth, and one that names a folder matches all in it."""
+    """The paths that match. A glob without a slash matches at any depth, and a folder matches all in it."""
     spec = _compile(globs, ignore_case)
     return [path for path in paths if spec.match_file(path.lower() if ignore_case else path)]
 
@@ -22,7 +22,7 @@ def from_root(globs: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def check_glob(glob: str) -> None:
-    """Raises ValueError if it is not a valid one."""
+    """Raise `ValueError` if the glob is not valid."""
     _compile((glob,), False)
 
 

@@ -24,7 +24,10 @@ class PatchFile(NamedTuple):
 
 
 def parse_patch(patch: str, paths: Sequence[str]) -> list[PatchFile]:
-    """`paths` are in the patch's order. They are given apart, because a patch quotes unusual names."""
+    """Split a patch into files.
+
+    `paths` are given apart, in the patch's order, as a patch quotes unusual names.
+    """
     files: list[PatchFile] = []
     lines: list[PatchLine] = []
     unused_paths, file_header = iter(paths), ""

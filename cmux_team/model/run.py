@@ -107,7 +107,7 @@ class Run(Struct, kw_only=True):
 
     @property
     def needs_lead(self) -> bool:
-        """Premade work gets one only after a gate has sent it back, or with a person's advice."""
+        """Whether an agent works on it. Premade work gets a lead only after an objection, or with advice."""
         return not self.premade or self.rework_count > 0 or self.is_advised
 
     @property
@@ -116,7 +116,7 @@ class Run(Struct, kw_only=True):
 
     @property
     def has_work_to_land(self) -> bool:
-        """A merge of the upstream has to land even if it changes no file."""
+        """Whether there is anything to land. A merge of the upstream lands even if it changes no file."""
         return self.candidate is not None and (bool(self.candidate.files) or self.is_upstream_merge)
 
     @property
@@ -129,5 +129,5 @@ class Run(Struct, kw_only=True):
 
     @property
     def review_worktree(self) -> str:
-        """A Reviewer works in a copy, so that nothing it does can land."""
+        """The copy in which a Reviewer works, so that nothing it does can land."""
         return f"{self.worktree}-review"

@@ -66,7 +66,7 @@ def list_some(items: Sequence[str], limit: int = 5) -> str:
 
 
 def slug(title: str, fallback: str = "task") -> str:
-    """ASCII only: it names files, branches and tmux windows."""
+    """A short ASCII form of the title, for the names of files, branches and tmux windows."""
     return re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:40].rstrip("-") or fallback
 
 
