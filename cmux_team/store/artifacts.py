@@ -59,7 +59,7 @@ def read_artifacts(team: Team) -> list[Artifact]:
 
 
 def add_artifact(team: Team, artifact: Artifact, *, once: bool = False) -> Saved:
-    """Front matter in its text fills in what the artifact lacks, and the other keys there are kept.
+    """Save an artifact. Front matter in its text fills in what it lacks, and the other keys there are kept.
 
     With `once`, the artifact that its task has saved under this title is brought up to date instead.
     """
@@ -102,7 +102,7 @@ def _take_front_matter(artifact: Artifact) -> dict[str, Any]:
 
 
 def _saved_before(team: Team, new: Artifact) -> Artifact | None:
-    """Another agent of the task may use the same title for other text, which must not be lost."""
+    """The artifact that this one replaces. Another agent's other text under the same title is not it."""
     for old in read_artifacts(team):
         is_same = old.author == new.author or old.body.split() == new.body.split()
         if is_same and (old.task, old.title.casefold()) == (new.task, new.title.casefold()):

@@ -70,7 +70,7 @@ def _was_committed_since(git: Git, name: str, written: int) -> bool:
 
 
 def _modified(path: Path) -> int:
-    """In nanoseconds, or 0 if there is no such file."""
+    """The file's modification time in nanoseconds, or 0 if there is no such file."""
     try:
         return os.stat(path).st_mtime_ns
     except FileNotFoundError:

@@ -216,7 +216,10 @@ _Dumper.add_representer(list, _Dumper.represent_items)
 
 
 class Fields:
-    """A key is the same in any spelling: `depends_on`, `depends-on`, `Depends on` and `dependsOn`."""
+    """Reads front matter's values as people type them.
+
+    `depends_on`, `Depends on` and `dependsOn` are one key.
+    """
 
     def __init__(self, path: Path, text: str, synonyms: Mapping[str, Iterable[str]] | None = None) -> None:
         """`path` is only for error messages."""

@@ -28,7 +28,10 @@ WRITE_LOCK_TIMEOUT = 300.0
 
 
 class SyncState(Struct):
-    """Mostly a cache that saves calls. Duplicate writes are prevented by markers on GitHub, not by this."""
+    """What earlier syncs found, mostly to save calls.
+
+    It is the markers on GitHub that prevent double writes.
+    """
 
     limited_until: float = 0  # when the rate limit ends
     tasks: dict[str, str] = {}  # task id by the issue's node id, which survives renaming the repository

@@ -59,7 +59,7 @@ class Position(NamedTuple):
 
 
 class History:
-    """Each call opens the file anew, so any thread may make it."""
+    """Reads and appends to the history. Each call opens the file anew, so any thread may make it."""
 
     def __init__(self, team: Team, path: Path | None = None) -> None:
         """`path` is for a history that is still being built."""
@@ -79,7 +79,7 @@ class History:
         after: int = 0,
         since: float = 0,
     ) -> list[Event]:
-        """Oldest first. A `task_id` of "" gives the team's own events, and None those of everything."""
+        """Read events, oldest first. A `task_id` of "" gives the team's own, and None gives all."""
         conditions, values = ["number > ?", "time >= ?"], list[object]((after, since))
         if task_id is not None:
             conditions.append("task_id = ?")
@@ -109,7 +109,7 @@ class History:
         return msgspec.json.decode(self.entries_as_json(), type=dict[str, TaskEntry])
 
     def entries_as_json(self) -> bytes:
-        """One object, with one task on each line."""
+        """Every task's entry as one JSON object, with one task on each line."""
         [(lines,)] = self._query(
             """SELECT CAST(group_concat('"' || id || '": ' || entry, ',' || char(10)) AS BLOB) FROM tasks"""
         )
@@ -132,13 +132,13 @@ class History:
         return next(iter(self._runs("ended_at > 0 AND task_id = ? ORDER BY number DESC", task_id)), None)
 
     def ended_runs(self, count: int) -> "list[Run]":
-        """Those that ended last, the latest first."""
+        """The runs that ended last, the latest first."""
         return self._runs("ended_at > 0 ORDER BY ended_at DESC LIMIT ?", count)
 
     # Writing.
 
     def append(self, *events: Event) -> int:
-        """Returns the number of the last."""
+        """Append events, and return the number of the last."""
         return self.commit(events=events).event
 
     def commit(
@@ -178,7 +178,10 @@ class History:
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
-        """It keeps SQLite's rollback journal: a write-ahead log cannot be read in a read-only sandbox."""
+        """Open the file.
+
+        It keeps a rollback journal, as a write-ahead log cannot be read in a read-only sandbox.
+        """
         path = self._path
         if not self._is_being_built:
             self._team.ensure_history()

@@ -9,7 +9,7 @@ from cmux_team.system.git import Git
 
 
 def hold(team: Team, task_id: str, *commits: str) -> None:
-    """Call it before the commits are recorded."""
+    """Keep these commits from `git gc`. Call it before they are recorded anywhere."""
     _update(team, (f"update {hold_ref(team, task_id, commit)} {commit}" for commit in set(commits) if commit))
 
 
@@ -29,7 +29,7 @@ def hold_ref(team: Team, task_id: str, name: str) -> str:
 
 
 def _prefix(team: Team) -> str:
-    """A repository may have several teams, in its folders and in its worktrees."""
+    """The start of this team's refs. A repository may have several teams, in its folders and worktrees."""
     own = team.run.parent.parent
     worktree = f"{crc32(os.fsencode(own.name)):08x}-" if own.parent.name == "worktrees" else ""
     return f"refs/cmux-team/{worktree}{team.run.name}"

@@ -51,7 +51,10 @@ class ImportedTasks:
         return merged
 
     def add_team(self, *, is_ours: bool) -> None:
-        """Until a team is created, every new task file is a draft, whatever it says."""
+        """Add the team's own events.
+
+        Without `TeamCreated`, every new task file is a draft, whatever it says.
+        """
         created = [events.TeamCreated()] if is_ours else []
         paused = [events.Paused()] if (old_run_folder(self._team) / "paused").exists() else []
         self._add_events("", [*created, *paused, *self._live_runs[""].messages])
@@ -83,7 +86,10 @@ class ImportedTasks:
         self.entries.append(entry)
 
     def add_reverts(self) -> None:
-        """To revert a revert restores the work that it undid, and so on down the chain."""
+        """Mark the reverted tasks.
+
+        To revert a revert restores the work that it undid, and so on down the chain.
+        """
         entries = {entry.id: entry for entry in self.entries}
         reverts = (
             each for each in self.entries if each.premade and each.deliverable and each.deliverable.sha
@@ -153,7 +159,10 @@ class ImportedTasks:
             yield kind(entry.journal, work.sha if work else "", time=changed_at, by=entry.closed_by)
 
     def _end_lost_run(self, entry: TaskEntry) -> None:
-        """It does not start again by itself, since its work may have landed or may have been held."""
+        """End a task whose run has no record.
+
+        It is not restarted, since its work may have landed or been held.
+        """
         from cmux_team.system.git import Git
 
         git = Git(self._team.repository)
@@ -182,7 +191,10 @@ class ImportedTasks:
         entry.branch = next((branch for branch in own if branch in branches), "")
 
     def _read_text(self, entry: TaskEntry, *, is_running: bool) -> str:
-        """Empty if the file is gone or broken. A task whose file is gone must not start without its text."""
+        """Read the task's file, or return "" if it is gone or broken.
+
+        A task without its text must not start.
+        """
         tasks = self._team.tasks
         staged = tasks / ".staged" / entry.file.replace("/", "%2F")
         if staged.is_file() and f"-{staged.stat().st_size}-{staged.stat().st_mtime_ns}" in entry.signature:
@@ -220,7 +232,7 @@ class ImportedTasks:
 
 
 def _read_summary(text: str) -> ImportedSummary:
-    """An earlier version kept a run's evidence only as text, so the report's parts are cut out of it here."""
+    """Cut the report's parts out of a `summary.md`. An earlier version kept a run's evidence only as text."""
     ours, _, report = text.partition("\n## Report of the ")  # an agent may use the same headings
     bullets = f"\n{read_section(ours, 'Evidence')}".split("\n- ")[1:]
     lines = tuple(line for line in bullets if not line.endswith(": none") and not line.startswith("Cost:"))
@@ -228,7 +240,10 @@ def _read_summary(text: str) -> ImportedSummary:
 
 
 def import_tasks(team: Team, live_runs: Mapping[str, LiveRun]) -> ImportedTasks:
-    """A task file that has no state is left to the first reading, which makes it a draft."""
+    """Read every task that has a state.
+
+    Any other file is left to the first reading, which makes it a draft.
+    """
     imported = ImportedTasks(team, live_runs)
     try:
         written = read_text(team.state_file) if team.state_file.exists() else "{}"

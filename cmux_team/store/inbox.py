@@ -37,7 +37,7 @@ def publish_event(team: Team, agent_id: str, event: "AgentEvent", launch: str = 
 
 
 def wake_manager(team: Team) -> None:
-    """Have it look at the history now. It does so every second in any case."""
+    """Have the manager look at the history now. It does so every second in any case."""
     with suppress(OSError):
         (inbox_folder(team) / ".wake").touch()
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class TaskIndex:
-    """What the manager asks after every change. Searching a long backlog each time would be too slow."""
+    """The answers that the manager needs after every change, kept so that it need not search the backlog."""
 
     def __init__(self, store: TaskStore) -> None:
         entries = store.entries.values()
@@ -100,7 +100,7 @@ class LiveTeam:
         self._use_events(await self.write(commit))
 
     async def edit_tasks(self, change: Callable[[TaskStore], T]) -> T:
-        """`change` runs in a worker thread, under the lock that commands take too."""
+        """Change the tasks. `change` runs in a worker thread, under the lock that commands take too."""
 
         def edit() -> tuple[T, list[Event]]:
             with edit_tasks(self.team, previous=self.tasks) as store:
@@ -141,7 +141,10 @@ class LiveTeam:
         return self.history.events(after=self._last_event)
 
     def _use_events(self, events: list[Event]) -> None:
-        """Two threads may have read the same events, so each is added only once."""
+        """Add new events to those in memory.
+
+        Two threads may have read the same, so each is added only once.
+        """
         for event in events:
             known = self._events.get(event.task_id)
             if known is not None and event.number > (known[-1].number if known else 0):

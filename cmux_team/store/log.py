@@ -22,7 +22,7 @@ class LogLine(NamedTuple):
 
 
 def log(team: Team, event: str, **facts: object) -> None:
-    """Never raises: a full disk must not stop what is being logged."""
+    """Append a line to the log. It never raises, since a full disk must not stop what is being logged."""
     pairs = (f"{key}={_quote(str(value))}" for key, value in facts.items() if value not in (None, ""))
     path = team.logs / "manager.log"
     with suppress(OSError):

@@ -153,7 +153,7 @@ class LiveRun:
 
 
 def read_live_runs(team: Team) -> dict[str, LiveRun]:
-    """By task id, which is "" for the Master. A run whose record is damaged is left out."""
+    """Read the running tasks by id, which is "" for the Master. A run with a damaged record is left out."""
     folder = old_run_folder(team)
     found = {"": LiveRun(team, folder / MASTER)}
     for path in folder.glob("tasks/*/run.json"):
@@ -185,7 +185,7 @@ def _is_from_0_1(run: Record) -> bool:
 
 
 def _convert_run(old: Record) -> Run | None:
-    """The gates judge its work again. Only a review is kept, since another would cost money."""
+    """Convert a run's record. The gates judge its work again, but a review is kept, as it cost money."""
     new = renamed(old, _RUN_KEYS)
     new.update(key="", number=1, waiting=_convert_wait(old.get("waiting")))
     passes = old.get("passes", {})

@@ -52,7 +52,7 @@ def restore_files(team: Team, lost: Mapping[str, str]) -> None:
 
 
 def restore_outputs(team: Team, entries: Mapping[str, TaskEntry]) -> None:
-    """The summaries and the agents' output. A running task gets only its folder, to write in."""
+    """Write the summaries and the agents' output again. A running task gets only its folder, to write in."""
     team.outputs.mkdir(parents=True, exist_ok=True)
     texts = {}
     for event in History(team).events(kinds=(Reported, Summarized)):
@@ -69,7 +69,7 @@ def restore_outputs(team: Team, entries: Mapping[str, TaskEntry]) -> None:
 
 
 def _create(path: Path, text: str) -> None:
-    """It never replaces a file: an editor may have removed this one only to save it."""
+    """Create a file, but never replace one: an editor may have removed it only to save it."""
     if not os.path.lexists(path):
         with suppress(FileExistsError):
             atomic_write(path, text, durable=False, replace=False)

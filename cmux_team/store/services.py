@@ -48,7 +48,7 @@ def manager_is_running(team: Team) -> bool:
 
 
 def read_manager(team: Team) -> ManagerRecord | None:
-    """The record, only while its writer lives: after a reboot the pid is somebody else's."""
+    """The manager's record, or None if it does not run. After a reboot, its pid would be somebody else's."""
     if is_locked(team.run / "manager-record.lock"):
         return read_or_none(team.run / "manager.json", ManagerRecord)
     return None
@@ -86,7 +86,7 @@ def stop_request(team: Team, service: str) -> Iterator[None]:
 
 
 def on_stop_request(team: Team, service: str, stop: Callable[[], object]) -> None:
-    """`stop` is called in a thread of its own, so that a busy or stuck service still hears."""
+    """Call `stop` when asked to. It runs in a thread of its own, so that a stuck service still hears."""
 
     def watch() -> None:
         while True:
@@ -100,7 +100,10 @@ def on_stop_request(team: Team, service: str, stop: Callable[[], object]) -> Non
 
 
 def note_manager_alive(team: Team, *, is_new: bool) -> None:
-    """The lock's time says when a manager last ran. So a crash or a sleep can be recorded afterwards."""
+    """Touch the lock, whose time says when a manager last ran.
+
+    A crash or a sleep is dated by it afterwards.
+    """
     last_seen = team.manager_lock_file.stat().st_mtime
     if is_new or time.time() - last_seen > ASLEEP_AFTER:
         history = History(team)
@@ -113,7 +116,7 @@ def note_manager_alive(team: Team, *, is_new: bool) -> None:
 
 
 def git_lock(team: Team) -> Path:
-    """Held by the manager, and by each git that it starts until that git has finished."""
+    """The lock that the manager holds, as does each git that it starts until that git has finished."""
     return team.run / "git.lock"
 
 
@@ -126,12 +129,12 @@ def wait_for_git(team: Team) -> None:
 
 
 def watchdog_lock(team: Team, service: str) -> Path:
-    """Held by the wrapper that restarts the service."""
+    """The lock held by the wrapper that restarts the service."""
     return team.run / f"{service}-keeper.lock"
 
 
 def back_off_path(team: Team, service: str) -> Path:
-    """It exists while the wrapper waits to restart a service that keeps dying. Deleting it ends the wait."""
+    """The file that exists while the wrapper waits to restart a service. Deleting it ends the wait."""
     return team.run / f"{service}.back-off"
 
 
@@ -182,7 +185,7 @@ def published_address(team: Team, url: str) -> Iterator[None]:
 
 
 def page_link(team: Team, task_id: str | None) -> str | None:
-    """None while the page is not served."""
+    """A link to the team's web page, without its token. None while the page is not served."""
     is_served = is_locked(team.run / "web.lock", shared=True)
     url = read_or_none(team.run / "web.json", str) if is_served else None
     return url and (f"{url}/tasks/{task_id}" if task_id else f"{url}/")

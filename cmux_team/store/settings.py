@@ -31,7 +31,10 @@ class LiveSettings(NamedTuple):
 
 
 class _Record(msgspec.Struct, frozen=True):
-    """It saves each command from importing pydantic. It may hold a key, so it is not in the history."""
+    """The validated settings, which spare commands pydantic.
+
+    They may hold a key, so the history lacks them.
+    """
 
     text: str = ""  # of the accepted file; empty if there has never been one
     settings: msgspec.Raw = msgspec.Raw(b"{}")

@@ -30,7 +30,7 @@ def read_settings_text(path: Path) -> str:
 
 
 def parse_settings(text: str, path: Path) -> Settings:
-    """`path` is only for error messages."""
+    """Validate the text of `team.json`. `path` is only for error messages."""
     try:
         return _validate(parse_object(text, path))
     except _BadKey as bad:

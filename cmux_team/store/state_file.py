@@ -26,7 +26,7 @@ def is_state_file_current(team: Team, version: int) -> bool:
 
 
 def write_state_file(team: Team, version: int) -> None:
-    """The caller holds the team's lock."""
+    """Write the file from the history. The caller holds the team's lock."""
     atomic_write(team.state_file, History(team).entries_as_json())
     write_record(_record_path(team), (version, file_signature(team.state_file)), durable=False)
 

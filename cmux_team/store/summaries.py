@@ -56,7 +56,7 @@ def write_summary(team: Team, evidence: Evidence) -> None:
 
 
 def summarize(evidence: Evidence | ImportedSummary) -> Summary:
-    """The lead's own words stand apart, in the last section."""
+    """Make a run's summary from its evidence. The lead's own words stand apart, in the last section."""
     if isinstance(evidence, ImportedSummary):
         return Summary("", evidence.text, evidence.lead_summary, evidence.evidence_lines)
     sections = {
@@ -139,7 +139,10 @@ def read_output(path: Path, limit: int = MAX_SHOWN_OUTPUT) -> str:
 
 
 def read_agent_report(path: Path) -> Report:
-    """What the manager acts on comes from the whole file, though only its start is kept as text."""
+    """Read an agent's output.
+
+    The outcome and verdict come from the whole file, but only its start is kept.
+    """
     whole = _read(path, MAX_OUTPUT + 1)
     shown = _cut(whole, MAX_SHOWN_OUTPUT, path)
     if len(whole) > MAX_OUTPUT:

@@ -162,7 +162,10 @@ def _refuse_misspelled_keys(fields: "Fields", own_keys: dict[str, Any]) -> None:
 
 
 def _checked_status(text: str) -> str:
-    """Other words, such as `todo`, are the user's own and leave the task a draft."""
+    """Refuse a misspelt status.
+
+    Other words, such as `todo`, are the user's own and leave the task a draft.
+    """
     status = text.lower()
     meant = _nearest(status, [Status.READY.value, Status.DRAFT.value])
     if meant and meant != status:

@@ -52,7 +52,7 @@ MAX_ID_GAP = 100
 
 
 class TaskStore:
-    """Get one from `task_sync.read_tasks` or `edit_tasks`, which bring it up to date with the files."""
+    """Every task's current state. Get one from `read_tasks` or `edit_tasks`, which first read the files."""
 
     def __init__(self, team: Team) -> None:
         self.team, self.history = team, History(team)
@@ -194,7 +194,7 @@ class TaskStore:
         self.move(entry, result.status, journal, by=result.by)
 
     def start_run(self, run: "Run") -> None:
-        """A task is assigned exactly while it has an open run."""
+        """Open a run, and mark its task as assigned. A task is assigned exactly while it has an open run."""
         self.move(self[run.id], Status.ASSIGNED)
         self._runs.append(run)
 
@@ -209,7 +209,10 @@ class TaskStore:
         self._runs.append(run)
 
     def save(self) -> bool:
-        """Returns whether anything had changed. Only `edit_tasks` calls this, under the team's lock."""
+        """Save the changes, and return whether there were any.
+
+        Only `edit_tasks` calls it, under the team's lock.
+        """
         changed = [entry for task_id, entry in self.entries.items() if entry != self._saved.get(task_id)]
         if not (changed or self._events or self._runs):
             return False
@@ -239,7 +242,10 @@ class TaskStore:
         self._changed_at_ns = time.time_ns()
 
     def _note_reverts(self, landed: TaskEntry) -> None:
-        """To revert a revert restores the work that it undid, and so on down the chain."""
+        """Mark the reverted tasks.
+
+        To revert a revert restores the work that it undid, and so on down the chain.
+        """
         current, is_undone = landed, True
         while current.premade and (target := self.entries.get(current.premade.reverts)):
             target.reverted_by = current.id if is_undone else ""

@@ -52,7 +52,10 @@ _NEEDS_NO_MENTION = re.compile(r"archived|closed|.*\.(?:png|jpe?g|gif|svg|webp)|
 
 
 def read_tasks(team: Team, *, thorough: bool = False) -> TaskStore:
-    """Only a `thorough` reading looks at the files of finished tasks."""
+    """The store, up to date with the task files.
+
+    Only a `thorough` reading looks at those of finished tasks.
+    """
     store = TaskStore(team)
     if _Reconciler(store).run(thorough):
         with suppress(OSError):  # reading needs no free disk
@@ -160,7 +163,7 @@ class _Reconciler:
         return self.changed
 
     def _follow_state_file(self) -> None:
-        """An edit of a status there is a request, which is granted if the move is legal."""
+        """Act on the statuses that were edited in `task-state.json`, where the move is legal."""
         store = self.store
         if is_state_file_current(self.team, store.position.version):
             return
@@ -180,7 +183,10 @@ class _Reconciler:
                 log(self.team, "status_edit_refused", task=entry.id, status=entry.status, edit=edit.status)
 
     def _follow_renames(self) -> None:
-        """A file with no id of its own is known by its size and time, which a rename keeps."""
+        """Find the renamed files.
+
+        One with no id of its own is known by its size and time, which a rename keeps.
+        """
         gone = {entry.signature: entry for name, entry in self.by_file.items() if name not in self.names}
         for name in self.store.new_files if gone else ():
             if entry := gone.pop(task_signature(self.team.tasks / name), None):
@@ -305,7 +311,7 @@ class _Reconciler:
         return entry
 
     def _detach_from_old_entry(self, name: str, owner: TaskEntry) -> None:
-        """A file whose id was edited is another task from now on."""
+        """Part a file whose id was edited from its old task. It is another task from now on."""
         previous = self.by_file.get(name)
         if previous and previous is not owner:
             previous.file = ""
@@ -361,12 +367,15 @@ class _Reconciler:
             self.store.move(entry, Status.DRAFT, ACCEPT_FROM_GIT)
 
     def _is_accept_started_by_git(self, entry: TaskEntry) -> bool:
-        """A person who edits another line of a pulled file has not made it ready."""
+        """Whether git has this file as ready, with `accept`.
+
+        A person who edits another line has not started it.
+        """
         staged = _staged_fields(self.team, entry.file) if entry.task.accept else {}
         return bool(staged.get("accept")) and str(staged.get("status")).lower() == Status.READY
 
     def _read_again_later(self, entry: TaskEntry, task: Task, signature: str = "") -> None:
-        """With no signature, the manager looks again at once."""
+        """Record the file as read. With no signature, the manager reads it again at once."""
         entry.task = task
         entry.signature = signature
         self.store.folder_signature = ""
@@ -391,7 +400,7 @@ class _Reconciler:
             return None
 
     def _find_lost_files(self) -> None:
-        """Only `delete-task` deletes a task. It archives the file, and so may a person or a pull."""
+        """Find the task files to write again. One that was archived is not lost: its task is deleted."""
         vanished = [
             entry
             for entry in self.store.entries.values()

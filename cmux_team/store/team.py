@@ -17,13 +17,13 @@ OWNER_FILE = "cmux-team-root"
 
 @lru_cache
 def _join(root: Path, relative: str) -> Path:
-    """Joining paths is slow, and the manager asks for the same few all the time."""
+    """Join a path once and remember it. That is slow, and the manager asks for the same few all the time."""
     return root / relative
 
 
 @lru_cache
 def _run_folder(root: Path) -> Path:
-    """Its name does not depend on where the repository is, so it is found again after a move."""
+    """The team's folder in the git folder. Its name does not depend on where the repository is."""
     if not (repository := find_repository(root)):
         return root / ".team/run"
     place = os.fsencode(root.relative_to(repository))
@@ -120,7 +120,7 @@ class Team(NamedTuple):
         return self.outputs / task_id
 
     def ensure_history(self) -> None:
-        """The first use creates the history, and upgrades whatever an earlier version has stored."""
+        """Create the history if there is none, from whatever an earlier version has stored."""
         if not self.history_file.exists():
             from cmux_team.store.upgrade import create_history
 

@@ -125,7 +125,7 @@ def _move_old_files(team: Team) -> None:
 
 
 def _files_to_keep(old_folder: Path) -> Iterator[Path]:
-    """Single files, since the move of a folder to another disk cannot be repeated after a kill."""
+    """The files to move, one by one: a folder's move to another disk cannot be repeated after a kill."""
     patterns = [
         *_KEPT_OF_TEAM,
         *(f"tasks/*/{name}" for name in _KEPT_OF_TASK),
@@ -137,5 +137,5 @@ def _files_to_keep(old_folder: Path) -> Iterator[Path]:
 
 
 def _old_private_folder(team: Team) -> Path:
-    """It held the backup of `.team/`, and a second lock."""
+    """The folder in which an earlier version kept its backup of `.team/`, and a second lock."""
     return git_folder(team.repository) / "cmux-team" / team.key
