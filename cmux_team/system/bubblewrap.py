@@ -81,7 +81,7 @@ def remedy() -> str:
 
 
 def _program() -> str:
-    """Its whole path, because a task can put a program of this name on its own `PATH`."""
+    """bubblewrap's whole path, because a task can put a program of that name on its own `PATH`."""
     return shutil.which("bwrap") or "/usr/bin/bwrap"
 
 

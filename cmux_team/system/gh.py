@@ -47,11 +47,11 @@ class RateLimited(Unavailable):
 
 
 class NotFound(ToolError):
-    """It does not exist, or this login may not see it."""
+    """What was asked for does not exist, or this login may not see it."""
 
 
 class GraphQLResult(NamedTuple):
-    """GitHub can send data together with errors. A field that it refused or did not find is null."""
+    """A reply, which can have both data and errors. A field that GitHub refused or did not find is null."""
 
     data: Any
     forbidden: str  # a message that names the missing permission, or empty
@@ -154,7 +154,10 @@ class Gh:
         return f"`gh auth {arguments}{host_flag}`"
 
     def _remedy(self, permissions: str) -> str:
-        """A fine-grained token cannot be given every permission, so this also offers the normal login."""
+        """Name the missing permissions.
+
+        It also offers the normal login, as a fine-grained token cannot have all.
+        """
         if not permissions:
             return ""
         login = self._auth_command("login")
@@ -187,7 +190,10 @@ def _parse_response(output: str) -> _HttpResponse | None:
 
 
 def _is_rate_limited(response: _HttpResponse) -> bool:
-    """A 403 can also mean a missing permission. A secondary limit may show only in the message."""
+    """Whether a rate limit caused this refusal, and not a missing permission.
+
+    Some show only in the message.
+    """
     if response.status != 403:
         return response.status == 429
     headers = response.headers

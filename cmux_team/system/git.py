@@ -98,7 +98,10 @@ class Git:
         raw: bool = False,
         output: IO[bytes] | None = None,
     ) -> Result:
-        """`raw` output keeps the bytes that are not UTF-8, as `os.fsdecode` does."""
+        """Run git, whatever its exit code.
+
+        `raw` output keeps bytes that are not UTF-8, as `os.fsdecode` does.
+        """
         env = {name: value for name, value in self._inherited.items() if name not in LOCATION_VARIABLES}
         if not self._runs_hooks and args[0] not in _READING:
             env |= git_config_variables(
@@ -205,7 +208,7 @@ class Git:
         return found
 
     def _checkout_of(self, git_folder: Path) -> Path:
-        """git lists a git folder that lies elsewhere, as a submodule's does, in its checkout's place."""
+        """The checkout that a listed path stands for. For a submodule, git lists its git folder instead."""
         if Path(self("rev-parse", "--absolute-git-dir")) == git_folder:
             return self.folder
         return (git_folder / (self.query("config", "core.worktree") or "")).resolve()

@@ -19,7 +19,7 @@ def total_memory() -> int:
 
 
 def _limit_files() -> list[Path]:
-    """A parent's limit binds too. In a container, the root may be all that is mounted of the path."""
+    """The files with this process's memory limit and those of its parent cgroups, which bind too."""
     files = []
     with suppress(OSError):  # macOS has no cgroups
         for line in OWN_CGROUPS.read_text(errors="surrogateescape").splitlines():

@@ -107,7 +107,7 @@ def take_lock(lock_file: str) -> bool:
 
 
 def environment(title: str) -> dict[str, str]:
-    """That of the latest `start`. The same call titles the pane."""
+    """Get the environment of the latest `start` from tmux. The same call titles the pane."""
     naming = ("set-option", "-p", "-t", os.environ["TMUX_PANE"], "@title", title)
     stored = tmux(*naming, ";", "show-options", "-sv", "@environment")
     if not stored:
@@ -137,7 +137,10 @@ def spawn(argv: list[str], env: dict[str, str], cwd: str, stdin: str) -> int:
 
 
 def disable_ctrl_z() -> None:
-    """It can stop a shell's child between vfork and exec. The shell then hangs, and no wait tells us."""
+    """Turn Ctrl-Z off.
+
+    It can stop a shell's child between vfork and exec, and the shell then hangs unseen.
+    """
     modes = termios.tcgetattr(1)
     modes[-1][termios.VSUSP] = os.fpathconf(1, "PC_VDISABLE")
     termios.tcsetattr(1, termios.TCSANOW, modes)
@@ -159,7 +162,7 @@ def last_output() -> str | None:
 
 
 def tmux(*args: str) -> str | None:
-    """`subprocess` would take longer to import than all the rest takes to run."""
+    """Run tmux without `subprocess`, which would take longer to import than all the rest takes to run."""
     ours, theirs = os.pipe()
     wiring = [(os.POSIX_SPAWN_DUP2, theirs, 1)]
     client = os.posix_spawnp("tmux", ["tmux", "-u", *args], os.environ, file_actions=wiring)

@@ -40,7 +40,9 @@ def run(
     errors: str = "replace",
     output: IO[bytes] | None = None,
 ) -> Result:
-    """The program gets its own session, and files in place of pipes, so it finishes even if we are killed.
+    """Run a program.
+
+    It gets its own session, and files in place of pipes, so it finishes even if we are killed.
 
     `errors` says how to decode its output, as in `bytes.decode`. Output that may be large goes to the file
     `output`, and is then not in the result.

@@ -66,7 +66,10 @@ def find_tagged(prefix: str, child: Child | None = None) -> list[psutil.Process]
 
 
 def kill_tagged(prefix: str, child: Child | None = None) -> None:
-    """SIGTERM first, then SIGKILL. The search is repeated, since a dying process may start another."""
+    """End tagged processes, with SIGTERM and then SIGKILL.
+
+    It searches again, as a dying one may start another.
+    """
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
         if not (processes := find_tagged(prefix, child)):
             return
@@ -74,7 +77,7 @@ def kill_tagged(prefix: str, child: Child | None = None) -> None:
 
 
 def signal_holder(pid: int, file: Path, number: signal.Signals) -> None:
-    """Only if that process has this file open. If not, the pid has become somebody else's."""
+    """Signal a process only if it has this file open. Otherwise its pid has become somebody else's."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         if any(each.path == str(file.resolve()) for each in process.open_files()):
@@ -82,7 +85,7 @@ def signal_holder(pid: int, file: Path, number: signal.Signals) -> None:
 
 
 def _terminate(processes: list[psutil.Process], number: signal.Signals) -> None:
-    """psutil signals no process whose pid has been reused since it was found."""
+    """Signal these processes. psutil skips any whose pid has been reused since it was found."""
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(number)
@@ -112,7 +115,7 @@ def memory_in_use(prefix: str, child: Child) -> int:
 
 
 def is_running_in(program: str, folder: Path) -> bool:
-    """This only looks. No process is ever ended by its name."""
+    """Whether a program of this name runs in the folder. No process is ever ended by its name."""
     seen = (process.info for process in psutil.process_iter(["name", "cwd"]))
     return any(each["name"] == program and Path(each["cwd"] or "/").is_relative_to(folder) for each in seen)
 

@@ -92,7 +92,7 @@ class Tmux:
             raise ToolError(f"tmux could not start: {result.output}")
 
     def publish_environment(self, env: Mapping[str, str]) -> None:
-        """It holds keys, so it travels through tmux's memory: never a file or a command line."""
+        """Give the environment to new panes. It holds keys, so it goes through tmux's memory and no file."""
         self._require(self._run("source-file", "-", stdin=_environment_command(env)))
 
     def environment(self) -> dict[str, str]:
@@ -135,7 +135,7 @@ class Tmux:
         return Screen(lines, x, y)
 
     def ensure_min_height(self, pane: str) -> None:
-        """A small terminal can shrink a tiled pane until its agent draws no input box."""
+        """Make the pane tall enough. A small terminal can shrink it until its agent draws no input box."""
         is_low = f"#{{e|<:#{{pane_height}},{USABLE_HEIGHT}}}"
         self("if-shell", "-F", "-t", pane, is_low, f"resize-pane -t {pane} -y {USABLE_HEIGHT}")
 
@@ -156,7 +156,7 @@ class Tmux:
         self._require(self._run("load-buffer", *buffer, "-", ";", *paste, stdin=_as_pasted(text)))
 
     def _verbatim_flag(self) -> list[str]:
-        """From 3.7 on, tmux spells out a paste's escapes unless it gets -S, which older versions refuse.
+        """The flag that makes tmux paste escapes as they are: -S from 3.7 on. Older versions refuse it.
 
         The server is asked, since it may be older than the program that is installed now.
         """
