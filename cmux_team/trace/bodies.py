@@ -41,7 +41,7 @@ def digest(content: bytes) -> bytes:
 def store_bodies(
     db: sqlite3.Connection, request_id: int, bodies: Bodies, segments: list[Segment]
 ) -> list[int]:
-    """Returns the id of each segment."""
+    """Store the bodies, and return the id of each segment."""
     body = bodies.request
     ids = _store_segments(db, [body[start:end] for _, start, end in segments])
     in_body_order = sorted(zip(segments, ids, strict=True), key=lambda pair: pair[0].start)
@@ -160,7 +160,7 @@ def text_of(content: bytes) -> str:
 
 
 def _is_repeated_call(db: sqlite3.Connection, conversation: int, block: ContentBlock) -> bool:
-    """Goes by the call's id, since Claude Code changes a tool's input before it repeats the call."""
+    """Whether this tool call was seen before. It goes by the id, since Claude Code may alter the input."""
     query = "SELECT 1 FROM appearances WHERE conversation = ? AND call_id = ?"
     return bool(block.call_id and db.execute(query, (conversation, block.call_id)).fetchone())
 

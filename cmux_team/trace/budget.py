@@ -27,7 +27,7 @@ IDLE_SECONDS = 1
 
 
 class BudgetEnforcer:
-    """Works from memory, so caps bind even while the disk is full or the trace store is locked."""
+    """Holds requests at a cap. It works from memory, so caps bind even while the store cannot be written."""
 
     def __init__(self, team: Team) -> None:
         self._team = team
@@ -93,7 +93,7 @@ class BudgetEnforcer:
         self._changed.set()
 
     def note_reply(self, route: Route, reply: LastReply | None) -> None:
-        """None means that the agent goes on, so that no earlier reply is its last."""
+        """Remember the agent's last reply. None means that the agent goes on, so it has no last reply."""
         earlier = self._usage.last_reply.pop(route.agent_id, None)
         if reply:
             self._usage.last_reply[route.agent_id] = reply
@@ -116,7 +116,7 @@ class BudgetEnforcer:
                 await asyncio.sleep(SNAPSHOT_DELAY_SECONDS)
 
     def close(self) -> None:
-        """Forgets the usage limits, so that `stop` and `start` find out whether one has been raised."""
+        """Write the last snapshot without the usage limits, so that a restart finds out if one was raised."""
         self._limits = []
         self._write_now()
 
@@ -131,7 +131,7 @@ class BudgetEnforcer:
                 self._written_at = taken_at
 
     def _learn_model(self, exchange: Exchange) -> None:
-        """An agent's own model is that of its first request with tools.
+        """Note which model the agent really uses: that of its first request with tools.
 
         Side requests, such as one for a title, have no tools. Subagents come later.
         """
@@ -148,7 +148,7 @@ class BudgetEnforcer:
         self._changed.set()
 
     def _snapshot(self) -> UsageSnapshot:
-        """A copy to write. What it leaves out, ended agents and limits, is forgotten here too."""
+        """Copy the state for writing. Ended agents and limits are left out, and forgotten here too."""
         usage, routes = self._usage, self.routes().values()
         agents = {route.agent_id for route in routes}
         usage.held = {agent: cap for agent, cap in usage.held.items() if agent in agents}
@@ -177,7 +177,10 @@ def _scope(limit: UsageLimit) -> tuple[str, ...]:
 
 
 def _has_lifted(limit: UsageLimit, success: Exchange) -> bool:
-    """A success proves it only if the limit covers the request, and was there before the request began."""
+    """Whether this success shows that the limit has ended.
+
+    The limit has to cover it, and to be older than it.
+    """
     return (
         limit.since < success.time
         and limit.upstream in ("", success.route.upstream)
@@ -186,7 +189,7 @@ def _has_lifted(limit: UsageLimit, success: Exchange) -> bool:
 
 
 def _restore(team: Team) -> UsageSnapshot:
-    """Spend comes from the ledger, or from the last snapshot if the ledger cannot be read."""
+    """Read spend from the ledger, or from the last snapshot if the ledger cannot be read."""
     usage = read_usage(team)
     try:
         tasks = totals(team, "task", lock_timeout=1)

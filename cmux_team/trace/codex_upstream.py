@@ -34,7 +34,7 @@ class Provider(NamedTuple):
 
     @property
     def path(self) -> str:
-        """It is kept in the base URL that Codex gets, since Codex tells its backends apart by it."""
+        """The base URL's path. Codex has to get it too, since Codex tells its backends apart by it."""
         return urlsplit(self.url).path.rstrip("/")
 
     @property
@@ -88,7 +88,7 @@ def codex_home(env: Mapping[str, str]) -> Path:
 
 
 def codex_provider(env: Mapping[str, str]) -> Provider | Untraceable:
-    """A project's own `.codex/config.toml` cannot change the provider."""
+    """The provider in the user's settings. A project's own `.codex/config.toml` cannot change it."""
     home = codex_home(env)
     try:
         managed = _read(SYSTEM / "managed_config.toml")

@@ -29,7 +29,7 @@ _DECODING_ERRORS = (zlib.error, zstandard.ZstdError)
 
 @dataclass(frozen=True)
 class Exchange:
-    """Of the headers it has only the session's id, so no key can be recorded.
+    """One request and its reply. Of the headers it has only the session's id, so it holds no key.
 
     `status` is 0 if no reply began. With `is_estimate`, the price or the token counts are estimated.
     """
@@ -98,7 +98,7 @@ class ExchangeObserver:
                 self.reply.feed(self._decode(data))
 
     def finish(self, prices: Mapping[str, Price], failure: str = "") -> Exchange:
-        """`failure` is why the connection did not last to the end of the reply."""
+        """End the exchange. `failure` says why the connection did not last to the end of the reply."""
         if self._status >= 400:
             self.reply = ParsedReply.of(self._without_keys(bytes(self.reply.body)))
         else:
@@ -180,7 +180,7 @@ class ExchangeObserver:
             return self._body
 
     def _without_keys(self, refusal: bytes) -> bytes:
-        """Some servers quote the key that they refuse."""
+        """Hide the request's keys in the text, since some servers quote the key that they refuse."""
         values = [self._url_key, *(self._headers.get(name, "") for name in _KEY_HEADERS)]
         for word in " ".join(values).split():
             if len(word) >= _SHORTEST_KEY:
@@ -209,5 +209,5 @@ def _decoder(headers: Mapping[str, str]) -> Callable[[bytes], bytes]:
 
 
 def _storable(text: str) -> str:
-    """Short, and without the lone surrogates that SQLite refuses."""
+    """The text cut short, and without the lone surrogates that SQLite refuses."""
     return text[:MAX_FIELD].encode(errors="replace").decode()

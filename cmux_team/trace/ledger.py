@@ -72,7 +72,7 @@ def add_to_ledger(db: sqlite3.Connection, exchange: "Exchange") -> None:
 
 
 def totals(team: Team, by: Grouping, task_id: str | None = None, lock_timeout: float = 5) -> list[Total]:
-    """In the order of their keys, for one task or for all."""
+    """The totals for one task or for all, in the order of their keys."""
     column = _COLUMNS[by]
     rows = "FROM ledger WHERE " + ("task_id = :task" if task_id else "true")
     sums = ", ".join(f"sum({name})" for name in _SUMS)
@@ -101,7 +101,10 @@ def _models_by_key(
 
 
 def spend_since(team: Team, moment: float) -> Spend:
-    """Whole days come from the ledger, which outlives old requests. Only the first day needs requests."""
+    """What the team has spent since then.
+
+    Whole days come from the ledger, and the first from its requests.
+    """
     spend = sum((total.spend for total in totals(team, "day") if total.key > local_day(moment)), Spend())
     next_midnight = datetime.combine(date.fromtimestamp(moment) + timedelta(days=1), time.min)
     with opened(team) as db:

@@ -39,7 +39,10 @@ _KINDS_BY_WORD = (
 
 
 def error_kind(message: str, status: int = 0) -> ApiError:
-    """Without a `status`, the message is searched for one. An error that is not recognised is tried again."""
+    """Classify an API error.
+
+    Without a `status`, the message is searched for one. Unknown errors are retried.
+    """
     message = _ADDRESS.sub(" ", message)  # a port such as 443 is no status
     if not status and (found := _STATUS.search(message)):
         status = int(found[0])
@@ -157,7 +160,7 @@ def _model_limit(model: str, until: float) -> UsageLimit:
 
 
 def _rate_limit(model: str, until: float) -> UsageLimit:
-    """The APIs count requests and tokens per minute for each model separately."""
+    """Describe a limit per minute. It is on one model, since the APIs count each model separately."""
     return UsageLimit(until, f"the rate limit on {model}", model=model)
 
 

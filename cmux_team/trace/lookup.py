@@ -69,7 +69,7 @@ def find_requests(
     search: str | None = None,
     limit: int = 20,
 ) -> list[RecordedRequest]:
-    """Newest first. `role` is a role's name or a role id; `search` is literal text, in any letter case."""
+    """List requests, newest first. `role` is a role's name or id. `search` is literal text, in any case."""
     if search is not None and not 0 < len(search) <= MAX_QUERY:
         raise TeamError(f"The text to search for must have 1 to {MAX_QUERY:,} characters.")
     conditions = ["true"]
@@ -154,7 +154,7 @@ class TranscriptBlock(msgspec.Struct, frozen=True):
 
 
 class Transcript(msgspec.Struct, frozen=True):
-    """`new` is what the request adds after the model last spoke."""
+    """One request as a conversation. `new` is what the request adds after the model last spoke."""
 
     request: RecordedRequest
     earlier: list[TranscriptBlock]
@@ -239,7 +239,7 @@ def _shortened(block: TranscriptBlock, option: str) -> str:
 
 
 def _readable(blocks: Iterable[ContentBlock]) -> list[TranscriptBlock]:
-    """Without empty blocks, and without the lone surrogates that cannot be printed."""
+    """The blocks that have text, without the lone surrogates that cannot be printed."""
     return [
         TranscriptBlock(block.kind, block.text.strip().encode(errors="replace").decode())
         for block in blocks

@@ -30,7 +30,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(usage: Usage, names: Sequence[str], api: Api, upstream: str, prices: Mapping[str, Price]) -> Cost:
-    """`names` are the model's names, best first: a gateway may answer an alias with another name."""
+    """The cost of one call. `names` are the model's, best first: a gateway may answer under another name."""
     own_prices = {name.lower(): price for name, price in prices.items()}
     for name in names:
         if price := own_prices.get(name.lower()) or own_prices.get(_without_vendor(name)):
@@ -46,7 +46,7 @@ def load_price_table() -> None:
 
 
 def _own_cost(usage: Usage, price: Price) -> float:
-    """A cached token with no price of its own costs as much as any other input."""
+    """The cost by the `prices` setting. A cached token with no price costs as much as any other input."""
     cache_read = price.input if price.cache_read is None else price.cache_read
     cache_write = price.input if price.cache_write is None else price.cache_write
     per_million = (
@@ -92,7 +92,7 @@ def _estimated_cost(usage: Usage, names: Sequence[str], api: Api) -> float:
 
 @lru_cache(maxsize=256)
 def _similar_models(name: str) -> list[tuple["Provider", "ModelInfo"]]:
-    """The family of `claude-opus-9` is every Claude Opus. With no family listed, it is every Claude."""
+    """The listed models of the same family, such as every Claude Opus. Failing that, every Claude."""
     from genai_prices.data_snapshot import get_snapshot
 
     words = _words(name)
@@ -118,7 +118,7 @@ def _words(name: str) -> list[str]:
 
 
 def _without_vendor(name: str) -> str:
-    """Gateways write `vendor/model`."""
+    """The name without the `vendor/` that gateways put in front."""
     return name.lower().rpartition("/")[2]
 
 

@@ -18,7 +18,7 @@ def has_expired(team: Team, keep_days: float) -> bool:
 
 
 def prune(team: Team, keep_days: float) -> int:
-    """Returns how many requests were removed. It is safe to call while the proxy runs."""
+    """Remove old requests, and return how many. It is safe to call while the proxy runs."""
     cutoff = (time.time() - keep_days * 86400,)
     if not has_expired(team, keep_days):
         return 0

@@ -29,7 +29,7 @@ _STORE_ERRORS = (sqlite3.Error, OSError, TeamError)
 
 
 def record(db: sqlite3.Connection, exchange: Exchange) -> int:
-    """Returns the request's id. Call it inside a transaction."""
+    """Store one exchange, and return its id. Call it inside a transaction."""
     conversation = _conversation(db, exchange)
     query = "SELECT max(id) FROM requests WHERE conversation = ?"
     (previous_request,) = db.execute(query, (conversation,)).fetchone()

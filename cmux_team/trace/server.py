@@ -47,7 +47,7 @@ _UPSTREAM_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 
 
 class Network:
-    """aiohttp's own `trust_env` would miss Claude Code's settings, and add logins from ~/.netrc."""
+    """How to reach an upstream. aiohttp's `trust_env` would miss Claude Code's settings, and use ~/.netrc."""
 
     def __init__(self, team: Team) -> None:
         self._team = team
@@ -241,7 +241,7 @@ class ProxyHandler:
 
 @contextmanager
 def _logging_errors() -> Iterator[None]:
-    """A bug in reading a reply must not keep the reply from the agent."""
+    """Log an error and go on: a bug in reading a reply must not keep the reply from the agent."""
     try:
         yield
     except Exception:
@@ -266,7 +266,10 @@ def _without_hop_by_hop(headers: Mapping[str, str]) -> list[tuple[str, str]]:
 
 
 def _explain(error: Exception) -> str:
-    """aiohttp's other messages can quote a URL with its password, or the headers."""
+    """Say why the upstream failed.
+
+    Only some of aiohttp's messages are used, as others can quote a password.
+    """
     if isinstance(error, aiohttp.ClientConnectorError):
         return str(error)
     if isinstance(error, aiohttp.ClientHttpProxyError):
@@ -321,5 +324,5 @@ async def _start(handler: ProxyHandler, listener: socket) -> web.AppRunner:
 
 
 def _is_safe_to_log(entry: logging.LogRecord) -> bool:
-    """aiohttp reports a malformed request with the offending line, which may hold a key."""
+    """False for aiohttp's report of a malformed request, which quotes a line that may hold a key."""
     return not (entry.exc_info and isinstance(entry.exc_info[1], HttpProcessingError))

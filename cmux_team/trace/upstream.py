@@ -109,7 +109,7 @@ def _claude_environment(team: Team, env: Mapping[str, str], worktree: Path) -> d
 
 
 def _settings_files(team: Team, env: Mapping[str, str], worktree: Path) -> list[Path]:
-    """Each overrides those before it."""
+    """Claude Code's settings files. Each overrides those before it."""
     home, config = _home(env), env.get("CLAUDE_CONFIG_DIR")
     return [
         Path(config or home) / ".claude.json",

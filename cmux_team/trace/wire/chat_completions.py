@@ -20,7 +20,7 @@ END_OF_STREAM = "[DONE]"
 
 
 def reasoning_of(message: dict[Any, Any]) -> str:
-    """OpenAI itself sends none. Other servers use one of two names."""
+    """The reasoning in a message. OpenAI itself sends none, and other servers use one of two names."""
     return plain_text(message.get("reasoning_content") or message.get("reasoning"))
 
 

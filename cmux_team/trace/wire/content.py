@@ -23,7 +23,7 @@ BYTES_PER_TOKEN = 3
 
 
 class Api(Enum):
-    """Each value is how the names of its vendor's models begin."""
+    """A model API. Each value is how the names of its vendor's models begin."""
 
     ANTHROPIC = "claude"
     OPENAI = "gpt"
@@ -45,13 +45,13 @@ def may_cost(method: str, path: str) -> bool:
 
 
 def model_in_path(path: str) -> str:
-    """Gemini's API names the model in the path. The others name it in the body."""
+    """The model that the path names. Only Gemini's API does so: the others name it in the body."""
     call = _GEMINI_METHOD.search(path)
     return unquote(call[1] or "") if call else ""
 
 
 def error_body(api: Api, status: int, message: str, retry_seconds: int | None = None) -> dict[str, object]:
-    """In the shape that the API's clients show to their user, and decide from whether to retry."""
+    """An error in this API's own shape, so that its clients show it and know whether to retry."""
     if api is Api.ANTHROPIC:
         kind = _ANTHROPIC_ERRORS.get(status, "api_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
@@ -134,7 +134,7 @@ class ReplyReader(ABC):
 
     @abstractmethod
     def usage(self) -> list[Usage]:
-        """One for each model call that the reply has reported so far."""
+        """The token counts of each model call that the reply has reported so far."""
 
     @abstractmethod
     def content(self) -> Iterator[ContentBlock]: ...
@@ -152,7 +152,7 @@ def kind_of_role(role: object) -> ContentKind:
 
 
 def tool_call(name: object, arguments: object, call_id: object) -> ContentBlock:
-    """Its text is the tool's name on one line, then the arguments."""
+    """A block for a tool call. Its text is the tool's name on one line, then the arguments."""
     if isinstance(arguments, str):
         arguments = parse_json(arguments) or arguments  # a call that was cut off is not JSON
     text = f"{name}\n{plain_text(arguments)}"

@@ -20,7 +20,7 @@ _REPLY_FIELDS = {"candidates", "usageMetadata", "promptFeedback"}
 
 
 def parts_content(message: object, kind: ContentKind | None = None) -> Iterator[ContentBlock]:
-    """`kind` overrides the message's role, which means nothing in a system instruction."""
+    """Read a message's parts into blocks. `kind` overrides its role, as for a system instruction."""
     match message:
         case {"parts": parts, **rest}:
             for part in objects_in(parts):
@@ -44,7 +44,7 @@ def _part_content(part: dict[str, object], kind: ContentKind) -> ContentBlock:
 
 
 class GeminiReader(ReplyReader):
-    """A Gemini stream has no last event, so it ends only with its connection."""
+    """Reads a Gemini reply. Its stream has no last event, so it ends only with its connection."""
 
     def __init__(self) -> None:
         self._usage: dict[str, object] = {}

@@ -69,7 +69,10 @@ class MessageReader(ReplyReader):
                 self.is_complete = self.has_ended = True
 
     def usage(self) -> list[Usage]:
-        """The top-level counts add up the model's own iterations, but leave out compaction and advisors."""
+        """The counts of each call.
+
+        The top-level ones leave out compaction and advisors, so those are added.
+        """
         iterations = objects_in(self._usage.get("iterations"))
         if not any(iteration.get("type") in _OWN_ITERATIONS for iteration in iterations):
             iterations.append(self._usage)

@@ -28,7 +28,7 @@ class ParsedReply:
         return reply
 
     def feed(self, data: bytes) -> None:
-        """Every API puts each event on one `data:` line, and no line of a JSON document starts like that."""
+        """Take the next bytes. In a stream, each event is on one line that starts with `data:`."""
         self.body += data
         if b"\n" not in data:
             return
@@ -68,7 +68,10 @@ class ParsedReply:
         return one_line(self._error or reader_error, MAX_ERROR)
 
     def usage(self) -> list[Usage]:
-        """One for each model call. Some local servers report only zeros, which is no report."""
+        """The token counts of each model call.
+
+        A report of only zeros, as from some local servers, is left out.
+        """
         reported = self._reader.usage() if self._reader else []
         return [usage for usage in reported if usage.tokens]
 

@@ -82,7 +82,7 @@ def content_of(body: bytes, segments: Iterable[Segment]) -> Iterator[ContentBloc
 
 
 def estimate_input_tokens(body: bytes) -> int:
-    """From the size of the text and of the tool definitions. Images are left out."""
+    """Estimate a request's tokens from the size of its text and tools. Images are left out."""
     segments = segments_of(body)
     if not segments:
         return len(body) // BYTES_PER_TOKEN
