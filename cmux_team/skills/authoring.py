@@ -40,7 +40,10 @@ class ValidationResult(NamedTuple):
 
 
 def validate(team: Team | None, targets: Sequence[str] = ()) -> list[ValidationResult]:
-    """A target is a skill's name, its folder, its file or a folder of skills. No targets means all skills."""
+    """Validate these skills, or else all.
+
+    A target is a name, a skill's folder or file, or a folder of skills.
+    """
     results = []
     if not targets:
         for place in (*skill_places(team), *role_places(team)):

@@ -59,7 +59,7 @@ def list_roles(team: Team) -> list[Skill]:
 
 
 def role_name(folder: Path) -> str:
-    """The name must be plain ASCII, because it becomes part of file names and agent ids."""
+    """A role's name, which must be plain ASCII because it becomes part of file names and agent ids."""
     name = name_key(folder.name)
     if not re.fullmatch(r"[a-z0-9-]+", name):
         raise TeamError(f"{folder} cannot be a role. Name the folder with a-z, digits and hyphens.")

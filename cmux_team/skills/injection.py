@@ -137,7 +137,7 @@ def _found_by_codex(worktree: Path) -> list[Skill]:
 
 
 def _codex_can_load(skill: Skill) -> bool:
-    """Codex skips any other skill without a warning."""
+    """Whether Codex accepts this skill. It skips the others without a warning."""
     return (
         skill.location.name == FILE_NAME
         and not skill.location.is_symlink()

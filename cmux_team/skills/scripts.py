@@ -120,6 +120,6 @@ def container_command(engine: str, skill: Skill, script: Path, arguments: Sequen
 
 
 def _bind_mount(source: Path, target: Path) -> str:
-    """The value is a line of CSV, and a path may hold commas and quotes."""
+    """The value for `--mount`. It is written as CSV, since a path may hold commas and quotes."""
     fields = ["type=bind", f"source={source}", f"target={target}"]
     return ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)

@@ -55,7 +55,7 @@ def resolve_inside(path: Path, boundary: Path) -> Path:
 
 
 def copy_skill(folder: Path, target: Path, boundary: Path) -> None:
-    """The copy has plain files only: a link within `boundary` is replaced by its target."""
+    """Copy a skill as plain files. A link within `boundary` is replaced by its target."""
     size = 0
     for count, (source, destination) in enumerate(_walk(folder, target, boundary, ()), 1):
         size += source.stat().st_size
@@ -117,7 +117,7 @@ def is_url(source: str) -> bool:
 
 
 def without_password(source: str) -> str:
-    """A token in a URL must not appear in the lock file or in a message."""
+    """The URL without its token, which must not appear in the lock file or in a message."""
     return re.sub(r"(https?://)[^/\s]*@", r"\1", source)
 
 
@@ -163,7 +163,7 @@ def fetch(url: str, ref: str | None, scratch: Path) -> SourceFolder:
 
 
 def _source_root(path: Path) -> Path:
-    """People often give the path of a SKILL.md or a manifest, and mean the folder."""
+    """The folder that a path stands for. People often give that of a SKILL.md or a manifest."""
     if path.name.lower() == "skill.md":
         return path.parent
     return path.parent.parent if path.parent.name == ".claude-plugin" else path
