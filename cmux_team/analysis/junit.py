@@ -67,7 +67,7 @@ def _read_cases(document: bytes) -> list[TestCase]:
 
 
 def _refuse_entities(document: bytes) -> None:
-    """Entities can expand a small file to gigabytes, and no test runner writes them."""
+    """Refuse XML that declares entities. They can expand to gigabytes, and no test runner writes them."""
 
     def refuse(*_: object) -> None:
         raise TeamError(f"The test report declares XML entities, which are not read. {_REMEDY}")
@@ -105,7 +105,7 @@ def merge_reports(
 def compare_reports(
     base: Mapping[str, TestStatus], candidate: Mapping[str, TestStatus], changes: TestChanges
 ) -> list[Finding]:
-    """For a candidate whose check passed. `changes` tells which tests were renamed or moved.
+    """Find the tests that no longer run, after a check that passed. `changes` names those that moved.
 
     What `changes` reports already is not repeated.
     """
@@ -137,7 +137,7 @@ def compare_reports(
 
 
 def _worse_cases(base: Mapping[str, TestStatus], candidate: Mapping[str, TestStatus]) -> dict[str, str]:
-    """A case that is added in front renumbers the others, so a skipped one may only have moved."""
+    """The cases that fare worse now. A skipped one may only have moved, if a case was added before it."""
     before, now = (
         Counter((_without_parameters(name), status) for name, status in report.items())
         for report in (base, candidate)
@@ -157,7 +157,7 @@ def _worse_cases(base: Mapping[str, TestStatus], candidate: Mapping[str, TestSta
 
 
 def _unnamed_tests(report: Mapping[str, TestStatus]) -> Counter[str]:
-    """Gradle names only the cases, so a class has as many parameterised tests as it has first cases."""
+    """Count the parameterised tests that Gradle leaves unnamed: a class has one for each first case."""
     return Counter(match[1] + _UNNAMED for name in report if (match := _FIRST_UNNAMED_CASE.match(name)))
 
 

@@ -89,7 +89,7 @@ class _Match(NamedTuple):
 
 
 def hide_secrets(settings: Settings, text: str) -> str:
-    """For any text from an agent or a command, before it is cut short, stored or shown."""
+    """Hide the credentials in text from an agent or a command. Call it before the text is cut or stored."""
     return redact(text) if settings.guard_secrets and text else text
 
 
@@ -125,7 +125,7 @@ def find_secrets(path: str, chunks: Iterable[bytes]) -> Iterator[Secret]:
 
 
 def _encodings_of(window: bytes) -> tuple[str, ...]:
-    """Those in which it may hold a key. Pictures and other compressed data have none, which saves time."""
+    """The encodings in which this data may hold a key. Pictures and other compressed data have none."""
     if _WIDE_WORD.search(window):
         return _ENCODINGS
     return _ENCODINGS[:1] if b"\1" * 20 in window.translate(_IS_KEY_BYTE) else ()
@@ -138,12 +138,12 @@ def _is_allowed(text: str, position: int) -> bool:
 
 
 def _digest(text: str, match: _Match) -> bytes:
-    """White space is left out, so that a private key stays the same when it is indented."""
+    """Hash a credential without its white space, so that an indented private key stays the same."""
     return sha256("".join(text[match.value_start : match.end].split())[:4096].encode()).digest()
 
 
 def _credentials(text: str) -> list[_Match]:
-    """In order. Matches that overlap become one."""
+    """Find the credentials, in order. Matches that overlap become one."""
     spaced = _with_spaces(text)
     found: list[_Match] = []
     for match in sorted([*_own_matches(text), *_rule_set_matches(spaced)], key=lambda each: each.value_start):
@@ -197,7 +197,7 @@ def _has_random_word(text: str) -> bool:
 
 @cache
 def _scanner() -> "Scanner":
-    """Loading takes a second. The first time, Kingfisher also compiles its rules, which takes ten."""
+    """Load the scanner, which takes a second. The first time, Kingfisher also compiles its rules, in ten."""
     from kingfisher_sdk import Rules, Scanner
 
     return Scanner(Rules(), base64=False)

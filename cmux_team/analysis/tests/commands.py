@@ -55,7 +55,7 @@ def narrowed(old: str, new: str) -> Iterator[str]:
 
 
 def narrowed_arguments(old: list[str], new: list[str]) -> Iterator[str]:
-    """The same for the arguments of each run of a test runner."""
+    """Like `narrowed`, for the arguments of each run of a test runner."""
     for option in sorted(_narrowing_options(new) - _narrowing_options(old)):
         yield f"now has `{option}`, which leaves tests out"
     old_paths, new_paths = _paths(old), _paths(new)
@@ -130,7 +130,7 @@ def _narrowing_options(runs: list[str]) -> set[str]:
 
 
 def _paths(runs: list[str]) -> set[str]:
-    """Empty if one of the runs names no path, because that run takes every test."""
+    """The paths that the runs name. Empty if one run names none, because that run takes every test."""
     paths = set()
     for arguments in runs:
         words = _OPTION_WITH_PATH.sub("", _NARROWING_OPTION.sub("", arguments)).split()

@@ -20,7 +20,10 @@ def concerns_tests(path: str, *, check: str = "") -> bool:
 
 
 def compare_tests(changes: Sequence[FileChange], *, check: str) -> TestChanges:
-    """`check` is the project's test command. It tells which scripts and targets matter."""
+    """Compare the tests.
+
+    `check` is the project's test command, and tells which scripts and targets matter.
+    """
     binary = [change for change in changes if _is_binary(change.old) or _is_binary(change.new)]
     changes = [
         FileChange(each.path, _clean(each.old), _clean(each.new)) for each in changes if each not in binary
@@ -64,12 +67,12 @@ def compare_tests(changes: Sequence[FileChange], *, check: str) -> TestChanges:
 
 
 def _is_binary(text: str | None) -> bool:
-    """Source code may hold a NUL, or bytes that did not decode. Both together mean that it is no text."""
+    """Whether it is no text. It takes both a NUL and undecoded bytes, since source code may hold either."""
     return text is not None and "\0" in text and "\ufffd" in text
 
 
 def _clean(text: str | None) -> str | None:
-    """A parser may take a NUL for the end of the file."""
+    """The text without a BOM, CRLF or NULs. A parser may take a NUL for the end of the file."""
     return text and text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\0", " ")
 
 
@@ -106,7 +109,7 @@ def _asserting_helpers(definitions: list[Definition]) -> set[str]:
 
 
 def _emptied_helpers(old: list[Definition], new: list[Definition]) -> Iterator[Finding]:
-    """Tests may leave all their assertions to one function."""
+    """Find the helpers that no longer assert. Tests may leave all their assertions to one function."""
     used = {callee for test in new if test.is_test for callee in test.calls}
     asserting = {each.name for each in old if each.is_function and each.assertions and each.title in used}
     for helper in new:

@@ -180,7 +180,7 @@ def _statements(text: str, pattern: str) -> dict[str, int]:
 
 
 def _compare_settings(changes: Sequence[FileChange]) -> Iterator[Finding]:
-    """Old values are collected over all files, so that a setting may move to another file."""
+    """Compare test settings. Old values are collected over all files, so a setting may move to another."""
     old_values: defaultdict[tuple[_Role, str], list[str]] = defaultdict(list)
     for change in changes:
         for setting, values in _test_settings(change.path, change.old).items():
@@ -221,7 +221,7 @@ def _test_settings(path: str, text: str | None) -> dict[tuple[_Role, str], list[
 
 
 def _finding(change: FileChange, message: str) -> Finding:
-    """It points at the changed line that has the most words of the message."""
+    """Make a finding that points at the changed line with the most words of the message."""
     old_lines = set((change.old or "").splitlines())
     words = {"test", *re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", message)))}
     changed = {
@@ -233,7 +233,7 @@ def _finding(change: FileChange, message: str) -> Finding:
 
 
 def _read_settings(name: str, text: str | None) -> Settings:
-    """Empty for a file that does not parse: its test runner fails on it too. Raises past a limit."""
+    """Read a test runner's settings. A file that does not parse has none. Raises past a limit."""
     for pattern, read in _READERS.items():
         if text and re.fullmatch(pattern, name):
             try:

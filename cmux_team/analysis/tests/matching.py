@@ -74,7 +74,7 @@ def _match_similar(lost: list[Definition], added: list[Definition]) -> dict[Defi
 
 
 def _tests_other_code(before: Definition, after: Definition) -> bool:
-    """Short tests look alike. Two that call different code are one test only if nothing else differs."""
+    """Whether two tests that look alike call different code, and so are not the same test."""
     old_calls, new_calls = (
         {callee for callee in test.calls if not re.search(ASSERTION_CALLEE + "|^to[A-Z]", callee)}
         for test in (before, after)
@@ -90,7 +90,10 @@ def _tests_other_code(before: Definition, after: Definition) -> bool:
 def _match_merged(
     lost: list[Definition], gains: dict[Definition, Counter[str]], old: list[Definition]
 ) -> dict[Definition, Definition]:
-    """Several tests often become one with parameters. It then has their words, and gained the rare ones."""
+    """Match the old tests that became one with parameters.
+
+    That one has their words, and gained the rare ones.
+    """
     tests_with = Counter(word for test in old for word in test.words)
     matches = {}
     for before in lost:
@@ -110,7 +113,7 @@ def _match_merged(
 
 
 def _match_split(lost: list[Definition], added: list[Definition]) -> dict[Definition, Definition]:
-    """One test often becomes several, with titles like its own. Together they have its words."""
+    """Match an old test that became several. They have titles like its own, and together have its words."""
     titles = {test: set(_title_words(test)) for test in lost + added}
     matches = {}
     for before in lost:

@@ -74,7 +74,7 @@ class Definition:
 
     @cached_property
     def lineage(self) -> list["Definition"]:
-        """From the file down to this definition."""
+        """The definitions around this one, from the file down to itself."""
         return [*self.parent.lineage, self] if self.parent else [self]
 
     @cached_property
