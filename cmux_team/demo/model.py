@@ -57,7 +57,10 @@ class Model(ThreadingTCPServer):
         self.skip_delay = threading.Event()
 
     def reply(self, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """The prompt's header says who asks, and the conversation's length how far it has got."""
+        """The scripted reply.
+
+        The prompt's header says who asks, and the conversation's length how far it is.
+        """
         self.skip_delay.wait(REPLY_DELAY)
         steps, turn = self._steps(messages[0]["content"]), len(messages) // 2
         if turn >= len(steps):
@@ -81,7 +84,7 @@ class Model(ThreadingTCPServer):
         return [step for task in tasks for step in task.steps if (step.role, step.again) == (role, again)]
 
     def handle_error(self, *_: object) -> None:
-        """An agent that is killed closes its connection, which is expected."""
+        """Print nothing: an agent that is killed closes its connection, which is expected."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -99,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(reply | {"usage": usage}).encode())
 
     def log_message(self, *_: object) -> None:
-        """The team's own traces are the record."""
+        """Log nothing, since the team's own traces are the record."""
 
 
 @contextmanager

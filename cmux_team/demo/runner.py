@@ -92,7 +92,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _ignore_exit_signals() -> None:
-    """A second Ctrl-C must not interrupt the cleanup."""
+    """Ignore signals, so that a second Ctrl-C does not interrupt the cleanup."""
     for number in EXIT_SIGNALS:
         signal.signal(number, lambda *_: None)
 
@@ -155,7 +155,7 @@ def web_page(project: DemoProject) -> Iterator[str]:
 
 
 def watch(project: DemoProject, backlog: Sequence[str], page_url: str) -> None:
-    """Until the person detaches, or the backlog has ended and they have stopped looking around."""
+    """Wait until the person detaches, or the backlog has ended and they have stopped looking around."""
     tmux = Tmux(project.team.key)
     _set_status_line(tmux, "Demo: the agents are scripted.")
     tmux("set-option", "-g", "status-format[1]", f" The same in a browser: {page_url}")
