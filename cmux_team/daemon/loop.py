@@ -100,7 +100,7 @@ class Daemon:
                 await changed.wait()
 
     async def _watch_files(self) -> None:
-        """If watching fails, the tick is enough."""
+        """Watch for changes to files. If that fails, the manager's tick still finds them."""
         while True:
             try:
                 await self._wake_on_changes()
@@ -111,7 +111,7 @@ class Daemon:
                 await anyio.sleep(60)
 
     async def _wake_on_changes(self) -> None:
-        """It watches folders, since a rename replaces a file's inode. It returns if one is deleted."""
+        """Wake the manager on each change, until a folder is deleted. Watching files would miss a rename."""
         team = self._live.team
         folders = (team.folder, team.tasks, inbox_folder(team))
         watch = watchfiles.awatch(

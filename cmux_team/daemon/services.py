@@ -64,7 +64,10 @@ class ServiceSupervisor:
                 await to_thread.run_sync(tmux.open_pane, HOME_WINDOW, service_command(team, "dashboard"), {})
 
     async def _take_environment(self) -> None:
-        """The proxy is restarted if its way to the network has changed."""
+        """Take the environment of the latest `start`.
+
+        Restart the proxy if its way to the network has changed.
+        """
         team = self._live.team
         network_before = network_environment(team, os.environ)
         latest = await to_thread.run_sync(self._panes.tmux.environment)
@@ -100,7 +103,10 @@ class ServiceSupervisor:
             path.unlink(missing_ok=True)
 
     def _keep_awake(self, is_wanted: bool) -> None:
-        """The inhibitor holds for as long as its `cat` has input, so it cannot outlive us."""
+        """Keep the machine from sleeping.
+
+        The inhibitor ends when its `cat` has no input, so it cannot outlive us.
+        """
         if is_wanted and not self._inhibitor:
             if argv := next((argv for argv in _SLEEP_INHIBITORS if shutil.which(argv[0])), None):
                 quiet = subprocess.DEVNULL
