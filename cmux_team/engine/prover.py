@@ -134,17 +134,18 @@ class Prover:
     async def _try_green_base(self, run: Run) -> None:
         """On a red base every trial would fail, so none is made."""
         async with self._lock:
-            if self._tried.key != self._key():
+            if self._tried.key != (key := self._key()):
                 self._tried = TriedParts()
                 self._show()
-            if not self._key() or (self._tried.key and None not in self._tried.is_tested.values()):
+            if not key or (self._tried.key and None not in self._tried.is_tested.values()):
                 return
             commit = await self._repository.base_sha(run)
             if await self._parts_of(commit):
                 on_base = await self._checks.check_base(run, commit, green_since=None)
                 if on_base and on_base.failed:
                     return
-            await self.try_parts(run, commit)
+            if key == self._key():  # the settings may have changed while the base was checked
+                await self.try_parts(run, commit)
 
     async def _parts_of(self, commit: str) -> dict[str, list[str]]:
         """The largest first. A script that the check names is left out, since it is the check itself."""
