@@ -1,5 +1,7 @@
 """Every change to source gets a proof, and the check is tried on each part of the base."""
 
+import sys
+
 import pytest
 
 from tests.engine.gates.shop import BROKEN, FILES, PYTEST, TEST_TOTAL, follow_up, held, put, says, summary
@@ -174,3 +176,12 @@ def test_doctor_names_what_the_check_does_not_test(shop, check, said):
     shop.commit(SERVER)
     shop.configure(check=check.replace("ROOT", str(shop.root)))
     assert said in " ".join(shop.run("doctor", code=None).stdout.split())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is Linux's")
+def test_the_base_is_tried_in_the_sandbox_though_no_task_has_a_worktree(shop):
+    shop.commit(SERVER)
+    assert (
+        "server/"
+        in shop.start(sandbox=True, check="python3 -B test_total.py").attention("untested")["reason"]
+    )
