@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cmux_team.analysis.tests import compare_tests, concerns_tests, syntax
+from cmux_team.analysis.tests import compare_tests, concerns_tests, languages
 from cmux_team.model.change import FileChange, Finding
 
 FILES = {
@@ -283,7 +283,7 @@ def test_a_file_past_a_limit_is_a_finding(text, reason):
 
 
 def test_parsing_stops_at_its_time_limit(monkeypatch):
-    monkeypatch.setattr(syntax, "MAX_PARSE_SECONDS", 0)
+    monkeypatch.setattr(languages, "MAX_PARSE_SECONDS", 0)
     [finding] = edit("py", "5", "6").findings
     assert "takes too long to parse" in finding.message
 

@@ -5,9 +5,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from cmux_team.analysis.tests.configuration import compare_configuration, is_configuration
-from cmux_team.analysis.tests.languages import ASSERTION_CALLEE, Mark, language_of
+from cmux_team.analysis.tests.languages import ASSERTION_CALLEE, Mark, Unreadable, language_of
 from cmux_team.analysis.tests.outline import Definition, read_definitions
-from cmux_team.analysis.tests.syntax import Unreadable
 from cmux_team.model.change import FileChange, Finding, TestChanges
 from cmux_team.model.text import one_line
 

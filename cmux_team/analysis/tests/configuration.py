@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import yaml
 from tree_sitter import Node
 
-from cmux_team.analysis.tests import commands, syntax
+from cmux_team.analysis.tests import commands, languages
 from cmux_team.analysis.tests.languages import TYPESCRIPT
 from cmux_team.model.change import FileChange, Finding
 from cmux_team.model.text import one_line
@@ -100,7 +100,7 @@ def compare_configuration(changes: Sequence[FileChange], check: str) -> list[Fin
     for change in changes:
         try:
             _require_readable(change)
-        except syntax.Unreadable as reason:
+        except languages.Unreadable as reason:
             message = f"The file {reason}, so its test settings could not be compared."
             findings.append(Finding(change.path, 0, "", message, is_unknown=True))
         else:
@@ -113,7 +113,7 @@ def compare_configuration(changes: Sequence[FileChange], check: str) -> list[Fin
 def _require_readable(change: FileChange) -> None:
     for text in filter(None, (change.old, change.new)):
         if len(text) > MAX_FILE_CHARS:
-            raise syntax.Unreadable("is too large")
+            raise languages.Unreadable("is too large")
         _read_settings(PurePosixPath(change.path).name, text)
 
 
@@ -239,7 +239,7 @@ def _read_settings(name: str, text: str | None) -> Settings:
             try:
                 return _flatten(read(text))
             except RecursionError:
-                raise syntax.Unreadable("is nested too deeply") from None
+                raise languages.Unreadable("is nested too deeply") from None
             except (ValueError, SyntaxError, configparser.Error, yaml.YAMLError):
                 return {}
     return {}
@@ -258,7 +258,7 @@ def _flatten(document: object) -> Settings:
             pending += [(key, item) for item in reversed(value)]
         else:
             settings.setdefault(key, []).append(str(value))
-    raise syntax.Unreadable("has too many values")
+    raise languages.Unreadable("has too many values")
 
 
 def _read_ini(text: str) -> object:
@@ -283,10 +283,10 @@ def _read_pom(text: str) -> object:
 
 def _read_javascript(text: str) -> object:
     """The literal values of the objects in a program, under their keys."""
-    source = syntax.ParsedSource(text, TYPESCRIPT.grammar)
+    source = languages.ParsedSource(text, TYPESCRIPT.grammar)
 
     def read(node: Node) -> object:
-        key, value = syntax.field(node, "key"), syntax.field(node, "value")
+        key, value = languages.field(node, "key"), languages.field(node, "value")
         if node.type == "pair" and key and value:
             return {source.text(key).strip("\"'"): read(value)}
         if node.type in ("string", "template_string", "regex", "true", "false"):

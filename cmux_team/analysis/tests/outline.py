@@ -8,9 +8,15 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from cmux_team.analysis.tests import syntax
-from cmux_team.analysis.tests.languages import ASSERTION_CALLEE, Language, Mark
-from cmux_team.analysis.tests.syntax import ParsedSource, Unreadable, line_of
+from cmux_team.analysis.tests import languages
+from cmux_team.analysis.tests.languages import (
+    ASSERTION_CALLEE,
+    Language,
+    Mark,
+    ParsedSource,
+    Unreadable,
+    line_of,
+)
 
 MAX_NESTING = 40  # of groups, tests and functions
 _MAX_DECORATORS = 200
@@ -180,13 +186,13 @@ class _Reader:
         if node.type in _BLOCKS:
             return self._statements(children, place)
         if node.type in _CONDITIONALS:
-            condition = syntax.field(node, "condition")
+            condition = languages.field(node, "condition")
             never = condition and self._start(condition).strip("()") in ("false", "False", "0")
-            branch = syntax.field(node, "consequence", "body")
+            branch = languages.field(node, "consequence", "body")
             place = place._replace(conditional=True)
             idle_branch = branch if never and "unless" not in node.type else None
         elif self._hides_failures(node):
-            idle_branch = syntax.field(node, "body")
+            idle_branch = languages.field(node, "body")
         else:
             idle_branch = None
             if node.type in _HANDLERS:
@@ -222,7 +228,7 @@ class _Reader:
             owner.own_marks.append((Mark.SKIPPED_IF, line_of(node)))
 
     def _visit_declaration(self, node: Node, place: _Place) -> _Place:
-        name, body = syntax.field(node, "name"), syntax.field(node, "body")
+        name, body = languages.field(node, "name"), languages.field(node, "body")
         if name is None:
             return place
         title = self._start(name)
@@ -266,14 +272,14 @@ class _Reader:
                 definition.calls.add(callee.rpartition(".")[2])
         if re.search(ASSERTION_CALLEE, callee) or re.search(self.language.assertion_callee, callee):
             return self._count_assertion(node, place)
-        arguments = syntax.field(node, "arguments")
+        arguments = languages.field(node, "arguments")
         if arguments and re.match(r"\(t[,)]", self.source.text(arguments, 3)):
             return self._count_assertion(node, place)  # a helper that is given the test can fail it
         return place
 
     def _define_by_call(self, node: Node, place: _Place, callee: str) -> Definition | None:
         """Reads `it("title", options, body)`. None for a call that only looks like that."""
-        argument_list, block = syntax.field(node, "arguments"), syntax.field(node, "block")
+        argument_list, block = languages.field(node, "arguments"), languages.field(node, "block")
         arguments = argument_list.named_children if argument_list else []
         has_title = bool(arguments) and "string" in arguments[0].type
         has_body = block is not None or any(argument.type in _CLOSURES for argument in arguments)
@@ -336,9 +342,9 @@ class _Reader:
                 break
             if node.named_child_count == 0:
                 parts.append(self.source.text(node, 100))
-            elif name := syntax.field(node, "attribute", "property", "field", "method", "name", "macro"):
+            elif name := languages.field(node, "attribute", "property", "field", "method", "name", "macro"):
                 parts.append(self.source.text(name, 100))
-            node = syntax.field(node, "function", "object", "operand", "receiver", "value", "path")
+            node = languages.field(node, "function", "object", "operand", "receiver", "value", "path")
         return ".".join(reversed(parts))
 
     def _start(self, node: Node) -> str:
