@@ -5,7 +5,7 @@ from typing import NamedTuple
 from rich.console import RenderableType
 from rich.text import Text
 
-from cmux_team.model.patch import PatchLine, parse_patch
+from cmux_team.model.change import PatchLine, parse_patch
 from cmux_team.model.text import list_some
 from cmux_team.ui.dashboard.drawing import divider, plain
 from cmux_team.ui.dashboard.selection import Place

@@ -10,7 +10,7 @@ from pygments.lexers import get_lexer_for_filename
 from pygments.token import Comment, Keyword, Name, Number, String, _TokenType
 from pygments.util import ClassNotFound
 
-from cmux_team.model.patch import PatchFile, PatchLine, parse_patch
+from cmux_team.model.change import PatchFile, PatchLine, parse_patch
 from cmux_team.model.text import printable
 from cmux_team.views.diff import Change
 

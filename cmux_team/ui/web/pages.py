@@ -12,7 +12,7 @@ from cmux_team.model.agent import MASTER, Agent
 from cmux_team.model.agent_output import read_short_summary
 from cmux_team.model.attention import Attention
 from cmux_team.model.candidate import Candidate
-from cmux_team.model.patch import parse_patch
+from cmux_team.model.change import parse_patch
 from cmux_team.model.run import Phase
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import last_lines, without_terminal_escapes
