@@ -7,10 +7,9 @@ from cmux_team.actions.table import Done, Offer, Target, action
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent, AgentEvent, EventType, PermissionAnswer
 from cmux_team.model.events import AgentKilled, Messaged, undelivered_messages
-from cmux_team.model.ids import is_ids, parse_ids
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase
-from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE, Status
+from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE, Status, is_ids, parse_ids
 from cmux_team.model.text import one_line
 from cmux_team.remedies import Hint, Remedy
 from cmux_team.store.files import write_record

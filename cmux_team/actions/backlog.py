@@ -19,9 +19,8 @@ from cmux_team.backlog.merge import ImportResult as ImportResult
 from cmux_team.backlog.merge import Merge
 from cmux_team.backlog.plan import PLAN_SOURCE, drafts_of
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import format_ids
 from cmux_team.model.permissions import Caller, Permission
-from cmux_team.model.task import MAX_RAISED_BY_ONE_TASK, Priority, Status, TaskEntry, clean_title
+from cmux_team.model.task import MAX_RAISED_BY_ONE_TASK, Priority, Status, TaskEntry, clean_title, format_ids
 from cmux_team.prompts.messages import render_message
 from cmux_team.remedies import Remedy
 from cmux_team.store.log import log

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeV
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import parse_ids
 from cmux_team.model.permissions import Caller, Permission
-from cmux_team.model.task import Status, TaskEntry, TaskType
+from cmux_team.model.task import Status, TaskEntry, TaskType, parse_ids
 from cmux_team.remedies import Hint, Wording, describe
 from cmux_team.store.team import Team
 

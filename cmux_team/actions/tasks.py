@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from cmux_team.actions.table import Done, Offer, Subject, Target, action
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import is_ids, parse_ids
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.task import (
     MAX_RAISED_BY_ONE_TASK,
@@ -18,6 +17,8 @@ from cmux_team.model.task import (
     TaskEntry,
     TaskType,
     clean_title,
+    is_ids,
+    parse_ids,
 )
 from cmux_team.model.text import one_line
 from cmux_team.remedies import NOT_RUNNING, Hint, Remedy

@@ -2,8 +2,8 @@
 
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
-from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller
+from cmux_team.model.task import parse_id
 from cmux_team.remedies import NOT_RUNNING, Remedy
 from cmux_team.store.files import is_locked
 from cmux_team.store.runs import AgentFiles, read_run

@@ -16,10 +16,9 @@ from cmux_team.backlog.item import SPEC_FORMATS, Backlog, Item, State, sections
 from cmux_team.backlog.matching import SOURCE_HEADING, Matcher, is_editable, path_in
 from cmux_team.backlog.ticking import Tick, has_landed
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import format_id
 from cmux_team.model.permissions import Caller, CallerKind
 from cmux_team.model.schedule import find_cycle
-from cmux_team.model.task import MAX_OPEN_TASKS, Status, TaskEntry
+from cmux_team.model.task import MAX_OPEN_TASKS, Status, TaskEntry, format_id
 from cmux_team.store.task_files import TaskFile
 from cmux_team.store.task_store import TaskStore
 from cmux_team.system.git import Git

@@ -10,7 +10,6 @@ from msgspec import Struct
 from cmux_team.backlog.item import MAX_FILES, sections
 from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import read_section
-from cmux_team.model.ids import format_id, parse_id
 from cmux_team.model.task import (
     MAX_RAISED_BY_ONE_TASK,
     MAX_TITLE,
@@ -20,6 +19,8 @@ from cmux_team.model.task import (
     TaskEntry,
     TaskType,
     clean_title,
+    format_id,
+    parse_id,
 )
 from cmux_team.store.task_store import TaskStore
 

@@ -5,8 +5,7 @@ from cmux_team.engine.running_task import RunningTask
 from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import Outcome
 from cmux_team.model.candidate import Objection, ReworkReason, ReworkRequired
-from cmux_team.model.ids import format_ids
-from cmux_team.model.task import NOTHING, RunResult, Status, TaskEntry
+from cmux_team.model.task import NOTHING, RunResult, Status, TaskEntry, format_ids
 from cmux_team.store.task_store import TaskStore
 
 

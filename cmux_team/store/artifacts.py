@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import parse_id
+from cmux_team.model.task import parse_id
 from cmux_team.model.text import did_you_mean, one_line, slug, valid_text
 from cmux_team.model.times import epoch, timestamp
 from cmux_team.store import front_matter

@@ -8,8 +8,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import format_id, is_ids, parse_id, parse_ids
-from cmux_team.model.task import MAX_TASK_BYTES, MAX_TITLE, Priority, Status, Task, TaskType, clean_title
+from cmux_team.model.task import (
+    MAX_TASK_BYTES,
+    MAX_TITLE,
+    Priority,
+    Status,
+    Task,
+    TaskType,
+    clean_title,
+    format_id,
+    is_ids,
+    parse_id,
+    parse_ids,
+)
 from cmux_team.store.files import read_regular_file
 from cmux_team.store.team import Team
 

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
 from cmux_team.model import events
-from cmux_team.model.ids import format_id, parse_id
 from cmux_team.model.task import (
     MAX_OPEN_TASKS,
     NOTHING,
@@ -24,6 +23,8 @@ from cmux_team.model.task import (
     TaskEntry,
     TaskType,
     clean_title,
+    format_id,
+    parse_id,
 )
 from cmux_team.model.text import slug
 from cmux_team.model.times import timestamp

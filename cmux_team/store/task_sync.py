@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from cmux_team.errors import TeamError, ToolError
 from cmux_team.model.events import Edited, Filed, Started, TeamCreated, after_last, of_kind
-from cmux_team.model.ids import format_id
-from cmux_team.model.task import MAX_OPEN_TASKS, TRANSITIONS, RunResult, Status, Task, TaskEntry
+from cmux_team.model.task import MAX_OPEN_TASKS, TRANSITIONS, RunResult, Status, Task, TaskEntry, format_id
 from cmux_team.model.text import printable
 from cmux_team.model.times import epoch
 from cmux_team.model.wait import AttentionKind, Wait

@@ -23,9 +23,8 @@ from cmux_team.model import events
 from cmux_team.model.agent_output import read_section, read_short_summary
 from cmux_team.model.candidate import TRAILER
 from cmux_team.model.evidence import ImportedSummary
-from cmux_team.model.ids import parse_id
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
-from cmux_team.model.task import TRANSITIONS, Deliverable, RunResult, Status, TaskEntry, TaskType
+from cmux_team.model.task import TRANSITIONS, Deliverable, RunResult, Status, TaskEntry, TaskType, parse_id
 from cmux_team.model.text import slug
 from cmux_team.model.times import epoch, timestamp
 from cmux_team.store import old_formats

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent
 from cmux_team.model.events import undelivered_messages
-from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller
+from cmux_team.model.task import parse_id
 from cmux_team.model.text import did_you_mean
 from cmux_team.remedies import Remedy
 from cmux_team.store.history import History

@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from cmux_team.actions import artifacts as operations
-from cmux_team.model.ids import parse_id
+from cmux_team.model.task import parse_id
 from cmux_team.ui.cli.options import Command, text_from
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option
 from cmux_team.ui.context import team_and_caller

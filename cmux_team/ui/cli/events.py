@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from cmux_team.model.events import Event
-from cmux_team.model.ids import parse_id
+from cmux_team.model.task import parse_id
 from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time
 from cmux_team.ui.cli.output import echo, json_option

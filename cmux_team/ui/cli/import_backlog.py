@@ -12,8 +12,7 @@ import click
 from cmux_team.actions import backlog
 from cmux_team.errors import TeamError
 from cmux_team.model.graph import draw_graph
-from cmux_team.model.ids import format_ids
-from cmux_team.model.task import MAX_BACKLOG_BYTES, Status
+from cmux_team.model.task import MAX_BACKLOG_BYTES, Status, format_ids
 from cmux_team.remedies import NOT_RUNNING
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, json_option
 from cmux_team.ui.context import current_caller

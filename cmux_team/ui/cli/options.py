@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import parse_ids
+from cmux_team.model.task import parse_ids
 from cmux_team.views.team import MAX_INPUT, nearest_team, read_input_file
 
 Command = Callable[..., Any]

@@ -7,9 +7,8 @@ import click
 
 from cmux_team.actions import backlog
 from cmux_team.model.graph import draw_graph
-from cmux_team.model.ids import format_ids
 from cmux_team.model.permissions import Caller
-from cmux_team.model.task import TaskEntry
+from cmux_team.model.task import TaskEntry, format_ids
 from cmux_team.ui.cli.await_task import wait_for_tasks
 from cmux_team.ui.cli.options import text_from, timeout_option
 from cmux_team.ui.cli.output import echo, echo_err, echo_hints, echo_json, json_option

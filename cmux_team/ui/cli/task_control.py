@@ -4,7 +4,7 @@ import click
 
 from cmux_team.actions import control, review
 from cmux_team.actions.table import Action, Offer, Target, offers
-from cmux_team.model.ids import parse_id
+from cmux_team.model.task import parse_id
 from cmux_team.remedies import COMMANDS
 from cmux_team.ui.cli.options import complete_task_ids, task_ids, text_from, timeout_option
 from cmux_team.ui.cli.output import echo, echo_done, echo_err, echo_hints

@@ -6,9 +6,8 @@ import click
 
 from cmux_team.actions import tasks
 from cmux_team.actions.table import Done
-from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller
-from cmux_team.model.task import Priority, Status, TaskType
+from cmux_team.model.task import Priority, Status, TaskType, parse_id
 from cmux_team.ui.cli.options import Command, task_ids, text_from, timeout_option
 from cmux_team.ui.cli.output import echo, echo_err, echo_hints, echo_json, json_option
 from cmux_team.ui.context import team_and_caller

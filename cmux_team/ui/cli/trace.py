@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import parse_id
 from cmux_team.model.spend import format_tokens
+from cmux_team.model.task import parse_id
 from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option

@@ -9,9 +9,8 @@ from textual.widgets import Input, Select, TextArea
 
 from cmux_team.actions.review import LineComment, create_follow_up
 from cmux_team.actions.tasks import create_task
-from cmux_team.model.ids import parse_ids
 from cmux_team.model.permissions import Caller
-from cmux_team.model.task import Priority
+from cmux_team.model.task import Priority, parse_ids
 from cmux_team.model.text import list_some
 from cmux_team.ui.dashboard.dialog import About, Choice, Dialog, Form
 from cmux_team.ui.dashboard.drawing import plain

@@ -14,8 +14,7 @@ from cmux_team.actions import tasks as task_actions
 from cmux_team.actions.table import Action, Offer, Target
 from cmux_team.actions.waiting import await_tasks
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import parse_id, parse_ids
-from cmux_team.model.task import Priority, TaskType
+from cmux_team.model.task import Priority, TaskType, parse_id, parse_ids
 from cmux_team.trace.lookup import find_requests
 from cmux_team.ui.context import team_and_caller
 from cmux_team.ui.mcp.results import as_json

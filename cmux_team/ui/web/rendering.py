@@ -11,9 +11,9 @@ from markupsafe import Markup, escape
 
 from cmux_team.actions.table import Target, all_actions, offered, offered_for_team
 from cmux_team.errors import TeamError
-from cmux_team.model.ids import parse_id
 from cmux_team.model.permissions import Caller
 from cmux_team.model.spend import format_tokens, format_usd
+from cmux_team.model.task import parse_id
 from cmux_team.model.text import counted, one_line, printable, without_terminal_escapes
 from cmux_team.model.times import clock_time, epoch, format_duration
 from cmux_team.remedies import Remedy, Wording, describe
