@@ -1,4 +1,4 @@
-"""The manager: runs a pipeline for each task that the scheduler starts."""
+"""The manager: runs a pipeline for each task that starts, and holds the commits that tasks need."""
 
 import traceback
 from collections.abc import Awaitable, Callable
@@ -9,21 +9,24 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.circuit_breaker import CircuitBreaker
-from cmux_team.engine.holds import Holds
 from cmux_team.engine.merge_queue import MergeQueue
 from cmux_team.engine.pipeline import run_task
-from cmux_team.engine.ports import AgentSession, Ports
+from cmux_team.engine.ports import AgentSession, Ports, Repository
 from cmux_team.engine.prover import Prover
 from cmux_team.engine.running_task import RunningTask, Shared
 from cmux_team.engine.scheduler import SETTLE_SECONDS, Scheduler
 from cmux_team.engine.upstream_sync import UpstreamSync
 from cmux_team.errors import RETRYABLE_ERRORS
 from cmux_team.model.run import Run
+from cmux_team.model.task import Status, TaskEntry
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.live import LiveTeam
+from cmux_team.store.task_store import TaskStore
 
 RETRY_SECONDS = 1.0
 BUG_RETRY_SECONDS = 10.0
+
+_FINISHED = (Status.CLOSED, Status.DELETED)  # an aborted task may be restarted
 
 
 class Manager:
@@ -125,3 +128,30 @@ async def try_or_alert(live: LiveTeam, topic: str, action: Callable[[], Awaitabl
 
 def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+class Holds:
+    """A run holds its own commits as it makes them. This adds what a task needs before it starts."""
+
+    def __init__(self, live: LiveTeam, repository: Repository) -> None:
+        self._live, self._repository = live, repository
+        self._tasks: TaskStore | None = None
+        self._last: tuple[dict[str, set[str]], set[str]] = {}, set()
+
+    async def update(self) -> None:
+        if (tasks := self._live.tasks) is self._tasks:
+            return
+        finished = {task_id for task_id, entry in tasks.entries.items() if entry.status in _FINISHED}
+        unfinished = (entry for task_id, entry in tasks.entries.items() if task_id not in finished)
+        wanted = {entry.id: commits for entry in unfinished if (commits := self._needed_by(entry))}
+        if (wanted, finished) != self._last:
+            await self._repository.update_holds(wanted, finished)
+        self._tasks, self._last = tasks, (wanted, finished)
+
+    def _needed_by(self, entry: TaskEntry) -> set[str]:
+        entries, base = self._live.tasks.entries, entry.task.base_branch or self._live.settings.base_branch
+        works = (entries[task_id].deliverable for task_id in entry.task.depends_on if task_id in entries)
+        commits = {
+            work.sha for work in works if work and work.sha and (work.kind, work.branch) != ("merged", base)
+        }
+        return commits | {entry.premade.commit} if entry.premade else commits
