@@ -14,7 +14,7 @@ from cmux_team.engine.messages import pass_on_commands
 from cmux_team.engine.ports import AgentSession, Ports
 from cmux_team.engine.scheduler import Slot
 from cmux_team.model.agent import Agent, AgentState, ApiError
-from cmux_team.model.agent_output import Report
+from cmux_team.model.agent_output import AgentReport
 from cmux_team.model.events import Messaged, Started, after_last, undelivered_messages
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.schedule import usage_limit_wait
@@ -67,10 +67,10 @@ class AgentGroup:
         self.load_new_agents()
         return self.sessions[agent.id]
 
-    async def read_report(self, agent_id: str) -> Report:
+    async def read_report(self, agent_id: str) -> AgentReport:
         """The agent's output file as it is now, without any credential."""
 
-        def read() -> Report:
+        def read() -> AgentReport:
             report, hide = read_agent_report(self._files(agent_id).output), partial(hide_secrets, settings)
             return report._replace(
                 text=hide(report.text),

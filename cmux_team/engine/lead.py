@@ -6,7 +6,7 @@ from functools import partial
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.agent import Agent, AgentState, ApiError
-from cmux_team.model.agent_output import Outcome, Report
+from cmux_team.model.agent_output import AgentReport, Outcome
 from cmux_team.model.candidate import Objection, ReworkReason
 from cmux_team.model.events import Advised, Rejected, Reported, SentBack, of_kind, pending_rejections
 from cmux_team.model.run import Phase, Run
@@ -196,7 +196,7 @@ async def _take_outcome(task: RunningTask) -> bool:
     return bool(_open_blocker(task) or _undelivered_answers(task))
 
 
-def _unclear_words(task: RunningTask, report: Report) -> str:
+def _unclear_words(task: RunningTask, report: AgentReport) -> str:
     """A `command` lead that states no outcome is done. One that states `Gave up` is not."""
     run, lead = task.run, task.agents.lead.agent
     if not report.outcome:

@@ -27,7 +27,7 @@ class StatedOutcome(NamedTuple):
     details: str  # after `Blocked`, the question
 
 
-class Report(NamedTuple):
+class AgentReport(NamedTuple):
     """An agent's output file, and what the manager reads from it."""
 
     text: str = ""  # a very long one is cut
@@ -42,10 +42,10 @@ class Section(NamedTuple):
     text: str
 
 
-def read_report(output: str, shown: str) -> Report:
+def read_report(output: str, shown: str) -> AgentReport:
     if stated := read_outcome(output):
-        return Report(shown, stated.outcome, stated.details, verdict=read_verdict(output))
-    return Report(shown, unclear_words=read_unclear_outcome(output), verdict=read_verdict(output))
+        return AgentReport(shown, stated.outcome, stated.details, verdict=read_verdict(output))
+    return AgentReport(shown, unclear_words=read_unclear_outcome(output), verdict=read_verdict(output))
 
 
 def read_sections(output: str) -> list[Section]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cmux_team.model.agent_output import Report, demote_headings, read_report, read_short_summary
+from cmux_team.model.agent_output import AgentReport, demote_headings, read_report, read_short_summary
 from cmux_team.model.events import Started, Summarized
 from cmux_team.model.evidence import Evidence, ImportedSummary
 from cmux_team.model.task import TaskEntry
@@ -138,7 +138,7 @@ def read_output(path: Path, limit: int = MAX_SHOWN_OUTPUT) -> str:
     return _cut(_read(path, limit + 1), limit, path)
 
 
-def read_agent_report(path: Path) -> Report:
+def read_agent_report(path: Path) -> AgentReport:
     """Read an agent's output.
 
     The outcome and verdict come from the whole file, but only its start is kept.
@@ -146,7 +146,7 @@ def read_agent_report(path: Path) -> Report:
     whole = _read(path, MAX_OUTPUT + 1)
     shown = _cut(whole, MAX_SHOWN_OUTPUT, path)
     if len(whole) > MAX_OUTPUT:
-        return Report(
+        return AgentReport(
             shown, unclear_words=f"(Its output is over {MAX_OUTPUT:,} characters, and was not read.)"
         )
     return read_report(whole, shown)
