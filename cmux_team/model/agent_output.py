@@ -37,7 +37,7 @@ class AgentReport(NamedTuple):
     verdict: Verdict = Verdict.UNREADABLE
 
 
-class Section(NamedTuple):
+class OutputSection(NamedTuple):
     name: str  # in lower case, without emphasis; empty for the text above the first heading
     text: str
 
@@ -48,7 +48,7 @@ def read_report(output: str, shown: str) -> AgentReport:
     return AgentReport(shown, unclear_words=read_unclear_outcome(output), verdict=read_verdict(output))
 
 
-def read_sections(output: str) -> list[Section]:
+def read_sections(output: str) -> list[OutputSection]:
     """Split the output at its headings.
 
     One inside a code block does not count: an agent may quote the format.
@@ -57,10 +57,10 @@ def read_sections(output: str) -> list[Section]:
     without_code = _CODE_BLOCK.sub(lambda block: " " * len(block[0]), output)
     sections, name, first_line, start = [], "", "", 0
     for heading in _HEADING.finditer(without_code):
-        sections.append(Section(name, (first_line + output[start : heading.start()]).strip()))
+        sections.append(OutputSection(name, (first_line + output[start : heading.start()]).strip()))
         title, _, first_line = heading[1].partition(":")  # as in `## Outcome: Done`
         name, start = _plain(title), heading.end()
-    return [*sections, Section(name, (first_line + output[start:]).strip())]
+    return [*sections, OutputSection(name, (first_line + output[start:]).strip())]
 
 
 def read_section(output: str, name: str) -> str:
