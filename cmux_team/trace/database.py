@@ -14,7 +14,7 @@ from cmux_team.store.team import Team
 MIN_SQLITE = (3, 34, 0)  # the first with the trigram tokenizer
 
 # Only ever add to the end: a store at version N has had the first N applied.
-# The table `blocks` holds segments (bodies.py), and `passages` holds content blocks (search_index.py).
+# The table `blocks` holds segments, and `passages` holds content blocks. See bodies.py.
 MIGRATIONS = (
     """
     CREATE TABLE conversations (
