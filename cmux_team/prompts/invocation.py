@@ -69,7 +69,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], Invocation]:
 
 
 def render(library: Library, call: Invocation, text: str | Callable[[], str] = "") -> Rendered:
-    """`text` fills `{input_text}`. A function is called only if the prompt has that variable."""
+    """Render the prompt. `text` fills `{input_text}`; if it is a function, it is called only when needed."""
     profile = library.profile(call.profile)
     file = _prompt_file(profile, call)
     used = template.variables_in(template.read(file).body)

@@ -15,7 +15,10 @@ def template_folders(team: Team | None) -> list[Path]:
 def render_message(
     team: Team | None, c2: str, c3: str, *, edition: str | None = None, text: str = "", **variables: object
 ) -> str:
-    """`text` fills `{input_text}`, and `some_name=` fills `{uv-some-name}`. None becomes empty text."""
+    """Render a message.
+
+    `text` fills `{input_text}`, `some_name=` fills `{uv-some-name}`, and None is empty.
+    """
     file = template.resolve([folder / c2 / c3 for folder in template_folders(team)], edition)
     values = {
         f"uv-{name.replace('_', '-')}": "" if value is None else str(value)

@@ -50,7 +50,7 @@ class PromptCommand(msgspec.Struct, frozen=True):
 
 
 def from_fields(fields: dict[str, Any]) -> PromptCommand:
-    """From a registry's entry or a prompt's front matter, either of which may be written by hand."""
+    """Read a command from a registry's entry or a prompt's front matter. Either may be written by hand."""
     options = fields["options"] if isinstance(fields.get("options"), dict) else {}
     return PromptCommand(
         c1=str(fields["c1"]),
@@ -176,7 +176,10 @@ def registry_file(library: Library, agent: str = CLIMPT) -> Path:
 
 
 def list_commands(library: Library, agent: str = CLIMPT) -> CommandListing:
-    """Registered commands first. If a prompt file and the registry disagree, the newer file is used."""
+    """List the commands, registered ones first.
+
+    Where a file and the registry disagree, the newer one counts.
+    """
     warnings: list[str] = []
     file = registry_file(library, agent)
     try:
@@ -214,7 +217,10 @@ def write_registry(library: Library, agent: str = CLIMPT) -> CommandListing:
 
 
 def describe(library: Library, c1: str, c2: str, c3: str, agent: str = CLIMPT) -> Description:
-    """`c1` may also be a profile's whole name, and then the profile's agent replaces `agent`."""
+    """Find one command.
+
+    `c1` may be a profile's whole name, and then that profile's agent replaces `agent`.
+    """
     files: list[str] = []
     with suppress(TeamError):  # a registry may list what has no profile here
         profile = library.profile(profile_name(agent, c1))
@@ -293,7 +299,7 @@ def _read_through_cache(
     registry: Path,
     warnings: list[str],
 ) -> dict[str, PromptCommand]:
-    """Without the cache, parsing the front matter of a thousand files would be most of a search's time."""
+    """Read the commands' files through a cache. Parsing a thousand would be most of a search's time."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     key = f"{zlib.crc32(os.fsencode(registry)):08x}"
     file = home / "cmux-team" / f"prompts-{__version__}-{key}.json"

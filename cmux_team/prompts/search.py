@@ -47,7 +47,7 @@ def rank(commands: Sequence[PromptCommand], queries: Sequence[str]) -> list[Sear
 
 
 def search(commands: Sequence[PromptCommand], queries: Sequence[str], limit: int = 3) -> list[SearchHit]:
-    """The best of those that match at all."""
+    """The best of the commands that match the request at all."""
     return [hit for hit in rank(commands, queries) if hit.matches][:limit]
 
 
@@ -86,7 +86,7 @@ def _count_found(words: set[str], text: str) -> int:
 
 
 def _words(text: str) -> list[str]:
-    """Japanese has no spaces, so a word also ends where the script changes."""
+    """Split text into words. Japanese has no spaces, so a word also ends where the script changes."""
     if not text.isascii():
         text = _CJK_RUN.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
     return [bare for word in text.lower().split() if (bare := word.strip(_PUNCTUATION))]

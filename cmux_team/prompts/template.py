@@ -41,7 +41,7 @@ def file_names(edition: str | None, adaptation: str | None) -> list[str]:
 
 
 def resolve(folders: Sequence[Path], edition: str | None, adaptation: str | None = None) -> Path:
-    """A more specific name wins over an earlier folder: replacing one edition leaves the others alone."""
+    """Find the prompt file. A more specific name wins over an earlier folder."""
     tried = [folder / name for name in file_names(edition, adaptation) for folder in folders]
     if found := next((path for path in tried if path.is_file()), None):
         return found
