@@ -36,14 +36,17 @@ def marker_for(kind: str, *identity: object) -> str:
 
 
 def with_marker(marker: str, text: str) -> str:
-    """The marker goes first: cutting the text keeps it, and a reply that quotes it does not start with it."""
+    """Put the marker before the text.
+
+    There, cutting keeps it, and a reply that quotes it does not start with it.
+    """
     if len(text) > MAX_BODY:
         text = text[:MAX_BODY] + " [cut]"
     return f"{marker}\n\n{text}"
 
 
 def without_closing_words(text: str) -> str:
-    """In a pull request, an agent's "fixes #7" would close that issue."""
+    """Defuse words such as "fixes #7", which in a pull request would close that issue."""
     return _CLOSING_KEYWORD.sub(r"\1 issue ", text)
 
 
@@ -55,7 +58,7 @@ class Comment(GraphQLModel):
     is_minimized: bool
 
     def has_marker(self, marker: str) -> bool:
-        """Anyone can copy a marker, so it counts only in a comment from our own login."""
+        """Whether our own login wrote a comment with this marker. Anyone else could have copied it."""
         return self.viewer_did_author and self.body.startswith(marker)
 
     def __str__(self) -> str:

@@ -117,12 +117,15 @@ class GitHubPullRequest:
 
 
 async def _call(function: Callable[..., T], *args: object) -> T:
-    """An abort does not wait for the network."""
+    """Call GitHub in a thread. An abort does not wait for the network."""
     return await to_thread.run_sync(partial(function, *args), abandon_on_cancel=True)
 
 
 async def _sync_while_set(live: LiveTeam) -> None:
-    """Each step has its own back-off, so that the end of a task does not have a long Project listed again."""
+    """Sync while `github` is set.
+
+    Each step has its own back-off, so a task's end does not list a Project again.
+    """
     backoffs = {step: PollBackoff(live.team) for step in (sync_issues, sync_reports)}
     problems: dict[SyncStep, list[str]] = {}
     while github := live.settings.github:

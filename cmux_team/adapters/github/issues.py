@@ -60,7 +60,7 @@ class _Repository(GraphQLModel):
 
 
 class Issue(GraphQLModel):
-    """In a list it has no body or comments. A Project item that is not an issue has no fields at all."""
+    """An issue. In a list it has no body or comments, and a Project's other items have no fields at all."""
 
     id: str = ""
     number: int = 0
@@ -86,7 +86,7 @@ def read_issue(session: Session, number: int) -> Issue:
 
 
 def issue_at(session: Session, url: str) -> Issue | None:
-    """None if it is deleted or in another repository: a task file must not redirect our writes."""
+    """The issue at this URL. None if it is deleted, or in another repository, where we must not write."""
     match = re.fullmatch(r"(.+)/issues/([0-9]{1,9})/?", url)
     repo = parse_repo(match[1]) if match else None
     if not match or not repo or repo.host != session.repo.host:
@@ -184,7 +184,7 @@ def read_gaps(output: str) -> list[Gap]:
 
 
 def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[FiledGap]:
-    """A gap is identified by its title. One that already has an issue, even a closed one, gets no second."""
+    """File an issue for each gap, unless one with its title exists, even a closed one."""
     filed = []
     with session.writing():
         project_issues = on_project(session, project)

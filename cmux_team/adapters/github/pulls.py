@@ -224,7 +224,7 @@ def find_pull(session: Session, branch: str, marker: str) -> str:
 
 
 def open_pull(session: Session, marker: str, *, branch: str, base: str, title: str, body: str) -> str:
-    """Returns its URL, whether it is new or existed already."""
+    """Open the pull request unless it exists, and return its URL."""
     with session.writing():
         if url := find_pull(session, branch, marker):
             return url
@@ -261,7 +261,10 @@ class _CiCheck(GraphQLModel):
 
     @property
     def result(self) -> str:
-        """GitHub Actions reports a job that timed out as cancelled. Only an annotation says why."""
+        """How the check ended.
+
+        GitHub Actions calls a time-out "cancelled", and only an annotation says why.
+        """
         if self.conclusion == "CANCELLED" and self.annotations:
             messages = [annotation.message for annotation in self.annotations.items]
             if any("exceeded the maximum execution time" in message for message in messages):

@@ -29,7 +29,7 @@ class Repo(NamedTuple):
 
 
 def parse_repo(text: str) -> Repo | None:
-    """From `owner/name`, `host/owner/name`, or a URL that git or a browser would take."""
+    """Read a repository from `owner/name`, `host/owner/name`, or a URL that git or a browser would take."""
     match = _ADDRESS.fullmatch(text.strip().lower())
     if not match:
         return None
@@ -40,7 +40,7 @@ def parse_repo(text: str) -> Repo | None:
 
 
 class Remote:
-    """Every method blocks on git, and most on the network."""
+    """The git remote on GitHub. Every method blocks on git, and most on the network."""
 
     def __init__(self, team: Team, settings: Settings) -> None:
         self.team = team
@@ -101,7 +101,10 @@ def _repos_by_remote(git: Git) -> dict[str, Repo | None]:
 
 
 def _choose_repo(settings: Settings, origin: Repo | None) -> Repo:
-    """A host other than github.com must be named in the settings, because `gh` would send it a token."""
+    """Choose the repository.
+
+    A host other than github.com must be in the settings, as `gh` sends it a token.
+    """
     remedy = 'Set "github": {"repo": "owner/name"} in .team/team.json.'
     if named := settings.github and settings.github.repo:
         if repo := parse_repo(named):

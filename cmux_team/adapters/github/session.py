@@ -78,7 +78,10 @@ def mutation(field: str, selection: str) -> str:
 
 
 class Session:
-    """Make a new one for each poll, because it caches who has write access. Every call blocks."""
+    """A series of blocking calls to GitHub.
+
+    Make one for each poll, because it caches who has write access.
+    """
 
     def __init__(self, team: Team, settings: Settings) -> None:
         self.team = team
@@ -144,7 +147,7 @@ class Session:
         return self._call(lambda: self._gh.get_log(f"repos/{self.repo}/actions/jobs/{job_id}/logs"))
 
     def has_write_access(self, author: Actor | None) -> bool:
-        """This costs a call, because a comment's `authorAssociation` is MEMBER for read-only members too."""
+        """Whether this login may write. It costs a call: a comment's `authorAssociation` does not tell."""
         if author is None:
             return False
         if author.login not in self._write_access:
@@ -153,7 +156,10 @@ class Session:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Look for an earlier write's marker and then `mutate`, both in here, so nothing is written twice."""
+        """Hold the write lock.
+
+        Look for an earlier marker and then `mutate` inside it, so nothing is written twice.
+        """
         with github_write_lock(self.team) as lock:
             self._gh.held_locks = [lock]
             try:
@@ -179,7 +185,10 @@ class Session:
             raise ToolError(_unexpected_reply(error)) from None
 
     def _call(self, call: Callable[[], T]) -> T:
-        """GitHub may ban a login that keeps calling during a rate limit, so all our processes wait."""
+        """Make one call.
+
+        During a rate limit all our processes wait, since GitHub may ban a login that goes on.
+        """
         limited_until = read_sync_state(self.team).limited_until
         if limited_until > time.time():
             raise RateLimited(limited_until)

@@ -178,7 +178,7 @@ def report_completion(session: Session, entry: TaskEntry, remote_tips: dict[str,
 
 
 def _close_blocker(team: Team, blocker_id: str, replies: list[Comment]) -> bool:
-    """False if someone has answered it here in the meantime."""
+    """Close the blocker with this answer. Return False if someone has answered it here in the meantime."""
     answer = "\n\n".join(map(str, replies))[:MAX_ANSWER]
     with edit_tasks(team) as store:
         entry = store[blocker_id]
@@ -257,7 +257,7 @@ SyncStep = Callable[[Session, SyncResult], None]
 
 
 def sync(session: Session, *steps: SyncStep) -> SyncResult:
-    """Safe to run twice at once, and to kill at any point."""
+    """Sync once. It is safe to run twice at the same time, and to kill at any point."""
     synced = SyncResult()
     try:
         for step in steps:
