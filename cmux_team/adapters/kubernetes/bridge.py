@@ -172,7 +172,7 @@ class Bridge:
 async def answer_command(
     request: bytes, send: Callable[[bytes], Awaitable[None]], scope: anyio.CancelScope
 ) -> None:
-    """Every request gets a reply, and pings until then."""
+    """Run a command that came from the pod. Send pings until it ends, and always send a reply."""
 
     async def ping() -> None:
         while True:

@@ -45,7 +45,7 @@ class Cluster:
         self._listing_lock = anyio.Lock()
 
     async def start(self, manifest: Manifest) -> Pod:
-        """Returns once its pod runs. A Job of that name that is still alive is used as it is."""
+        """Start a Job, and return once its pod runs. A living Job of that name is used as it is."""
         name = manifest["metadata"]["name"]
         job, pod = await self._look_at(name)
         if job and (_has_ended(job) or (pod and _why_it_ended(pod))):
@@ -82,18 +82,18 @@ class Cluster:
         await self._delete(name)
 
     async def delete_all(self, task_id: str = "") -> None:
-        """The Jobs of one task, or of the team."""
+        """Delete the Jobs of one task, or of the team."""
         await self._delete(f"--selector={self._selector}{f',{TASK_LABEL}={task_id}' if task_id else ''}")
 
     async def _delete(self, which: str) -> None:
-        """It is done even for a cancelled caller. If it fails, the Job's deadlines clear up."""
+        """Delete Jobs, even for a cancelled caller. If that fails, their deadlines remove them."""
         with anyio.CancelScope(shield=True), suppress(ExecutorError):
             await self.kubectl(
                 "delete", "jobs", which, "--ignore-not-found", "--wait=false", seconds=CLEAN_UP_SECONDS
             )
 
     async def _look_at(self, name: str) -> _State:
-        """All who ask at the same time share one listing."""
+        """Read a pod's state. All who ask at the same time share one listing."""
         asked_at = time.monotonic()
         async with self._listing_lock:
             if self._listed_at < asked_at:
@@ -171,5 +171,5 @@ def _why_it_ended(pod: Manifest) -> ExecutorError | None:
 
 
 def _reason(status: Manifest) -> str:
-    """Kubernetes' own words."""
+    """Why the pod does not run, in Kubernetes' own words."""
     return ": ".join(filter(None, (status.get("reason"), status.get("message")))).strip()

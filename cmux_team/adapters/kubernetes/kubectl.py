@@ -27,7 +27,7 @@ MAX_REPLY_BYTES = 512 * 1024 * 1024
 
 
 class Target(Struct):
-    """It holds names and no login, so a login that is renewed in mid-run is used."""
+    """Where kubectl's calls go. It holds names and no login, so a renewed login is used."""
 
     variables: dict[str, str]  # they say where kubectl's settings are
     options: dict[str, str]  # context, cluster, user and namespace; none in a pod with no kubeconfig
@@ -35,7 +35,7 @@ class Target(Struct):
 
 
 class Kubeconfig:
-    """Every method blocks. An empty `context` stands for kubectl's current one."""
+    """kubectl's settings. Every method blocks, and an empty `context` stands for the current one."""
 
     def __init__(self, team: Team, context: str) -> None:
         self._team, self._context = team, context
@@ -52,7 +52,7 @@ class Kubeconfig:
         return targets[self._context]
 
     def target(self) -> Target:
-        """Raises `ExecutorError` if its names have come to mean another place."""
+        """The stored target. Raises `ExecutorError` if its names have come to mean another place."""
         if not self._target:
             is_pinned = manager_is_running(self._team) or _targets_file(self._team).exists()
             self._target = self.pin() if is_pinned else _current_target(self._context)
@@ -119,7 +119,7 @@ def _digest(config: dict[str, Any], variables: dict[str, str], options: dict[str
 
 
 def _files(variables: dict[str, str]) -> list[Path]:
-    """kuberc, then each kubeconfig."""
+    """The files that kubectl reads: kuberc, then each kubeconfig."""
     folder = Path.home() / ".kube"
     configs = (variables["KUBECONFIG"] or str(folder / "config")).split(os.pathsep)
     return [Path(variables["KUBERC"] or folder / "kuberc"), *map(Path, configs)]
@@ -132,14 +132,14 @@ class Kubectl:
 
     @property
     def argv(self) -> list[str]:
-        """Ask anew for each call. It blocks, and raises if kubectl's settings now lead elsewhere."""
+        """The command line for one call. It blocks, and raises if kubectl's settings now lead elsewhere."""
         target = self._kubeconfig.target()
         variables = (f"{name}={value}" for name, value in target.variables.items())
         options = (f"--{name}={value}" for name, value in (target.options | self._chosen).items())
         return ["env", *variables, "kubectl", *options]
 
     async def __call__(self, *args: str, stdin: bytes | IO[bytes] = b"", seconds: float = TIMEOUT) -> bytes:
-        """Its output. Any failure is an `ExecutorError`, with kubectl's own words."""
+        """Run kubectl and return its output. Any failure is an `ExecutorError`, with kubectl's own words."""
         with TemporaryFile() as source, TemporaryFile() as errors:
             if isinstance(stdin, bytes):
                 source.write(stdin)
@@ -172,7 +172,7 @@ class Kubectl:
 
 
 def _reason(errors: str) -> str:
-    """kubectl's last words, without what would hide them."""
+    """Why kubectl failed: its last lines, without the noise around them."""
     said = last_lines(re.sub(r"\?command=[^\s\"]*", "", errors), 3)  # the URL of `exec` holds all of pod.sh
     # Lines such as `E1229 04:10:07 memcache.go` are its log, and differ each time.
     lines = [line for line in said.splitlines() if not line[1:5].isdecimal()] or [said]

@@ -26,7 +26,7 @@ class BridgePlan(Struct):
 def command_in_pod(
     launch: Launch, argv: list[str], variables: Mapping[str, str], files: Mapping[str, str]
 ) -> list[str]:
-    """Of the user's environment, the pod gets only what the profile names."""
+    """The command that runs the agent in its pod. The pod gets only the variables that the profile names."""
     agent, speaks_acp = launch.agent, launch.profile.kind == "acp"
     remote = {
         "argv": argv,

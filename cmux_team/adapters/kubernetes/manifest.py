@@ -27,7 +27,10 @@ _USER = 1000
 def job_manifest(
     team: Team, settings: Settings, task_id: str, *, content: object, deadline: float
 ) -> Manifest:
-    """Its name comes from all that is in it and from `content`, so a restarted manager finds it again."""
+    """Build the Job.
+
+    Its name is a hash of all in it and of `content`, so a restarted manager finds it again.
+    """
     labels = {"app.kubernetes.io/managed-by": "cmux-team", TEAM_LABEL: team.key, TASK_LABEL: task_id}
     pod = _pod(team, settings, task_id)
     pod["metadata"] = _merged(pod.get("metadata") or {}, {"labels": labels})
@@ -74,7 +77,7 @@ def _pod(team: Team, settings: Settings, task_id: str) -> Manifest:
 
 
 def _read_template(team: Team, name: str | None) -> Manifest:
-    """A Pod or a PodTemplate. It is read from the user's checkout, and never from a task's work."""
+    """Read the user's Pod or PodTemplate from their checkout, and never from a task's work."""
     if not name:
         return {"spec": {}}
     try:
@@ -90,7 +93,7 @@ def _read_template(team: Team, name: str | None) -> Manifest:
 
 
 def _merged(first: Any, second: Any) -> Any:
-    """Lists are joined. Otherwise the second wins."""
+    """Merge two manifests. Lists are joined, and otherwise the second wins."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first | {key: _merged(first.get(key), value) for key, value in second.items()}
     return first + second if isinstance(first, list) and isinstance(second, list) else second

@@ -41,7 +41,7 @@ class Pod:
         return reply
 
     async def run_command(self, live: LiveTeam, run: Run, step: Step, key: str) -> CommandResult:
-        """It starts once for each key. Asked again, this follows the same process."""
+        """Run a command in the pod, once for each key. A second call follows the same process."""
         command, timeout = step.command.encode(), live.settings.check_timeout
         started, size, failure = live.clock(), 0, None
         with command_log(live, run, step) as log, log.open("xb", buffering=0) as file:
@@ -70,7 +70,7 @@ def _read_header(header: bytes) -> tuple[int | None, int, int]:
 
 @contextmanager
 def archive_for_pod(entries: Mapping[str, bytes | Path]) -> Iterator[IO[bytes]]:
-    """A path stands for that file, link or empty folder. This blocks."""
+    """Pack files for the pod. A path stands for that file, link or empty folder. This blocks."""
     with TemporaryFile() as file:
         with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
             for name, content in {**entries, "complete": b""}.items():
@@ -84,7 +84,7 @@ def archive_for_pod(entries: Mapping[str, bytes | Path]) -> Iterator[IO[bytes]]:
 
 
 def read_archive(data: bytes) -> dict[str, bytes]:
-    """Its plain files, in memory. What a pod sends is never unpacked on this machine."""
+    """Read an archive's plain files into memory. What a pod sends is never unpacked on this machine."""
     try:
         with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
             files = (member for member in archive if member.isfile() and not member.issparse())

@@ -11,7 +11,7 @@ DEADLINE_SECONDS = 600
 
 
 async def try_cluster(team: Team, settings: Settings) -> None:
-    """Raises `ExecutorError` with the first thing that does not work."""
+    """Try the cluster with one tiny Job, for `doctor`. Raises `ExecutorError` with the first fault."""
     cluster = Cluster(team, settings.executor)
     manifest = job_manifest(team, settings, TASK_ID, content=None, deadline=DEADLINE_SECONDS)
     needed = ["tar", "gzip", "git", *(["python3"] if settings.executor.agents else [])]

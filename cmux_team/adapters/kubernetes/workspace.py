@@ -81,7 +81,7 @@ class PodWorkspace:
             raise TeamError(f"`setup` {setup.failure} in its pod:\n{last_lines(setup.output, 12)}")
 
     async def send(self, pod: Pod) -> None:
-        """Only what has changed here is sent, since another agent may be at work in the pod."""
+        """Send the pod only what has changed here, since another agent may be at work there."""
         async with self._exchange(pod) as shared:
             entries, commits = await to_thread.run_sync(self._what_to_send, shared)
             with archive_for_pod(entries) as archive:
@@ -96,7 +96,10 @@ class PodWorkspace:
 
     @asynccontextmanager
     async def _exchange(self, pod: Pod) -> AsyncIterator[_Shared]:
-        """One at a time, among the manager and all panes. The record changes only if it succeeds."""
+        """Hold the lock that the manager and all panes share.
+
+        The record changes only if the block succeeds.
+        """
         lock = locked(self._record.with_suffix(".lock"))
         await to_thread.run_sync(lock.__enter__)
         try:
@@ -136,7 +139,7 @@ class PodWorkspace:
     def _add_commits(
         self, worktree: Worktree, shared: _Shared, entries: dict[str, bytes | Path]
     ) -> list[str]:
-        """Returns the arguments of `put_workspace`."""
+        """Add the commits that the pod lacks, and return the arguments of `put_workspace`."""
         git, run, team, base = worktree.repository, self._run, self._team, worktree.base_sha()
         known = [f"^{shared.snapshot}"] if shared.snapshot else []
         shared.snapshot = git(
@@ -206,7 +209,7 @@ def _checksum(data: bytes) -> str:
 
 
 def _git_with_bytes(repository: Path, *args: str, stdin: bytes) -> bytes:
-    """`Git` deals in text, and a pack is none."""
+    """Run git on bytes, such as a pack. `Git` itself deals only in text."""
     done = subprocess.run(["git", *args], cwd=repository, input=stdin, capture_output=True, check=False)
     if done.returncode:
         raise ExecutorError(f"`git {args[0]}` failed: {last_lines(done.stderr.decode(errors='replace'), 3)}")
