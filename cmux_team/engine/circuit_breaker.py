@@ -27,7 +27,7 @@ class Failure(NamedTuple):
 
     @property
     def signature(self) -> tuple[str, str]:
-        """The same for the same fault, though ids, paths and times differ."""
+        """A key that is the same for the same fault, though ids, paths and times differ."""
         last_line = self.output.strip().rpartition("\n")[2]
         return self.stage, "" if self.stage == "setup" else re.sub(r"\S*[\d/]\S*", "", last_line)
 
@@ -83,7 +83,7 @@ class CircuitBreaker:
         return fault.may_be_shared and len(fault.seen_in) >= TASKS_TO_HOLD
 
     def hold(self, task_id: str, failure: Failure) -> None:
-        """The task tries again after a back-off, or as soon as the settings change."""
+        """Hold the task. It tries again after a back-off, or as soon as the settings change."""
         fault = self._faults[failure.signature]
         retries = fault.retries[task_id] = fault.retries.get(task_id, -1) + 1
         if retries >= fault.next_probe_retry:

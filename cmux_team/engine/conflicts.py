@@ -29,7 +29,7 @@ async def send_back_conflict(task: RunningTask, conflict: MergeConflict) -> None
 
 
 async def wait_for_files(task: RunningTask, files: list[str]) -> None:
-    """Until no other lead is resolving a conflict in them. They are then reserved for this task."""
+    """Wait until no other lead is resolving a conflict in these files, and reserve them for this task."""
 
     def reason() -> Wait | None:
         if task.queue.try_reserve(task.run.id, files):
@@ -41,7 +41,7 @@ async def wait_for_files(task: RunningTask, files: list[str]) -> None:
 
 
 async def _describe_other_tasks(task: RunningTask, conflict: MergeConflict) -> list[str]:
-    """The lead can keep the other side's intent only if it knows what that was."""
+    """Describe the tasks on the other side of the conflict, so that the lead can keep their intent."""
     if not conflict.before:
         return []
     entries, lines = task.live.tasks.entries, []

@@ -94,7 +94,7 @@ def _flags(evidence: Evidence, tests: TestChanges) -> Iterator[str]:
 
 
 def _without_secrets(settings: Settings, value: Any) -> Any:
-    """It goes through every string, so that a new field cannot leak a credential."""
+    """Hide credentials in every string of the value, so that a new field cannot leak one."""
     if isinstance(value, dict):
         return {key: _without_secrets(settings, each) for key, each in value.items()}
     if isinstance(value, list | tuple):

@@ -61,7 +61,7 @@ async def _assign_lead(task: RunningTask) -> None:
 
 
 async def _finish_work(task: RunningTask) -> bool:
-    """All agents have stopped. True if that has ended this phase."""
+    """Act on the lead's outcome, once all agents have stopped. Return True if that ends this phase."""
     task.agents.load_new_agents()  # the lead may have spawned one just before it stopped
     if not task.agents.has_finished:
         return False
@@ -197,7 +197,7 @@ async def _take_outcome(task: RunningTask) -> bool:
 
 
 def _unclear_words(task: RunningTask, report: AgentReport) -> str:
-    """A `command` lead that states no outcome is done. One that states `Gave up` is not."""
+    """The words that the lead gave in place of an outcome. A `command` lead that states nothing is done."""
     run, lead = task.run, task.agents.lead.agent
     if not report.outcome:
         return one_line(report.unclear_words, QUOTED_WORDS)
@@ -211,7 +211,7 @@ def _unclear_words(task: RunningTask, report: AgentReport) -> str:
 
 
 def _is_output_lost(task: RunningTask) -> bool:
-    """After a `git clean`, no output does not mean `Done`: the lead may have written `Blocked`."""
+    """Whether the lead's output may have been deleted. Then its absence does not mean `Done`."""
     team, run = task.live.team, task.run
     return not (output_marker(team, run.id).exists() or AgentFiles(team, run.lead_id).output.exists())
 
@@ -240,7 +240,7 @@ def _add_blocker(run: Run, question: str, report: str, store: TaskStore) -> None
 
 
 def _stage(task: RunningTask) -> str:
-    """Leads of one agent program share their faults, such as a missing program or a lost login."""
+    """The name under which a lead's failure is counted. Leads of one agent program share their faults."""
     settings, spec = task.live.settings, task.run.task
     return f"lead {spec.agent or settings.role(task.run.lead).agent or settings.agent}"
 
@@ -251,7 +251,10 @@ def _is_healthy(lead: Agent) -> bool:
 
 
 async def _hold_if_refused_like_others(task: RunningTask) -> bool:
-    """Such as for a model that does not exist. An outage or a login is retried by the lead's session."""
+    """Hold the task if the API refuses other leads alike, as for an unknown model.
+
+    Outages are retried elsewhere.
+    """
     lead = task.agents.lead.agent
     if not (lead.has_given_up and lead.error is ApiError.OTHER):
         return False

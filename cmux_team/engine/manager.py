@@ -96,7 +96,7 @@ class Manager:
             self._log_bug(run, error)
 
     async def _run_despite_bugs(self, task: RunningTask) -> None:
-        """An unexpected exception ends its own task, with the reason, and no other."""
+        """Run a task's pipeline. An unexpected exception ends that task, with the reason, and no other."""
         while True:
             try:
                 return await run_task(task)
@@ -116,7 +116,7 @@ class Manager:
 
 
 async def try_or_alert(live: LiveTeam, topic: str, action: Callable[[], Awaitable[None]]) -> None:
-    """A failure shows under attention until the same topic succeeds."""
+    """Run a step. If it fails, show that under attention until the same topic succeeds."""
     try:
         await action()
     except RETRYABLE_ERRORS as error:
@@ -131,7 +131,7 @@ def _innermost(error: BaseException) -> BaseException:
 
 
 class Holds:
-    """A run holds its own commits as it makes them. This adds what a task needs before it starts."""
+    """Holds the commits that a task needs before it starts. A run holds its own as it makes them."""
 
     def __init__(self, live: LiveTeam, repository: Repository) -> None:
         self._live, self._repository = live, repository

@@ -50,7 +50,7 @@ class MergeQueue:
 
     @contextmanager
     def enter(self, task_id: str) -> Iterator[QueueEntry]:
-        """However the task leaves the block, it leaves the queue."""
+        """Keep the task in the queue for as long as the block runs, however it ends."""
         place = QueueEntry(task_id)
         if not self.places:
             self._first_since = self._live.clock()
@@ -66,7 +66,7 @@ class MergeQueue:
 
     @property
     def is_too_deep(self) -> bool:
-        """For unchecked work. If that failed, it would waste more checks than its own."""
+        """Whether unchecked work is so far back that its failure would waste more checks than its own."""
         pass_rate = sum(self._has_passed) / len(self._has_passed)
         return pass_rate ** len(self.places) < MIN_CHANCE_TO_PASS
 
@@ -102,7 +102,7 @@ class MergeQueue:
         return is_worth_it and self._candidate_ahead(place) is not None
 
     def _place_ahead(self, place: QueueEntry) -> QueueEntry | None:
-        """The nearest that is not left out."""
+        """The nearest task ahead in the queue that is not left out."""
         ahead = self.places[: self.places.index(place)] if place in self.places else []
         return next((other for other in reversed(ahead) if not other.is_left_out), None)
 
@@ -122,7 +122,7 @@ class MergeQueue:
         return place in self.places[1:]
 
     def _overtake_if_stalled(self) -> None:
-        """A check that hangs must not stop the others. Its task enters the queue again if it does pass."""
+        """Pass a task whose check hangs. It enters the queue again if its check does succeed."""
         usual = self._usual_seconds() if self._live.settings.check_command else 0
         if usual is None or len(self.places) < 2:
             return

@@ -21,7 +21,7 @@ FindSession = Callable[[str], AgentSession | None]
 
 
 async def pass_on_commands(live: LiveTeam, task_id: str, find_session: FindSession, lead_id: str) -> None:
-    """It runs until it is cancelled. The Master's task id is "", and it counts as its own lead."""
+    """Pass messages and kills on to a task's agents, until cancelled. The Master's task id is ""."""
 
     def find_agent(agent_id: str) -> Agent | None:
         session = find_session(agent_id)
@@ -39,7 +39,10 @@ async def pass_on_commands(live: LiveTeam, task_id: str, find_session: FindSessi
 
 
 def new_receipts(events: list[Event], find_agent: Callable[[str], Agent | None], lead_id: str) -> list[Event]:
-    """A message from an earlier run has gone to the lead, whoever it was for."""
+    """The `Delivered` events still to record.
+
+    A message from an earlier run goes to the lead, whoever it was for.
+    """
     receipts: list[Event] = []
     for message in undelivered_messages(events):
         for agent in filter(None, map(find_agent, dict.fromkeys([message.agent_id, lead_id]))):

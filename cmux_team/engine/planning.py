@@ -10,7 +10,7 @@ from cmux_team.store.task_store import TaskStore
 
 
 async def read_only_result(task: RunningTask) -> RunResult:
-    """Raises `ReworkRequired` for a plan that cannot be used."""
+    """The result of a task that only reports. Raises `ReworkRequired` for a plan that cannot be used."""
     run = task.run
     if run.task.source != PLAN_SOURCE:
         return RunResult(Status.CLOSED, "It is read-only, so nothing landed.", NOTHING)

@@ -25,7 +25,7 @@ LONGEST_RETRY_SECONDS = 3600
 
 
 async def review(task: RunningTask, candidate: Candidate) -> Review:
-    """Raises `InfraError` if the Reviewer ends without a verdict. The next call then starts another."""
+    """Have a Reviewer judge the candidate. Raises `InfraError` if it ends without a verdict."""
     run = task.run
     subject = f"{candidate.change_id} {run.rework_count}"  # after rework, a new Reviewer looks
     earlier = [session for session in task.agents.reviewers if session.agent.reviews == subject]
@@ -47,7 +47,7 @@ async def review(task: RunningTask, candidate: Candidate) -> Review:
 
 
 async def _wait_for_end(task: RunningTask, reviewer: Agent) -> None:
-    """While the Reviewer is stuck, other tasks may have the slot."""
+    """Wait for the Reviewer to end. While it is stuck, other tasks may have the slot."""
     while True:
         changed = task.live.changes.next_change()
         if reviewer.state in ENDED or reviewer.has_no_output:

@@ -77,7 +77,7 @@ class RunningTask:
 
     @property
     def is_with_person(self) -> bool:
-        """It is taken, and has not been submitted since it last came back."""
+        """Whether a person has taken the task, and has not submitted it since it last came back."""
         return self.entry.taken and self.entry.submission <= self.run.rework_count
 
     @property
@@ -94,7 +94,7 @@ class RunningTask:
         await self.live.commit(*(replace(event, task_id=self.run.id) for event in events), run=self.run)
 
     def note(self, text: str) -> None:
-        """For the summary. It is saved with the next change."""
+        """Add a line for the summary. It is saved with the next change."""
         self.run.notes.append(valid_text(text))
         self.live.log("task_note", task=self.run.id, note=self.run.notes[-1])
 

@@ -61,7 +61,10 @@ class Scheduler:
 
     @contextmanager
     def slot(self, run: Run) -> Iterator[Slot]:
-        """For as long as the task runs. However it ends, its slot is free afterwards."""
+        """Give the run a `Slot` for as long as the block runs.
+
+        However it ends, the slot is free afterwards.
+        """
         slot = Slot(self, run.task)
         try:
             yield slot
@@ -132,7 +135,7 @@ class Scheduler:
         return [store[task_id] for task_id in plan.start]
 
     async def _choose_branch(self, entry: TaskEntry) -> str:
-        """It needs git, so it is done before the team's lock is taken."""
+        """Choose the run's branch. That needs git, so it is done before the team's lock is taken."""
         repository = self._ports.repository
         if entry.branch and not entry.fresh:
             return entry.branch

@@ -101,7 +101,10 @@ class UpstreamSync:
             self._unpushed.add(base)
 
     async def _fetch(self, base: str) -> str:
-        """Nothing that a force-push has purged may be merged into the base, or stay in it."""
+        """Fetch the upstream.
+
+        Nothing that a force-push has purged may be merged into the base, or stay in it.
+        """
         open_merges = [entry for entry in _merge_tasks(self._live.tasks, base) if entry.is_open]
         theirs = await self._upstream.fetch(base)
         for entry in open_merges:
@@ -173,7 +176,7 @@ def _is_merging(store: TaskStore, base: str) -> bool:
 
 
 def _has_merge_task(store: TaskStore, base: str, theirs: str) -> bool:
-    """One at a time. One that was given up is not filed again until the upstream moves."""
+    """Whether a task to merge this upstream exists. One that was given up counts until the upstream moves."""
     return any(entry.is_open or entry.premade == Premade(theirs) for entry in _merge_tasks(store, base))
 
 

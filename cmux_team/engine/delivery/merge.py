@@ -45,7 +45,7 @@ async def _merge_ahead(task: RunningTask, ahead: Candidate) -> Candidate | None:
 
 
 async def _is_ready_on_latest_base(task: RunningTask, place: QueueEntry) -> bool:
-    """False for whatever would take long to settle. That is done outside the queue."""
+    """Whether the task can land on the latest base now. What takes long is settled outside the queue."""
     run = task.run
     if await task.repository.base_sha(run) != task.candidate.base:
         await task.update_candidate()
@@ -86,7 +86,7 @@ async def _move_base(task: RunningTask) -> None:
 
 
 def _record_landing(task: RunningTask, commit: str, store: TaskStore) -> bool:
-    """Under the team's lock, an abort or a rejection is either seen here or comes too late."""
+    """Record the commit under the team's lock, so an abort or a rejection is seen here or comes too late."""
     run = task.run
     if not judging.may_land(task, store.history.events(run.id)):
         return False

@@ -89,7 +89,7 @@ async def _follow_remote_base(task: RunningTask, request: PullRequest) -> str | 
 
 
 async def _merge_remote_base(task: RunningTask, request: PullRequest) -> bool:
-    """False if the work has it already."""
+    """Merge the remote base into the work. Return False if the work has it already."""
     tip = await _follow_remote_base(task, request)
     if not tip or await request.contains(task.candidate.head, tip):
         return False
@@ -98,7 +98,7 @@ async def _merge_remote_base(task: RunningTask, request: PullRequest) -> bool:
 
 
 async def _merge_remote(task: RunningTask, commit: str, name: str) -> None:
-    """A conflict goes to the lead from here."""
+    """Merge a remote commit into the work. A conflict goes to the lead."""
     await task.workspace.merge(commit, name)
     await task.enter(Phase.COMMITTING)
 
@@ -124,7 +124,7 @@ async def _send_feedback_to_lead(task: RunningTask, request: PullRequest, pull: 
 
 
 def _as_much_as_fits(feedback: dict[str, str]) -> dict[str, str]:
-    """The rest is sent the next time."""
+    """The feedback that fits in one message. The rest is sent the next time."""
     taken: dict[str, str] = {}
     for key, text in feedback.items():
         if taken and sum(map(len, [text, *taken.values()])) > QUOTED_FEEDBACK:
@@ -134,7 +134,7 @@ def _as_much_as_fits(feedback: dict[str, str]) -> dict[str, str]:
 
 
 async def _merged_result(task: RunningTask, request: PullRequest, pull: PullStatus) -> RunResult:
-    """A dependant's worktree merges the commit, so it has to be fetched even if the base cannot follow."""
+    """The result of a merged pull request. Its commit is fetched in any case, since dependants merge it."""
     run = task.run
     if not pull.merge_commit:
         raise ToolError(f"GitHub has not said yet which commit {pull.url} became.")

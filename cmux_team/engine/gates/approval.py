@@ -32,7 +32,10 @@ def _reasons(candidate: Candidate, policy: Policy) -> list[str]:
 
 
 def _protected_files(files: tuple[str, ...], globs: tuple[str, ...]) -> list[str]:
-    """It is safer to ask too often: case is ignored, and `db/*.sql` covers `db/old/1.sql` too."""
+    """The changed files that are protected.
+
+    To be safe, case is ignored, and `db/*.sql` covers `db/old/1.sql`.
+    """
     deeper = tuple(re.sub(r"/(\*[^*/]*)$", r"/**/\1", glob) for glob in globs)
     return matching(files, deeper, ignore_case=True)
 

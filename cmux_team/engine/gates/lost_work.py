@@ -42,7 +42,7 @@ def _key(candidate: Candidate, policy: Policy) -> str | None:
 
 
 def _sides(candidate: Candidate, policy: Policy) -> list[_Side]:
-    """Those that the task's lead did not write, and has to keep."""
+    """The sides of a merge that the task's lead did not write, and has to keep."""
     if not (own := candidate.premade or candidate.before_merge):
         return []
     base = _Side(policy.base, own.base, candidate.base, own.head)
@@ -150,7 +150,7 @@ def _describe(heading: str, dropped: Dropped) -> str:
 
 
 def _quote(line: str) -> str:
-    """It is cut between words, since half of a credential could no longer be found and hidden."""
+    """Quote a line. It is cut between words, since half of a credential could not be found and hidden."""
     return textwrap.shorten(line, 200, placeholder="…", break_on_hyphens=False)
 
 
