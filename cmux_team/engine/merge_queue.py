@@ -32,7 +32,7 @@ Check = Callable[[Candidate], Awaitable[bool]]
 
 
 @dataclass(eq=False)
-class QueueEntry:
+class QueuePlace:
     task_id: str
     expected: Candidate | None = None  # what the base will be once it has landed; None while unknown
     is_left_out: bool = False  # it conflicts or fails, so those behind it speculate without it
@@ -42,16 +42,16 @@ class MergeQueue:
     def __init__(self, live: LiveTeam, usual_seconds: Callable[[], float | None]) -> None:
         self._live, self._usual_seconds = live, usual_seconds
         self.lock = anyio.Lock()  # held while the base is moved
-        self.places: list[QueueEntry] = []
+        self.places: list[QueuePlace] = []
         self._first_since = 0.0
         self._last_landed_tree = ""
         self._has_passed: deque[bool] = deque(ASSUMED_AT_START, maxlen=CHECKS_REMEMBERED)
         self._reservations: dict[str, set[str]] = {}  # by task
 
     @contextmanager
-    def enter(self, task_id: str) -> Iterator[QueueEntry]:
+    def enter(self, task_id: str) -> Iterator[QueuePlace]:
         """Keep the task in the queue for as long as the block runs, however it ends."""
-        place = QueueEntry(task_id)
+        place = QueuePlace(task_id)
         if not self.places:
             self._first_since = self._live.clock()
         self.places.append(place)
@@ -60,7 +60,7 @@ class MergeQueue:
         finally:
             self._remove(place)
 
-    def expect(self, place: QueueEntry, candidate: Candidate | None, *, is_left_out: bool = False) -> None:
+    def expect(self, place: QueuePlace, candidate: Candidate | None, *, is_left_out: bool = False) -> None:
         place.expected, place.is_left_out = candidate, is_left_out
         self._live.changes.notify_all()
 
@@ -77,7 +77,7 @@ class MergeQueue:
         self._has_passed.append(True)
         self._last_landed_tree = candidate.tree
 
-    async def wait_for_turn(self, place: QueueEntry, merge: Merge, check: Check) -> None:
+    async def wait_for_turn(self, place: QueuePlace, merge: Merge, check: Check) -> None:
         """Returns once nobody is ahead. `merge` puts the task's work on top of the candidate ahead."""
         changes = self._live.changes
         while self._is_behind(place):
@@ -88,7 +88,7 @@ class MergeQueue:
                 if not await run_until_interrupted(speculate, partial(changes.wait_for, is_stale)):
                     self.expect(place, None)
 
-    async def _speculate(self, place: QueueEntry, ahead: Candidate, merge: Merge, check: Check) -> bool:
+    async def _speculate(self, place: QueuePlace, ahead: Candidate, merge: Merge, check: Check) -> bool:
         merged = await merge(ahead)
         self.expect(place, merged, is_left_out=merged is None)
         if merged and not await check(merged):
@@ -96,28 +96,28 @@ class MergeQueue:
         await self._live.changes.wait_for(lambda: not self._is_behind(place))
         return True
 
-    def _can_speculate(self, place: QueueEntry) -> bool:
+    def _can_speculate(self, place: QueuePlace) -> bool:
         usual = self._usual_seconds()
         is_worth_it = usual is None or usual >= MIN_SPECULATION_SECONDS
         return is_worth_it and self._candidate_ahead(place) is not None
 
-    def _place_ahead(self, place: QueueEntry) -> QueueEntry | None:
+    def _place_ahead(self, place: QueuePlace) -> QueuePlace | None:
         """The nearest task ahead in the queue that is not left out."""
         ahead = self.places[: self.places.index(place)] if place in self.places else []
         return next((other for other in reversed(ahead) if not other.is_left_out), None)
 
-    def _candidate_ahead(self, place: QueueEntry) -> Candidate | None:
+    def _candidate_ahead(self, place: QueuePlace) -> Candidate | None:
         ahead = self._place_ahead(place)
         return ahead.expected if ahead else None
 
-    def _is_stale(self, place: QueueEntry, speculated_on: Candidate) -> bool:
+    def _is_stale(self, place: QueuePlace, speculated_on: Candidate) -> bool:
         self._overtake_if_stalled()
         if not self._place_ahead(place):
             return self._last_landed_tree != speculated_on.tree
         ahead = self._candidate_ahead(place)
         return ahead is None or ahead.tree != speculated_on.tree
 
-    def _is_behind(self, place: QueueEntry) -> bool:
+    def _is_behind(self, place: QueuePlace) -> bool:
         self._overtake_if_stalled()
         return place in self.places[1:]
 
@@ -129,7 +129,7 @@ class MergeQueue:
         if self._live.clock() - self._first_since > max(STALL_FACTOR * usual, MIN_STALL_SECONDS):
             self._remove(self.places[0])
 
-    def _remove(self, place: QueueEntry) -> None:
+    def _remove(self, place: QueuePlace) -> None:
         if place in self.places:
             if place is self.places[0]:
                 self._first_since = self._live.clock()

@@ -4,7 +4,7 @@ from functools import partial
 
 from cmux_team.engine import judging
 from cmux_team.engine.conflicts import wait_for_files
-from cmux_team.engine.merge_queue import QueueEntry
+from cmux_team.engine.merge_queue import QueuePlace
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import landed_result
 from cmux_team.model.agent_output import read_short_summary
@@ -44,7 +44,7 @@ async def _merge_ahead(task: RunningTask, ahead: Candidate) -> Candidate | None:
     return await task.repository.merge_ahead(task.run, task.candidate, ahead)
 
 
-async def _is_ready_on_latest_base(task: RunningTask, place: QueueEntry) -> bool:
+async def _is_ready_on_latest_base(task: RunningTask, place: QueuePlace) -> bool:
     """Whether the task can land on the latest base now. What takes long is settled outside the queue."""
     run = task.run
     if await task.repository.base_sha(run) != task.candidate.base:
