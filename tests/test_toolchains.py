@@ -212,6 +212,6 @@ def test_claude_codes_commands_import_the_tasks_code(project, claude, index, hom
     monkeypatch.setenv("PATH", str(home / "env/bin"), prepend=os.pathsep)
     claude.scripts["implementer"] = [bash("sed -i 's/a + b/a - b/' src/shop/*.py; pytest"), report(), "Done."]
     project.start(permissions="sandboxed", check="pytest", max_attempts=1).task()
-    assert "pytest" in project.attention("aborted")["reason"]
+    assert "test_add" in project.attention("aborted")["reason"]
     assert "1 failed" in claude.heard("implementer")[1].news
     assert "1 passed" in shell("pytest", project.root)
