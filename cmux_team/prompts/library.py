@@ -96,7 +96,7 @@ def profile_name(agent: str, c1: str) -> str:
 
 
 def find_library(start: Path | None = None) -> Library:
-    """The nearest in this repository, then the team's (a worktree lacks it until committed), then home's."""
+    """Find the prompts: the nearest in this repository, or else the team's, or else the user's own."""
     here = (start or Path.cwd()).resolve()
     team = nearest_team(here)
     top = find_repository(here) or here.anchor

@@ -72,7 +72,7 @@ def from_fields(fields: dict[str, Any]) -> PromptCommand:
 def from_files(
     profile: PromptProfile, files: list[Path], registered: PromptCommand | None = None
 ) -> PromptCommand:
-    """From the first file's front matter. Missing fields come from the registry's entry or the text."""
+    """Read a command from its first file's front matter. The registry or the text fills any gap."""
     header, first_line, body = template.read(files[0])
     c2, c3 = files[0].parts[-3:-1]
     header_fields = read_fields(header or "", files[0], first_line)
