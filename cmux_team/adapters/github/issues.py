@@ -206,6 +206,6 @@ def file_gaps(session: Session, project: int, gaps: Sequence[Gap]) -> list[Filed
 
 
 def _title_key(title: str) -> str:
-    """The same for titles that differ only in case, spacing, quotes, emphasis or a final full stop."""
+    """A key for a title, which ignores case, spacing, quotes, emphasis and a final full stop."""
     words = re.sub(r"[`*\"']", "", title).casefold().split()
     return " ".join(words).rstrip(".。")
