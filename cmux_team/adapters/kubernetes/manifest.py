@@ -46,7 +46,7 @@ def job_manifest(
 
 
 def _pod(team: Team, settings: Settings, task_id: str) -> Manifest:
-    """The defaults pass the `restricted` Pod Security level. The user's template goes over them."""
+    """Build the pod: the user's template, over defaults that pass the `restricted` Pod Security level."""
     template = _read_template(team, settings.executor.pod_template)
     first, *sidecars = template["spec"].pop("containers", None) or [{}]
     variables = {"HOME": "/work/home", "CMUX_TEAM_TASK_ID": task_id, "CMUX_TEAM_PORT": "20000"}
