@@ -146,7 +146,7 @@ class Scheduler:
     def _assign_all(
         self, due: list[TaskEntry], branches: dict[str, str], refused: dict[str, Wait], store: TaskStore
     ) -> list[Run]:
-        """Under the team's lock. A command may have changed a task since it was found to be due."""
+        """Assign the tasks under the team's lock, unless a command has changed them meanwhile."""
         started: list[Run] = []
         for planned in due:
             if (entry := store[planned.id]) == planned:
