@@ -17,6 +17,7 @@ from cmux_team.model.events import (
     of_kind,
     pending_rejections,
 )
+from cmux_team.model.graph import dependants_of, reachable
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import (
@@ -376,8 +377,6 @@ def _dependants_warnings(store: TaskStore, task_id: str) -> list[str]:
 
 def _dependants(store: TaskStore, task_id: str) -> list[TaskEntry]:
     """Every task that depends on this one, directly or not."""
-    found, newest = {task_id}, {task_id}
-    while newest:
-        newest = {entry.id for entry in store.entries.values() if newest & set(entry.task.depends_on)} - found
-        found |= newest
+    direct = dependants_of(entry.task for entry in store.entries.values())
+    found = set(reachable([task_id], lambda each: direct.get(each, ())))
     return [store[each] for each in sorted(found - {task_id}, key=int)]

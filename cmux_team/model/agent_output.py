@@ -5,8 +5,8 @@ from collections.abc import Collection
 from enum import StrEnum
 from typing import NamedTuple
 
-_CODE_BLOCK = re.compile(r"^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
-_HEADING = re.compile(r"^ {0,3}#{1,6}[ \t]+(.*)$", re.MULTILINE)
+from cmux_team.model.text import HEADING, headings
+
 _PUNCTUATION = " \t.!:,;-–—。："
 
 
@@ -54,11 +54,10 @@ def read_sections(output: str) -> list[OutputSection]:
     One inside a code block does not count: an agent may quote the format.
     """
     output = output.replace("\r\n", "\n")
-    without_code = _CODE_BLOCK.sub(lambda block: " " * len(block[0]), output)
     sections, name, first_line, start = [], "", "", 0
-    for heading in _HEADING.finditer(without_code):
+    for heading in headings(output):
         sections.append(OutputSection(name, (first_line + output[start : heading.start()]).strip()))
-        title, _, first_line = heading[1].partition(":")  # as in `## Outcome: Done`
+        title, _, first_line = heading["text"].partition(":")  # as in `## Outcome: Done`
         name, start = _plain(title), heading.end()
     return [*sections, OutputSection(name, (first_line + output[start:]).strip())]
 
@@ -107,10 +106,10 @@ def read_short_summary(output: str, limit: int = 1000) -> str:
     return summary if len(summary) <= limit else summary[: limit - 1] + "…"
 
 
-def demote_headings(output: str, headings: Collection[str]) -> str:
+def demote_headings(output: str, ours: Collection[str]) -> str:
     """Puts these headings one level down, so that an agent's section cannot pass for one of the manager's."""
-    names = {_plain(heading.lstrip("#")) for heading in headings}
-    return _HEADING.sub(lambda match: f"### {match[1]}" if _plain(match[1]) in names else match[0], output)
+    names = {_plain(heading.lstrip("#")) for heading in ours}
+    return HEADING.sub(lambda match: f"### {match[2]}" if _plain(match[2]) in names else match[0], output)
 
 
 def _plain(line: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~])?")
 _CODE_BLOCK = re.compile(r"^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
-_HEADING = re.compile(r"^ {0,3}(?P<level>#{1,6})[ \t]+(?P<text>.*)$", re.MULTILINE)
+HEADING = re.compile(r"^ {0,3}(?P<level>#{1,6})[ \t]+(?P<text>.*)$", re.MULTILINE)
 
 
 def without_terminal_escapes(text: str) -> str:
@@ -39,7 +39,7 @@ def fenced(text: str) -> str:
 
 def headings(markdown: str) -> list[re.Match[str]]:
     """Each heading outside code blocks, with the groups `level` and `text`."""
-    return list(_HEADING.finditer(_CODE_BLOCK.sub(lambda block: " " * len(block[0]), markdown)))
+    return list(HEADING.finditer(_CODE_BLOCK.sub(lambda block: " " * len(block[0]), markdown)))
 
 
 def one_line(text: str, limit: int | None = None) -> str:
