@@ -414,7 +414,7 @@ def _run_once_handed_over(team: Team, task_id: str) -> Run | None:
     run = read_run(team, task_id)
     wait = run.waiting if run else (manager.refused.get(task_id) if manager else None)
     if wait and wait.attention_kind in (AttentionKind.ERROR, AttentionKind.TASK):
-        raise TeamError(f"Task {task_id} will be yours, but it is not ready: {wait.reason}")
+        raise TeamError(f"Task {task_id} will be yours, but it is not ready: {wait.reason}", *wait.remedies)
     is_ours = wait and wait.attention_kind is AttentionKind.TAKEN
     return run if run and is_ours and run.phase is Phase.WORKING else None
 
@@ -452,6 +452,12 @@ def resume(team: Team, caller: Caller) -> Done:
     return Done("Resumed.")
 
 
+def _needs_start(subject: Subject) -> bool:
+    """Starting a team that runs also applies its settings, and restarts a service that keeps crashing."""
+    remedies = (remedy for item in subject.overview.attention for remedy in item.remedies)
+    return not subject.overview.manager or any(remedy.action == "start" for remedy in remedies)
+
+
 @action(
     "start",
     Permission.ADMIN,
@@ -459,7 +465,7 @@ def resume(team: Team, caller: Caller) -> Done:
         "Start",
         "Start a stopped team",
         Target.TEAM,
-        when=lambda subject: not subject.overview.manager,
+        _needs_start,
         key="S",
         confirm="Stopped tasks go on, and queued tasks start.",
     ),

@@ -238,7 +238,7 @@ def _messages(overview: Overview) -> Iterator[str]:
             if event.reason == ReworkReason.WEAKER_TESTS:
                 yield from (f"{run.id}  {line}" for line in event.evidence.splitlines())
     for item in overview.attention:
-        reason = item.reason.partition("\n")[0].partition(", so it")[0]
+        reason = item.facts.partition("\n")[0].partition(", so it")[0]
         yield f"{item.task_id or '   '}  Needs you (the demo goes on): {reason}"
 
 

@@ -21,6 +21,7 @@ from cmux_team.model.schedule import usage_limit_wait
 from cmux_team.model.spend import reached_cap
 from cmux_team.model.task import Status, TaskType
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.remedies import Remedy
 from cmux_team.store.files import is_locked
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.runs import AgentFiles, agent_ids, read_agent, register_agent
@@ -138,8 +139,11 @@ class AgentGroup:
         live, files = self._live, self._files(agent.id)
         is_lead = agent.id == self._run.lead_id
         if is_lead and agent.state is AgentState.KILLED:
-            remedy = f"Wake it with `cmux-team send-agent {agent.id}`, or abort the task."
-            return Wait(f"Its lead was ended with kill-agent. {remedy}", AttentionKind.KILLED)
+            remedies = (
+                Remedy("Wake it", "message", agent.id),
+                Remedy("Abort the task", "abort", agent.task_id),
+            )
+            return Wait("Its lead was ended with kill-agent.", AttentionKind.KILLED, remedies=remedies)
         if agent.state in (AgentState.QUEUED, AgentState.STALLED) or agent.id in live.usage.held:
             choice = live.settings.choose_agent(agent.role, agent.profile, agent.model, self._run.task.agent)
             if wait := usage_limit_wait(live.settings, live.usage, choice, time.time()):
@@ -156,9 +160,9 @@ class AgentGroup:
         entries = self._live.tasks.entries
         for entry in (entries[task_id] for task_id in task_ids if task_id in entries):
             if entry.status is Status.DRAFT and entry.task.type is not TaskType.BLOCKER:
-                remedy = f"Start it with `cmux-team update-task {entry.id} --ready`, or delete it."
-                reason = f"{agent.id} awaits task {entry.id}, which is a draft. {remedy}"
-                return Wait(reason, AttentionKind.DEPENDENCY)
+                remedies = Remedy("Start it", "ready", entry.id), Remedy("Drop it", "delete", entry.id)
+                reason = f"{agent.id} awaits task {entry.id}, which is a draft."
+                return Wait(reason, AttentionKind.DEPENDENCY, remedies=remedies)
         return Wait(f"task {', '.join(task_ids)}") if task_ids else None
 
     def _has_shared_problem(self, agent: Agent) -> bool:

@@ -5,6 +5,7 @@ from cmux_team.model.agent import AgentState
 from cmux_team.model.events import Reported
 from cmux_team.model.run import Phase
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.remedies import Remedy
 from cmux_team.store.runs import AgentFiles
 
 
@@ -28,9 +29,9 @@ async def wait_for_person(task: RunningTask) -> None:
 def _describe_wait(task: RunningTask) -> Wait:
     run = task.run
     was_submitted = task.entry.submission > 0
-    lines = (
-        run.feedback if was_submitted else "",
-        f"It is yours, in {run.worktree}",
-        f"Run `cmux-team submit-task {run.id}` when it is done, or `restart-task {run.id}` to give it back.",
+    lines = run.feedback if was_submitted else "", f"It is yours, in {run.worktree}"
+    remedies = (
+        Remedy("When it is done, hand it in", "submit", run.id),
+        Remedy("Give it back", "restart", run.id),
     )
-    return Wait("\n".join(filter(None, lines)), AttentionKind.TAKEN)
+    return Wait("\n".join(filter(None, lines)), AttentionKind.TAKEN, remedies=remedies)

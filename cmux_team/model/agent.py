@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from cmux_team.model.text import how_it_ended, last_lines
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.remedies import Remedy
 
 MASTER = "master"
 MAX_AGENTS_IN_ONE_TASK = 200
@@ -212,10 +213,10 @@ class Agent(Struct, kw_only=True):
                 ]
                 self.set_state(AgentState.WORKING)
             case EventType.ASKED:
-                self.request, remedy = event.request, f"Answer with `cmux-team attach {self.id}`."
+                self.request, remedy = event.request, Remedy("Answer", "attach", self.id)
                 self.set_state(
                     AgentState.WAITING,
-                    Wait(f"{self.id} asks about {event.text}\n{remedy}", AttentionKind.PERMISSION),
+                    Wait(f"{self.id} asks about {event.text}", AttentionKind.PERMISSION, remedies=(remedy,)),
                 )
             case EventType.ACTED | EventType.ANSWERED if self.state is AgentState.WAITING:
                 self.set_state(AgentState.WORKING)

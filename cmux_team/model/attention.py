@@ -17,6 +17,7 @@ from cmux_team.model.spend import UsageSnapshot, reached_cap
 from cmux_team.model.task import Priority, Status, TaskEntry, TaskType
 from cmux_team.model.times import format_duration
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.remedies import Remedy, describe
 
 _RAISE_CAP = 'Raise "budget.{0}" in .team/team.json'
 _SHARED_CAUSES = {
@@ -65,16 +66,22 @@ class Action(Struct, frozen=True):
 class Attention(Struct, frozen=True):
     task_id: str | None
     kind: AttentionKind
-    reason: str
+    facts: str
     agent_id: str = ""
     blocker_id: str = ""
+    remedies: tuple[Remedy, ...] = ()
     actions: tuple[Action, ...] = ()
 
     @property
+    def reason(self) -> str:
+        """The facts, with the command of each remedy."""
+        return describe(self.facts, self.remedies, gap="\n")
+
+    @property
     def key(self) -> str:
-        """Identifies the item. It stays the same when details in the reason change."""
+        """Identifies the item. It stays the same when details in the facts change."""
         is_about_team = self.task_id is None and not self.agent_id
-        subject = self.reason.partition("\n")[0] if is_about_team else ""
+        subject = self.facts.partition("\n")[0] if is_about_team else ""
         return " ".join((self.kind, self.task_id or "", self.agent_id, self.blocker_id, subject))
 
 
@@ -134,15 +141,17 @@ def question_items(entries: Mapping[str, TaskEntry]) -> Iterator[Attention]:
     """Open blockers, and the tasks that failed."""
     for entry in entries.values():
         if entry.failed and entry.status is Status.ABORTED:
-            remedy = (
-                f"Run `cmux-team restart-task {entry.id} [--message ADVICE]`, or drop it with `delete-task`."
-            )
-            yield Attention(entry.id, AttentionKind.ABORTED, f"{entry.journal}\n{remedy}")
+            restart = Remedy("Try again", "restart", entry.id, "[--message ADVICE]")
+            remedies = restart, Remedy("Drop it", "delete", entry.id)
+            yield Attention(entry.id, AttentionKind.ABORTED, entry.journal, remedies=remedies)
         elif entry.status is Status.DRAFT and entry.task.type is TaskType.BLOCKER:
-            remedy = f'Answer with `cmux-team answer {entry.id} "..."`.'
-            reason = f"Blocker {entry.id}: {entry.task.title}\n{remedy}"
             yield Attention(
-                entry.raised_in or entry.id, AttentionKind.BLOCKER, reason, entry.raised_by, entry.id
+                entry.raised_in or entry.id,
+                AttentionKind.BLOCKER,
+                f"Blocker {entry.id}: {entry.task.title}",
+                entry.raised_by,
+                entry.id,
+                (Remedy("Answer", "answer", entry.id),),
             )
 
 
@@ -159,22 +168,23 @@ def agent_items(agents: Sequence[Agent]) -> Iterator[Attention]:
     for (agent, problem), *others in alike.values():
         kind = problem.attention_kind or AttentionKind.ERROR
         if not others:
-            yield Attention(agent.task_id or None, kind, problem.reason, agent.id)
+            yield Attention(agent.task_id or None, kind, problem.reason, agent.id, remedies=problem.remedies)
             continue
         task_ids = dict.fromkeys([agent.task_id, *(other.task_id for other, _ in others)])
         reason = f"{_SHARED_CAUSES[kind]}\n{problem.reason}\nWaiting: {', '.join(task_ids)}."
-        yield Attention(None, kind, reason)
+        yield Attention(None, kind, reason, remedies=problem.remedies)
 
 
 def wait_items(waits: Mapping[str, Wait]) -> Iterator[Attention]:
-    shared: dict[tuple[AttentionKind, str], list[str]] = {}
+    shared: dict[Wait, list[str]] = {}
     for task_id, wait in waits.items():
         if wait.attention_kind and wait.shared:
-            shared.setdefault((wait.attention_kind, wait.reason), []).append(task_id)
+            shared.setdefault(wait, []).append(task_id)
         elif wait.attention_kind:
-            yield Attention(task_id, wait.attention_kind, wait.reason)
-    for (kind, reason), task_ids in shared.items():
-        yield Attention(None, kind, f"{reason}\nWaiting: {', '.join(task_ids)}.")
+            yield Attention(task_id, wait.attention_kind, wait.reason, remedies=wait.remedies)
+    for wait, task_ids in shared.items():
+        facts = f"{wait.reason}\nWaiting: {', '.join(task_ids)}."
+        yield Attention(None, wait.attention_kind or AttentionKind.ERROR, facts, remedies=wait.remedies)
 
 
 def slow_check_items(commands: Mapping[str, CommandProgress], now: float) -> Iterator[Attention]:
@@ -184,9 +194,10 @@ def slow_check_items(commands: Mapping[str, CommandProgress], now: float) -> Ite
             limit = format_duration(command.slow_after_seconds or 0)
             reason = (
                 f"Its `{command.name}` has taken over {limit}. It usually takes {command.describe_usual()}.\n"
-                f"See {command.log}. If it hangs, run `cmux-team restart-task {task_id} --message ADVICE`."
+                f"See {command.log}."
             )
-            yield Attention(task_id, AttentionKind.SLOW_CHECK, reason)
+            remedy = Remedy("If it hangs, start over", "restart", task_id, "--message ADVICE")
+            yield Attention(task_id, AttentionKind.SLOW_CHECK, reason, remedies=(remedy,))
         elif command.has_gone_silent(now):
             reason = (
                 f"Its `{command.name}` has printed nothing for over {format_duration(SILENT_SECONDS)}.\n"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.model.task import Task
+from cmux_team.remedies import Remedy
 
 IN_POD_VARIABLE = "CMUX_TEAM_IN_POD"  # set for a command that an agent has sent from its pod
 
@@ -46,10 +47,10 @@ class Caller(NamedTuple):
 
     def require(self, permission: Permission) -> None:
         if not self.may(permission):
-            remedy = (
-                "Ask for it with `cmux-team create-task --type blocker`" if self.task_id else "Ask the user"
-            )
-            raise TeamError(f"As {self.kind.value} you may not {permission.value}; a person may. {remedy}.")
+            facts = f"As {self.kind.value} you may not {permission.value}; a person may."
+            if self.task_id:
+                raise TeamError(facts, Remedy("Ask for it", "create", flags="--type blocker"))
+            raise TeamError(f"{facts} Ask the user.")
 
     def require_person_for_accept(self, task: Task) -> None:
         """`accept` is a shell command that runs without any prompt, so a person has to have seen it."""

@@ -17,13 +17,15 @@ from cmux_team.model.task import Priority, Status, Task, TaskEntry
 from cmux_team.model.text import list_some
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.model.wait import SLOT, AttentionKind, Wait
+from cmux_team.remedies import Remedy
 
 _RANK = {priority: rank for rank, priority in enumerate(Priority)}
-_REMEDIES = {
-    Status.DRAFT: "is a draft. Start it with `cmux-team update-task {0} --ready`",
-    Status.ABORTED: "was aborted. Try again with `cmux-team restart-task {0}`, or `close-task {0}`",
-    Status.DELETED: "was deleted. Drop it with `cmux-team update-task {1} --depends-on`",
-    None: "does not exist. Fix that with `cmux-team update-task {1} --depends-on`",
+# The statuses in which a dependency does not close by itself. None is for one that does not exist.
+_STUCK = {
+    Status.DRAFT: "is a draft",
+    Status.ABORTED: "was aborted",
+    Status.DELETED: "was deleted",
+    None: "does not exist",
 }
 
 
@@ -142,7 +144,7 @@ def has_room(task: Task, holders: Collection[Task], slots: int) -> bool:
 def team_pause(settings: Settings, usage: UsageSnapshot, paused: bool) -> Wait | None:
     """Why no new task may start, if none may."""
     if paused:
-        return Wait("the pause to end, with `cmux-team resume`")
+        return Wait("the pause to end", remedies=(Remedy("End it", "resume"),))
     return Wait("room in the budget (day_usd)") if reached_cap(settings.budget, usage, None) else None
 
 
@@ -200,14 +202,21 @@ def _dependency_wait(entry: TaskEntry, entries: Mapping[str, TaskEntry], circula
     statuses = {other: entries[other].status if other in entries else None for other in entry.task.depends_on}
     unmet = [other for other, status in statuses.items() if status is not Status.CLOSED]
     for other in unmet:
-        if remedy := _REMEDIES.get(statuses[other]):
+        if state := _STUCK.get(statuses[other]):
+            remedies = _dependency_remedies(entry.id, other, statuses[other])
             return Wait(
-                f"It depends on task {other}, which {remedy.format(other, entry.id)}.",
-                AttentionKind.DEPENDENCY,
+                f"It depends on task {other}, which {state}.", AttentionKind.DEPENDENCY, remedies=remedies
             )
     if entry.id in circular:
-        remedy = "Break it with `cmux-team update-task ID --depends-on`"
-        return Wait(
-            f"Its dependencies ({list_some(unmet)}) lead into a cycle. {remedy}.", AttentionKind.DEPENDENCY
-        )
+        remedy = Remedy("Break it", "edit", entry.id, "--depends-on")
+        facts = f"Its dependencies ({list_some(unmet)}) lead into a cycle."
+        return Wait(facts, AttentionKind.DEPENDENCY, remedies=(remedy,))
     return Wait(f"task {list_some(unmet)}") if unmet else None
+
+
+def _dependency_remedies(task_id: str, other: str, status: Status | None) -> tuple[Remedy, ...]:
+    if status is Status.DRAFT:
+        return (Remedy("Start it", "ready", other),)
+    if status is Status.ABORTED:
+        return Remedy("Try again", "restart", other), Remedy("Go on without it,", "close", other)
+    return (Remedy("Drop it", "edit", task_id, "--depends-on"),)

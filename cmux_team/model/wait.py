@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from cmux_team.remedies import Remedy, describe
+
 
 class AttentionKind(StrEnum):
     """What a person is needed for. Scripts see these as the `kind` of an attention item."""
@@ -57,9 +59,17 @@ class Wait(Struct, frozen=True):
     reason: str
     attention_kind: AttentionKind | None = None  # None: it ends by itself
     shared: bool = False  # the same cause blocks other tasks, so it is shown once
+    remedies: tuple[Remedy, ...] = ()
+
+    @property
+    def facts(self) -> str:
+        return self.reason if self.attention_kind else f"waits for {self.reason}"
 
     def __str__(self) -> str:
-        return self.reason if self.attention_kind else f"waits for {self.reason}"
+        """The facts, with the command of each remedy."""
+        if self.attention_kind:
+            return describe(self.reason, self.remedies, gap="\n")
+        return self.facts + "".join(f", with {remedy.command}" for remedy in self.remedies)
 
 
 SLOT = Wait("a free slot")

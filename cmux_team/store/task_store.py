@@ -29,6 +29,7 @@ from cmux_team.model.task import (
 from cmux_team.model.text import slug
 from cmux_team.model.times import timestamp
 from cmux_team.model.wait import Wait
+from cmux_team.remedies import Remedy
 from cmux_team.store.files import atomic_write
 from cmux_team.store.history import History
 from cmux_team.store.task_files import (
@@ -81,7 +82,7 @@ class TaskStore:
         for problem in self.problems:
             if id_in_name(problem.removeprefix(f"{self.team.tasks}/")) == task_id:
                 raise TeamError(problem)
-        raise TeamError(f"There is no task {task_id}. `cmux-team tasks` lists them.")
+        raise TeamError(f"There is no task {task_id}.", Remedy("List them", "tasks"))
 
     def listed(self) -> list[TaskEntry]:
         """Every task that is not deleted, by id."""

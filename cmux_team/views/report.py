@@ -18,10 +18,12 @@ from cmux_team.trace.ledger import totals
 from cmux_team.views.period import read_period, spend_since
 from cmux_team.views.questions import question_of
 from cmux_team.views.states import TaskStates, ending
+from cmux_team.views.status import attention_json
+from cmux_team.views.tasks import Json
 
 
 class Need(Struct):
-    item: Attention
+    item: Json  # as in `status --json`
     subject: str  # such as its task's id and title
     question: str  # what a blocker says beyond its title
     spend: Spend | None
@@ -71,8 +73,8 @@ def build_report(team: Team, since: float) -> Report:
         counts=period.describe_counts(),
         spend=spend_since(team, since),
         notices=_notices(overview),
-        needs=[need for need in needs if need.item.kind is not AttentionKind.ABORTED],
-        failed=[need for need in needs if need.item.kind is AttentionKind.ABORTED],
+        needs=[need for need in needs if need.item["kind"] is not AttentionKind.ABORTED],
+        failed=[need for need in needs if need.item["kind"] is AttentionKind.ABORTED],
         landed=ended(period.landed),
         ended_otherwise=ended(period.closed + period.aborted),
         drafts=[
@@ -109,7 +111,7 @@ def _spend_by_task(team: Team) -> dict[str, Spend]:
 def _need(overview: Overview, item: Attention, spends: dict[str, Spend]) -> Need:
     blocker = overview.store.entries.get(item.blocker_id)
     return Need(
-        item,
+        attention_json(overview, item),
         subject=overview.subject_of(item),
         question=question_of(overview, blocker) if blocker else "",
         spend=spends.get(item.task_id or ""),

@@ -53,7 +53,7 @@ class TaskStates:
         kind, wait = self._kind(self._overview.store[task_id]), self._overview.waits.get(task_id)
         run = self._overview.runs.get(task_id)
         label = run.phase if run and kind is State.RUNNING else kind
-        return TaskState(kind, str(label), str(wait) if wait and not wait.attention_kind else "")
+        return TaskState(kind, str(label), wait.facts if wait and not wait.attention_kind else "")
 
     def _kind(self, entry: TaskEntry) -> State:
         if ended := ending(entry):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cmux_team.model.agent import Agent
+from cmux_team.model.attention import Attention
 from cmux_team.model.run import Run
 from cmux_team.model.task import Status
 from cmux_team.store.files import file_signature
@@ -36,12 +37,26 @@ def status_json(overview: Overview, log_lines: int = 5, period: Period | None = 
         "conductors": [_run_json(overview, run) for run in overview.runs.values()],
         "tasks": count_tasks(store),
         "waiting": [{"task_id": task_id, "reason": str(wait)} for task_id, wait in overview.waits.items()],
-        "attention": overview.attention,
+        "attention": [attention_json(overview, item) for item in overview.attention],
         "notices": overview.notices,
         "spend_today": usage.today(),
         "rate_limited_until": usage.limited_until if usage.limited_until > time.time() else None,
         "recent": _period_json(store, period or read_period(store, last_looked(store.team))),
         "log": log_tail(store.team, log_lines),
+    }
+
+
+def attention_json(overview: Overview, item: Attention) -> Json:
+    from cmux_team.actions.table import offered_for_item
+
+    offered = offered_for_item(overview, item)
+    return {
+        "task_id": item.task_id,
+        "kind": item.kind,
+        "reason": item.reason,
+        "agent_id": item.agent_id,
+        "blocker_id": item.blocker_id,
+        "actions": [{"kind": each.action.name, "target": each.target} for each in offered],
     }
 
 

@@ -7,11 +7,13 @@ from cmux_team.model.attention import Attention
 from cmux_team.model.graph import with_dependencies
 from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.model.wait import AttentionKind
+from cmux_team.remedies import START, Remedy
 from cmux_team.store.files import is_locked
 from cmux_team.store.overview import Overview
 from cmux_team.store.services import manager_is_running, watchdog_lock
 from cmux_team.store.summaries import read_summary
 from cmux_team.store.team import Team
+from cmux_team.views.status import attention_json
 from cmux_team.views.tasks import Json
 
 # An item of these kinds that names no task holds every task.
@@ -45,7 +47,7 @@ def wait_json(overview: Overview, result: WaitResult) -> Json:
             for task_id, reason in result.failed.items()
         ],
         "pending": [_pending_json(overview, task_id) for task_id in result.pending],
-        "attention": result.attention,
+        "attention": [attention_json(overview, item) for item in result.attention],
     }
 
 
@@ -92,13 +94,14 @@ def _not_started(overview: Overview, task_ids: Collection[str], needed: set[str]
     """A stopped team, a pause and a draft. `status` does not list these, since a person chose them."""
     entries = [entry for entry in overview.store.entries.values() if entry.id in needed]
     if not overview.manager:
-        yield Attention(None, AttentionKind.STOPPED, "The team is stopped. Start it with `cmux-team start`.")
+        yield Attention(None, AttentionKind.STOPPED, "The team is stopped.", remedies=(START,))
     if overview.paused and any(entry.status is Status.READY for entry in entries):
-        yield Attention(None, AttentionKind.PAUSED, "No new task starts until `cmux-team resume`.")
+        remedy = Remedy("Let them start", "resume")
+        yield Attention(None, AttentionKind.PAUSED, "No new task starts.", remedies=(remedy,))
     for entry in entries:
         if entry.id in task_ids and entry.status is Status.DRAFT and entry.task.type is not TaskType.BLOCKER:
-            reason = f"It is a draft. Start it with `cmux-team update-task {entry.id} --ready`."
-            yield Attention(entry.id, AttentionKind.DRAFT, reason)
+            remedy = Remedy("Start it", "ready", entry.id)
+            yield Attention(entry.id, AttentionKind.DRAFT, "It is a draft.", remedies=(remedy,))
 
 
 def _is_stopped(team: Team) -> bool:

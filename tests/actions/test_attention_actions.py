@@ -14,7 +14,12 @@ def test_a_blocker_can_be_answered_but_not_made_ready(project):
     blocker = project.task("", "--type", "blocker", ready=False)
     draft = project.task(ready=False)
     [item] = project.json("status")["attention"]
-    assert actions(item) == [("answer", blocker), ("delete", blocker), ("edit", blocker)]
+    assert actions(item) == [
+        ("answer", blocker),
+        ("delete", blocker),
+        ("edit", blocker),
+        ("dismiss", blocker),
+    ]
     assert [each.action.name for each in offered(read_overview(project.team), draft)] == [
         "ready",
         "delete",

@@ -125,6 +125,17 @@ def test_a_refusal_names_a_command_a_key_or_a_button(project):
     assert rendering.describe_error(refusal.value).endswith("Take it first, with the Take button of 001.")
 
 
+def test_the_page_gives_a_wait_its_remedy_as_a_button_and_json_as_a_command(project):
+    draft = project.task(ready=False)
+    project.task("", "--depends-on", draft)
+    [item] = project.status()["attention"]
+    assert item["reason"].endswith("Start it with `cmux-team update-task 001 --ready`.")
+    page = pages.needs_you(visit(project))
+    assert "cmux-team " not in page
+    assert send(project, page, "ready-001-for-002").endswith("Start it with the Start button.")
+    assert project.state(draft)["status"] == "ready"
+
+
 def test_the_page_makes_several_drafts_ready_with_the_commands_that_it_showed(project):
     project.task(ready=False), project.task("", "--accept", "make one", ready=False)
     project.task("", "--type", "finding", ready=False)

@@ -22,6 +22,7 @@ from cmux_team.model.text import last_lines, one_line, printable
 from cmux_team.model.times import BackOff, format_duration
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.prompts.messages import render_message
+from cmux_team.remedies import Remedy
 from cmux_team.store.files import is_locked
 from cmux_team.store.links import create_symlinks
 from cmux_team.store.live import LiveTeam
@@ -92,8 +93,10 @@ class TurnMonitor:
         elif state is AgentState.STALLED:
             self._retry_after_api_error()
         elif state is AgentState.INTERRUPTED and self._idle_seconds > IDLE_AFTER:
-            remedy = f"Tell it what to do in its pane, or with `cmux-team send-agent {agent.id}`."
-            agent.problem = Wait(f"{agent.id} was interrupted and is idle. {remedy}", AttentionKind.IDLE)
+            remedy = Remedy("Tell it what to do, in its pane or", "message", agent.id)
+            agent.problem = Wait(
+                f"{agent.id} was interrupted and is idle.", AttentionKind.IDLE, remedies=(remedy,)
+            )
         elif state is AgentState.IDLE and self._run and not agent.awaiting:
             return self._handle_turn_end(self._run)
         return False
@@ -121,8 +124,11 @@ class TurnMonitor:
         if agent.pane and self._idle_seconds > DIALOG_AFTER:
             screen = last_lines(await to_thread.run_sync(self._tmux.text, agent.pane), 14, 1500)
             if agent.state is AgentState.STARTING and screen:
-                remedy = f"Answer it with `cmux-team attach {agent.id}`"
-                agent.problem = Wait(f"{agent.id} is at a dialog. {remedy}:\n{screen}", AttentionKind.DIALOG)
+                facts, remedy = (
+                    f"{agent.id} is at a dialog:\n{screen}",
+                    Remedy("Answer it", "attach", agent.id),
+                )
+                agent.problem = Wait(facts, AttentionKind.DIALOG, remedies=(remedy,))
 
     async def _watch_turn(self) -> None:
         agent, now = self._agent, self._live.clock()
@@ -147,12 +153,12 @@ class TurnMonitor:
             self._last_event_at = self._live.clock() - SETTLE
         if self._idle_seconds < limit:
             return None
-        remedy = f"Look with `cmux-team attach {agent.id}`, or run `cmux-team restart-task {agent.task_id}`."
-        reason = f"{agent.id} has been quiet for over {format_duration(limit)}. {remedy}"
         if agent.problem and agent.problem.attention_kind is AttentionKind.QUIET:
             return agent.problem
         screen = last_lines(await to_thread.run_sync(self._tmux.text, agent.pane), 8, 800)
-        return Wait(f"{reason}\n{screen}".strip(), AttentionKind.QUIET)
+        facts = f"{agent.id} has been quiet for over {format_duration(limit)}.\n{screen}".strip()
+        remedies = Remedy("Look", "attach", agent.id), Remedy("Start over", "restart", agent.task_id)
+        return Wait(facts, AttentionKind.QUIET, remedies=remedies)
 
     def _notice_requests_past_proxy(self) -> None:
         """A program can ignore the base URL that we give it, and then no cap covers it."""
@@ -171,10 +177,14 @@ class TurnMonitor:
         is_login = agent.error is ApiError.LOGIN
         is_retried = agent.error in _RETRIED_ERRORS and self._run is not None
         if is_login or not is_retried or agent.retries >= RETRIES_BEFORE_ATTENTION:
-            remedy = f"{'Log in again' if is_login else 'Look'} with `cmux-team attach {agent.id}`"
-            then = ". It is tried again by itself." if is_retried else ", then tell it to go on."
-            reason = f"{agent.id}: {one_line(agent.last_output, 400)} {remedy}{then}"
-            agent.problem = Wait(reason, AttentionKind.LOGIN if is_login else AttentionKind.API_ERROR)
+            remedies = [Remedy("Log in again" if is_login else "Look", "attach", agent.id)]
+            facts = f"{agent.id}: {one_line(agent.last_output, 400)}"
+            if is_retried:
+                facts += " It is tried again by itself."
+            else:
+                remedies.append(Remedy("Then tell it to go on,", "message", agent.id))
+            kind = AttentionKind.LOGIN if is_login else AttentionKind.API_ERROR
+            agent.problem = Wait(facts, kind, remedies=tuple(remedies))
         doublings = agent.retries + (3 if is_login else 0)  # a login takes a person some time
         if is_retried and self._idle_seconds > RETRY.delay(doublings):
             agent.retries += 1
@@ -196,9 +206,9 @@ class TurnMonitor:
         if not KINDS[agent.kind].can_take_message(screen):
             await to_thread.run_sync(tmux.ensure_min_height, agent.pane)
             if self._idle_seconds > IDLE_AFTER:
-                remedy = f"Send or clear what is there, with `cmux-team attach {agent.id}`."
+                remedy = Remedy("Send or clear what is there,", "attach", agent.id)
                 agent.problem = Wait(
-                    f"A message waits for {agent.id}'s input box. {remedy}", AttentionKind.INPUT
+                    f"A message waits for {agent.id}'s input box.", AttentionKind.INPUT, remedies=(remedy,)
                 )
             return
         if self._run:
@@ -223,10 +233,12 @@ class TurnMonitor:
             agent.set_state(AgentState.COMPLETED)
             return bool(agent.background)
         if not self._remind("outcome" if is_lead else "output"):
-            remedy = f"Tell it what to do with `cmux-team send-agent {agent.id}`."
+            remedy = Remedy("Tell it what to do", "message", agent.id)
             words = f"Its last words: {one_line(agent.last_output, 400)}"
             agent.problem = Wait(
-                f"{agent.id} stopped without its {missing}. {remedy} {words}", AttentionKind.NO_OUTPUT
+                f"{agent.id} stopped without its {missing}. {words}",
+                AttentionKind.NO_OUTPUT,
+                remedies=(remedy,),
             )
         return False
 

@@ -186,7 +186,7 @@ def answer(selection: Selection) -> Dialog | Operation:
 def permit(selection: Selection) -> Dialog:
     agent = selection.agent
     assert agent
-    request, facts = agent.open_request, agent.problem.reason.rpartition("\n")[0] if agent.problem else ""
+    request, facts = agent.open_request, agent.problem.facts if agent.problem else ""
 
     def choice(key: str, label: str, answer: Callable[..., Done]) -> Choice:
         return Choice(

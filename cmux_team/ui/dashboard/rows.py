@@ -122,14 +122,14 @@ def _task(entry: TaskEntry, state: TaskState, aside: str = "") -> Row:
 
 
 def _attention(overview: Overview, item: Attention) -> Row:
-    entry, reason = overview.store.entries.get(item.task_id or ""), item.reason.partition("\n")[0]
+    entry, reason = overview.store.entries.get(item.task_id or ""), item.facts.partition("\n")[0]
     return Row(
         item.key,
         entry.task.title if entry else item.agent_id or "The team",
         theme.ATTENTION,
         label=item.task_id or "",
         state=item.kind.replace("_", " "),
-        note=reason.partition(" See `")[0],  # the dashboard has keys for those commands
+        note=reason,
         task_id=item.task_id or "",
         agent_id=item.agent_id,
         item=item,

@@ -17,11 +17,12 @@ from cmux_team.model.run import Phase
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import last_lines, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind
+from cmux_team.remedies import describe
 from cmux_team.skills.discovery import PROTOCOL, role_folders
 from cmux_team.trace.ledger import Grouping, totals
 from cmux_team.trace.lookup import describe_cost, find_requests, read_transcript
 from cmux_team.ui.web import charts, diff
-from cmux_team.ui.web.rendering import Visit, fingerprint, render
+from cmux_team.ui.web.rendering import Visit, by_button, fingerprint, render
 from cmux_team.views.agents import agent_output
 from cmux_team.views.diff import Change, read_change
 from cmux_team.views.logs import task_log, task_log_names
@@ -191,18 +192,28 @@ def conversation(visit: Visit) -> str:
     return render("conversation", visit, read_overview(visit.team), transcript=transcript, cost=cost)
 
 
+def _remedies_elsewhere(item: Attention, own: list[Offered]) -> list[Offered]:
+    known = {(each.action.name, each.target) for each in own}
+    wanted = ((all_actions().get(each.action), each.target) for each in item.remedies)
+    return [
+        Offered(action, action.offer, target)
+        for action, target in wanted
+        if action and action.offer and (action.name, target) not in known
+    ]
+
+
 def _need(overview: Overview, item: Attention) -> Need:
     actions = offered_for_item(overview, item)
     entry, run = overview.store.entries.get(item.task_id or ""), overview.runs.get(item.task_id or "")
     if blocker := overview.store.entries.get(item.blocker_id):
         return Need(item, entry, blocker.task.title, actions, [], question=question_of(overview, blocker))
-    # The last line names the command that the buttons here stand for.
-    reason, _, last_line = item.reason.rpartition("\n")
-    has_buttons = item.kind in (AttentionKind.APPROVAL, AttentionKind.ABORTED) or any(
-        each.action.name == "allow" for each in actions
-    )
+    # Each remedy is a button. Only what takes a terminal, and has no button in its place, is put into words.
+    can_allow = any(each.action.name == "allow" for each in actions)
+    in_words = [each for each in item.remedies if each.action == "attach" and not can_allow]
+    # An approval's last line names the commands that its buttons stand for.
+    facts = item.facts.rpartition("\n")[0] if item.kind is AttentionKind.APPROVAL else item.facts
     need = Need(
-        item, entry, reason if has_buttons and "`cmux-team " in last_line else item.reason, actions, []
+        item, entry, describe(facts, in_words, by_button()), actions, _remedies_elsewhere(item, actions)
     )
     if item.kind is not AttentionKind.APPROVAL or not run:
         return need

@@ -12,8 +12,9 @@ from cmux_team.model.attention import Attention
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.task import Priority, TaskEntry
 from cmux_team.model.times import clock_time, epoch
+from cmux_team.remedies import describe
 from cmux_team.ui.dashboard.drawing import divider, plain, single_line
-from cmux_team.ui.dashboard.keys import all_keys
+from cmux_team.ui.dashboard.keys import all_keys, by_key
 from cmux_team.ui.dashboard.markdown import MAX_WIDTH, markdown
 from cmux_team.ui.dashboard.rows import task_icon
 from cmux_team.ui.dashboard.selection import Selection
@@ -97,7 +98,8 @@ def _notes(selection: Selection, entry: TaskEntry) -> Iterator[Text]:
 def _attention_panel(selection: Selection, item: Attention, width: int) -> Panel:
     """What waits for a person, and the keys that deal with it."""
     keys = [key for key in all_keys() if key.requires and key.is_offered(selection)][:3]
-    reason = plain(item.reason)
+    wording = by_key(item.task_id or "", item.agent_id, item.blocker_id)
+    reason = plain(describe(item.facts, item.remedies, wording, gap="\n"))
     reason.highlight_regex(r"`[^`\n]+`", "magenta")
     return Panel(
         reason,
