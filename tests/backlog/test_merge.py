@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from cmux_team.api.editing import update_tasks
-from cmux_team.api.import_backlog import import_backlog
+from cmux_team.actions.backlog import import_backlog
+from cmux_team.actions.tasks import update_tasks
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON, Caller, CallerKind
 from cmux_team.model.task import Status
@@ -219,7 +219,7 @@ def test_too_many_items_are_refused(load, monkeypatch):
 KILLED = """
 import itertools, os, sys
 from pathlib import Path
-from cmux_team.api.import_backlog import import_backlog
+from cmux_team.actions.backlog import import_backlog
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.team import Team
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from cmux_team.api import control
+from cmux_team.actions import review
 from cmux_team.errors import TeamError
 from cmux_team.model.events import Delivered, Messaged, SentBack, TeamStarted, TeamStopped
 from cmux_team.model.permissions import PERSON
@@ -28,7 +28,7 @@ def wait_for_approval(sim):
 
 
 def reject(sim, task, reason):
-    control.approve_or_reject(sim.team, PERSON, [task], rejection=reason)
+    review.reject(sim.team, PERSON, [task], reason=reason)
 
 
 # Holds.

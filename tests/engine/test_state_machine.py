@@ -11,7 +11,7 @@ from hypothesis import Phase as Stage
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from cmux_team.api import control
+from cmux_team.actions import control, review
 from cmux_team.engine.gates import GATES
 from cmux_team.model.events import Judged, pending_rejections
 from cmux_team.model.permissions import PERSON
@@ -124,7 +124,7 @@ class Team(RuleBasedStateMachine):
         for run in self.waiting_for_approval():
             self.rejected[run.id].append(self.world.change(run.candidate.base, run.candidate.head))
             self.approved[run.id].clear()
-            control.approve_or_reject(self.sim.team, PERSON, [run.id], rejection="No")
+            review.reject(self.sim.team, PERSON, [run.id], reason="No")
 
     @rule(index=any_task)
     def restart(self, index):

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import anyio
 
-from cmux_team.api import control, editing
+from cmux_team.actions import review, tasks
 from cmux_team.engine.manager import Manager
 from cmux_team.engine.ports import Ports
 from cmux_team.model.permissions import PERSON
@@ -76,14 +76,14 @@ class Simulation:
 
     def task(self, *turns, ready=True, **fields):
         """File a task, whose lead does these turns."""
-        created = editing.create_task(
+        created = tasks.create_task(
             self.team, PERSON, title="A task", role="implementer", ready=ready, **fields
         )
         self.world.turns[created.entry.id] = turns
         return created.entry.id
 
     def approve(self, task_id):
-        control.approve_or_reject(self.team, PERSON, [task_id])
+        review.approve(self.team, PERSON, [task_id])
 
     def request(self, task_id, status):
         """Abort or restart a task. The commands would wait for its end, while the manager stands still."""
