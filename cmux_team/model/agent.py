@@ -89,7 +89,10 @@ class Message(Struct, frozen=True):
 
     @property
     def tag(self) -> str:
-        """Opens the message: a leading `!` or `/` would run as a command. Its echo is the receipt."""
+        """The message's first line.
+
+        It keeps a leading `!` or `/` from running, and its echo proves delivery.
+        """
         return f"[cmux-team message {self.number}]"
 
     def __str__(self) -> str:
@@ -160,7 +163,7 @@ class Agent(Struct, kw_only=True):
 
     @property
     def open_request(self) -> str:
-        """As an action's target: the agent, and the one request that the action answers."""
+        """The target for an action that answers this agent's permission request. Empty if there is none."""
         return f"{self.id}/{self.request}" if self.state is AgentState.WAITING and self.request else ""
 
     def set_state(self, state: AgentState, problem: Wait | None = None) -> None:

@@ -35,7 +35,7 @@ _LEAST_URGENT = (
 
 
 class ActionKind(StrEnum):
-    """Front ends offer them in this order."""
+    """What a person can do. Front ends offer the actions in this order."""
 
     APPROVE = "approve"
     REJECT = "reject"
@@ -121,7 +121,7 @@ def available_actions(
 
 
 def by_urgency(items: Sequence[Attention], entries: Mapping[str, TaskEntry]) -> list[Attention]:
-    """First what concerns the whole team, then what holds the most tasks, then by the task's priority."""
+    """Sort the items: the whole team's first, then those that hold up the most tasks, then by priority."""
     if len(items) < 2:
         return list(items)
     dependants = dependants_of(entry.task for entry in entries.values() if entry.status is Status.READY)
@@ -156,7 +156,7 @@ def question_items(entries: Mapping[str, TaskEntry]) -> Iterator[Attention]:
 
 
 def agent_items(agents: Sequence[Agent]) -> Iterator[Attention]:
-    """A failed login or an outage meets every agent of its program alike, so it is shown once."""
+    """An item for each agent with a problem. A failed login or an outage that several meet is shown once."""
     alike: dict[object, list[tuple[Agent, Wait]]] = {}
     for agent in agents:
         if agent.problem and agent.problem.attention_kind:
@@ -188,7 +188,10 @@ def wait_items(waits: Mapping[str, Wait]) -> Iterator[Attention]:
 
 
 def slow_check_items(commands: Mapping[str, CommandProgress], now: float) -> Iterator[Attention]:
-    """The reason holds no clock, so that it is not printed again each second."""
+    """An item for each slow or silent command.
+
+    Its text has no running time, so that it is printed only once.
+    """
     for task_id, command in commands.items():
         if command.is_slow(now):
             limit = format_duration(command.slow_after_seconds or 0)

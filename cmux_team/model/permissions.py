@@ -53,7 +53,10 @@ class Caller(NamedTuple):
             raise TeamError(f"{facts} Ask the user.")
 
     def require_person_for_accept(self, task: Task) -> None:
-        """`accept` is a shell command that runs without any prompt, so a person has to have seen it."""
+        """Refuse an agent that makes a task with `accept` ready.
+
+        That command runs unasked, so a person must see it.
+        """
         if task.accept and self.agent_id:
             raise TeamError(
                 f"Task {task.id} has an `accept` command, so only a person may make it ready. "

@@ -43,7 +43,7 @@ class RedBase:
     last_tried_at: float  # when such a task last turned out not to be the fix
 
     def may_be_fixed_by(self, entry: TaskEntry) -> bool:
-        """One task from the backlog gets a try. After it, only an urgent or a newly written one does."""
+        """Whether this task may start as a possible fix. After the first, only urgent or new tasks may."""
         written_at = max(epoch(entry.task.created_at), entry.edited_at)
         is_likely = entry.task.priority is Priority.HIGH or written_at >= self.last_tried_at
         return is_likely and not self.is_being_tried
@@ -68,7 +68,10 @@ def plan(
     pause: Wait | None = None,
     default_base: str = "",
 ) -> Plan:
-    """`held` tasks cannot start for reasons of their own; under a `pause`, none can."""
+    """Decide which tasks start now.
+
+    `held` tasks cannot, for reasons of their own. Under a `pause`, none can.
+    """
     ready = sorted(
         (entry for entry in entries.values() if entry.status is Status.READY),
         key=lambda entry: (_RANK[entry.task.priority], int(entry.id)),
@@ -111,7 +114,7 @@ def plan(
 
 
 def _overlapping_last(runnable: list[Task], running: list[Task], free_slots: int) -> list[Task]:
-    """Tasks that name the same files would conflict, so others of the same priority start first."""
+    """Within each priority, put last the tasks that name files in use, since they would conflict."""
     in_use = {path for task in running for path in task.files}
     ordered: list[Task] = []
     for _, tasks in groupby(runnable, key=lambda task: task.priority):
@@ -128,7 +131,7 @@ def _overlapping_last(runnable: list[Task], running: list[Task], free_slots: int
 
 
 def _may_overlap(one: str, other: str) -> bool:
-    """Each is a path, a folder or a glob."""
+    """Whether two paths, folders or globs may name the same file."""
     one, other = one.removeprefix("./"), other.removeprefix("./")
     pairs = ((one, other), (other, one))
     return any(a == b or fnmatchcase(a, b) or a.startswith(b.rstrip("/") + "/") for a, b in pairs)
