@@ -26,7 +26,7 @@ TIMEOUT = 30.0
 MAX_REPLY_BYTES = 512 * 1024 * 1024
 
 
-class Target(Struct):
+class ClusterTarget(Struct):
     """Where kubectl's calls go. It holds names and no login, so a renewed login is used."""
 
     variables: dict[str, str]  # they say where kubectl's settings are
@@ -39,19 +39,19 @@ class Kubeconfig:
 
     def __init__(self, team: Team, context: str) -> None:
         self._team, self._context = team, context
-        self._target: Target | None = None
+        self._target: ClusterTarget | None = None
         self._checked: list[str] = []  # the signatures of the files that were last found to lead there
 
-    def pin(self) -> Target:
+    def pin(self) -> ClusterTarget:
         """The target that is stored for this context. The first call stores it."""
         with locked(self._team.run / "kubectl.lock"):
-            targets = read_record(_targets_file(self._team), dict[str, Target]) or {}
+            targets = read_record(_targets_file(self._team), dict[str, ClusterTarget]) or {}
             if self._context not in targets:
                 targets[self._context] = _current_target(self._context)
                 write_record(_targets_file(self._team), targets)
         return targets[self._context]
 
-    def target(self) -> Target:
+    def target(self) -> ClusterTarget:
         """The stored target. Raises `ExecutorError` if its names have come to mean another place."""
         if not self._target:
             is_pinned = manager_is_running(self._team) or _targets_file(self._team).exists()
@@ -76,7 +76,7 @@ def _targets_file(team: Team) -> Path:
     return team.run / "kubectl.json"
 
 
-def _current_target(context: str) -> Target:
+def _current_target(context: str) -> ClusterTarget:
     paths = filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep))
     kuberc = os.environ.get("KUBERC", "")
     variables = {
@@ -89,7 +89,7 @@ def _current_target(context: str) -> Target:
             raise ExecutorError(f"kubectl has no context {name!r}. `kubectl config get-contexts` lists them.")
         options = {"context": name, "namespace": entry.get("namespace") or "default"}
         options |= {key: entry[key] for key in ("cluster", "user") if entry.get(key)}
-    return Target(variables, options, _digest(config, variables, options))
+    return ClusterTarget(variables, options, _digest(config, variables, options))
 
 
 def _view(variables: dict[str, str]) -> dict[str, Any]:
