@@ -60,7 +60,7 @@ def test_a_killed_manager_and_proxy_come_back_and_the_agent_is_adopted(project):
 @pytest.mark.end_to_end
 def test_a_crash_loop_ends_in_a_message_and_start_clears_it(project, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "import os, sys\nif 'cmux_team.engine' in sys.orig_argv: print('no luck', flush=True); os._exit(1)"
+        "import os, sys\nif 'cmux_team.daemon' in sys.orig_argv: print('no luck', flush=True); os._exit(1)"
     )
     assert (
         "no luck" in project.run("start", "--no-dashboard", env={"PYTHONPATH": str(tmp_path)}, code=1).stderr
