@@ -16,7 +16,7 @@ from cmux_team.adapters.agents.registry import sandboxed_permissions_problem
 from cmux_team.adapters.github.session import Session
 from cmux_team.adapters.kubernetes.trial import try_cluster
 from cmux_team.api import lifecycle
-from cmux_team.api.detect_project import detect_commands
+from cmux_team.api.detect.project import detect_commands
 from cmux_team.api.init import DAILY_CAP_USD, init_team
 from cmux_team.api.prerequisites import (
     Diagnostic,
@@ -56,7 +56,7 @@ def diagnose(folder: Path, progress: Callable[[str], None], *, quick: bool = Fal
     team, settings = nearest_team(folder), settings_for(folder)
     found += check_repository(team.root if team else folder)
     if team:
-        found += [*_check_files(team), *_check_github(team)]
+        found += [*_check_files(team), *_check_ignored(team), *_check_github(team)]
     if repository := find_repository(team.root if team else folder):
         found += check_settings(team or Team(repository), settings)
     if team and settings.executor.kind == "kubernetes":
@@ -137,6 +137,21 @@ def _check_files(team: Team) -> Iterator[Diagnostic]:
         yield Diagnostic(False, "tasks", problem)
     if not problems:
         yield Diagnostic(True, "tasks", "all read")
+
+
+def _check_ignored(team: Team) -> Iterator[Diagnostic]:
+    git = Git(team.root)
+    for path in (team.settings_file, team.tasks / "001-task.md"):
+        ask = ("--no-index", "--", str(path.relative_to(team.root)))
+        # With `--verbose`, git also names a rule that starts with `!`.
+        if git.run("check-ignore", "--quiet", *ask).ok:
+            rule = git("check-ignore", "--verbose", *ask).partition("\t")[0]
+            yield warning(
+                ".team",
+                f"git ignores it, by the rule {rule}. So the settings and tasks are not committed, and a "
+                "clone has none. To keep them, remove that rule: .team/.gitignore leaves out state and logs.",
+            )
+            return
 
 
 def _suggest_settings(team: Team, settings: Settings, folder: Path) -> Iterator[Diagnostic]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.adapters.agents.registry import installed_profiles, sandboxed_permissions_problem
-from cmux_team.api.detect_project import Commands, detect_commands
+from cmux_team.api.detect.package import Commands
+from cmux_team.api.detect.project import detect_commands
 from cmux_team.api.prerequisites import check_program, check_repository, raise_on_failure
 from cmux_team.model.settings import Settings
 from cmux_team.store.files import atomic_write, locked, read_text
@@ -90,7 +91,7 @@ def _propose(team: Team, folder: Path, progress: Callable[[str], None]) -> Propo
 
 
 def _notes(commands: Commands, sandbox_problem: str) -> list[str]:
-    notes = []
+    notes = [f'Left out of "check": {sentence}' for sentence in commands.left_out]
     if commands.missing:
         notes.append(
             f"This project uses {' and '.join(commands.missing)}, which this machine lacks. "
