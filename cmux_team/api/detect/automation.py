@@ -27,7 +27,8 @@ _OTHER_JOB = re.compile(
 _SECRET = re.compile(r"\bsecrets\.(?!GITHUB_TOKEN)")
 _RISKS = {
     "publishes or deploys": re.compile(
-        r"(?<![\w/.-])(?<!migrate )(publish|deploy)(?![\w/.])|\b(publish|deploy|release)\.(sh|[cm]?js|py)\b"
+        r"(?<![\w/.-])(?<!migrate )(publish|deploy)(?![\w/.])"
+        r"|(?<!test/)(?<!tests/)\b(publish|deploy|release)\.(sh|[cm]?js|py)\b"
         r"|\b(twine upload|semantic-release|goreleaser|(git|docker|podman|gem) push|gh release|aws s3|scp"
         r"|(terraform|kubectl) apply|helm (install|upgrade))\s"
     ),
