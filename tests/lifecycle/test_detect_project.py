@@ -186,9 +186,7 @@ def test_a_file_of_another_shape_is_no_evidence(proposed, files):
         {"tox.toml": "[env_run_base]\nextras = ['fast']\ncommands = [['pytest', '--doctest-modules', {}]]"},
         workflow("pip install -e '.[fast]'", "pytest --version", "coverage run -m pytest --doctest-modules"),
         workflow("make ci") | {"Makefile": "ci:\n\tuv run --extra fast pytest --doctest-modules\n"},
-        {
-            ".gitlab-ci.yml": "before_script: ['pip install .[fast]']\nunit:\n  script: pytest --doctest-modules"
-        },
+        {".gitlab-ci.yml": "before_script: ['pip install .[fast]']\na:\n script: pytest --doctest-modules"},
         {"Makefile": "ARGS = --doctest-modules\ntest: env\n\t@pytest $(ARGS)\nenv:\n\tpip install .[fast]\n"},
         {"justfile": "test *args:\n    uv run --extra fast pytest --doctest-modules {{args}}\n"},
     ],

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cmux_team.analysis.junit import TestStatus, read_report
+from cmux_team.analysis.junit import read_report
+from cmux_team.model.change import TestStatus
 from cmux_team.model.text import without_terminal_escapes
 
 # Each has the group `skipped`, and either `ran` or a `total` that includes the skipped tests.
