@@ -71,7 +71,7 @@ class Backlog:
 
 
 _STATES = {
-    State.FINISHED: "done complete completed closed finished resolved fixed shipped released merged x 完了",
+    State.FINISHED: ("done complete completed closed finished resolved fixed shipped released merged x 完了"),
     State.DROPPED: "canceled cancelled dropped wontdo wontfix willnotdo rejected duplicate obsolete "
     "abandoned archived deleted tombstone invalid skipped aborted",
     State.DEFERRED: "deferred postponed onhold",

@@ -56,7 +56,7 @@ class AgentGroup:
             group.cancel_scope.cancel()
 
     def load_new_agents(self) -> None:
-        """Those that a command, or the manager before us, has registered."""
+        """Load the agents that a command, or an earlier manager, has registered."""
         for agent_id in agent_ids(self._live.team, self._run.id):
             if agent_id not in self.sessions and (agent := read_agent(self._live.team, agent_id)):
                 self.sessions[agent_id] = self._ports.open_session(agent, self._run, self._may_act)

@@ -78,7 +78,7 @@ class MergeQueue:
         self._last_landed_tree = candidate.tree
 
     async def wait_for_turn(self, place: QueuePlace, merge: Merge, check: Check) -> None:
-        """Returns once nobody is ahead. `merge` puts the task's work on top of the candidate ahead."""
+        """Wait until nobody is ahead. `merge` puts the task's work on top of the candidate ahead."""
         changes = self._live.changes
         while self._is_behind(place):
             await changes.wait_for(lambda: not self._is_behind(place) or self._can_speculate(place))

@@ -141,7 +141,7 @@ class Said(Event, frozen=True):
 
 
 class Asked(Said, frozen=True):
-    """Its `text` is the blocker's title."""
+    """An agent has asked a question. `text` is the blocker's title."""
 
     blocker_id: str
     question: str = ""  # in full, and without the lead's report that the blocker's file may add

@@ -91,7 +91,7 @@ def connected_tasks(entries: list[TaskEntry]) -> list[TaskEntry]:
 
 
 def graph_rows(tasks: Iterable[Task]) -> list[GraphRow]:
-    """Each task comes after all of its dependencies, and hangs under the last of them.
+    """Put the tasks in rows. Each comes after all of its dependencies, and hangs under the last of them.
 
     The longest branch goes straight on and the others are indented, so a chain of any length stays flat.
     """

@@ -32,7 +32,7 @@ class CommandProgress(Struct, frozen=True):
         return self.usual_seconds is None and now - self.last_output_at > SILENT_SECONDS
 
     def describe(self, now: float) -> str:
-        """Such as `check for 2m10s (usually 45s), silent for 1m02s`."""
+        """Say how it is getting on, such as `check for 2m10s (usually 45s), silent for 1m02s`."""
         usual = "" if self.usual_seconds is None else f" (usually {self.describe_usual()})"
         silence = format_duration(now - self.last_output_at)
         return f"{self.name} for {format_duration(now - self.started_at)}{usual}, silent for {silence}"

@@ -24,7 +24,7 @@ MAX_RANGE = 10_000
 
 
 def clean_title(text: str, limit: int | None = None) -> str:
-    """One line with no control characters, since a title becomes a commit's subject."""
+    """The title as one line with no control characters, since it becomes a commit's subject."""
     visible = _CONTROL.sub(" ", without_terminal_escapes(text))
     return one_line(visible, limit) or "Untitled"
 
