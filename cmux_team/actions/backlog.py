@@ -12,7 +12,7 @@ from cmux_team.actions.table import Done, action
 from cmux_team.actions.tasks import create_task
 from cmux_team.backlog import formats, ticking
 from cmux_team.backlog.item import Backlog
-from cmux_team.backlog.item import State as State
+from cmux_team.backlog.item import ItemState as ItemState
 from cmux_team.backlog.matching import as_read_before
 from cmux_team.backlog.merge import ImportAction as ImportAction
 from cmux_team.backlog.merge import ImportResult as ImportResult

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from cmux_team.backlog.item import Backlog, Item, State
+from cmux_team.backlog.item import Backlog, Item, ItemState
 from cmux_team.errors import TeamError
 
 
@@ -33,9 +33,9 @@ class ItemGraph:
             for parent in index.find(item.parent)[:1]:
                 self.parents[item] = parent
                 self._children[parent].append(item)
-                if parent.is_epic and parent.state is State.OPEN:
-                    parent.state = State.GROUP
-        open_items = [item for item in backlog.items if item.state is State.OPEN]
+                if parent.is_epic and parent.state is ItemState.OPEN:
+                    parent.state = ItemState.GROUP
+        open_items = [item for item in backlog.items if item.state is ItemState.OPEN]
         for item in open_items:
             self.waits_for[item] = self._dependencies(item, index)
         if backlog.in_order:
@@ -59,7 +59,7 @@ class ItemGraph:
                 self.warnings.append(
                     f"{item.task.title!r} stays a draft: it needs {other.task.title!r} ({other.state})."
                 )
-        return [other for other in dict.fromkeys(needed) if other.state is State.OPEN]
+        return [other for other in dict.fromkeys(needed) if other.state is ItemState.OPEN]
 
     def _named_by(self, item: Item, index: "_Index") -> list[Item]:
         needed = []
@@ -78,7 +78,7 @@ class ItemGraph:
         """The item itself, or for an epic everything under it."""
         found = [item]
         for each in found:
-            if each.state is State.GROUP:
+            if each.state is ItemState.GROUP:
                 found += [child for child in self._children[each] if child is not item]
         return found
 

@@ -13,7 +13,7 @@ from cmux_team.backlog.item import (
     SPEC_FORMATS,
     Backlog,
     Item,
-    State,
+    ItemState,
     files_in,
     natural_order,
     new_task,
@@ -151,7 +151,7 @@ def _read_task_files(paths: Sequence[Path], folder: Path) -> Backlog:
 
 def _task_file_item(path: Path) -> Item:
     if not read_text(path, MAX_TASK_BYTES).strip():
-        return Item(path.name, new_task(path.stem), state=State.EMPTY)
+        return Item(path.name, new_task(path.stem), state=ItemState.EMPTY)
     fields = Fields(path, read_regular_file(path, MAX_TASK_BYTES), SYNONYMS)
     named = _BACKLOG_MD_NAME.match(path.stem)
     item_id = fields.text("id") or (named[1] if named else "")

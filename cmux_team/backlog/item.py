@@ -15,7 +15,7 @@ FOLDER_FORMATS = ("folder", "backlogmd")
 SPEC_FORMATS = ("speckit", "kiro", "openspec")  # ordered phases, with a specification beside them
 
 
-class State(StrEnum):
+class ItemState(StrEnum):
     """Every state but `OPEN` is a reason to leave an item out."""
 
     OPEN = "open"
@@ -31,7 +31,7 @@ class State(StrEnum):
     @property
     def is_pending(self) -> bool:
         """Whether the item may still happen, although no task is made for it now."""
-        return self in (State.DEFERRED, State.GATE, State.CONDITIONAL)
+        return self in (ItemState.DEFERRED, ItemState.GATE, ItemState.CONDITIONAL)
 
 
 @dataclass(eq=False)
@@ -41,7 +41,7 @@ class Item:
     key: str  # its id; or, where a format has no lasting ids, `number or section/its-own-words`
     task: Task  # its title, priority and the like; the id and dependencies are added later
     body: str = ""
-    state: State = State.OPEN
+    state: ItemState = ItemState.OPEN
     names: tuple[str, ...] = ()  # what other items may call it, besides its key and its title
     waits_for: list[str] = field(default_factory=list)  # keys, names or titles
     parent: str = ""
@@ -71,10 +71,12 @@ class Backlog:
 
 
 _STATES = {
-    State.FINISHED: ("done complete completed closed finished resolved fixed shipped released merged x 完了"),
-    State.DROPPED: "canceled cancelled dropped wontdo wontfix willnotdo rejected duplicate obsolete "
+    ItemState.FINISHED: (
+        "done complete completed closed finished resolved fixed shipped released merged x 完了"
+    ),
+    ItemState.DROPPED: "canceled cancelled dropped wontdo wontfix willnotdo rejected duplicate obsolete "
     "abandoned archived deleted tombstone invalid skipped aborted",
-    State.DEFERRED: "deferred postponed onhold",
+    ItemState.DEFERRED: "deferred postponed onhold",
 }
 _PRIORITIES = {
     Priority.HIGH: "highest high urgent critical blocker major must musthave p0 p1 0 1 高",
@@ -120,9 +122,9 @@ def natural_order(text: str) -> list[tuple[int, str]]:
     return [(len(part) if part.isdecimal() else 0, part) for part in re.split(r"(\d+)", text)]
 
 
-def state_of(status: str) -> State:
+def state_of(status: str) -> ItemState:
     """An unknown status counts as open, since an extra draft costs less than lost work."""
-    return _STATE_OF.get(fold(status), State.OPEN)
+    return _STATE_OF.get(fold(status), ItemState.OPEN)
 
 
 def priority_of(text: str) -> Priority | None:
@@ -133,7 +135,7 @@ def priority_of(text: str) -> Priority | None:
 
 def is_list_name(heading: str) -> bool:
     """Whether a heading, such as `Done` or `High priority`, says only when its items are due."""
-    is_status = fold(heading) in _LIST_NAMES.split() or state_of(heading) is not State.OPEN
+    is_status = fold(heading) in _LIST_NAMES.split() or state_of(heading) is not ItemState.OPEN
     return is_status or priority_of(heading) is not None
 
 

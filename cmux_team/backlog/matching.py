@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.backlog import formats, outline
-from cmux_team.backlog.item import Backlog, Item, State, is_list_name, words_key
+from cmux_team.backlog.item import Backlog, Item, ItemState, is_list_name, words_key
 from cmux_team.errors import TeamError
 from cmux_team.model.task import Status, TaskEntry
 from cmux_team.store.task_store import TaskStore
@@ -156,7 +156,7 @@ class Matcher:
 
     def _is_new_work(self, item: Item, source: Source, entry: TaskEntry, sections: set[str]) -> bool:
         """Whether an item asks for other work than the task did, although their words are the same."""
-        if is_editable(entry) or item.state is not State.OPEN or not source.words:
+        if is_editable(entry) or item.state is not ItemState.OPEN or not source.words:
             return False
         old, new = _source(entry).section, source.section
         are_subjects = not any(
@@ -255,7 +255,7 @@ def _sources(backlog: Backlog, root: Path) -> dict[Item, Source]:
     path = path_in(root, backlog.path) if backlog.path else stdin
     seen: Counter[str] = Counter()
     keys = {}
-    for item in sorted(backlog.items, key=lambda item: item.state is State.OPEN):
+    for item in sorted(backlog.items, key=lambda item: item.state is ItemState.OPEN):
         seen[key := _escape(item.key)] += 1
         keys[item] = key if seen[key] == 1 else f"{key}~{seen[key]}"
     return {item: Source(path, _escape(backlog.scope), keys[item]) for item in backlog.items}

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cmux_team.backlog.dependencies import ItemGraph
-from cmux_team.backlog.item import SPEC_FORMATS, Backlog, Item, State, sections
+from cmux_team.backlog.item import SPEC_FORMATS, Backlog, Item, ItemState, sections
 from cmux_team.backlog.matching import SOURCE_HEADING, Matcher, is_editable, path_in
 from cmux_team.backlog.ticking import Tick, has_landed
 from cmux_team.errors import TeamError
@@ -54,7 +54,7 @@ class ImportedTask(NamedTuple):
 class LeftOut(Struct):
     title: str
     source: str
-    reason: State
+    reason: ItemState
 
 
 class ImportResult(NamedTuple):
@@ -82,7 +82,7 @@ class Merge:
         for backlog, sources in self._matcher.sources.items():
             origin = self._origin(backlog)
             for item, source in sources.items():
-                if item.state is State.OPEN:
+                if item.state is ItemState.OPEN:
                     task = replace(item.task, source=str(source), depends_on=self._depends_on(item))
                     body = sections(("", item.body), ("", origin), ("", self._parent_text(item))) + "\n"
                     tasks.append(self._import(item, TaskFile(task, body, {}), ready))
@@ -99,7 +99,7 @@ class Merge:
             Tick(entry.id, entry.task.title, str(backlog.path), item.open_boxes)
             for backlog in self._backlogs
             for item in backlog.items
-            if backlog.path and item.state is State.OPEN
+            if backlog.path and item.state is ItemState.OPEN
             if (entry := self._matcher.tasks.get(item)) and has_landed(entry)
         ]
 

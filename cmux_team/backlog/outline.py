@@ -14,7 +14,7 @@ from cmux_team.backlog.item import (
     SPEC_FORMATS,
     Backlog,
     Item,
-    State,
+    ItemState,
     files_in,
     fold,
     is_list_name,
@@ -56,7 +56,7 @@ def read_outline(text: str, name: str, path: Path | None, format_name: str = "")
     levels = _Levels(document, path)
     format_name, other_format = (format_name, "") if format_name else levels.guess()
     backlog = _Reader(document, path, format_name).read(levels.work(format_name))
-    if other_format and any(item.state is State.OPEN for item in backlog.items):
+    if other_format and any(item.state is ItemState.OPEN for item in backlog.items):
         other = "item of its lists" if other_format == "checklist" else "section"
         other = "subsection" if other_format in LEVELS else other
         backlog.warnings.append(
@@ -95,7 +95,7 @@ class _Levels:
         if _most(numbered, _stands_alone) or any(_name(box) in names for box in outside):
             return "headings", ""
         # Boxes that are all ticked give no task in either reading, so they raise no doubt.
-        has_open_phase = any(_state_of_boxes(section.boxes) is State.OPEN for section in numbered)
+        has_open_phase = any(_state_of_boxes(section.boxes) is ItemState.OPEN for section in numbered)
         if len(outside) > len(inside):
             return "checklist", "headings" if has_open_phase else ""
         if _most(inside, self._is_part):
@@ -288,7 +288,7 @@ class _Reader:
                 by_name[_name(box)].append(box)
             elif box.label.word in words or not in_order:
                 pieces.append([box])
-            elif _state_of_boxes(box.boxes) is State.OPEN:
+            elif _state_of_boxes(box.boxes) is ItemState.OPEN:
                 left_over.append(box)
         if in_order and not self._has_boxes:
             parents = {node.parent for node in work}
@@ -305,7 +305,7 @@ class _Reader:
         node, is_spec = nodes[0], self._format in SPEC_FORMATS
         above = [heading.text for heading in node.headings_above]
         boxes = [box for each in nodes for box in each.boxes]
-        open_boxes = [box for box in boxes if _state_of_box(box) is State.OPEN]
+        open_boxes = [box for box in boxes if _state_of_box(box) is ItemState.OPEN]
         body = "\n\n".join(map(self._document.text, nodes))
         files = files_in("\n".join(map(self._document.text, open_boxes)) if is_spec else body)
         if node.is_item and not is_spec:
@@ -337,18 +337,18 @@ class _Reader:
         is_bare = node.label.kind is Kind.NUMBER and self._format != "speckit"
         return node.label.rest if is_bare or self._format in ("kiro", "openspec") else plain(node.text)
 
-    def _state(self, node: Node, boxes: Sequence[Node]) -> State:
+    def _state(self, node: Node, boxes: Sequence[Node]) -> ItemState:
         if self._format in SPEC_FORMATS or (node.is_item and node.is_ticked):
             return _state_of_boxes(boxes)
-        if node.is_item and (self._has_boxes or _state_of_box(node) is not State.OPEN):
+        if node.is_item and (self._has_boxes or _state_of_box(node) is not ItemState.OPEN):
             return _state_of_box(node)
         if node.is_ticked or _TICKED_HEADING.search(node.text):
-            return State.FINISHED
+            return ItemState.FINISHED
         if node.text.startswith("~~"):
-            return State.DROPPED
+            return ItemState.DROPPED
         statuses = [match[1] for text in self._document.own_text(node) if (match := _STATUS_LINE.match(text))]
         for status in (*statuses[:1], *(heading.text for heading in node.headings_above)):
-            if state_of(status) is not State.OPEN:
+            if state_of(status) is not ItemState.OPEN:
                 return state_of(status)
         return _state_of_boxes(boxes)
 
@@ -402,7 +402,7 @@ def _join_tests_first(phases: Sequence[Item]) -> list[Item]:
             phase.task = new_task(f"{phase.task.title}, with its tests", phase.task.priority, files)
             phase.body = f"{tests.body}\n{phase.body}"
             phase.open_boxes += tests.open_boxes
-            phase.state = State.OPEN if tests.state is State.OPEN else phase.state
+            phase.state = ItemState.OPEN if tests.state is ItemState.OPEN else phase.state
         joined.append(phase)
     return joined
 
@@ -420,20 +420,20 @@ def _read_dependencies(items: Sequence[Item]) -> None:
             item.waits_for += [name for name in names if by_name.get(name.casefold(), item) is not item]
 
 
-def _state_of_box(box: Node) -> State:
+def _state_of_box(box: Node) -> ItemState:
     if box.is_ticked:
-        return State.FINISHED
+        return ItemState.FINISHED
     if _PLACEHOLDER.fullmatch(box.text):
-        return State.EMPTY
+        return ItemState.EMPTY
     if re.search(r"\b(?:SKIPPED|CANCELL?ED)\b|^(?:T\d+ )?~~.*~~$", box.text):
-        return State.DROPPED
-    return State.DEFERRED if re.search(r"\bDEFERRED\b", box.text) else State.OPEN
+        return ItemState.DROPPED
+    return ItemState.DEFERRED if re.search(r"\bDEFERRED\b", box.text) else ItemState.OPEN
 
 
-def _state_of_boxes(boxes: Sequence[Node]) -> State:
+def _state_of_boxes(boxes: Sequence[Node]) -> ItemState:
     """Work is open while any of its boxes is open."""
-    states = set(map(_state_of_box, boxes)) or {State.OPEN}
-    by_weight = (State.OPEN, State.FINISHED, State.DEFERRED, State.DROPPED, State.EMPTY)
+    states = set(map(_state_of_box, boxes)) or {ItemState.OPEN}
+    by_weight = (ItemState.OPEN, ItemState.FINISHED, ItemState.DEFERRED, ItemState.DROPPED, ItemState.EMPTY)
     return next(state for state in by_weight if state in states)
 
 

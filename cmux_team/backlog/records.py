@@ -10,7 +10,7 @@ import yaml
 from cmux_team.backlog.item import (
     Backlog,
     Item,
-    State,
+    ItemState,
     files_in,
     fold,
     natural_order,
@@ -196,7 +196,7 @@ def _item(record: Record, format_name: str) -> Item:
         title.partition("\n")[0] if title_key == "description" else title, priority, files_in(body)
     )
     state = (
-        State.FINISHED
+        ItemState.FINISHED
         if any(map(record.is_true, _DONE))
         else state_of(record.text(record.first_key(_STATUS)))
     )
@@ -218,9 +218,9 @@ def _other_values(record: Record, title_key: str) -> str:
 
 def _subtask(record: Record) -> str:
     state = state_of(record.text("status"))
-    if state is State.FINISHED:
+    if state is ItemState.FINISHED:
         return f"- [x] {record.text('title')}"
-    if state is not State.OPEN:
+    if state is not ItemState.OPEN:
         return f"- Not to do ({state}): {record.text('title')}"
     parts = filter(None, map(record.text, ("title", "description", "details", "testStrategy")))
     return "- [ ] " + "\n".join(parts).replace("\n", "\n  ")
@@ -256,7 +256,7 @@ def _read_beads(text: str, name: str, path: Path | None) -> Backlog:
 def _beads_item(record: Record) -> Item:
     if fold(kind := str(record.original.get("_type") or "issue")) != "issue":
         title = f"{kind} {record.text('key')}"
-        return Item(title, new_task(title), state=State.NOT_WORK)
+        return Item(title, new_task(title), state=ItemState.NOT_WORK)
     body = sections(
         ("", record.text("description")),
         ("Design", record.text("design")),
@@ -272,27 +272,27 @@ def _beads_item(record: Record) -> Item:
             item.waits_for.append(link.required("depends_on_id"))
         elif link_type == "parentchild":
             item.parent = link.required("depends_on_id")
-        elif link_type == "conditionalblocks" and item.state is State.OPEN:
-            item.state = State.CONDITIONAL
+        elif link_type == "conditionalblocks" and item.state is ItemState.OPEN:
+            item.state = ItemState.CONDITIONAL
     return item
 
 
-def _beads_state(record: Record) -> State:
+def _beads_state(record: Record) -> ItemState:
     status, issue_type = fold(record.text("status")), fold(record.text("issue_type"))
-    if state_of(status) is not State.OPEN:
+    if state_of(status) is not ItemState.OPEN:
         return state_of(status)
     if (
         status == "pinned"
         or issue_type in _BEADS_NOT_WORK
         or any(map(record.is_true, ("pinned", "is_template")))
     ):
-        return State.NOT_WORK
+        return ItemState.NOT_WORK
     if issue_type == "gate":
-        return State.GATE
+        return ItemState.GATE
     if not (until := record.text("defer_until")):
-        return State.OPEN
+        return ItemState.OPEN
     try:
         is_deferred = datetime.fromisoformat(until).timestamp() > datetime.now(UTC).timestamp()
     except ValueError:
         raise TeamError(f"{record.place}: `defer_until` is {until!r}. Write it as 2030-12-31.") from None
-    return State.DEFERRED if is_deferred else State.OPEN
+    return ItemState.DEFERRED if is_deferred else ItemState.OPEN

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cmux_team.backlog.item import (
     Backlog,
     Item,
-    State,
+    ItemState,
     fold,
     natural_order,
     new_task,
@@ -175,14 +175,14 @@ def _item(row: TableRow) -> Item:
     )
 
 
-def _state(row: TableRow) -> State:
+def _state(row: TableRow) -> ItemState:
     """A project names its own statuses, so the other columns count too."""
     for column in ("status", "resolution", "statuscategory"):
-        if (state := state_of(row.text(column))) is not State.OPEN:
+        if (state := state_of(row.text(column))) is not ItemState.OPEN:
             return state
     if row.is_set("resolution") or row.is_set("done"):
-        return State.FINISHED
-    return State.DROPPED if row.is_set("canceled") or row.is_set("archived") else State.OPEN
+        return ItemState.FINISHED
+    return ItemState.DROPPED if row.is_set("canceled") or row.is_set("archived") else ItemState.OPEN
 
 
 def _other_cells(header: Header, cells: list[str]) -> str:

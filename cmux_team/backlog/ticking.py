@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.backlog import formats
-from cmux_team.backlog.item import State
+from cmux_team.backlog.item import ItemState
 from cmux_team.backlog.markdown import with_tick
 from cmux_team.backlog.matching import Matcher, Source, as_read_before, path_in
 from cmux_team.errors import TeamError
@@ -60,7 +60,7 @@ def tick_notices(store: TaskStore) -> list[str]:
             backlogs = [as_read_before(each, store) for each in formats.read_path(path)]
             pairs = Matcher(store, backlogs).tasks.items()
             counts[path] = sum(
-                has_landed(entry) for item, entry in pairs if item.open_boxes and item.state is State.OPEN
+                has_landed(entry) for item, entry in pairs if item.open_boxes and item.state is ItemState.OPEN
             )
     return [
         f"{count} landed {'item is' if count == 1 else 'items are'} not ticked yet. "

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cmux_team.backlog.item import State
+from cmux_team.backlog.item import ItemState
 from cmux_team.backlog.outline import read_outline
 
 PLAN = """# Exports
@@ -48,7 +48,7 @@ def read(text, format_name=""):
 
 
 def titles(backlog):
-    return [item.task.title for item in backlog.items if item.state is State.OPEN]
+    return [item.task.title for item in backlog.items if item.state is ItemState.OPEN]
 
 
 @pytest.mark.parametrize(
