@@ -166,7 +166,7 @@ class _Detail(msgspec.Struct):
     http_status_code: int | None = None
 
 
-class Failure(msgspec.Struct):
+class TurnError(msgspec.Struct):
     message: str = ""
     codex_error_info: str | dict[str, _Detail] | None = None
 
@@ -187,7 +187,7 @@ class Failure(msgspec.Struct):
 class Turn(msgspec.Struct):
     type: str
     turn_id: str = ""  # a UUID that sorts by time
-    error: Failure | None = None
+    error: TurnError | None = None
 
     @property
     def has_ended(self) -> bool:
