@@ -55,7 +55,7 @@ class Approval(NamedTuple):
     is_small: bool
 
 
-class Need(NamedTuple):
+class AttentionCard(NamedTuple):
     """An attention item, with what a person needs in order to decide."""
 
     item: Attention
@@ -202,17 +202,19 @@ def _remedies_elsewhere(item: Attention, own: list[Offered]) -> list[Offered]:
     ]
 
 
-def _need(overview: Overview, item: Attention) -> Need:
+def _need(overview: Overview, item: Attention) -> AttentionCard:
     actions = offered_for_item(overview, item)
     entry, run = overview.store.entries.get(item.task_id or ""), overview.runs.get(item.task_id or "")
     if blocker := overview.store.entries.get(item.blocker_id):
-        return Need(item, entry, blocker.task.title, actions, [], question=question_of(overview, blocker))
+        return AttentionCard(
+            item, entry, blocker.task.title, actions, [], question=question_of(overview, blocker)
+        )
     # Each remedy is a button. Only what takes a terminal, and has no button in its place, is put into words.
     can_allow = any(each.action.name == "allow" for each in actions)
     in_words = [each for each in item.remedies if each.action == "attach" and not can_allow]
     # An approval's last line names the commands that its buttons stand for.
     facts = item.facts.rpartition("\n")[0] if item.kind is AttentionKind.APPROVAL else item.facts
-    need = Need(
+    need = AttentionCard(
         item, entry, describe(facts, in_words, by_button()), actions, _remedies_elsewhere(item, actions)
     )
     if item.kind is not AttentionKind.APPROVAL or not run:
