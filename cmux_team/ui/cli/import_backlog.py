@@ -90,7 +90,7 @@ def _read_stdin() -> str:
 
 
 def _print(result: backlog.ImportResult, dry_run: bool) -> None:
-    named = [each for each in result.left_out if each.reason is not backlog.State.FINISHED]
+    named = [each for each in result.left_out if each.reason is not backlog.ItemState.FINISHED]
     if (finished := len(result.left_out) - len(named)) > MAX_FINISHED_NAMED:
         lines = [f"Left out (finished): {finished:,} items"]
     else:
