@@ -15,7 +15,7 @@ demo: .venv/installed
 	@$(BIN)/cmux-team demo
 
 test: lint .tools/installed $(RELEASES) .tools/kubernetes/installed .tools/newest/installed
-	tests/isolated $(BIN)/pytest -q -n 5
+	tests/isolated --in-memory $(BIN)/pytest -q -n 4
 
 test-slow: .venv/installed .tools/installed $(RELEASES) .tools/kubernetes/installed .tools/slow/installed .tools/toolchains/installed newest
 	PATH="$(CURDIR)/.tools/slow/node_modules/.bin:$(CURDIR)/.tools/slow/bin:$$PATH" \
