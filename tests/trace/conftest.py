@@ -12,7 +12,7 @@ from tests.support.tracing import Upstream, running_proxy, until
 def team(tmp_path, monkeypatch):
     team = Team(tmp_path.resolve() / "project")
     team.folder.mkdir(parents=True)
-    (team.root / ".git").mkdir()
+    subprocess.run(["git", "init", "--quiet", team.root], check=True)
     team.format_file.write_text("1\n")
     monkeypatch.chdir(team.root)
     return team
