@@ -14,7 +14,7 @@ from cmux_team.actions.tasks import create_task
 from cmux_team.actions.waiting import await_tasks
 from cmux_team.adapters.agents.registry import sandboxed_permissions_problem
 from cmux_team.adapters.github.session import Session
-from cmux_team.adapters.kubernetes.trial import try_cluster
+from cmux_team.adapters.kubernetes.cluster import try_cluster
 from cmux_team.api import lifecycle
 from cmux_team.api.detect.project import detect_commands
 from cmux_team.api.init import DAILY_CAP_USD, init_team

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import anyio
 
 from cmux_team.adapters.kubernetes.kubectl import Kubectl
-from cmux_team.adapters.kubernetes.manifest import CONTAINER, TASK_LABEL, TEAM_LABEL, Manifest
+from cmux_team.adapters.kubernetes.manifest import CONTAINER, TASK_LABEL, TEAM_LABEL, Manifest, job_manifest
 from cmux_team.adapters.kubernetes.pod import Pod
 from cmux_team.errors import ExecutorError
-from cmux_team.model.settings import ExecutorSettings
+from cmux_team.model.settings import ExecutorSettings, Settings
 from cmux_team.model.times import epoch
 from cmux_team.store.team import Team
 
@@ -21,6 +21,9 @@ PATIENCE_SECONDS = 60.0  # an autoscaler or a large image can take this long
 REPORT_SECONDS = 20.0  # a node first ends a pod, and says why some seconds later
 CLEAN_UP_SECONDS = 10.0
 _STARTING = ("ContainerCreating", "PodInitializing", "")
+
+TASK_ID = "doctor"
+DEADLINE_SECONDS = 600
 
 
 class OutOfMemory(ExecutorError):
@@ -173,3 +176,22 @@ def _why_it_ended(pod: Manifest) -> ExecutorError | None:
 def _reason(status: Manifest) -> str:
     """Why the pod does not run, in Kubernetes' own words."""
     return ": ".join(filter(None, (status.get("reason"), status.get("message")))).strip()
+
+
+async def try_cluster(team: Team, settings: Settings) -> None:
+    """Try the cluster with one tiny Job, for `doctor`. Raises `ExecutorError` with the first fault."""
+    cluster = Cluster(team, settings.executor)
+    manifest = job_manifest(team, settings, TASK_ID, content=None, deadline=DEADLINE_SECONDS)
+    needed = ["tar", "gzip", "git", *(["python3"] if settings.executor.agents else [])]
+    await cluster.kubectl("get", "events", "--field-selector=involvedObject.name=none")
+    await cluster.kubectl(
+        "delete", "jobs", manifest["metadata"]["name"], "--ignore-not-found", "--wait=false"
+    )
+    try:
+        missing = (await (await cluster.start(manifest)).call("missing", *needed)).decode().split()
+    finally:
+        await cluster.delete_all(TASK_ID)
+    if missing:
+        raise ExecutorError(
+            f"The image {settings.executor.image} lacks {' and '.join(missing)}. Add that to it."
+        )
