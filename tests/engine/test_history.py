@@ -220,7 +220,7 @@ def test_a_message_to_a_sub_agent_of_an_aborted_run_is_mentioned_and_then_goes_t
     number = history.append(Messaged("Look at the log", "001-tester", task_id=task, by="person"))
     sim.request(task, Status.ABORTED)
     sim.drain()
-    assert "To 001-tester: Look at the log" in summaries.read_summary(sim.team, sim.entry(task))
+    assert "To 001-tester: Look at the log" in summaries.read_summary(sim.team, sim.entry(task)).body
     sim.request(task, Status.READY)
     sim.drain()
     [receipt] = history.events(task, kinds=[Delivered])

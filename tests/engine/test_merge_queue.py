@@ -53,4 +53,6 @@ def test_where_checks_often_fail_a_task_is_checked_alone_before_it_joins_a_deep_
         sim.drain()
     assert len(sim.world.landed()) == 72
     later_checks = [job for job in sim.world.jobs if int(job.run.id) > 48 and job.steps[0].name == "check"]
-    assert len(later_checks) < 4 * 48  # over 900, if each failure restarted the checks behind it
+    # Four tasks join unchecked, and each of those that fails restarts the checks behind it. Which four they
+    # are is chance. If all joined, there would be over 900 checks.
+    assert len(later_checks) < 8 * 48
