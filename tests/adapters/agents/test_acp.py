@@ -5,6 +5,7 @@ import pytest
 from cmux_team.actions.agents import allow, decline
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import PERSON
+from cmux_team.store.runs import last_ended_run
 from tests.support.chat_api import ChatApi
 from tests.support.messages_api import Refusal
 from tests.support.project import ACP_PROFILE
@@ -97,7 +98,7 @@ def test_a_character_cut_in_two_and_an_unknown_stop_reason_lose_no_work(project)
     project.task(f"run touch work\n{DONE}\nchunks {chunks}\nstop of_a_newer_protocol")
     project.wait()
     assert project.landed() == ["001"]
-    assert "Party 🎉 and half \ufffd" in (project.team.output("001") / "history.json").read_text()
+    assert "Party 🎉 and half \ufffd" in last_ended_run(project.team, "001").agents[0].last_output
 
 
 def test_an_agent_that_prints_garbage_and_hangs_is_shown_with_it(project):

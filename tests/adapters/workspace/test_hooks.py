@@ -65,7 +65,7 @@ def test_a_refused_title_costs_no_attempt_and_the_leads_message_lands(project, w
     task.land(summary="long " * 30)
     assert subjects(project) == ["feat: add work"] * 2
     assert "long" not in project.git("log", "-1")
-    assert anyio.run(task.repository.find_landing, task.run, 0).commit == project.git("rev-parse", "HEAD")
+    assert anyio.run(task.repository.find_landing, task.run).commit == project.git("rev-parse", "HEAD")
 
 
 def test_the_message_of_the_leads_own_commit_is_used_without_asking(project, worktrees):
