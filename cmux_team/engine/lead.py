@@ -6,16 +6,17 @@ from functools import partial
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.agent import Agent, AgentState, ApiError
-from cmux_team.model.agent_output import AgentReport, Outcome
+from cmux_team.model.agent_output import AgentReport, Outcome, read_section, read_short_summary
 from cmux_team.model.candidate import Objection, ReworkReason
-from cmux_team.model.events import Advised, Rejected, Reported, SentBack, of_kind, pending_rejections
+from cmux_team.model.events import Reported, SentBack, pending_rejections
+from cmux_team.model.evidence import Evidence
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import Status, Task, TaskEntry, TaskType
-from cmux_team.model.text import last_lines, one_line, printable
+from cmux_team.model.text import last_lines, list_some, one_line, printable
 from cmux_team.model.wait import Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.runs import AgentFiles, mark_output, output_marker
-from cmux_team.store.summaries import read_summary
+from cmux_team.store.summaries import read_evidence, read_summary
 from cmux_team.store.task_store import TaskStore
 
 QUOTED_SUMMARY = 6000
@@ -105,29 +106,28 @@ def _new_lead(task: RunningTask) -> Agent:
 
 
 def _assignment(task: RunningTask) -> str:
+    """Each launch adds what has been said about the task by then. See `render_additions`."""
     run, live = task.run, task.live
-    entries = live.tasks.entries
+    entries, lands = live.tasks.entries, not run.task.read_only
     context = partial(render_message, live.team, "assign", "context")
     parts = []
-    if run.task.accept:
+    if lands and run.task.accept:
         parts.append(context(edition="accept", text=run.task.accept))
+    if lands and live.settings.setup:
+        parts.append(context(edition="setup", setup=live.settings.setup))
     if dependencies := [entries[task_id] for task_id in run.task.depends_on if task_id in entries]:
-        parts.append(
-            context(
-                text="\n\n".join(read_summary(live.team, each).text[:QUOTED_SUMMARY] for each in dependencies)
-            )
-        )
+        parts.append(context(text="\n\n".join(_describe_dependency(task, each) for each in dependencies)))
     if run.is_resumed:
         parts.append(context(edition="restart", text=run.previous_result))
-    parts += [context(edition="advice", text=advice.text) for advice in of_kind(task.events, Advised)]
-    parts += [context(edition="rejected", text=each.reason) for each in of_kind(task.events, Rejected)]
-    if run.started_on_red_base:
+    if lands and run.started_on_red_base:
         parts.append(context(edition="red-base", base=run.base))
-    parts += [_answer(task, entries[blocker]) for blocker in run.answered if blocker in entries]
+    blockers = [entries[blocker] for blocker in run.answered if blocker in entries]
+    parts += [_answer(task, blocker) for blocker in blockers if not (blocker.closed_at and blocker.journal)]
     return render_message(
         live.team,
         "assign",
         "task",
+        edition=None if lands else "read-only",
         text=task.text(),
         task=run.id,
         branch=run.branch,
@@ -135,6 +135,21 @@ def _assignment(task: RunningTask) -> str:
         check=live.settings.check_command or "(none is set)",
         context="\n".join(parts),
     )
+
+
+def _describe_dependency(task: RunningTask, entry: TaskEntry) -> str:
+    """What its lead says that it did comes first. If it changed nothing, its whole report is its work."""
+    evidence = read_evidence(task.live.team, entry.id)
+    if not isinstance(evidence, Evidence) or evidence.result.by or entry.reverted_by:
+        return read_summary(task.live.team, entry).text[:QUOTED_SUMMARY]
+    lines = [f"Task {entry.id}: {evidence.title}"]
+    if evidence.files and not entry.task.read_only:
+        lines += [read_short_summary(evidence.report), f"It changed {list_some(evidence.files, 20)}."]
+        advice = read_section(evidence.report, "Recommendations")
+        lines.append(advice and f"Its lead recommends: {advice}")
+    else:
+        lines += [evidence.result.journal, evidence.report]
+    return "\n".join(filter(None, lines))[:QUOTED_SUMMARY]
 
 
 async def _send_followups(task: RunningTask) -> None:

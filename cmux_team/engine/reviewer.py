@@ -1,27 +1,33 @@
 """Runs the manager's own Reviewer on a candidate, in a copy of the work, until it gives a verdict."""
 
+import re
+
 from anyio import to_thread
+from msgspec.structs import replace
 
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.gates import current_judgements
 from cmux_team.engine.gates.gate import Policy, Review
 from cmux_team.engine.ports import AgentSession
 from cmux_team.engine.running_task import RunningTask
-from cmux_team.errors import InfraError
+from cmux_team.errors import InfraError, ToolError
 from cmux_team.model.agent import ENDED, Agent, AgentState
 from cmux_team.model.agent_output import Outcome, Verdict
 from cmux_team.model.candidate import Candidate
-from cmux_team.model.events import Reviewed
-from cmux_team.model.text import last_lines, one_line
+from cmux_team.model.events import Reviewed, Started, after_last, of_kind
+from cmux_team.model.text import fenced, last_lines, one_line
+from cmux_team.prompts.briefs import render_additions
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.files import atomic_write
 from cmux_team.store.runs import claim_role_id
 
 QUOTED_DIFF = 60_000
+QUOTED_EARLIER = 15_000  # of the earlier reviews together, and as much of the change since
 LISTED_SPECS = 50
 TIMES_ASKED_AGAIN = 2  # for a verdict that can be read, before another Reviewer is tried
 QUICK_RETRIES = 2  # after these, the wait for the next Reviewer grows, since each one costs money
 LONGEST_RETRY_SECONDS = 3600
+_FILE_HEADER = re.compile(r"^diff --git .*", re.MULTILINE)
 
 
 async def review(task: RunningTask, candidate: Candidate) -> Review:
@@ -42,7 +48,8 @@ async def review(task: RunningTask, candidate: Candidate) -> Review:
             await session.stop(AgentState.KILLED)
             raise _failure(reviewer, is_complete, failures=len({*earlier, session}))
     await session.stop(AgentState.COMPLETED)
-    await task.save(Reviewed(reviewer.id, run.revision, report.verdict, report.text, by=reviewer.id))
+    reviewed = Reviewed(reviewer.id, run.revision, report.verdict, report.text, by=reviewer.id)
+    await task.save(replace(reviewed, base=candidate.base, head=candidate.head))
     return Review(reviewer.role_id, report.verdict, report.text)
 
 
@@ -85,24 +92,57 @@ async def _write_brief(task: RunningTask, candidate: Candidate) -> str:
     # A change that removes a credential has it in its diff.
     diff = await to_thread.run_sync(hide_secrets, live.settings, await repository.diff(candidate))
     await live.write(atomic_write, team.output(run.id) / "change.diff", diff)
-    if len(diff) > QUOTED_DIFF:
-        notice = f"[Cut after {QUOTED_DIFF:,} of {len(diff):,} characters. Read the rest.]"
-        diff = f"{diff[:QUOTED_DIFF]}\n{notice}"
     specs = sorted(str(path.relative_to(team.root)) for path in team.specs.rglob("[!.]*") if path.is_file())
     return render_message(
         team,
         "review",
         "task",
         edition=None if candidate.files else "no-change",
-        text=task.text(),
+        text=f"{task.text()}\n{render_additions(team, run, task.events)}".strip(),
         files=await repository.diff(candidate, "--numstat"),
         gates=_describe_earlier_gates(task),
-        diff=diff,
+        earlier=await _describe_earlier_reviews(task, candidate, diff),
+        diff=_cut(diff, QUOTED_DIFF),
         range=f"{candidate.baseline} {candidate.head}",
         specs=", ".join(specs[:LISTED_SPECS]) or "(there are none)",
         lead=run.lead,
         outcome=run.outcome or Outcome.DONE,
     )
+
+
+async def _describe_earlier_reviews(task: RunningTask, candidate: Candidate, diff: str) -> str:
+    """Without them, each new Reviewer finds new points, and the rounds never end."""
+    reviews = of_kind(task.events if task.run.is_resumed else after_last(task.events, Started), Reviewed)
+    if not reviews:
+        return ""
+    limit = QUOTED_EARLIER // len(reviews)
+    text = "\n\n".join(f"By {each.agent_id}:\n{fenced(_cut(each.text, limit))}" for each in reviews)
+    since = await _change_since(task, candidate, reviews[-1], diff)
+    changes = fenced(_cut(await to_thread.run_sync(hide_secrets, task.live.settings, since), QUOTED_EARLIER))
+    return "\n" + render_message(
+        task.live.team, "review", "task", edition="earlier", text=text, changes=changes
+    )
+
+
+async def _change_since(task: RunningTask, candidate: Candidate, earlier: Reviewed, diff: str) -> str:
+    try:
+        since = (
+            await task.repository.diff(replace(candidate, baseline=earlier.head)) if earlier.head else None
+        )
+    except ToolError:  # git may have pruned a commit that was undone
+        since = None
+    if since is None:
+        return "(not known)"
+    if earlier.base != candidate.base:  # what the base has gained in other files is not this task's
+        own = set(_FILE_HEADER.findall(diff))
+        files = re.split(r"(?m)^(?=diff --git )", since)
+        since = "".join(file for file in files if file.partition("\n")[0] in own)
+    return since or "(nothing)"
+
+
+def _cut(text: str, limit: int) -> str:
+    notice = f"[Cut after {limit:,} of {len(text):,} characters. Read the rest.]"
+    return text if len(text) <= limit else f"{text[:limit]}\n{notice}"
 
 
 def _describe_earlier_gates(task: RunningTask) -> str:

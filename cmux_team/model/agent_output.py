@@ -8,6 +8,8 @@ from typing import NamedTuple
 from cmux_team.model.text import HEADING, headings
 
 _PUNCTUATION = " \t.!:,;-–—。："
+_NO_POINTS = re.compile(r"\W*((none|nothing|no caveats|n/a|なし|特になし)( left| remains| to report)?\W*)?")
+_FOR_MANAGER = ("outcome", "not done", "test changes", "untested", "commit message")
 
 
 class Verdict(StrEnum):
@@ -68,6 +70,21 @@ def read_section(output: str, name: str) -> str:
     return texts[-1] if texts else ""
 
 
+def read_points(output: str, name: str) -> str:
+    """The last section of this name, with its subsections. It is empty if it only says `None`."""
+    output = output.replace("\r\n", "\n")
+    found = [(each, _plain(each["text"].partition(":")[0])) for each in headings(output)]
+    if not (own := next((each for each, title in reversed(found) if title == name.lower()), None)):
+        return ""
+    ends = (
+        each.start()
+        for each, title in found
+        if each.start() > own.start() and (len(each["level"]) <= len(own["level"]) or title in _FOR_MANAGER)
+    )
+    text = (own["text"].partition(":")[2].lstrip("*_") + output[own.end() : next(ends, None)]).strip()
+    return "" if len(text) < 100 and _NO_POINTS.fullmatch(_plain(text)) else text
+
+
 def read_verdict(output: str) -> Verdict:
     """Read a Reviewer's verdict. It is an approval only if every `## Verdict` section is one."""
     verdicts = set()
@@ -100,8 +117,7 @@ def read_unclear_outcome(output: str) -> str:
 
 def read_short_summary(output: str, limit: int = 1000) -> str:
     """The `## Summary` section, or else the first paragraph that is not for the manager."""
-    ours = ("outcome", "test changes", "untested", "commit message")
-    texts = [section.text for section in read_sections(output) if section.text and section.name not in ours]
+    texts = [each.text for each in read_sections(output) if each.text and each.name not in _FOR_MANAGER]
     summary = read_section(output, "Summary") or (texts[0].partition("\n\n")[0] if texts else "")
     return summary if len(summary) <= limit else summary[: limit - 1] + "…"
 

@@ -223,6 +223,8 @@ class Reviewed(Event, frozen=True):
     revision: int
     verdict: str
     text: str
+    base: str = ""  # those of the candidate that it saw
+    head: str = ""
 
     @property
     def detail(self) -> str:

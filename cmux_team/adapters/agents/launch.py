@@ -15,9 +15,11 @@ from cmux_team.model.run import Run
 from cmux_team.model.settings import AgentChoice, Settings
 from cmux_team.model.spend import account_key
 from cmux_team.model.text import last_lines, slug
+from cmux_team.prompts.briefs import render_additions
 from cmux_team.prompts.messages import render_message
 from cmux_team.skills.discovery import find_role, protocol
 from cmux_team.store.files import atomic_write
+from cmux_team.store.history import History
 from cmux_team.store.inbox import inbox_folder
 from cmux_team.store.links import create_symlinks
 from cmux_team.store.log import read_tail
@@ -45,6 +47,10 @@ def agent_tag(team: Team, agent: Agent) -> str:
 def write_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) -> str:
     """Write the file that the pane's wrapper starts the agent from. Returns why it is untraced, if it is."""
     files, planned = AgentFiles(team, agent.id), plan_launch(team, settings, agent, run)
+    if run and not agent.reviews:  # a Reviewer's brief is never out of date, and has them above the diff
+        followups = [message.text for message in agent.pending_messages]
+        additions = render_additions(team, run, History(team).events(run.id), followups)
+        planned = planned._replace(assignment=planned.assignment + additions)
     base_url, untraced = _open_route(planned)
     command = program_of(planned.profile).build(planned._replace(base_url=base_url))
     argv, env = _ready_to_run(planned, command)

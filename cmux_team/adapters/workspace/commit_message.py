@@ -1,6 +1,7 @@
 """Chooses the message of each commit that the manager makes, so that the `commit-msg` hook accepts it."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 
 from cmux_team.adapters.workspace.hooks import Hook, find_message_hook
@@ -61,7 +62,7 @@ def _messages(worktree: Worktree, settings: Settings, *, with_last_resort: bool)
     written = worktree.git("log", "-z", "--reverse", "--no-merges", "--format=%B", *own_commits, "--")
     yield from filter(None, map(_tidy, written.split("\0")[:COMMITS_TRIED]))
     if with_last_resort:  # Conventional Commits, the rule of most hooks
-        yield f"chore: {title[:1].lower()}{title[1:]}"[:MAX_SUBJECT].rstrip(". ")
+        yield textwrap.wrap(f"chore: {title[:1].lower()}{title[1:]}", MAX_SUBJECT)[0].rstrip(". ")
 
 
 def _tidy(text: str) -> str:
