@@ -32,6 +32,8 @@ def released(project, release):
     programs = ROOT / f".tools/release-{release}/bin"
     if not (programs / "cmux-team").exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `make test`")
+    del project.settings["min_proof"]  # no release knows it
+    project.configure()
     env = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
 
     def run(*args):

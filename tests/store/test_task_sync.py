@@ -143,6 +143,7 @@ def test_nothing_is_made_ready_while_git_is_writing(project, drop):
 def test_what_was_there_before_the_history_is_a_draft(project, drop):
     drop({"001-a.md": READY})
     shutil.rmtree(project.team.run)
+    project.team.state_file.unlink()
     assert drop({})["001"].status is Status.DRAFT
 
 

@@ -22,9 +22,9 @@ def test_a_tasks_whole_life_is_there_in_order(project):
     project.wait(task)
     own = events(project, "--task", "2")
     kinds = [each["kind"] for each in own if each["kind"] != "judged"]
-    assert kinds == ["filed", "made_ready", "started", "approved", "summarized", "landed"]
+    assert kinds == ["filed", "made_ready", "started", "approved", "landed", "summarized"]
     assert {each["gate"]: each["result"] for each in own if "gate" in each}["check"] == "pass"
-    assert own[-1]["commit"] == project.git("rev-parse", "HEAD")
+    assert own[-2]["commit"] == project.git("rev-parse", "HEAD")
     everything = events(project)
     assert [each["number"] for each in everything] == list(range(1, len(everything) + 1))
     assert {each["task_id"] for each in everything} == {None, "001", task}
