@@ -8,6 +8,7 @@ NAMES = (
     "latency",
     "load",
     "commands",
+    "waves",
     "waste",
     "repository",
     "secrets",

@@ -2,8 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import anyio
@@ -11,6 +10,7 @@ from anyio import to_thread
 from anyio.abc import Process
 
 from cmux_team.adapters.command_log import MAX_OUTPUT, MB, command_log, tidy_log
+from cmux_team.adapters.concurrency import concurrency
 from cmux_team.adapters.environment import Environment
 from cmux_team.adapters.sandbox import command_sandbox
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
@@ -25,62 +25,26 @@ POLL_SECONDS = 0.5
 MEMORY_SHARE = 0.75
 
 
-class _OutOfSharedMemory(Exception):
-    """The commands together use too much, which is not the fault of the one that is ended."""
-
-
-class _SharedMemory:
-    """What each running command uses, by its tag."""
-
-    def __init__(self) -> None:
-        self._used: dict[str, int] = {}
-        self._alone: list[str] = []  # those that run alone, in order; all others wait for them
-        self._waiting: list[anyio.Event] = []
-
-    @asynccontextmanager
-    async def turn(self, tag: str, *, alone: bool) -> AsyncIterator[None]:
-        if alone:
-            self._alone.append(tag)
-        try:
-            while self._alone and (self._used or self._alone[0] != tag):
-                self._waiting.append(changed := anyio.Event())
-                await changed.wait()
-            self._used[tag] = 0
-            yield
-        finally:
-            self._used.pop(tag, None)
-            if alone:
-                self._alone.remove(tag)
-            while self._waiting:
-                self._waiting.pop().set()
-
-    def record(self, tag: str, used: int, limit: int) -> None:
-        """Over the limit, the command that uses most gives way."""
-        self._used[tag] = used
-        if len(self._used) > 1 and sum(self._used.values()) > limit and used == max(self._used.values()):
-            self._used[tag] = 0  # so that no other gives way while this one is being ended
-            raise _OutOfSharedMemory
-
-
-_memory = _SharedMemory()
-
-
 async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag: str) -> CommandResult:
     """Every process that it starts is ended with it."""
     shared = shared_git_folder(live.team)
     await to_thread.run_sync(shared.look)
     try:
         with shared.during_setup() if step.name == "setup" else nullcontext():
-            try:
-                async with _memory.turn(tag, alone=False):
-                    return await _run(live, run, step, folder, tag)
-            except _OutOfSharedMemory:
-                live.log(f"{step.name}_runs_again_alone", task=run.id, reason="too little memory for all")
-                async with _memory.turn(tag, alone=True):
-                    return await _run(live, run, step, folder, tag)
+            return await _run(live, run, step, folder, tag)
     finally:
         with anyio.CancelScope(shield=True):
             await to_thread.run_sync(shared.put_back)
+
+
+async def run_teardown(live: LiveTeam, run: Run, *, folder: Path, tag: str) -> CommandResult | None:
+    """Run `teardown`, if there is one. Its failure is logged, and stops nothing."""
+    if not (live.settings.teardown and await anyio.Path(folder).is_dir()):
+        return None
+    result = await run_command(live, run, Step("teardown", live.settings.teardown), folder=folder, tag=tag)
+    if result.failure:
+        live.log("teardown_failed", task=run.id, folder=folder, reason=result.describe())
+    return result
 
 
 async def _run(live: LiveTeam, run: Run, step: Step, folder: Path, tag: str) -> CommandResult:
@@ -134,7 +98,7 @@ async def _wait_within_limits(live: LiveTeam, process: Process, tag: str, log: P
         used = await to_thread.run_sync(process_tree.memory_in_use, tag, process)
         if used > limit_mb * MB:
             return f"used over {limit_mb:,} MB of memory, {source}"
-        _memory.record(tag, used, share_mb * MB)
+        concurrency(live).record_memory(tag, used, share_mb * MB)
 
 
 async def _stop(process: Process, tag: str) -> None:

@@ -6,15 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import anyio
+
 from cmux_team.adapters.environment import ENVIRONMENTS
-from cmux_team.adapters.executors.local import pool_folder
+from cmux_team.adapters.executors.local import tear_down_pool
+from cmux_team.adapters.workspace.checkout import pool_folder
 from cmux_team.adapters.workspace.spares import SPARES
 from cmux_team.adapters.workspace.worktree import delete
 from cmux_team.errors import TeamError
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX
-from cmux_team.store.runs import old_records, worktrees_folder
-from cmux_team.store.services import base_branch, manager_is_running
+from cmux_team.store.live import LiveTeam
+from cmux_team.store.runs import KEPT, old_records, worktrees_folder
+from cmux_team.store.services import ManagerRecord, base_branch, manager_is_running
 from cmux_team.store.settings import load_settings
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import read_tasks
@@ -56,6 +60,8 @@ def _worktrees(store: TaskStore) -> Iterator[Leftover]:
             yield Leftover(f"worktree {folder}", partial(_remove_worktree, git, folder))
         else:
             yield Leftover(f"folder {folder}", kept_because="it may hold work that is on no branch")
+    if (kept := worktrees_folder(team, load_settings(team)) / KEPT).exists():
+        yield Leftover(f"folder {kept}", kept_because="it has the only copy of files that git ignores")
 
 
 def _spare_checkouts(store: TaskStore) -> Iterator[Leftover]:
@@ -64,9 +70,18 @@ def _spare_checkouts(store: TaskStore) -> Iterator[Leftover]:
     folders = {"check folders": pool, "spare worktrees": pool.with_name(SPARES)}
     if not store.history.open_runs():  # A task that is to go on needs what its `setup` has installed.
         folders["caches"] = pool.with_name(ENVIRONMENTS)
+
+    async def tear_down() -> None:
+        await tear_down_pool(LiveTeam(store.team, ManagerRecord(pid=0, tmux_socket="")))
+
+    def remove(folder: Path) -> None:
+        if folder == pool:
+            anyio.run(tear_down)
+        delete(folder)
+
     for what, folder in folders.items():
         if folder.exists() and not manager_is_running(store.team):
-            yield Leftover(f"{what} {folder}", partial(delete, folder))
+            yield Leftover(f"{what} {folder}", partial(remove, folder))
 
 
 def _holds_no_work(folder: Path) -> bool:

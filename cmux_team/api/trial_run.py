@@ -19,7 +19,7 @@ from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.ports import Ports
 from cmux_team.engine.prover import NO_TASK, Prover, describe_part, run_without_task
 from cmux_team.errors import RETRYABLE_ERRORS, TeamError
-from cmux_team.model.job import Job, JobResult, RunningCommand, Step
+from cmux_team.model.job import WRONG_PLACE, CheckoutFault, Job, JobResult, RunningCommand, Step
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines, list_some, one_line
@@ -64,7 +64,7 @@ def _trial_team(team: Team, settings: Settings, written: Mapping[str, object]) -
 
     Its logs stay until the next trial.
     """
-    trial, worktrees = Team(team.folder / "run/doctor"), worktrees_folder(team, settings) / ".doctor"
+    trial, worktrees = Team(team.folder / "run/doctor"), worktrees_folder(team, settings) / "doctor"
 
     def clean_up() -> None:
         process_tree.kill_tagged(process_tag(trial))
@@ -149,7 +149,9 @@ async def _compare_setup(trial: Team, base: str, progress: Progress) -> str:
 
 async def _try_commands(live: LiveTeam, ports: Ports, run: Run, progress: Progress) -> list[Diagnostic]:
     settings = live.settings
-    job = Job(run, await ports.repository.base_sha(run), (Step("check", settings.check or "true"),))
+    job = Job(
+        run, await ports.repository.base_sha(run), (Step("check", settings.check or "true"),), find_cause=True
+    )
     async with anyio.create_task_group() as group:
         group.start_soon(_show_progress, live, progress)
         try:
@@ -197,6 +199,7 @@ def _diagnose(settings: Settings, base: str, result: JobResult) -> Iterator[Diag
         lines = (
             f"`{failed.step.command}` {failed.failure} in a clean checkout of {base}.",
             last_lines(failed.output, 8, 1000),
+            WRONG_PLACE if result.checkout_fault is CheckoutFault.PLACE else "",
             f'Fix it, or "{failed.step.name}" in .team/team.json. Name untracked files that it needs under '
             f'"copy". The whole log is {failed.log}',
         )

@@ -11,7 +11,7 @@ import anyio
 from cmux_team.engine.ports import Executor, Repository
 from cmux_team.errors import RETRYABLE_ERRORS, InfraError
 from cmux_team.model.candidate import Candidate, Pass, ReworkReason, TooLargeToRead
-from cmux_team.model.job import MAX_REPORT_MB, Job, JobResult, Step
+from cmux_team.model.job import MAX_REPORT_MB, CheckoutFault, Job, JobResult, Step
 from cmux_team.model.run import Run
 from cmux_team.model.task import Priority
 from cmux_team.store import check_cache
@@ -49,7 +49,7 @@ class CheckRunner:
         self._base_lock = anyio.Lock()
 
     def usual_seconds(self) -> float | None:
-        return self._cache.usual_seconds
+        return self._cache.usual_seconds_with_setup
 
     def steps(self, run: Run) -> tuple[Step, ...]:
         commands = {"check": self._live.settings.check_command, "accept": run.task.accept}
@@ -89,6 +89,8 @@ class CheckRunner:
 
     def should_tell_of_red_base(self, run: Run) -> bool:
         """Yes for the first task to meet it, and for an urgent one: each may be meant as the fix."""
+        if any(check.result.checkout_fault is CheckoutFault.PLACE for check in self._base_checks.values()):
+            return False  # No commit would fix it.
         is_first = run.base not in self._told_of_red_base
         self._told_of_red_base.add(run.base)
         is_likely_fix = run.task.priority is Priority.HIGH or (is_first and not run.started_on_red_base)
@@ -154,11 +156,10 @@ class CheckRunner:
     async def _run_on_base(self, job: Job, key: str) -> JobResult:
         clock, last = self._live.clock, self._base_checks.get(key)
         started_at = clock()
-        result = await self._run(job, [key])
-        was_red = any(check.result.failed for check in self._base_checks.values())
-        if result.failed and result.reused_setup and (last or not was_red):
-            # `setup` may depend on a file that is not among the `setup_inputs`.
-            result = await self._run(job._replace(repeat_setup=True), [key])
+        was_red = bool(last and last.result.failed)
+        result = await self._run(job._replace(find_cause=not was_red), [key])
+        if last and was_red and result.failed:
+            result = result._replace(checkout_fault=last.result.checkout_fault)
         if not result.failed:
             self._told_of_red_base.discard(job.run.base)
         times_red = (last.times_red if last else 0) + 1 if result.failed else 0
@@ -188,6 +189,7 @@ class CheckRunner:
                 )
         if result.ok:
             self._cache.add_duration(sum(command.seconds for command in result.commands))
+            self._cache.setup_seconds = result.setup_seconds
         check_cache.save_check_cache(live.team, self._cache)
         if result.reports and keys[0] in self._cache.passed:
             await live.write(check_cache.save_reports, live.team, keys[0], result.reports)

@@ -4,7 +4,6 @@ Work may land only when `may_land` says so: every gate that applies has judged t
 has approved whatever a gate could not pass, and no rejection is waiting.
 """
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
@@ -35,7 +34,7 @@ from cmux_team.model.events import (
     pending_rejections,
 )
 from cmux_team.model.evidence import Judgement
-from cmux_team.model.job import JobResult, Step
+from cmux_team.model.job import WRONG_PLACE, CheckoutFault, JobResult, Step
 from cmux_team.model.proof import Proof
 from cmux_team.model.run import Phase
 from cmux_team.model.text import last_lines, valid_text
@@ -159,12 +158,17 @@ async def _wait_for_green_base(task: RunningTask) -> None:
     while True:
         base = await task.repository.base_sha(task.run)
         on_base = await task.checks.check_base(task.run, base, green_since=None)
-        if not (failed := on_base and on_base.failed):
+        if not (on_base and (failed := on_base.failed)):
             return
-        lines = (
-            f"The base is red: `{failed.step.command}` {failed.failure} on {task.run.base} by itself.",
+        failure = f"`{failed.step.command}` {failed.failure} on {task.run.base} by itself."
+        remedy = (
             'Commit a fix there, or fix "check" in team.json, and waiting tasks go on. '
-            "A task with `--priority high` still starts, in case it is the fix.",
+            'If it needs untracked files of yours, name them under "copy". '
+            "A task with `--priority high` still starts, in case it is the fix."
+        )
+        is_our_fault = on_base.checkout_fault is CheckoutFault.PLACE
+        lines = (
+            *((failure, WRONG_PLACE) if is_our_fault else (f"The base is red: {failure}", remedy)),
             last_lines(failed.output, 6, 800),
         )
         await task.wait(Wait("\n".join(filter(None, lines)), AttentionKind.RED_BASE, shared=True))
@@ -195,11 +199,9 @@ class TaskFacts:
         checks, run = self._task.checks, self._task.run
         result, is_base_red = await checks.evaluate(run, candidate, step), False
         if step.name == "check" and isinstance(result, JobResult) and result.failed:
-            # With a reused `setup`, the base has to run now and in the same checkout, which may be the cause.
-            green_since = math.inf if result.reused_setup else self._task.live.clock()
-            on_base = await checks.check_base(run, candidate.base, green_since=green_since)
+            on_base = await checks.check_base(run, candidate.base, green_since=self._task.live.clock())
             is_base_red = bool(on_base and on_base.failed)
-            if on_base and not is_base_red and result.reused_setup and not on_base.reused_setup:
+            if on_base and on_base.checkout_fault is CheckoutFault.KEPT_FILES:  # The task met the same fault.
                 result = await checks.evaluate(run, candidate, step)
         return result if isinstance(result, Pass) else StepFailure(result, is_base_red, run.ignored)
 

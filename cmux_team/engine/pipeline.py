@@ -34,9 +34,24 @@ Step = Callable[[RunningTask], Awaitable[None]]
 
 async def run_task(task: RunningTask) -> None:
     async with task.agents.supervised():
-        while not task.run.result:
-            await _retry_with_backoff(task, _advance)
+        await run_until_interrupted(partial(_advance_to_end, task), partial(_prepare_check, task))
     await _retry_with_backoff(task, _clean_up)
+
+
+async def _advance_to_end(task: RunningTask) -> None:
+    while not task.run.result:
+        await _retry_with_backoff(task, _advance)
+
+
+async def _prepare_check(task: RunningTask) -> None:
+    """While the lead works, get a checkout ready for its check. It never returns."""
+    run, live = task.run, task.live
+    await live.changes.wait_for(lambda: run.phase is not Phase.PREPARING)
+    will_be_checked = task.checks.steps(run) and not run.task.read_only
+    if run.phase is Phase.WORKING and run.needs_lead and live.settings.setup and will_be_checked:
+        with suppress(*RETRYABLE_ERRORS):  # The check meets the same failure, and reports it.
+            await task.ports.executor.prepare(run, await task.repository.base_sha(run))
+    await anyio.sleep_forever()
 
 
 async def _next_step(task: RunningTask) -> None:
@@ -91,8 +106,7 @@ async def _commit(task: RunningTask) -> None:
     await task.workspace.commit()
     if not await _merge_dependencies(task):
         return
-    if task.live.settings.check_command:
-        task.run.ignored = await task.workspace.ignored_files()
+    task.run.ignored = await task.workspace.ignored_files()
     await task.upstream.pull(task.run, task.queue.lock)
     await task.update_candidate()
     await _pass_gates_and_deliver(task)

@@ -14,6 +14,9 @@ from cmux_team.store.inbox import InboxEntry
 
 
 class Executor(Protocol):
+    async def prepare(self, run: Run, commit: str) -> None:
+        """Install what this commit needs in a checkout, so that the task's check can start quickly."""
+
     async def run(self, job: Job) -> JobResult:
         """Run `setup` and the job's steps, in a checkout that holds nothing but the job's commit.
 
@@ -73,7 +76,7 @@ class Workspace(Protocol):
         """Whether anyone has edited or committed since."""
 
     async def ignored_files(self) -> list[str]:
-        """The agents' files that git ignores."""
+        """The agents' files that git ignores. The next candidate names those that look like work."""
 
     async def apply_patch(self, patch: Path) -> None: ...
 
@@ -86,7 +89,11 @@ class Workspace(Protocol):
     async def save(self) -> SavedWork:
         """Put unfinished work on the task's branch."""
 
-    async def remove(self, *, keep_branch: bool) -> None: ...
+    async def keep_uncommitted(self) -> tuple[Path | None, list[str]]:
+        """Keep the agents' ignored files in a folder, and their stash on branches. Return where."""
+
+    async def remove(self, *, keep_branch: bool) -> None:
+        """Run `teardown` first."""
 
     async def free_disk_space(self) -> None:
         """The slow part of removing it, for which nothing has to wait."""

@@ -41,6 +41,7 @@ async def teardown(live: LiveTeam, ports: Ports, run: Run, workspace: Workspace)
     assert run.result
     await ports.kill_processes(run.id)
     await live.write(close_routes, live.team, run.id)
+    await _keep_uncommitted(live, run, workspace)
     # Only once: after a kill, a half-removed worktree must not be taken for the work.
     if not run.result.deliverable and run.has_unmerged_work is None:
         await _save_work(run, workspace)
@@ -63,6 +64,16 @@ async def end_without_pipeline(live: LiveTeam, ports: Ports, run: Run, requested
     workspace = ports.open_workspace(run)
     await teardown(live, ports, run, workspace)
     await workspace.free_disk_space()
+
+
+async def _keep_uncommitted(live: LiveTeam, run: Run, workspace: Workspace) -> None:
+    assert run.result
+    folder, stashes = await workspace.keep_uncommitted()
+    lines = [f"What its agents left in their stash is on branch {branch}." for branch in stashes]
+    lines += [valid_text(f"Its files that git ignores are kept in {folder}.")] if folder else []
+    if lines and lines[-1] not in run.result.journal:  # It may have been recorded before a kill.
+        run.result = replace(run.result, journal="\n".join([run.result.journal, *lines]).strip())
+        await live.commit(run=run)
 
 
 async def _save_work(run: Run, workspace: Workspace) -> None:

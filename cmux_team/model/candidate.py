@@ -44,6 +44,8 @@ class Candidate(Struct, frozen=True):
     own_files: tuple[str, ...] = ()  # where it differs from `baseline`, and what git could not merge
     premade: BeforeConflict | None = None  # the commit with those lines, and where it parts from `base`
     upstream: str = ""  # the published commit that it merges, if it is a merge of the upstream
+    ignored_sources: tuple[str, ...] = ()  # files that look like its work, but that git ignores
+    from_stash: tuple[str, ...] = ()  # files in which it has changes from the user's stash
     # What its lead says about it.
     outcome: Outcome | None = None
     unclear_words: str = ""
@@ -106,6 +108,8 @@ class ReworkReason(StrEnum):
     WEAKER_TESTS = "weaker-tests"
     PROOF = "proof"
     SECRET = "secret"
+    IGNORED = "ignored"
+    STASH = "stash"
     REVIEW = "review"
     REJECTED = "rejected"
     OUTCOME = "outcome"

@@ -1,5 +1,6 @@
 """A job: the project's own shell commands, run on one commit in a clean checkout."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,11 @@ from msgspec import Struct
 from cmux_team.model.run import Run
 
 MAX_REPORT_MB = 50
+WRONG_PLACE = (
+    "Our checkout is the cause: the same commit passes in a folder that has your checkout's name and "
+    'neighbours. In team.json, have "setup" link what it needs from outside the repository, or choose '
+    'another "worktrees_dir".'
+)
 
 
 class Step(NamedTuple):
@@ -20,7 +26,14 @@ class Job(NamedTuple):
     run: Run  # the task that gets the logs, and whose ports the commands use
     commit: str
     steps: tuple[Step, ...]  # they follow `setup`, and the first that fails is the last to run
-    repeat_setup: bool = False  # do not reuse what an earlier `setup` made
+    find_cause: bool = False  # If it fails, find out whether our checkout is the cause.
+
+
+class CheckoutFault(StrEnum):
+    """How our own checkout made a job fail."""
+
+    KEPT_FILES = "kept files"  # It passed once the checkout had been emptied.
+    PLACE = "place"  # It passes only among the folders that are around the user's checkout.
 
 
 class CommandResult(NamedTuple):
@@ -38,11 +51,12 @@ class CommandResult(NamedTuple):
 
 class JobResult(NamedTuple):
     commands: tuple[CommandResult, ...]  # the steps that ran; or `setup` alone, if that failed
-    reused_setup: bool = False
+    setup_seconds: float = 0
     reports: tuple[bytes, ...] = ()  # the files that match `check_report`
     oversized_report: str = ""  # one of those that is too large to read. There are then no `reports`
     rewritten: tuple[str, ...] = ()  # tracked files that the steps changed
     patch: Path | None = None  # those changes
+    checkout_fault: CheckoutFault | None = None  # under `find_cause`
 
     @property
     def failed(self) -> CommandResult | None:

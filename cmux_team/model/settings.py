@@ -137,6 +137,7 @@ class Settings:
     copy: tuple[str, ...] = ()
     setup: str | None = None
     setup_inputs: tuple[str, ...] = SETUP_INPUTS
+    teardown: str | None = None
     check: str | None = None
     check_report: str | None = None
     check_memory_mb: int | None = _bounded(None, ge=1)

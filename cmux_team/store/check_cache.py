@@ -1,8 +1,9 @@
-"""The trees that have passed, and their test reports, so that none is checked twice."""
+"""What earlier checks have shown: the trees that pass, their test reports, and whether checks collide."""
 
 from msgspec import Struct
 
 from cmux_team.model.candidate import Pass
+from cmux_team.model.settings import Settings
 from cmux_team.store.files import read_or_none, write_record
 from cmux_team.store.team import Team
 
@@ -14,10 +15,15 @@ DURATIONS_KEPT = 5
 class CheckCache(Struct):
     passed: dict[str, Pass] = {}  # by key
     durations: list[float] = []  # of the latest checks that passed
+    setup_seconds: float = 0  # before the latest of them
 
     @property
     def usual_seconds(self) -> float | None:
         return max(self.durations, default=None)
+
+    @property
+    def usual_seconds_with_setup(self) -> float | None:
+        return None if self.usual_seconds is None else self.usual_seconds + self.setup_seconds
 
     def add(self, key: str, result: Pass) -> None:
         self.passed = dict([*self.passed.items(), (key, result)][-PASSES_KEPT:])
@@ -47,6 +53,22 @@ def read_tried_parts(team: Team) -> TriedParts:
 
 def save_tried_parts(team: Team, parts: TriedParts) -> None:
     write_record(team.run / "parts.json", parts, durable=False)
+
+
+class _Turns(Struct):
+    commands: tuple[str | None, str | None]  # the `setup` and `check` that collided
+    reason: str
+
+
+def reason_to_take_turns(team: Team, settings: Settings) -> str:
+    """Why only one check runs at a time, or nothing. A new `setup` or `check` gets a new chance."""
+    turns = read_or_none(team.run / "turns.json", _Turns)
+    return turns.reason if turns and turns.commands == (settings.setup, settings.check) else ""
+
+
+def save_reason_to_take_turns(team: Team, settings: Settings, reason: str) -> None:
+    if not reason_to_take_turns(team, settings):
+        write_record(team.run / "turns.json", _Turns((settings.setup, settings.check), reason), durable=False)
 
 
 def read_reports(team: Team, key: str) -> list[bytes] | None:

@@ -41,7 +41,7 @@ from cmux_team.model.spend import UsageSnapshot
 from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.model.text import last_lines, one_line, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind, Wait
-from cmux_team.store.check_cache import read_check_cache
+from cmux_team.store.check_cache import read_check_cache, reason_to_take_turns
 from cmux_team.store.files import is_locked, read_or_none
 from cmux_team.store.hooks import hook_questions
 from cmux_team.store.log import read_tail
@@ -98,7 +98,13 @@ class Overview(Struct):
         untraced = sorted(
             {f"Running untraced: {agent.untraced}." for agent in self.all_agents if agent.untraced}
         )
-        return unchecked + untraced
+        turns = []
+        if reason := reason_to_take_turns(self.store.team, self.settings):
+            turns = [
+                f"Checks take turns: {reason}. Tests that use $CMUX_TEAM_PORT do not collide over a port. "
+                'Once you change "check" or "setup", checks run side by side again.'
+            ]
+        return unchecked + turns + untraced
 
     def describe_run(self, run: Run) -> str:
         """What a task that has started is doing now, in a few words."""

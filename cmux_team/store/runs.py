@@ -18,6 +18,7 @@ from cmux_team.store.history import History
 from cmux_team.store.team import Team
 
 RECORDS_KEPT = 200
+KEPT = "kept"  # a folder beside the worktrees
 RPC_DIR_VARIABLE = "CMUX_TEAM_BOX"  # tells a sandboxed agent where to leave its calls
 
 
@@ -86,8 +87,16 @@ def next_log_path(team: Team, task_id: str, name: str) -> Path:
 def worktrees_folder(team: Team, settings: Settings) -> Path:
     if settings.worktrees_dir:
         return (team.repository / Path(settings.worktrees_dir).expanduser()).resolve()
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return (state / "cmux-team" / f"{slug(team.root.name, 'repo')}-{team.key}").resolve()
+    # Express, for one, refuses a file below a folder that begins with a dot, such as `~/.local`.
+    state = os.environ.get("XDG_STATE_HOME")
+    is_usable = state and "/." not in os.path.realpath(state)
+    parent = Path(state or "", "cmux-team") if is_usable else Path.home() / "cmux-team-worktrees"
+    return (parent / f"{slug(team.root.name, 'repo')}-{team.key}").resolve()
+
+
+def kept_folder(run: Run) -> Path:
+    """Where the ignored files that a run's agents wrote are kept, once its worktree is gone."""
+    return Path(run.worktree).with_name(KEPT) / f"{run.key}-{run.number}"
 
 
 def read_agent(team: Team, agent_id: str) -> Agent | None:
@@ -139,7 +148,9 @@ def old_records(team: Team, entries: Mapping[str, TaskEntry]) -> list[Path]:
         (entry for entry in entries.values() if not entry.is_open), key=lambda entry: entry.ended_at
     )
     old = {entry.id for entry in ended[:-RECORDS_KEPT]} & set(_names(team.outputs))
-    ours = re.compile(r"(?:setup|check|accept|base-check|proof|new-tests)-\d+\.(?:log|patch)")
+    ours = re.compile(
+        r"(?:setup|teardown|elsewhere|check|accept|base-check|proof|new-tests)-\d+\.(?:log|patch)"
+    )
     return [
         team.output(each) / name
         for each in sorted(old)

@@ -50,7 +50,7 @@ def test_ignored_files_with_long_or_undecodable_names_block_nothing(project):
 
 def test_a_declared_dependency_lands_and_one_that_is_only_installed_does_not(project, home):
     project.commit({".gitignore": "packages/\n", "requirements.txt": "a\n", "imports": "a\n"})
-    setup = "echo >> $HOME/setups; mkdir -p packages; cd packages; touch $(cat ../requirements.txt)"
+    setup = "mkdir packages && echo >> $HOME/setups; cd packages; touch $(cat ../requirements.txt)"
     project.start(setup=setup, check="cd packages && ls $(cat ../imports)", max_attempts=1, max_conductors=1)
     declared = project.task("echo b >> requirements.txt; echo b >> imports")
     undeclared = project.task("touch packages/c; echo c >> imports")
@@ -59,7 +59,9 @@ def test_a_declared_dependency_lands_and_one_that_is_only_installed_does_not(pro
     plain = project.task("touch work")
     project.wait(plain)
     assert project.landed() == [declared, plain]
-    assert len((home / "setups").read_text()) == setups + 1, "in its worktree, and not again for the check"
+    assert len((home / "setups").read_text()) == setups + 1, (
+        "it installs in its worktree, and not for the check"
+    )
 
 
 def test_a_persons_edit_during_the_check_is_kept_and_checked(project, home):

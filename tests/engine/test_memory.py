@@ -2,14 +2,13 @@
 
 import sys
 
-import anyio
 import psutil
 import pytest
 
 from cmux_team.adapters import shell
 from cmux_team.adapters.command_log import MB
-from cmux_team.model.job import Step
 from cmux_team.system import memory
+from tests.adapters.test_local_executor import check_together
 from tests.support.worktrees import Worktrees
 
 
@@ -60,21 +59,11 @@ def test_a_check_and_its_daemons_stay_within_the_containers_limit(project, cgrou
 
 def test_checks_that_do_not_fit_together_both_pass_in_turn(project, home, cgroups):
     cgroups("0::/", {"memory.max": 160 * MB})
-    worktrees, results = Worktrees(project), []
     ended = f"grep -qs runs_again_alone {project.team.logs}/manager.log"
     command = (
         f"echo start >> ~/order; {holding(70, f'until {ended}; do sleep 0.05; done')}; echo end >> ~/order"
     )
-
-    async def check(task):
-        step, tag = Step("check", command), f"{home}/{task.run.id}/"
-        results.append(await shell.run_command(task.live, task.run, step, folder=task.path, tag=tag))
-
-    async def both(tasks):
-        async with anyio.create_task_group() as group:
-            for task in tasks:
-                group.start_soon(check, task)
-
-    anyio.run(both, [worktrees.start(), worktrees.start()])
-    assert [result.failure for result in results] == ["", ""]
+    results = check_together(Worktrees(project).start(), command, command)
+    assert [result.ok for result in results] == [True, True]
+    assert "Checks take turns: in task 001, there was too little memory" in project.status()["notices"][-1]
     assert (home / "order").read_text().split() == ["start", "start", "end", "start", "end"]

@@ -15,7 +15,7 @@ def test_a_check_that_times_out_on_the_base_says_so(project):
 
 
 def test_a_red_base_is_looked_at_again_less_and_less_often(project, home):
-    project.configure(check="echo >> ~/runs; test $(wc -l < ~/runs) -ge 3")
+    project.configure(check="case $PWD in */checks/*) echo >> ~/runs;; esac; test $(wc -l < ~/runs) -ge 3")
     task, base = Worktrees(project).start(), project.git("rev-parse", "HEAD")
     checks = CheckRunner(task.live, LocalExecutor(task.live), task.repository)
 

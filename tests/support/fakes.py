@@ -253,6 +253,9 @@ class FakeExecutor:
     def __init__(self, world):
         self._world = world
 
+    async def prepare(self, run, commit):
+        pass
+
     async def run(self, job):
         world, step = self._world, job.steps[0]
         world.before_call("run", job.run.id)
@@ -336,6 +339,9 @@ class FakeWorkspace:
 
     async def ignored_files(self):
         return []
+
+    async def keep_uncommitted(self):
+        return None, []
 
     async def save(self):
         if self.is_valid:

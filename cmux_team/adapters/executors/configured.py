@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from cmux_team.adapters.executors.local import LocalExecutor
 from cmux_team.model.job import Job, JobResult
+from cmux_team.model.run import Run
 from cmux_team.store.live import LiveTeam
 
 if TYPE_CHECKING:
@@ -14,6 +15,10 @@ class ConfiguredExecutor:
     def __init__(self, live: LiveTeam) -> None:
         self._live, self._local = live, LocalExecutor(live)
         self._remote: KubernetesExecutor | None = None
+
+    async def prepare(self, run: Run, commit: str) -> None:
+        if not self._kubernetes():  # A pod keeps nothing for the next job.
+            await self._local.prepare(run, commit)
 
     async def run(self, job: Job) -> JobResult:
         return await (self._kubernetes() or self._local).run(job)

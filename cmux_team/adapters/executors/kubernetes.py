@@ -9,13 +9,12 @@ from typing import IO
 import anyio
 from anyio import to_thread
 
-from cmux_team.adapters.executors.local import pool_folder
 from cmux_team.adapters.executors.steps import MAX_REPORT_BYTES, run_steps
 from cmux_team.adapters.kubernetes.cluster import Cluster, OutOfMemory
 from cmux_team.adapters.kubernetes.manifest import IDLE_MINUTES, job_manifest
 from cmux_team.adapters.kubernetes.pod import Pod, archive_for_pod, read_archive
 from cmux_team.adapters.workspace import untracked
-from cmux_team.adapters.workspace.checkout import PrivateCheckout
+from cmux_team.adapters.workspace.checkout import PrivateCheckout, pool_folder
 from cmux_team.errors import ExecutorError
 from cmux_team.model.globs import from_root
 from cmux_team.model.job import CommandResult, Job, JobResult, Step
@@ -35,7 +34,7 @@ class KubernetesExecutor:
     async def run(self, job: Job) -> JobResult:
         live, cluster = self._live, self.cluster
         copies, content = await to_thread.run_sync(self._describe, job)
-        commands = 1 + len(job.steps) * (1 + live.settings.check_retries)
+        commands = 2 + len(job.steps) * (1 + live.settings.check_retries)
         deadline = commands * live.settings.check_timeout + IDLE_MINUTES * 60
         manifest = job_manifest(live.team, live.settings, job.run.id, content=content, deadline=deadline)
         name = manifest["metadata"]["name"]
@@ -66,15 +65,21 @@ class KubernetesExecutor:
             last_step = step
             return await pod.run_command(live, job.run, step, key=str(next(numbers)))
 
-        try:
-            if not await pod.call("has_tree"):
-                await self._send_tree(pod, job, copies)
+        async def set_up_and_run() -> JobResult:
             if live.settings.setup:
                 if (setup := await run_command(Step("setup", live.settings.setup))).failure:
                     return JobResult((setup,))
                 await pod.call("after_setup")
             result = JobResult(await run_steps(run_command, job.steps, live.settings.check_retries))
             return await self._collect(pod, result)
+
+        try:
+            if not await pod.call("has_tree"):
+                await self._send_tree(pod, job, copies)
+            result = await set_up_and_run()
+            if live.settings.teardown:
+                await run_command(Step("teardown", live.settings.teardown))
+            return result
         except ExecutorError as error:
             cause = await self.cluster.explain(pod, error)
             if not isinstance(cause, OutOfMemory):

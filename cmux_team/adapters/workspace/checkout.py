@@ -21,6 +21,7 @@ from cmux_team.adapters.workspace.worktree import (
 )
 from cmux_team.errors import ToolError
 from cmux_team.model.run import Run
+from cmux_team.model.settings import Settings
 from cmux_team.store.runs import worktrees_folder
 from cmux_team.store.settings import live_settings
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
@@ -47,13 +48,14 @@ class PrivateCheckout:
     def switch(self, run: Run, commit: str) -> bool:
         """Make every tracked file that of the commit. False if the checkout had to be made anew."""
         args = ("checkout", "--quiet", "--force", "--detach", commit)
-        if self._is_valid() and self.git(run).run(*args).ok:
+        if self.is_valid and self.git(run).run(*args).ok:
             return True
         self.create(commit)
         self.git(run)(*args)
         return False
 
-    def _is_valid(self) -> bool:
+    @property
+    def is_valid(self) -> bool:
         """One that was copied or moved with its project still points at the old place."""
         owner = self.git_folder / OWNER_FILE
         is_ours = owner.is_file() and owner.read_bytes() == os.fsencode(self.team.root)
@@ -82,10 +84,14 @@ class PrivateCheckout:
         (self.git_folder / OWNER_FILE).write_bytes(os.fsencode(self.team.root))
 
 
+def pool_folder(team: Team, settings: Settings) -> Path:
+    return worktrees_folder(team, settings) / "checks"
+
+
 @contextmanager
 def scratch_checkout(team: Team, run: Run, commit: str) -> Iterator[Git]:
     """For making a commit that is on no branch."""
-    checkout = PrivateCheckout(team, worktrees_folder(team, live_settings(team).settings) / ".checks/merge")
+    checkout = PrivateCheckout(team, pool_folder(team, live_settings(team).settings) / "merge")
     with _SCRATCH_LOCK:
         checkout.switch(run, commit)
         yield checkout.git(run)

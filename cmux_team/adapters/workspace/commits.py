@@ -11,6 +11,7 @@ from cmux_team.adapters.workspace import commit_guards
 from cmux_team.adapters.workspace.checkout import Merged, automatic_merge
 from cmux_team.adapters.workspace.commit_message import choose_message
 from cmux_team.adapters.workspace.hooks import run_with_timeout
+from cmux_team.adapters.workspace.stash import files_from_users_stash
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.adapters.workspace.untracked import exclude_caches
 from cmux_team.adapters.workspace.worktree import Worktree, is_on_branch
@@ -89,14 +90,21 @@ def merge_base_branch(worktree: Worktree, settings: Settings) -> Candidate:
         baseline=baseline,
         own_files=tuple(dict.fromkeys(map(valid_text, [*(change.path for change in own), *conflicts]))),
         upstream=premade.head if premade and run.is_upstream_merge else "",
+        ignored_sources=tuple(map(valid_text, state.ignored_sources)),
     )
     if previous and is_same_work:  # only the base is new, and it merged cleanly
-        return replace(candidate, change_id=previous.change_id, first_head=previous.first_head)
+        return replace(
+            candidate,
+            change_id=previous.change_id,
+            first_head=previous.first_head,
+            from_stash=previous.from_stash,
+        )
     new = [change.path for change in own if change.status == "A" or change.mode == _LINK_MODE]
     commit_guards.reject_forbidden_paths(worktree, new)
     if own:
         commit_guards.reject_conflict_markers(worktree, baseline, "HEAD")
-    return candidate
+    from_stash = files_from_users_stash(worktree.team, baseline, head, own)
+    return replace(candidate, from_stash=tuple(map(valid_text, from_stash)))
 
 
 def pick(worktree: Worktree, since: str, commit: str, name: str) -> str:

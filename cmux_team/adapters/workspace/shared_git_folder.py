@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from cmux_team.adapters.workspace.stash import remember_users_stash
 from cmux_team.store.files import atomic_write, file_signature, locked
 from cmux_team.store.hooks import earlier_hooks
 from cmux_team.store.log import log, read_tail
@@ -61,6 +62,7 @@ class SharedGitFolder:
     def look(self) -> None:
         """Take in the user's own changes. Undo only what cannot wait for the end of a task's step."""
         with locked(self._team.run / "shared-git-folder.lock"):
+            remember_users_stash(self._team)
             self._update()
             self._restore([name for name in self._changed_by_tasks() if name in (_BARE, "core.worktree")])
             with suppress(FileNotFoundError):
@@ -156,7 +158,7 @@ class SharedGitFolder:
 
     def _checkouts_pattern(self) -> re.Pattern[str]:
         folder = worktrees_folder(self._team, live_settings(self._team).settings)
-        return re.compile(rf"{re.escape(str(folder))}/(\d+|\.checks)\b")
+        return re.compile(rf"{re.escape(str(folder))}/(\d+|checks)\b")
 
     def _traced_commands(self) -> list[_Command]:
         """Those that ran in this repository. A project's tests may run many in others."""

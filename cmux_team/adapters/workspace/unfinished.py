@@ -24,7 +24,7 @@ def stopped_branch(branch: str) -> str:
 
 
 def save_work(worktree: Worktree) -> SavedWork:
-    """Put everything on the task's branch. If git cannot take it all, the folder is kept as well."""
+    """Put everything on the task's branch. If git cannot take it all, name the folder as one to keep."""
     run, git = worktree.run, worktree.repository
     is_all_in_git = not worktree.path.exists()
     if worktree.is_valid:
@@ -45,7 +45,7 @@ def save_work(worktree: Worktree) -> SavedWork:
         and git.resolve(f"{merged_base}^{{commit}}")
     ):
         hold(worktree.team, run.id, merged_base)
-    folder = None if is_all_in_git else worktree.set_aside("kept")
+    folder = None if is_all_in_git else worktree.path
     return SavedWork(is_on_branch, files, folder, worktree.state.merge_base_sha)
 
 

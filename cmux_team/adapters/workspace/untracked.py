@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
@@ -16,9 +17,12 @@ from cmux_team.store.files import atomic_write
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git, literal
 
-CACHE_TAG = "CACHEDIR.TAG"
-_CACHE_NAMES = {"__pycache__", "node_modules"}
-_CACHE_MARKERS = (CACHE_TAG, "pyvenv.cfg")
+_CACHE_TAG = "CACHEDIR.TAG"
+# Only a package manager makes a folder with one of these names, or with one of these files in it.
+_PACKAGE_FOLDERS = {"node_modules", "bower_components", "__pypackages__", "Pods", ".tox", ".nox", ".pixi"}
+_PACKAGE_MARKERS = ("pyvenv.cfg", "conda-meta", "composer/installed.json")
+# `setup` installs into folders with these names too, but a person might also write in one.
+_LIKELY_PACKAGE_FOLDERS = {"vendor", "deps", "packages", ".venv", "venv", ".bundle", ".yarn", ".terraform"}
 _SUBMODULE_MODE = "160000"
 MANY_FILES = 100
 
@@ -50,7 +54,7 @@ def copy_files(team: Team, names: list[str], checkout: Path) -> None:
 
 
 def setup_inputs_differ(git: Git, old: str, new: str, settings: Settings) -> bool:
-    """Whether `setup` has to run again on the new commit. A moved submodule counts as an input."""
+    """Whether the new commit may need other packages installed. A moved submodule counts as an input."""
     if not git.resolve(f"{old}^{{commit}}"):
         return True
     changes = git.changes(old, new)
@@ -75,7 +79,7 @@ def exclude_caches(worktree: Worktree, untracked: list[str]) -> list[str]:
     folders = {str(folder) for name in untracked for folder in PurePosixPath(name).parents[:-1]}
     caches: list[str] = []
     for folder in sorted(folders):  # a folder comes before those inside it
-        if _is_cache(worktree.path / folder) and not folder.startswith(tuple(caches)):
+        if is_cache(worktree.path / folder) and not folder.startswith(tuple(caches)):
             caches.append(f"{folder}/")
     caches = [name for name in caches if not worktree.git("ls-files", "--", *literal([name]))]
     rest = [name for name in untracked if not name.startswith(tuple(caches))]
@@ -102,7 +106,7 @@ def exclude_setup_outputs(worktree: Worktree) -> list[str]:
     made = set(_new_files(worktree)).difference(state.dirty_before_setup)
     edited = set(_edited_files(worktree)).difference(state.dirty_before_setup)
     state.excluded = sorted({*state.excluded, *made})
-    state.setup_outputs = list_all_untracked(worktree.git)
+    state.setup_outputs, state.setup_ended_ns = list_all_untracked(worktree.git), time.time_ns()
     if edited:
         worktree.git.for_paths("checkout", paths=edited)
     state.dirty_before_setup = None
@@ -111,16 +115,21 @@ def exclude_setup_outputs(worktree: Worktree) -> list[str]:
     return sorted(edited)
 
 
-def agents_ignored_files(worktree: Worktree) -> list[str]:
-    """What the agents made and git ignores. It does not land, so the check runs without it."""
-    given = (*worktree.state.copied, *worktree.state.setup_outputs)
-    return [
-        name
-        for name in list_all_untracked(worktree.git)
-        if not worktree.is_team_path(name)
-        and not overlaps(name, given)
-        and not _is_cache(worktree.path / name)
-    ]
+def is_installed(folder: Path, *, for_certain: bool = False) -> bool:
+    """Whether this untracked folder holds the project's dependencies."""
+    names = _PACKAGE_FOLDERS if for_certain else _PACKAGE_FOLDERS | _LIKELY_PACKAGE_FOLDERS
+    return folder.name in names or any(os.path.exists(folder / marker) for marker in _PACKAGE_MARKERS)
+
+
+def is_build_cache(folder: Path) -> bool:
+    """Whether a tool has tagged it as its cache, as Cargo does with `target`."""
+    return os.path.exists(folder / _CACHE_TAG)
+
+
+def is_cache(folder: Path) -> bool:
+    """Whether a tool fills this folder, so that nothing in it is anybody's work."""
+    is_named = folder.name in ("__pycache__", "node_modules")
+    return is_named or is_build_cache(folder) or os.path.exists(folder / "pyvenv.cfg")
 
 
 def list_all_untracked(git: Git) -> list[str]:
@@ -151,10 +160,6 @@ def _new_files(worktree: Worktree) -> list[str]:
 
 def _edited_files(worktree: Worktree) -> list[str]:
     return read_status(worktree.git).unstaged
-
-
-def _is_cache(folder: Path) -> bool:
-    return folder.name in _CACHE_NAMES or any(os.path.exists(folder / marker) for marker in _CACHE_MARKERS)
 
 
 def _list_untracked(git: Git, *options: str) -> list[str]:

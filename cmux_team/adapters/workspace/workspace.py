@@ -2,21 +2,26 @@
 
 from pathlib import Path
 
+from anyio import to_thread
+
+from cmux_team.adapters.concurrency import concurrency
 from cmux_team.adapters.environment import process_tag
-from cmux_team.adapters.shell import run_command
-from cmux_team.adapters.workspace import commits, untracked
+from cmux_team.adapters.shell import run_command, run_teardown
+from cmux_team.adapters.workspace import commits, ignored, siblings, stash, untracked
 from cmux_team.adapters.workspace.commit_message import landing_message
 from cmux_team.adapters.workspace.hooks import find_hook
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
 from cmux_team.adapters.workspace.unfinished import save_work, stopped_branch
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, empty_trash
 from cmux_team.model.candidate import Candidate, CannotMerge, SavedWork
-from cmux_team.model.job import CommandResult, Step
+from cmux_team.model.job import CommandResult, JobResult, Step
 from cmux_team.model.run import Run
 from cmux_team.model.text import list_some, valid_text
 from cmux_team.store.live import LiveTeam
 from cmux_team.system import process_tree
 from cmux_team.system.waiting import in_thread
+
+MAX_IGNORED_LISTED = 100
 
 
 class GitWorkspace:
@@ -34,6 +39,8 @@ class GitWorkspace:
     def create(self, *, repair: bool) -> None:
         worktree = self._worktree
         worktree.create(repair=repair)
+        stash.install_git(self._live.team)
+        stash.remember_users_stash(self._live.team)
         if not worktree.state.merge_base_sha:
             head, base = worktree.head(), worktree.base_sha()
             merge_base = base if head == base else worktree.git.query("merge-base", head, base)
@@ -81,7 +88,11 @@ class GitWorkspace:
 
     @in_thread
     def ignored_files(self) -> list[str]:
-        return [valid_text(name) for name in untracked.agents_ignored_files(self._worktree)]
+        names = ignored.ignored_files(worktree := self._worktree)
+        if (sources := ignored.likely_sources(worktree, names)) != worktree.state.ignored_sources:
+            worktree.state.ignored_sources = sources
+            worktree.save_state()
+        return [valid_text(name) for name in names[:MAX_IGNORED_LISTED]]
 
     @in_thread
     def apply_patch(self, patch: Path) -> None:
@@ -96,12 +107,36 @@ class GitWorkspace:
         await self._check_out_for_review(candidate)
         return await self._set_up(self._review_worktree)
 
-    @in_thread
-    def save(self) -> SavedWork:
-        return save_work(self._worktree)
+    async def save(self) -> SavedWork:
+        saved = await to_thread.run_sync(save_work, self._worktree)
+        if not saved.folder:
+            return saved
+        await self._tear_down(self._worktree)
+        return saved._replace(folder=await to_thread.run_sync(self._worktree.set_aside, "kept"))
 
     @in_thread
-    def remove(self, *, keep_branch: bool) -> None:
+    def keep_uncommitted(self) -> tuple[Path | None, list[str]]:
+        worktree = self._worktree
+        branches = (
+            stash.keep_agents_stash(worktree.team, worktree.path, self._run.branch)
+            if worktree.is_valid
+            else []
+        )
+        return ignored.keep_ignored_files(worktree), branches
+
+    async def remove(self, *, keep_branch: bool) -> None:
+        await self._tear_down(self._worktree)
+        await self._tear_down(self._review_worktree)
+        await self._remove(keep_branch=keep_branch)
+
+    async def _tear_down(self, worktree: Worktree) -> None:
+        if worktree.is_valid and not self._live.settings.executor.runs_agents:
+            result = await run_teardown(self._live, self._run, folder=worktree.path, tag=self._setup_tag)
+            if result and result.failure:
+                self._run.notes.append(valid_text(f"`teardown` may have left something: {result.describe()}"))
+
+    @in_thread
+    def _remove(self, *, keep_branch: bool) -> None:
         shared_git_folder(self._live.team).put_back()
         self._worktree.remove()
         if self._review_worktree.path.exists():
@@ -136,12 +171,19 @@ class GitWorkspace:
             return None
         if not await self._begin_setup(worktree):
             return None
-        step = Step("setup", command)
-        result = await run_command(self._live, self._run, step, folder=worktree.path, tag=self._setup_tag)
-        return await self._end_setup(worktree, result)
+
+        async def set_up() -> JobResult:
+            step, folder = Step("setup", command), worktree.path
+            return JobResult(
+                (await run_command(self._live, self._run, step, folder=folder, tag=self._setup_tag),)
+            )
+
+        result = await concurrency(self._live).run(self._run, self._setup_tag, set_up, is_check=False)
+        return await self._end_setup(worktree, result.commands[0])
 
     @in_thread
     def _copy_files(self, worktree: Worktree) -> None:
+        siblings.link_siblings(self._live.team, self._live.settings, worktree.git)
         if names := untracked.files_to_copy(self._live.team, self._live.settings.copy):
             worktree.state.copied = sorted({*worktree.state.copied, *names})
             worktree.save_state()
@@ -155,7 +197,7 @@ class GitWorkspace:
         if last and not untracked.setup_inputs_differ(worktree.git, last, "HEAD", self._live.settings):
             return False
         process_tree.kill_tagged(self._setup_tag)  # a killed manager's `setup` may still be running
-        untracked.note_dirty_files(worktree)
+        self._note_agents_files(worktree)
         return True
 
     @in_thread
@@ -170,9 +212,15 @@ class GitWorkspace:
     @in_thread
     def _run_post_checkout_alone(self, worktree: Worktree) -> None:
         if find_hook(worktree, "post-checkout"):
-            untracked.note_dirty_files(worktree)
+            self._note_agents_files(worktree)
             self._run_post_checkout(worktree)
             untracked.exclude_setup_outputs(worktree)
+
+    def _note_agents_files(self, worktree: Worktree) -> None:
+        """Call it before `setup` or a hook, so that what they make can be told from the work."""
+        if worktree.state.dirty_before_setup is None:
+            worktree.state.ignored_before_setup = ignored.ignored_files(worktree)
+        untracked.note_dirty_files(worktree)
 
     def _run_post_checkout(self, worktree: Worktree) -> None:
         """As `git worktree add` would, but after `setup`. As in git, its failure undoes nothing."""

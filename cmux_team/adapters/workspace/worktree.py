@@ -43,6 +43,9 @@ class WorktreeState:
     setup_sha: str = ""  # the commit on which `setup` last passed
     # While `setup` runs: the files that were untracked or edited before it began.
     dirty_before_setup: list[str] | None = None
+    setup_ended_ns: int = 0  # An agent has written whatever is newer.
+    ignored_before_setup: list[str] = field(default_factory=list)  # the agents' files, when it last began
+    ignored_sources: list[str] = field(default_factory=list)  # the agents' ignored files that look like work
 
 
 class Worktree:

@@ -8,6 +8,7 @@ from cmux_team.engine.gates.lost_work import LOST_WORK
 from cmux_team.engine.gates.outcome import OUTCOME
 from cmux_team.engine.gates.proof import NEW_TESTS, PROOF
 from cmux_team.engine.gates.review import REVIEW
+from cmux_team.engine.gates.stray_work import IGNORED_FILES, STASH
 from cmux_team.engine.gates.test_guard import TEST_GUARD, TEST_REPORT
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.evidence import Judgement
@@ -15,6 +16,8 @@ from cmux_team.model.run import Run
 
 GATES = (
     HYGIENE,
+    STASH,
+    IGNORED_FILES,
     OUTCOME,
     LOST_WORK,
     TEST_GUARD,

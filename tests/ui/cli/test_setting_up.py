@@ -92,7 +92,7 @@ def test_doctor_runs_setup_and_check_without_the_users_untracked_files_and_leave
     assert "wrote no file" in found["check_report"]["detail"]
     assert project.git("branch", "--format=%(refname:short)").split() == ["main", "team"]
     assert len(project.git("worktree", "list").splitlines()) == 1
-    assert list(home.glob(".local/state/cmux-team/*/*")) == []
+    assert list(home.glob("cmux-team-worktrees/*/*")) == []
 
 
 def test_doctor_fails_where_a_message_does_not_arrive_though_tmux_is_recent(project):
