@@ -1,7 +1,8 @@
-"""Runs one of the project's own shell commands on this machine, within limits of time, memory and output."""
+"""Runs the project's own shell commands: a job's steps in order, and each within limits on this machine."""
 
 import os
 import subprocess
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from cmux_team.adapters.concurrency import concurrency
 from cmux_team.adapters.environment import Environment
 from cmux_team.adapters.sandbox import command_sandbox
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
-from cmux_team.model.job import CommandResult, Step
+from cmux_team.model.job import MAX_REPORT_MB, CommandResult, Step
 from cmux_team.model.run import Run
 from cmux_team.model.text import how_it_ended
 from cmux_team.store.live import LiveTeam
@@ -23,10 +24,13 @@ from cmux_team.system.memory import total_memory
 
 POLL_SECONDS = 0.5
 MEMORY_SHARE = 0.75
+MAX_REPORT_BYTES = MAX_REPORT_MB * 2**20
+
+RunCommand = Callable[[Step], Awaitable[CommandResult]]
 
 
 async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag: str) -> CommandResult:
-    """Every process that it starts is ended with it."""
+    """Run one command in this folder. Every process that it starts is ended with it."""
     shared = shared_git_folder(live.team)
     await to_thread.run_sync(shared.look)
     try:
@@ -104,3 +108,26 @@ async def _wait_within_limits(live: LiveTeam, process: Process, tag: str, log: P
 async def _stop(process: Process, tag: str) -> None:
     await to_thread.run_sync(process_tree.kill_tagged, tag, process)
     await process.aclose()
+
+
+async def run_steps(
+    run_command: RunCommand, steps: Iterable[Step], retries: int
+) -> tuple[CommandResult, ...]:
+    """Run the steps until one fails, each with up to `retries` reruns."""
+    results = []
+    for step in steps:
+        results.append(await _run_with_retries(run_command, step, 0 if step.is_meant_to_fail else retries))
+        if results[-1].failure:
+            break
+    return tuple(results)
+
+
+async def _run_with_retries(run_command: RunCommand, step: Step, retries: int) -> CommandResult:
+    result, reruns = await run_command(step), []
+    for number in range(1, retries + 1):
+        if result.failure:
+            reruns.append(
+                f"`{step.command}` {result.failure} ({result.log.name}), so rerun {number} followed"
+            )
+            result = await run_command(step)
+    return result._replace(notes=tuple(reruns))

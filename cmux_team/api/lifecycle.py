@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from cmux_team.adapters.environment import CLI, inherited, install_command, process_tag
 from cmux_team.adapters.kubernetes.kubectl import Kubeconfig, forget_targets
 from cmux_team.adapters.services import MODULES, STOP_SECONDS, service_command, stop_proxy
-from cmux_team.adapters.workspace.copied_project import claim_worktrees_folder, forget_copied_runs
+from cmux_team.adapters.workspace.recovery import claim_worktrees_folder, forget_copied_runs
 from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
 from cmux_team.errors import ExecutorError, TeamError
 from cmux_team.model.agent import MASTER, AgentEvent, EventType
@@ -200,14 +200,14 @@ def _put_back_git_folder(team: Team) -> None:
 def _put_work_on_branches(team: Team) -> dict[str, str]:
     kept = {}
     for run in read_runs(team):
-        from cmux_team.adapters.workspace.unfinished import commit_wip, stopped_branch
+        from cmux_team.adapters.workspace.commits import commit_unfinished, stopped_branch
         from cmux_team.adapters.workspace.worktree import Worktree
 
         kept[run.id] = run.branch
         worktree = Worktree(team, run)
         try:
             if worktree.is_valid and worktree.state.dirty_before_setup is None and not run.result:
-                commit_wip(worktree, stopped_branch(run.branch))
+                commit_unfinished(worktree, stopped_branch(run.branch))
                 kept[run.id] = stopped_branch(run.branch)
         except TeamError as error:  # the worktree still has it all
             log(team, "save_failed", task=run.id, error=error)

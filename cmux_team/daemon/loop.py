@@ -12,8 +12,7 @@ from anyio.abc import TaskGroup
 
 from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.executors.local import stop_leftover_jobs
-from cmux_team.adapters.workspace.copied_project import forget_copied_runs
-from cmux_team.adapters.workspace.crash_recovery import repair_repository
+from cmux_team.adapters.workspace.recovery import forget_copied_runs, repair_repository
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
 from cmux_team.daemon.notify import notify_forever
 from cmux_team.daemon.services import ServiceSupervisor

@@ -4,7 +4,7 @@ import anyio
 
 from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.executors.local import stop_leftover_jobs
-from cmux_team.adapters.workspace.copied_project import forget_copied_runs
+from cmux_team.adapters.workspace.recovery import forget_copied_runs
 from cmux_team.daemon.wiring import real_ports
 from cmux_team.engine.scheduler import Scheduler
 from cmux_team.engine.teardown import end_without_pipeline

@@ -51,7 +51,7 @@ def find_comparison(team: Team, task_id: str) -> Comparison | None:
     """None if the task has no work anywhere."""
     entry, git = read_tasks(team)[task_id], Git(team.repository)
     if run := read_run(team, task_id):
-        from cmux_team.adapters.workspace.unfinished import working_tree
+        from cmux_team.adapters.workspace.commits import working_tree
         from cmux_team.adapters.workspace.worktree import Worktree
 
         if run.candidate and run.phase not in (Phase.PREPARING, Phase.WORKING, Phase.COMMITTING):

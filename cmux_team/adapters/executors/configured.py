@@ -24,7 +24,7 @@ class ConfiguredExecutor:
         return await (self._kubernetes() or self._local).run(job)
 
     async def delete_jobs(self, task_id: str) -> None:
-        """Its agents' pods too, and any Job that a killed manager left."""
+        """Delete the task's Jobs, with its agents' pods and any that a killed manager left."""
         if remote := self._kubernetes():
             await remote.cluster.delete_all(task_id)
 

@@ -9,10 +9,10 @@ from typing import IO
 import anyio
 from anyio import to_thread
 
-from cmux_team.adapters.executors.steps import MAX_REPORT_BYTES, run_steps
 from cmux_team.adapters.kubernetes.cluster import Cluster, OutOfMemory
 from cmux_team.adapters.kubernetes.manifest import IDLE_MINUTES, job_manifest
 from cmux_team.adapters.kubernetes.pod import Pod, archive_for_pod, read_archive
+from cmux_team.adapters.shell import MAX_REPORT_BYTES, run_steps
 from cmux_team.adapters.workspace import untracked
 from cmux_team.adapters.workspace.checkout import PrivateCheckout, pool_folder
 from cmux_team.errors import ExecutorError
@@ -56,7 +56,7 @@ class KubernetesExecutor:
         return copies, (tree, settings.setup, job.steps, signatures)
 
     async def _run_in(self, pod: Pod, job: Job, copies: list[str]) -> JobResult:
-        """If only the connection fails, the Job stays, and the next try goes on with it."""
+        """Run the job in this pod. If only the connection fails, the next try goes on with the same pod."""
         live, numbers = self._live, count()
         last_step = job.steps[0]
 
@@ -89,7 +89,7 @@ class KubernetesExecutor:
         return JobResult((CommandResult(last_step, str(cause), 0, log, ""),))
 
     async def _send_tree(self, pod: Pod, job: Job, copies: list[str]) -> None:
-        """From a checkout, since `git archive` leaves out and rewrites files as `.gitattributes` says."""
+        """Send the files from a checkout, since `git archive` drops and rewrites some by `.gitattributes`."""
         team = self._live.team
         checkout = PrivateCheckout(team, pool_folder(team, self._live.settings) / "kubernetes")
 

@@ -18,10 +18,14 @@ from anyio import to_thread
 
 from cmux_team.adapters.concurrency import concurrency
 from cmux_team.adapters.environment import BUILD_FOLDER, environment_folder, process_tag
-from cmux_team.adapters.executors.steps import MAX_REPORT_BYTES, run_steps
-from cmux_team.adapters.shell import run_command, run_teardown
-from cmux_team.adapters.workspace import siblings, untracked
-from cmux_team.adapters.workspace.checkout import PrivateCheckout, pool_folder
+from cmux_team.adapters.shell import MAX_REPORT_BYTES, run_command, run_steps, run_teardown
+from cmux_team.adapters.workspace import untracked
+from cmux_team.adapters.workspace.checkout import (
+    PrivateCheckout,
+    link_siblings,
+    mirror_surroundings,
+    pool_folder,
+)
 from cmux_team.adapters.workspace.status import read_status
 from cmux_team.adapters.workspace.worktree import delete
 from cmux_team.model.job import CheckoutFault, CommandResult, Job, JobResult, Step
@@ -95,7 +99,7 @@ class LocalExecutor:
         steps = tuple(step._replace(name="elsewhere") for step in job.steps)
         scratch = await to_thread.run_sync(lambda: Path(mkdtemp(prefix="cmux-team-")).resolve())
         try:
-            path = await to_thread.run_sync(siblings.mirror_surroundings, self._live.team, scratch)
+            path = await to_thread.run_sync(mirror_surroundings, self._live.team, scratch)
             return not (await _Checkout(self._live, path).run_in_turn(job._replace(steps=steps))).failed
         finally:
             with anyio.CancelScope(shield=True):
@@ -210,7 +214,7 @@ class _Checkout:
                 delete(self.path / name)
         if not last:
             delete(environment_folder(self.path))
-            siblings.link_siblings(team, self._settings, git)
+            link_siblings(team, self._settings, git)
         elif self.has_kept_files:  # uv builds a project again only when this file is newer.
             for name in git.paths("ls-files", "--", "*pyproject.toml"):
                 os.utime(self.path / name, follow_symlinks=False)

@@ -9,9 +9,9 @@ from anyio import to_thread
 from cmux_team.adapters.github import pulls
 from cmux_team.adapters.github.comments import marker_for, without_closing_words
 from cmux_team.adapters.github.pulls import Pull, find_pull, open_pull, read_pull
+from cmux_team.adapters.github.remote import fast_forward_base, keep_unmerged, push
 from cmux_team.adapters.github.session import PollBackoff, Session, last_push
 from cmux_team.adapters.github.sync import SyncStep, report_token, sync, sync_issues, sync_reports
-from cmux_team.adapters.workspace import pushing
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.errors import RETRYABLE_ERRORS
 from cmux_team.model.candidate import Candidate
@@ -86,7 +86,7 @@ class GitHubPullRequest:
         return await _call(pulls.failed_checks, self._session, self._pull, seen)
 
     async def push(self, candidate: Candidate) -> str | None:
-        return await _call(pushing.push, self._remote, self._run, candidate, self._session.settings)
+        return await _call(push, self._remote, self._run, candidate, self._session.settings)
 
     async def fetch(self, branch: str) -> str | None:
         return await _call(self._remote.fetch, branch)
@@ -96,10 +96,10 @@ class GitHubPullRequest:
 
     async def fast_forward_base(self, tip: str) -> bool:
         await to_thread.run_sync(self._remote.track, self._run.base, tip)
-        return await to_thread.run_sync(pushing.fast_forward_base, self._remote.git, self._run, tip)
+        return await to_thread.run_sync(fast_forward_base, self._remote.git, self._run, tip)
 
     async def keep_unmerged(self, head: str, merged: str) -> str:
-        return await to_thread.run_sync(pushing.keep_unmerged, self._remote, self._run, head, merged)
+        return await to_thread.run_sync(keep_unmerged, self._remote, self._run, head, merged)
 
     def _open(self, report: str) -> str:
         run, session = self._run, self._session

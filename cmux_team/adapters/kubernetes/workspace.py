@@ -19,7 +19,7 @@ from cmux_team.adapters.kubernetes.cluster import Cluster
 from cmux_team.adapters.kubernetes.manifest import job_manifest
 from cmux_team.adapters.kubernetes.pod import Pod, archive_for_pod, read_archive
 from cmux_team.adapters.workspace import untracked
-from cmux_team.adapters.workspace.unfinished import working_tree
+from cmux_team.adapters.workspace.commits import working_tree
 from cmux_team.adapters.workspace.worktree import Worktree
 from cmux_team.errors import ExecutorError, TeamError
 from cmux_team.model.job import Step

@@ -31,7 +31,7 @@ def new_blobs(git: Git, candidate: Candidate) -> list[Blob]:
 
 
 def read_texts(git: Git, blobs: list[Blob]) -> dict[str, str]:
-    """By path. Raises `TooLargeToRead`."""
+    """Return each blob's text by its path. Raises `TooLargeToRead`."""
     if large := [blob.path for blob in blobs if blob.size > MAX_NEW_FILE_MB * 2**20]:
         raise TooLargeToRead(large[0], MAX_NEW_FILE_MB)
     return {blob.path: _decode(b"".join(chunks)) for blob, chunks in _read(git, blobs)}
@@ -43,7 +43,7 @@ def _decode(content: bytes) -> str:
 
 
 def new_secrets(git: Git, candidate: Candidate, blobs: list[Blob], limit: int) -> list[Secret]:
-    """Only a few chunks of one file are in memory at a time."""
+    """Search the candidate for credentials, with only a few chunks of one file in memory at a time."""
 
     @cache
     def on_base() -> set[bytes]:

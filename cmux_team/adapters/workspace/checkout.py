@@ -1,18 +1,20 @@
-"""A checkout that belongs to the manager alone. No agent works in it, so what is in it can be trusted.
+"""Checkouts that belong to the manager alone, and the links that give any checkout the user's neighbours.
 
-It shares the repository's objects, refs and settings, as a worktree does. But its git folder lies beside
-it, so `git worktree list` does not show it, no sparse checkout applies, and deleting it is all the
-clean-up that it needs.
+No agent works in such a checkout, so what is in it can be trusted. It shares the repository's objects, refs
+and settings, as a worktree does. But its git folder lies beside it, so `git worktree list` does not show it,
+no sparse checkout applies, and deleting it is all the clean-up that it needs.
 """
 
 import os
+import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from cmux_team.adapters.environment import has_reftable
+from cmux_team.adapters.environment import ENVIRONMENTS, has_reftable
 from cmux_team.adapters.workspace.worktree import (
     delete,
     make_worktrees_folder,
@@ -28,6 +30,10 @@ from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
 from cmux_team.system.git import Git
 
 _SCRATCH_LOCK = threading.Lock()
+MIRRORED_LEVELS = 3
+MAX_MIRRORED_ENTRIES = 2000  # in one folder
+_RELATIVE_PATH = r"(\.\./)+[[:alnum:]_@+.-]+"
+_OUR_NAMES = re.compile(r"(\d+|checks|doctor|kept|merge|kubernetes)(-review|\..*)?|\..*")
 
 
 class Merged(NamedTuple):
@@ -36,7 +42,7 @@ class Merged(NamedTuple):
 
 
 class PrivateCheckout:
-    """Every method blocks on git."""
+    """One of the manager's checkouts. Every method blocks on git."""
 
     def __init__(self, team: Team, path: Path) -> None:
         self.team, self.path = team, path
@@ -62,7 +68,7 @@ class PrivateCheckout:
         return is_ours and git_folder(self.path) == self.git_folder
 
     def create(self, commit: str) -> None:
-        """It has no files yet."""
+        """Make the checkout anew, at this commit and with no files yet."""
         common = common_git_folder(self.team.repository)
         make_worktrees_folder(self.team, self.path.parent)
         for folder in (self.git_folder, self.path):
@@ -90,7 +96,7 @@ def pool_folder(team: Team, settings: Settings) -> Path:
 
 @contextmanager
 def scratch_checkout(team: Team, run: Run, commit: str) -> Iterator[Git]:
-    """For making a commit that is on no branch."""
+    """Lend the checkout in which commits that are on no branch are made."""
     checkout = PrivateCheckout(team, pool_folder(team, live_settings(team).settings) / "merge")
     with _SCRATCH_LOCK:
         checkout.switch(run, commit)
@@ -115,3 +121,40 @@ def automatic_merge(team: Team, run: Run, ours: str, theirs: str, *, keep_both: 
         return Merged(
             git("commit-tree", "--no-gpg-sign", *parents, git("write-tree"), stdin=message), conflicts
         )
+
+
+def link_siblings(team: Team, settings: Settings, git: Git) -> None:
+    """Beside this checkout, link to each of the user's folders that its manifests or commands name."""
+    manifests = [f":(glob)**/{glob}" for glob in (*settings.setup_inputs, "tsconfig*.json") if glob[0] != "!"]
+    search = ("grep", "-I", "-z", "-o", "-E", "--no-line-number", "--no-column", "--no-color")
+    found = git.run(*search, "-e", _RELATIVE_PATH, "--", *manifests).out
+    paths = [Path(line.partition("\0")[0]).parent / line.partition("\0")[2] for line in found.splitlines()]
+    paths += map(Path, re.findall(r"(?<![\w./])\.\./[\w@+.-]+", f"{settings.setup} {settings.check}"))
+    for path in set(map(os.path.normpath, paths)):
+        up, _, name = path.partition("/")
+        if up == ".." and name and not _OUR_NAMES.fullmatch(name):
+            _link(team, git.folder.parent / name, team.repository.parent / name)
+
+
+def mirror_surroundings(team: Team, scratch: Path) -> Path:
+    """Return a place in `scratch` that has the name of the user's checkout, and links to all around it."""
+    users = team.repository
+    levels = users.parents[:MIRRORED_LEVELS]
+    place = scratch / users.relative_to(levels[-1])
+    place.mkdir(parents=True)
+    for theirs, ours in zip(levels, place.parents, strict=False):
+        with suppress(OSError):  # A folder above the checkout may be closed to the user.
+            for entry in islice(theirs.iterdir(), MAX_MIRRORED_ENTRIES):
+                if entry.name not in (ENVIRONMENTS, ".git") and not entry.name.startswith(f"{users.name}."):
+                    _link(team, ours / entry.name, entry)
+    return place
+
+
+def _link(team: Team, link: Path, target: Path) -> None:
+    """No link may lead into the user's checkout, whose files would then be checked in place of the task's."""
+    real = Path(os.path.realpath(target))
+    if os.path.exists(real) and not (
+        real.is_relative_to(team.repository) or team.repository.is_relative_to(real)
+    ):
+        with suppress(FileExistsError):
+            link.symlink_to(target)

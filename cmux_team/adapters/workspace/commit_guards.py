@@ -1,11 +1,13 @@
-"""What the manager refuses to commit, whatever the check would say."""
+"""What the manager refuses to commit, whatever the check would say: conflicts, huge files, unsafe links."""
 
 import os
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 
-from cmux_team.adapters.workspace.symlinks import link_problem
-from cmux_team.adapters.workspace.worktree import Worktree
+from cmux_team.adapters.workspace.worktree import Worktree, task_git
 from cmux_team.model.candidate import (
     BeforeConflict,
     MergeConflict,
@@ -80,7 +82,7 @@ def reject_untouched_conflicts(worktree: Worktree) -> None:
 
 
 def describe_conflict(worktree: Worktree, name: str, files: list[str]) -> MergeConflict:
-    """Of the merge that is in progress."""
+    """Describe the conflict of the merge that is in progress."""
     head, theirs = worktree.git("rev-parse", "HEAD", "MERGE_HEAD").split()
     merge_base = worktree.git.query("merge-base", head, theirs)
     hold(worktree.team, worktree.run.id, head, merge_base or "")  # the resolution is compared with them
@@ -109,3 +111,35 @@ def _is_submodule(worktree: Worktree, name: str) -> bool:
 
 def _is_in_lfs(worktree: Worktree, name: str) -> bool:
     return worktree.git("check-attr", "filter", "--", name).endswith(": lfs")
+
+
+def link_problem(worktree: Worktree, name: str) -> str:
+    """Why this link must not land; empty if it may."""
+    path = worktree.path / name
+    target = os.readlink(path)
+    # By its text as well: a link that goes out and comes back in works in this one folder only.
+    goes_out = os.path.normpath(os.path.join(os.path.dirname(name), target)).split("/")[0] in ("", "..")
+    if goes_out or not Path(os.path.realpath(path)).is_relative_to(worktree.path):
+        return f"is a link to {target}, which is outside the repository"
+    return (
+        "is a link in place of a folder that git ignores" if replaces_ignored_folder(worktree, name) else ""
+    )
+
+
+def replaces_ignored_folder(worktree: Worktree, name: str) -> bool:
+    """`node_modules/` ignores no link of that name. Checking the link out would delete the real folder."""
+    path = worktree.path / name
+    if not path.is_symlink() or os.path.isfile(path):
+        return False
+    # git has to see a real folder there, so it is asked in a scratch tree with the same ignore files.
+    with TemporaryDirectory() as scratch:
+        Path(scratch, name).mkdir(parents=True)
+        git = task_git(worktree.team, worktree.run, worktree.path, index=Path(scratch, "index"))
+        for checkout in (worktree.path, worktree.team.repository):  # the task may have edited them
+            for folder in PurePosixPath(name).parents:
+                if (rules := checkout / folder / ".gitignore").is_file():
+                    shutil.copyfile(rules, Path(scratch, folder, ".gitignore"))
+            ask = (f"--work-tree={scratch}", "check-ignore", "--quiet", "--no-index", "--", f"./{name}")
+            if git.query(*ask) is not None:
+                return True
+    return False

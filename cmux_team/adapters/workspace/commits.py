@@ -1,8 +1,16 @@
-"""Turns whatever the agents left into a candidate: one commit that has the base merged in."""
+"""Commits what the agents left.
+
+Finished work becomes a candidate, which is one commit that has the base merged in. Unfinished work goes on a
+branch, without hooks and without touching the worktree.
+"""
 
 import hashlib
 import os
+import shutil
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
@@ -13,8 +21,8 @@ from cmux_team.adapters.workspace.commit_message import choose_message
 from cmux_team.adapters.workspace.hooks import run_with_timeout
 from cmux_team.adapters.workspace.stash import files_from_users_stash
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
-from cmux_team.adapters.workspace.untracked import exclude_caches
-from cmux_team.adapters.workspace.worktree import Worktree, is_on_branch
+from cmux_team.adapters.workspace.untracked import exclude_caches, exclude_setup_outputs
+from cmux_team.adapters.workspace.worktree import Worktree, is_on_branch, task_git
 from cmux_team.errors import ToolError
 from cmux_team.model.candidate import (
     BeforeConflict,
@@ -23,6 +31,7 @@ from cmux_team.model.candidate import (
     Objection,
     ReworkReason,
     ReworkRequired,
+    SavedWork,
 )
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines, list_some, valid_text
@@ -33,6 +42,7 @@ from cmux_team.system.process import Result
 
 _LINK_MODE = "120000"
 _UNFINISHED = {"rebase-merge": "rebase", "rebase-apply": "rebase or `git am`", "BISECT_LOG": "bisect"}
+_FALLBACK_IDENTITY = ("-c", "user.name=cmux-team", "-c", "user.email=cmux-team@localhost")
 
 
 def commit_work(worktree: Worktree, settings: Settings) -> None:
@@ -46,7 +56,7 @@ def commit_work(worktree: Worktree, settings: Settings) -> None:
     previous = worktree.run.candidate
     if has_committed and previous and previous.tree == worktree.git("rev-parse", "HEAD^{tree}"):
         status = read_status(worktree.git, untracked="normal")
-        left = left or [*status.changed, *status.untracked]  # or we would commit nothing for ever
+        left = left or [*status.changed, *status.untracked]  # Otherwise this repeats for ever.
     if left:
         raise _rework("it has changes that cannot be committed here", "\n".join(left))
 
@@ -130,7 +140,7 @@ def change_id(changes: list[Change]) -> str:
 
 
 def merge(worktree: Worktree, commit: str, name: str, settings: Settings) -> None:
-    """A conflict is left in the worktree, for the lead to resolve."""
+    """Merge a commit. A conflict is left in the worktree, for the lead to resolve."""
     options = ("--quiet", "--ff", "--commit", "--no-squash", "--no-verify", "--no-verify-signatures")
     message = f"Merge {name} into {worktree.run.branch}"  # the form that commit linters let pass
     git = worktree.git
@@ -149,7 +159,7 @@ def merge(worktree: Worktree, commit: str, name: str, settings: Settings) -> Non
 
 
 def _commit_changes(worktree: Worktree, settings: Settings) -> bool:
-    """False if there was nothing to commit."""
+    """Commit all changes. Return False if there were none."""
     remove_placeholders(worktree.path, worktree.git)
     status = read_status(worktree.git, untracked="all")
     hide_false_edits(worktree.git, status.false_edits)
@@ -290,3 +300,68 @@ def _strip_managed_files(
 
 def _rework(cause: str, evidence: str = "") -> ReworkRequired:
     return ReworkRequired(Objection(ReworkReason.REPOSITORY, cause, evidence))
+
+
+def stopped_branch(branch: str) -> str:
+    """Where `stop` keeps a copy, since a commit on the task's own branch would surprise its agents."""
+    return f"{branch}-stopped"
+
+
+def save_work(worktree: Worktree) -> SavedWork:
+    """Put everything on the task's branch. If git cannot take it all, name the folder as one to keep."""
+    run, git = worktree.run, worktree.repository
+    is_all_in_git = not worktree.path.exists()
+    if worktree.is_valid:
+        with suppress(ToolError):
+            worktree.clear_stale_locks()
+            remove_placeholders(worktree.path, worktree.git)
+            exclude_setup_outputs(worktree)
+            left_out = commit_unfinished(worktree, run.branch)
+            is_all_in_git = not (left_out or commit_guards.work_in_submodules(worktree))
+    tip, base = git.branch_sha(run.branch), git.branch_sha(run.base)
+    is_on_branch = tip is not None and not (base and git.contains(base, tip))
+    files = []
+    if is_on_branch and base:
+        files = git.run("diff", "-z", "--name-only", f"{base}...{tip}").out.split("\0")[:-1]
+    if (
+        is_on_branch
+        and (merged_base := worktree.state.merge_base_sha)
+        and git.resolve(f"{merged_base}^{{commit}}")
+    ):
+        hold(worktree.team, run.id, merged_base)
+    folder = None if is_all_in_git else worktree.path
+    return SavedWork(is_on_branch, files, folder, worktree.state.merge_base_sha)
+
+
+def commit_unfinished(worktree: Worktree, branch: str) -> list[str]:
+    """Commit the worktree's files as they are to this branch. Return the paths that git cannot take."""
+    git, run = worktree.git, worktree.run
+    tree, left_out = working_tree(worktree)
+    heads = [git.resolve("HEAD"), git.branch_sha(run.branch)]
+    if worktree.is_merging:
+        heads.append(git.resolve("MERGE_HEAD"))
+    parents = git("merge-base", "--independent", *filter(None, heads)).split()
+    commit = parents[0]
+    if len(parents) > 1 or tree != git("rev-parse", f"{commit}^{{tree}}"):
+        identity = () if git.run("var", "GIT_COMMITTER_IDENT").ok else _FALLBACK_IDENTITY
+        options = ["--no-gpg-sign", *(word for parent in parents for word in ("-p", parent))]
+        commit = git(*identity, "commit-tree", *options, tree, stdin=f"Unfinished: {run.task.title}\n")
+    git("update-ref", f"refs/heads/{branch}", commit)
+    return left_out
+
+
+def working_tree(worktree: Worktree) -> tuple[str, list[str]]:
+    """The tree of everything that is in the worktree now, and the paths that it has to leave out."""
+    with TemporaryDirectory() as scratch:
+        index = Path(scratch, "index")
+        shutil.copy2(git_folder(worktree.path) / "index", index)
+        git = task_git(worktree.team, worktree.run, worktree.path, index=index)
+        left_out = list(
+            commit_guards.forbidden_paths(worktree, git.paths("ls-files", "--others", "--exclude-standard"))
+        )
+        not_added = [*left_out, *read_status(git).false_edits]
+        git("add", "--all", "--", ".", *(f":(exclude,literal){name}" for name in not_added))
+        staged = git.paths("diff", "--cached", "--name-only")
+        if team_files := [name for name in staged if worktree.is_team_path(name)]:
+            git.for_paths("reset", "--quiet", paths=team_files)
+        return git("write-tree"), left_out

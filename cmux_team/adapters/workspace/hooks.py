@@ -38,7 +38,7 @@ def find_message_hook(worktree: Worktree) -> Hook | None:
 
 
 def run_with_timeout(git: Git, settings: Settings, *args: str, stdin: str = "") -> Result:
-    """For a command that may run a hook or a signer."""
+    """Run a git command that may wait for a hook or a signer."""
     timeout = min(max(settings.check_timeout, SHORTEST_HOOK_TIMEOUT), LONGEST_HOOK_TIMEOUT)
     try:
         return git.run(*args, stdin=stdin, timeout=timeout)

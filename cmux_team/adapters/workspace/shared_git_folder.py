@@ -140,7 +140,7 @@ class SharedGitFolder:
 
     def _ask_if_in_doubt(self, name: str, hook: list[str], commands: list[_Command]) -> None:
         path, earlier = self._folder / name, earlier_hooks(self._team) / name.removeprefix(_HOOK)
-        if path.parent.is_symlink():  # to the user's tracked files, which a landing may change
+        if path.parent.is_symlink():  # It leads to tracked files, which a landing may change.
             return
         if os.path.lexists(earlier):
             if _read_hook(earlier) == (hook or _NO_HOOK):

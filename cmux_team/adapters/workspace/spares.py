@@ -33,7 +33,7 @@ def forget_checkout(worktrees: Path, folder: Path) -> None:
 
 
 def keep_as_spare(worktrees: Path, removed: Path, limit: int) -> bool:
-    """False if it cannot be reused, or if there are enough spares."""
+    """Keep a removed worktree for reuse. Return False if it is of no use, or there are enough."""
     try:
         saved = _saved_index(worktrees, removed)
         if len(_list_spares(worktrees)) >= limit:
@@ -64,7 +64,7 @@ def fill_from_spare(worktree: Path) -> bool:
 
 
 def _saved_index(worktrees: Path, folder: Path) -> Path:
-    """Named by the folder's inode, which stays the same when the folder is moved."""
+    """Where a folder's index is saved. Its name is the inode, which stays when the folder is moved."""
     return worktrees / SPARES / f"{folder.stat().st_ino}.index"
 
 
@@ -73,7 +73,7 @@ def _list_spares(worktrees: Path) -> list[Path]:
 
 
 def _delete_touched(folder: Path | str, since_ns: int, folder_mode: int) -> bool:
-    """Returns whether anything is left. Any change to a file moves its ctime, which no program can set."""
+    """Delete each file whose ctime, which no program can set, has moved. Return whether any is left."""
     if stat.S_IMODE(os.stat(folder).st_mode) != folder_mode:
         os.chmod(folder, folder_mode)
     has_files = False

@@ -1,19 +1,23 @@
-"""The files in a checkout that are not the task's work: copies, what `setup` made, and tools' caches."""
+"""The files in a checkout that do not land: copies, what `setup` made, caches, and what git ignores.
+
+The worktree has the only copy of an ignored file that an agent wrote, so such a file is kept.
+"""
 
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from cmux_team.adapters.environment import excludes_file
+from cmux_team.adapters.workspace.commit_guards import replaces_ignored_folder
 from cmux_team.adapters.workspace.status import read_status
-from cmux_team.adapters.workspace.symlinks import replaces_ignored_folder
 from cmux_team.adapters.workspace.worktree import Worktree
 from cmux_team.model.globs import from_root, matching
-from cmux_team.model.settings import Settings
+from cmux_team.model.settings import SETUP_INPUTS, Settings
 from cmux_team.store.files import atomic_write
+from cmux_team.store.runs import kept_folder
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git, literal
 
@@ -25,6 +29,48 @@ _PACKAGE_MARKERS = ("pyvenv.cfg", "conda-meta", "composer/installed.json")
 _LIKELY_PACKAGE_FOLDERS = {"vendor", "deps", "packages", ".venv", "venv", ".bundle", ".yarn", ".terraform"}
 _SUBMODULE_MODE = "160000"
 MANY_FILES = 100
+# No agent writes these itself. Whatever is not listed is kept, in case one did.
+_MADE_BY_TOOLS = (
+    *("*.pyc", "*.o", "*.a", "*.so", "*.dylib", "*.dll", "*.exe", "*.class", "*.jar", "*.rlib", "*.beam"),
+    *(".coverage", ".coverage.*", "*.tsbuildinfo", ".eslintcache", ".DS_Store", "*junit*.xml", "TEST-*.xml"),
+    *("*.egg-info/", "htmlcov/", "lcov-report/", "CMakeFiles/", "surefire-reports/", ".nyc_output/"),
+    *(".hypothesis/", ".next/", ".nuxt/", ".svelte-kit/", ".turbo/", ".parcel-cache/", ".dart_tool/"),
+)
+# At the top of a package, these folders are there for output.
+_OUTPUT_FOLDERS = {"dist", "build", "_build", "out", "target", "obj", "bin", "coverage", "tmp", "log", "logs"}
+_SOURCE_SUFFIXES = {
+    *(
+        ".py",
+        ".pyi",
+        ".js",
+        ".jsx",
+        ".mjs",
+        ".cjs",
+        ".ts",
+        ".tsx",
+        ".mts",
+        ".cts",
+        ".vue",
+        ".svelte",
+        ".astro",
+    ),
+    *(".go", ".rs", ".java", ".kt", ".scala", ".clj", ".cs", ".fs", ".swift", ".m", ".dart", ".zig", ".hs"),
+    *(".c", ".h", ".cc", ".cpp", ".hpp", ".rb", ".php", ".pl", ".lua", ".ex", ".exs", ".erl", ".r", ".jl"),
+    *(
+        ".sh",
+        ".sql",
+        ".css",
+        ".scss",
+        ".html",
+        ".proto",
+        ".graphql",
+        ".tf",
+        ".json",
+        ".yaml",
+        ".yml",
+        ".toml",
+    ),
+}
 
 
 def files_to_copy(team: Team, globs: tuple[str, ...]) -> list[str]:
@@ -38,7 +84,7 @@ def files_to_copy(team: Team, globs: tuple[str, ...]) -> list[str]:
 
 
 def untracked_matching(git: Git, globs: tuple[str, ...]) -> list[str]:
-    """These globs match from the top of the checkout only."""
+    """List the untracked files that these globs match, from the top of the checkout."""
     globs = from_root(globs)
     # This only saves git from listing every untracked file. The globs themselves decide.
     beginnings = [re.split(r"[*?\[\\]", glob)[0].strip("/") + "*" for glob in globs if glob[0] != "!"]
@@ -92,7 +138,7 @@ def exclude_caches(worktree: Worktree, untracked: list[str]) -> list[str]:
 
 
 def note_dirty_files(worktree: Worktree) -> None:
-    """Before `setup`, so that what it changes can be told from the work, even after a kill."""
+    """Note the work so far, so that what `setup` changes can be told from it, even after a kill."""
     if worktree.state.dirty_before_setup is None:
         worktree.state.dirty_before_setup = [*_new_files(worktree), *_edited_files(worktree)]
         worktree.save_state()
@@ -133,7 +179,7 @@ def is_cache(folder: Path) -> bool:
 
 
 def list_all_untracked(git: Git) -> list[str]:
-    """Ignored or not. A folder with no tracked file in it is one name, which ends in a slash."""
+    """List untracked files, ignored or not. A wholly untracked folder is one name, with a slash."""
     return _list_untracked(git, "--directory")
 
 
@@ -148,7 +194,7 @@ def overlaps(name: str, others: Iterable[str]) -> bool:
 
 
 def _new_files(worktree: Worktree) -> list[str]:
-    """File by file, so that an agent can still add one beside them. A folder of many counts as one."""
+    """List new files singly, so that an agent can add one beside them. A folder of many is one name."""
     files = _list_untracked(worktree.git, "--exclude-standard")
     if len(files) > MANY_FILES:
         for folder in _list_untracked(worktree.git, "--exclude-standard", "--directory"):
@@ -164,3 +210,69 @@ def _edited_files(worktree: Worktree) -> list[str]:
 
 def _list_untracked(git: Git, *options: str) -> list[str]:
     return git.paths("ls-files", "--others", *options)
+
+
+def ignored_files(worktree: Worktree) -> list[str]:
+    """Every ignored file that an agent may have written."""
+    state, found = worktree.state, set[str]()
+    earlier, given = set(state.ignored_before_setup), (*state.copied, *state.setup_outputs)
+    for entry in worktree.git.paths("ls-files", "--others", "--ignored", "--exclude-standard", "--directory"):
+        if not worktree.is_team_path(entry):
+            is_given = overlaps(entry, given)
+            files = _files_in(worktree.path, entry.rstrip("/"))
+            found.update(
+                name for name in files if not is_given or name in earlier or _is_newer(worktree, name)
+            )
+    return sorted(found.difference(matching(found, _MADE_BY_TOOLS)))
+
+
+def likely_sources(worktree: Worktree, names: list[str]) -> list[str]:
+    """Those that look like work. One that the user's checkout has too is generated, or is private."""
+    return [
+        name
+        for name in names
+        if PurePosixPath(name).suffix.lower() in _SOURCE_SUFFIXES
+        and not os.path.lexists(worktree.team.repository / name)
+        and not _is_output(worktree, name)
+    ]
+
+
+def keep_ignored_files(worktree: Worktree) -> Path | None:
+    """Copy them to a folder that outlives the worktree, and return it if it holds any."""
+    folder = kept_folder(worktree.run)
+    for name in ignored_files(worktree) if worktree.is_valid else ():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(worktree.path / name, folder / name)
+    return folder if folder.exists() else None
+
+
+def _files_in(checkout: Path, name: str) -> Iterator[str]:
+    path = checkout / name
+    if path.is_symlink() or not os.access(path, os.R_OK):
+        return
+    if path.is_file():
+        yield name
+    elif path.is_dir() and not (is_cache(path) or is_installed(path, for_certain=True)):
+        for child in os.listdir(path):
+            yield from _files_in(checkout, f"{name}/{child}")
+
+
+def _is_newer(worktree: Worktree, name: str) -> bool:
+    """Whether it was written after `setup` ended, and after the user's file if it is a copy."""
+    since, original = worktree.state.setup_ended_ns, worktree.team.repository / name
+    if name in worktree.state.copied and original.exists():
+        since = max(since, original.stat().st_mtime_ns)
+    return (worktree.path / name).stat().st_mtime_ns > since
+
+
+def _is_output(worktree: Worktree, name: str) -> bool:
+    """Whether it is in a folder that `setup` made, that has a tool's name, or that is there for output."""
+    for folder in PurePosixPath(name).parents[:-1]:
+        if f"{folder}/" in worktree.state.setup_outputs or folder.name.startswith("."):
+            return True
+        is_at_top = len(folder.parts) == 1 or matching(
+            os.listdir(worktree.path / folder.parent), SETUP_INPUTS
+        )
+        if is_at_top and folder.name in _OUTPUT_FOLDERS and not worktree.git("ls-files", "--", f"./{folder}"):
+            return True
+    return False

@@ -89,7 +89,7 @@ class GitUpstream:
             )
 
     def _commits(self, tips: set[str], *, without: str) -> list[str]:
-        """Newest first."""
+        """List the commits that these tips have and `without` lacks, newest first."""
         revisions = "".join(f"{revision}\n" for revision in (*tips, f"^{without}"))
         return self._git("rev-list", "--topo-order", "--ignore-missing", "--stdin", stdin=revisions).split()
 

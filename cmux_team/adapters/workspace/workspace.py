@@ -7,11 +7,11 @@ from anyio import to_thread
 from cmux_team.adapters.concurrency import concurrency
 from cmux_team.adapters.environment import process_tag
 from cmux_team.adapters.shell import run_command, run_teardown
-from cmux_team.adapters.workspace import commits, ignored, siblings, stash, untracked
+from cmux_team.adapters.workspace import commits, stash, untracked
+from cmux_team.adapters.workspace.checkout import link_siblings
 from cmux_team.adapters.workspace.commit_message import landing_message
 from cmux_team.adapters.workspace.hooks import find_hook
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
-from cmux_team.adapters.workspace.unfinished import save_work, stopped_branch
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, empty_trash
 from cmux_team.model.candidate import Candidate, CannotMerge, SavedWork
 from cmux_team.model.job import CommandResult, JobResult, Step
@@ -88,8 +88,8 @@ class GitWorkspace:
 
     @in_thread
     def ignored_files(self) -> list[str]:
-        names = ignored.ignored_files(worktree := self._worktree)
-        if (sources := ignored.likely_sources(worktree, names)) != worktree.state.ignored_sources:
+        names = untracked.ignored_files(worktree := self._worktree)
+        if (sources := untracked.likely_sources(worktree, names)) != worktree.state.ignored_sources:
             worktree.state.ignored_sources = sources
             worktree.save_state()
         return [valid_text(name) for name in names[:MAX_IGNORED_LISTED]]
@@ -108,7 +108,7 @@ class GitWorkspace:
         return await self._set_up(self._review_worktree)
 
     async def save(self) -> SavedWork:
-        saved = await to_thread.run_sync(save_work, self._worktree)
+        saved = await to_thread.run_sync(commits.save_work, self._worktree)
         if not saved.folder:
             return saved
         await self._tear_down(self._worktree)
@@ -122,7 +122,7 @@ class GitWorkspace:
             if worktree.is_valid
             else []
         )
-        return ignored.keep_ignored_files(worktree), branches
+        return untracked.keep_ignored_files(worktree), branches
 
     async def remove(self, *, keep_branch: bool) -> None:
         await self._tear_down(self._worktree)
@@ -141,7 +141,7 @@ class GitWorkspace:
         self._worktree.remove()
         if self._review_worktree.path.exists():
             self._review_worktree.remove()
-        branches = [stopped_branch(self._run.branch), *([] if keep_branch else [self._run.branch])]
+        branches = [commits.stopped_branch(self._run.branch), *([] if keep_branch else [self._run.branch])]
         deletions = "".join(f"delete refs/heads/{branch}\n" for branch in branches)
         with WORKTREE_ADMIN_LOCK:
             self._worktree.repository.run("update-ref", "--stdin", stdin=deletions)
@@ -183,7 +183,7 @@ class GitWorkspace:
 
     @in_thread
     def _copy_files(self, worktree: Worktree) -> None:
-        siblings.link_siblings(self._live.team, self._live.settings, worktree.git)
+        link_siblings(self._live.team, self._live.settings, worktree.git)
         if names := untracked.files_to_copy(self._live.team, self._live.settings.copy):
             worktree.state.copied = sorted({*worktree.state.copied, *names})
             worktree.save_state()
@@ -192,7 +192,7 @@ class GitWorkspace:
 
     @in_thread
     def _begin_setup(self, worktree: Worktree) -> bool:
-        """False if it is not needed."""
+        """Get ready for `setup`. Return False if it need not run."""
         last = worktree.state.setup_sha
         if last and not untracked.setup_inputs_differ(worktree.git, last, "HEAD", self._live.settings):
             return False
@@ -219,7 +219,7 @@ class GitWorkspace:
     def _note_agents_files(self, worktree: Worktree) -> None:
         """Call it before `setup` or a hook, so that what they make can be told from the work."""
         if worktree.state.dirty_before_setup is None:
-            worktree.state.ignored_before_setup = ignored.ignored_files(worktree)
+            worktree.state.ignored_before_setup = untracked.ignored_files(worktree)
         untracked.note_dirty_files(worktree)
 
     def _run_post_checkout(self, worktree: Worktree) -> None:

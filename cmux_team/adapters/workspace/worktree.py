@@ -49,7 +49,7 @@ class WorktreeState:
 
 
 class Worktree:
-    """Every method blocks on git. The Reviewer's copy is on no branch."""
+    """A task's worktree, or its Reviewer's, which is on no branch. Every method blocks on git."""
 
     def __init__(self, team: Team, run: Run, *, for_review: bool = False) -> None:
         self.team, self.run, self.for_review = team, run, for_review
@@ -73,7 +73,7 @@ class Worktree:
 
     @property
     def git(self) -> Git:
-        """It runs no hook: one may need what `setup` has yet to make, or change the files unseen."""
+        """git without hooks, which may need what `setup` has yet to make, or change files unseen."""
         return task_git(self.team, self.run, self.path)
 
     @property
@@ -83,12 +83,12 @@ class Worktree:
 
     @cached_property
     def hooks_folder(self) -> Path:
-        """It is relative to the checkout if `core.hooksPath` is."""
+        """Where git looks for hooks. The path is relative to the checkout if `core.hooksPath` is."""
         return Path(self.git_with_hooks("rev-parse", "--git-path", "hooks", raw=True))
 
     @property
     def is_valid(self) -> bool:
-        """Without its `.git`, a git command here could act on some repository above."""
+        """Whether it is still our worktree. Without its `.git`, git could act on a repository above."""
         # The manager asks after every change, so the path that `.git` names is read only if it has to be.
         if not os.path.isfile(f"{self.path}/.git"):
             return False
@@ -212,7 +212,7 @@ class Worktree:
         spares.record_checkout(self.path)
 
     def _clean_spare(self) -> None:
-        """Under other attributes, git would write even an unchanged file in another way."""
+        """Delete what does not belong, or all files if `.gitattributes` now has git write them otherwise."""
         same_attributes = ("diff-index", "--cached", "--quiet", "HEAD", "--", ":(glob)**/.gitattributes")
         # The files of a folder that was only moved look untouched, so `git clean` is needed too.
         if not (self.git.run(*same_attributes).ok and self.git.run("clean", "-ffdxq").ok):
@@ -222,7 +222,7 @@ class Worktree:
                     delete(entry)
 
     def _skip_team_files_of_head(self) -> None:
-        if (git_folder(self.path) / "index").exists():  # a spare's; `-u` deletes the files that HEAD lacks
+        if (git_folder(self.path) / "index").exists():  # It is a spare's. `-u` deletes what HEAD lacks.
             self.git("read-tree", "--reset", "-u", "HEAD")
         else:
             self.git("read-tree", "HEAD")
@@ -333,7 +333,7 @@ def empty_trash(run: Run, *, max_spares: int) -> None:
 
 
 def delete(path: Path) -> None:
-    """A file or a whole folder. Some tools make their caches read-only."""
+    """Delete a file or a whole folder, even if a tool has made it read-only."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
     shutil.rmtree(path, ignore_errors=True)

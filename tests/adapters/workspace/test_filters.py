@@ -5,7 +5,7 @@ import shutil
 import anyio
 import pytest
 
-from cmux_team.adapters.workspace.filters import filter_problem
+from cmux_team.errors import ToolError
 from tests.support.worktrees import shell
 
 
@@ -40,7 +40,6 @@ def use_filter(project, name, program):
 
 
 def assert_secrets_are_usable_and_stay_encrypted(project, worktrees):
-    assert filter_problem(project.team) == ""
     task = worktrees.start("grep hidden secret; echo also hidden > secret2")
     assert task.check("grep hidden secret && grep hidden secret2").ok
     assert task.land() == ["secret2"]
@@ -72,7 +71,8 @@ def test_git_lfs_with_a_file_that_was_committed_before_it(project, worktrees):
     assert_secrets_are_usable_and_stay_encrypted(project, worktrees)
 
 
-def test_a_filter_whose_program_is_missing_is_named(project):
+def test_a_filter_whose_program_is_missing_is_named(project, worktrees):
     use_filter(project, "lfs", "cat")
     project.git("config", "filter.lfs.smudge", "no-such-program")
-    assert "filter `lfs` fails" in filter_problem(project.team)
+    with pytest.raises(ToolError, match="smudge filter lfs failed"):
+        worktrees.start()
