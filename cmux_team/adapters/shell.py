@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
+from typing import IO
 
 import anyio
 from anyio import to_thread
@@ -53,8 +54,10 @@ async def run_teardown(live: LiveTeam, run: Run, *, folder: Path, tag: str) -> C
 
 async def _run(live: LiveTeam, run: Run, step: Step, folder: Path, tag: str) -> CommandResult:
     started = live.clock()
+    environment = Environment(live.team, live.settings, run, folder)
     with command_log(live, run, step) as log, ExitStack() as sandbox:
-        process = await _start(Environment(live.team, live.settings, run, folder), sandbox, step, tag, log)
+        with log.open("xb") as file:  # It is made at once, or the task's next command could take its name.
+            process = await _start(environment, sandbox, step, tag, file)
         try:
             failure = await _wait_within_limits(live, process, tag, log)
         finally:
@@ -65,20 +68,21 @@ async def _run(live: LiveTeam, run: Run, step: Step, folder: Path, tag: str) -> 
     return CommandResult(step, failure, live.clock() - started, log, output)
 
 
-async def _start(environment: Environment, sandbox: ExitStack, step: Step, tag: str, log: Path) -> Process:
+async def _start(
+    environment: Environment, sandbox: ExitStack, step: Step, tag: str, log: IO[bytes]
+) -> Process:
     """Start it as a CI service would: with no input and no terminal."""
     env = await to_thread.run_sync(lambda: environment.variables | {process_tree.TAG_VARIABLE: tag})
     prefix = await to_thread.run_sync(sandbox.enter_context, command_sandbox(environment))
-    with log.open("xb") as output:
-        return await anyio.open_process(
-            [*prefix, "sh", "-c", step.command],
-            cwd=environment.checkout,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+    return await anyio.open_process(
+        [*prefix, "sh", "-c", step.command],
+        cwd=environment.checkout,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,
+    )
 
 
 async def _wait_within_limits(live: LiveTeam, process: Process, tag: str, log: Path) -> str:

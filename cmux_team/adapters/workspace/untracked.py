@@ -152,7 +152,12 @@ def exclude_setup_outputs(worktree: Worktree) -> list[str]:
     made = set(_new_files(worktree)).difference(state.dirty_before_setup)
     edited = set(_edited_files(worktree)).difference(state.dirty_before_setup)
     state.excluded = sorted({*state.excluded, *made})
-    state.setup_outputs, state.setup_ended_ns = list_all_untracked(worktree.git), time.time_ns()
+    state.setup_outputs = [
+        name
+        for name in list_all_untracked(worktree.git)
+        if name in state.setup_outputs or not overlaps(name, state.ignored_before_setup)
+    ]
+    state.setup_ended_ns = time.time_ns()
     if edited:
         worktree.git.for_paths("checkout", paths=edited)
     state.dirty_before_setup = None
