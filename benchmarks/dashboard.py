@@ -19,8 +19,8 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from cmux_team.actions.tasks import create_task
-from cmux_team.api import lifecycle
-from cmux_team.api.init import init_team
+from cmux_team.lifecycle import start_stop
+from cmux_team.lifecycle.init import init_team
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import Status, Task
 from cmux_team.store.files import write_record
@@ -115,10 +115,10 @@ def _team(root: Path) -> Iterator[Team]:
             status = (Status.READY, Status.DRAFT, Status.CLOSED)[number % 3]
             store.add(Task(title=f"Make part {number} of the product better"), "Some **words**.", status)
     try:
-        lifecycle.start(team, PERSON, dashboard=False)
+        start_stop.start(team, PERSON, dashboard=False)
         yield team
     finally:
-        lifecycle.stop(team, PERSON)
+        start_stop.stop(team, PERSON)
 
 
 def _first_paint(argv: list[str], team: Team, text: str) -> str:

@@ -15,10 +15,11 @@ from cmux_team.actions.waiting import await_tasks
 from cmux_team.adapters.agents.registry import sandboxed_permissions_problem
 from cmux_team.adapters.github.session import Session
 from cmux_team.adapters.kubernetes.cluster import try_cluster
-from cmux_team.api import lifecycle
-from cmux_team.api.detect.project import detect_commands
-from cmux_team.api.init import DAILY_CAP_USD, init_team
-from cmux_team.api.prerequisites import (
+from cmux_team.errors import TeamError
+from cmux_team.lifecycle import start_stop
+from cmux_team.lifecycle.detect.project import detect_commands
+from cmux_team.lifecycle.init import DAILY_CAP_USD, init_team
+from cmux_team.lifecycle.prerequisites import (
     Diagnostic,
     check_program,
     check_repository,
@@ -26,8 +27,7 @@ from cmux_team.api.prerequisites import (
     find_base,
     warning,
 )
-from cmux_team.api.trial_run import trial_run
-from cmux_team.errors import TeamError
+from cmux_team.lifecycle.trial_run import trial_run
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.settings import Settings
 from cmux_team.store.files import atomic_write
@@ -105,7 +105,7 @@ def smoke_test_agent(settings: Settings, notify: Callable[[str], None]) -> Diagn
 
     team = _scratch_team(scratch, settings)
     try:
-        lifecycle.start(team, PERSON, dashboard=False)
+        start_stop.start(team, PERSON, dashboard=False)
         task_id = create_task(
             team, PERSON, title="Say hello", body=LIVE_TASK, role="implementer", ready=True
         ).entry.id
@@ -115,7 +115,7 @@ def smoke_test_agent(settings: Settings, notify: Callable[[str], None]) -> Diagn
         outcome = "It timed out." if result.pending else "Its agent stopped without making the file."
         return Diagnostic(False, "live task", result.failed.get(task_id, outcome))
     finally:
-        lifecycle.stop(team, PERSON)
+        start_stop.stop(team, PERSON)
         shutil.rmtree(scratch)
 
 

@@ -471,9 +471,9 @@ def _needs_start(subject: Subject) -> bool:
     ),
 )
 def start(team: Team, caller: Caller) -> Done:
-    from cmux_team.api import lifecycle
+    from cmux_team.lifecycle import start_stop
 
-    lifecycle.start(team, caller, dashboard=False)
+    start_stop.start(team, caller, dashboard=False)
     return Done("The team is running.")
 
 

@@ -17,11 +17,11 @@ from typing import NamedTuple
 from cmux_team.actions import control
 from cmux_team.actions.tasks import create_task
 from cmux_team.adapters.environment import CLI, inherited
-from cmux_team.api import lifecycle
-from cmux_team.api.init import init_team
-from cmux_team.api.prerequisites import check_program, raise_on_failure
 from cmux_team.demo.model import Model, Script, read_script, serving
 from cmux_team.errors import TeamError, ToolError
+from cmux_team.lifecycle import start_stop
+from cmux_team.lifecycle.init import init_team
+from cmux_team.lifecycle.prerequisites import check_program, raise_on_failure
 from cmux_team.model.candidate import ReworkReason
 from cmux_team.model.events import SentBack, of_kind
 from cmux_team.model.permissions import PERSON
@@ -80,9 +80,9 @@ def demo_project(*, dashboard: bool, keep: bool = False) -> Iterator[DemoProject
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
         model = undo.enter_context(serving(script))
         team = _create_project(folder, script, model.url)
-        undo.callback(lifecycle.stop, team, PERSON)
+        undo.callback(start_stop.stop, team, PERSON)
         undo.callback(_ignore_exit_signals)
-        lifecycle.start(team, PERSON, dashboard=dashboard)
+        start_stop.start(team, PERSON, dashboard=dashboard)
         yield DemoProject(team, model)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from cmux_team.actions.waiting import await_tasks
 from cmux_team.adapters.github.session import PollBackoff, Session
 from cmux_team.adapters.github.sync import SyncResult, report_token, sync, sync_issues, sync_reports
-from cmux_team.api import lifecycle
 from cmux_team.errors import TeamError
+from cmux_team.lifecycle import start_stop
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.wait import SLOT
 from cmux_team.store.github import request_poll
@@ -54,7 +54,7 @@ class ProgressWatcher:
     def follow(self, task_ids: Sequence[str]) -> WaitResult:
         if task_ids and not manager_is_running(self.team):
             self.notify("Starting the team. It runs until `cmux-team stop`.")
-            lifecycle.start(self.team, self.caller)
+            start_stop.start(self.team, self.caller)
 
         def watch(overview: Overview, pending: list[str]) -> None:
             if len(task_ids) > 1:

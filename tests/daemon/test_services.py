@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from cmux_team.api import lifecycle
 from cmux_team.errors import TeamError
+from cmux_team.lifecycle import start_stop
 from cmux_team.model.permissions import PERSON
 from cmux_team.store import services
 from cmux_team.store.files import locked
@@ -26,7 +26,7 @@ def stranger():
 @pytest.fixture
 def impatient(monkeypatch):
     for name, seconds in (("CLOSE_PANES_AFTER", 0), ("MANAGER_STOP_SECONDS", 0.5), ("STOP_SECONDS", 0.2)):
-        monkeypatch.setattr(lifecycle, name, seconds)
+        monkeypatch.setattr(start_stop, name, seconds)
 
 
 def store_pid(project, service, pid):
@@ -60,14 +60,14 @@ def test_stop_gives_up_on_a_manager_that_does_not_answer(project, stranger, impa
         services.manager_lock(project.team, services.ManagerRecord(stranger.pid, "")),
         pytest.raises(TeamError, match=f"did not stop.*pid there is {stranger.pid}"),
     ):
-        lifecycle.stop(project.team, PERSON)
+        start_stop.stop(project.team, PERSON)
     assert stranger.poll() is None
     assert project.start().status()["manager"]["running"]
 
 
 def test_stop_gives_up_on_a_command_that_holds_the_managers_lock(project, impatient):
     with services.manager_lock(project.team), pytest.raises(TeamError, match="Another command"):
-        lifecycle.stop(project.team, PERSON)
+        start_stop.stop(project.team, PERSON)
 
 
 def test_stop_says_so_if_an_agent_is_out_of_its_reach(project, impatient):
@@ -75,15 +75,15 @@ def test_stop_says_so_if_an_agent_is_out_of_its_reach(project, impatient):
         locked(AgentFiles(project.team, "001-implementer").pane_lock),
         pytest.raises(TeamError, match="cannot be ended from here"),
     ):
-        lifecycle.stop(project.team, PERSON)
+        start_stop.stop(project.team, PERSON)
 
 
 @pytest.mark.end_to_end
 def test_a_manager_that_does_not_answer_ends_with_its_pane(project, monkeypatch):
     manager = project.start().status()["manager"]["pid"]
-    monkeypatch.setattr(lifecycle, "CLOSE_PANES_AFTER", 0)
+    monkeypatch.setattr(start_stop, "CLOSE_PANES_AFTER", 0)
     monkeypatch.setattr(services, "_stop_lock", lambda team, service: team.run / f"unheard-{service}.lock")
-    lifecycle.stop(project.team, PERSON)
+    start_stop.stop(project.team, PERSON)
     assert not is_alive(manager)
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from cmux_team.api.detect.project import detect_commands
+from cmux_team.lifecycle.detect.project import detect_commands
 
 NODE = {"package.json": '{"scripts": {"test": "node --test"}}'}
 PYTHON = {"pyproject.toml": "[project]", "tests/test_a.py": ""}

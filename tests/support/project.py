@@ -15,7 +15,7 @@ from tempfile import TemporaryFile
 import psutil
 from msgspec import to_builtins
 
-from cmux_team.api import lifecycle
+from cmux_team.lifecycle import start_stop
 from cmux_team.model.permissions import PERSON
 from cmux_team.store.overview import read_overview
 from cmux_team.store.team import Team
@@ -113,7 +113,7 @@ class Project:
 
     def close(self):
         if self.tmux.socket.exists():
-            lifecycle.stop(self.team, PERSON)
+            start_stop.stop(self.team, PERSON)
 
     def task(self, script="", *flags, title="A task", role="implementer", ready=True):
         """File a task whose lead runs `script`, and return its id."""

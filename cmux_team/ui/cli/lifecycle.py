@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 from cmux_team.actions import control, terminal
-from cmux_team.api import lifecycle
-from cmux_team.api.init import init_team, validate_settings
-from cmux_team.api.prerequisites import base_warning, check_program, raise_on_failure
 from cmux_team.errors import TeamError
+from cmux_team.lifecycle import start_stop
+from cmux_team.lifecycle.init import init_team, validate_settings
+from cmux_team.lifecycle.prerequisites import base_warning, check_program, raise_on_failure
 from cmux_team.ui.cli.output import echo, echo_done, echo_err, echo_table
 from cmux_team.ui.context import current_caller, is_terminal, team_and_caller
 from cmux_team.views.team import Team
@@ -50,9 +50,9 @@ def start(detach: bool, foreground: bool, no_dashboard: bool) -> None:
     """
     raise_on_failure(check_program("tmux"))
     team = _init()
-    lifecycle.start(team, current_caller(team), dashboard=not no_dashboard, with_manager=not foreground)
+    start_stop.start(team, current_caller(team), dashboard=not no_dashboard, with_manager=not foreground)
     if foreground:
-        lifecycle.run_manager(team)
+        start_stop.run_manager(team)
     elif detach or not is_terminal():
         echo("The team is running. Watch it with `cmux-team attach`.")
     else:
@@ -107,7 +107,7 @@ def stop() -> None:
     """
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it may have been typed in one of the team's own panes
     team, caller = team_and_caller(upgrade=False)  # an earlier version's manager has to end first
-    kept = lifecycle.stop(team, caller)
+    kept = start_stop.stop(team, caller)
     echo("The team is stopped.")
     for task_id, branch in kept.items():
         echo(

@@ -9,7 +9,7 @@ from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_
 from cmux_team.ui.context import team_and_caller
 
 if TYPE_CHECKING:
-    from cmux_team.api.prerequisites import Diagnostic
+    from cmux_team.lifecycle.prerequisites import Diagnostic
 
 
 @click.command()
@@ -59,7 +59,7 @@ def gc(dry_run: bool, as_json: bool) -> None:
     Example:
       cmux-team gc --dry-run
     """
-    from cmux_team.api.gc import collect_garbage
+    from cmux_team.lifecycle.gc import collect_garbage
 
     team, caller = team_and_caller()
     found = collect_garbage(team, caller, dry_run=dry_run)

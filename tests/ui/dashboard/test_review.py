@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from cmux_team.api import lifecycle
+from cmux_team.lifecycle import start_stop
 from cmux_team.model.permissions import PERSON
 from cmux_team.ui.dashboard.patch import patch_lines
 from cmux_team.views.diff import Change
@@ -102,7 +102,7 @@ async def test_failures_get_advice_a_check_is_watched_and_a_stopped_team_stands_
         await person.press("2")
         await person.until(lambda: "test_loop" in person.home.detail.page.text)
 
-        lifecycle.stop(project.team, PERSON)
+        start_stop.stop(project.team, PERSON)
         await person.press("1")
         stopped = await person.sees("1 stopped", "▌‖ 001 Advised", "‖ stopped")
         assert not any(word in stopped.lower() for word in ("running", "working", "checking", "silent"))

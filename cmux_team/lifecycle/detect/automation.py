@@ -16,7 +16,7 @@ from typing import Any
 import yaml
 
 from cmux_team.analysis.tests.commands import expand, make_targets
-from cmux_team.api.detect.package import UNREADABLE, Package
+from cmux_team.lifecycle.detect.package import UNREADABLE, Package
 
 Command = list[str]  # its words; one with a `$` in it has a value that is not known here
 Script = list[Command]  # one job, target or tox environment

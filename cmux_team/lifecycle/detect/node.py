@@ -6,8 +6,8 @@ import re
 from fnmatch import fnmatch
 
 from cmux_team.analysis.tests.commands import expand
-from cmux_team.api.detect.automation import enters, read_yaml, risk
-from cmux_team.api.detect.package import Commands, Package, needing, subcommands
+from cmux_team.lifecycle.detect.automation import enters, read_yaml, risk
+from cmux_team.lifecycle.detect.package import Commands, Package, needing, subcommands
 
 # This folder never lands, so neither does a report that an agent's own run of `check` leaves there.
 _REPORT = "node_modules/.cache/junit.xml"

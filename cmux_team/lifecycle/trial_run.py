@@ -13,12 +13,12 @@ from cmux_team.adapters.agents.registry import confined_profiles
 from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.environment import has_reftable, install_command, process_tag
 from cmux_team.adapters.workspace.worktree import delete
-from cmux_team.api.prerequisites import Diagnostic, warning
 from cmux_team.daemon.wiring import real_ports
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.ports import Ports
 from cmux_team.engine.prover import NO_TASK, Prover, describe_part, run_without_task
 from cmux_team.errors import RETRYABLE_ERRORS, TeamError
+from cmux_team.lifecycle.prerequisites import Diagnostic, warning
 from cmux_team.model.job import WRONG_PLACE, CheckoutFault, Job, JobResult, RunningCommand, Step
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.settings import Settings

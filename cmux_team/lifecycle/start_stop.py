@@ -10,8 +10,8 @@ from cmux_team.adapters.environment import CLI, inherited, install_command, proc
 from cmux_team.adapters.kubernetes.kubectl import Kubeconfig, forget_targets
 from cmux_team.adapters.services import MODULES, STOP_SECONDS, service_command, stop_proxy
 from cmux_team.adapters.workspace.recovery import claim_worktrees_folder, forget_copied_runs
-from cmux_team.api.prerequisites import check_program, check_settings, raise_on_failure
 from cmux_team.errors import ExecutorError, TeamError
+from cmux_team.lifecycle.prerequisites import check_program, check_settings, raise_on_failure
 from cmux_team.model.agent import MASTER, AgentEvent, EventType
 from cmux_team.model.events import TeamStopped
 from cmux_team.model.permissions import Caller, Permission

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from cmux_team.analysis.tests.commands import expand, make_targets
-from cmux_team.api.detect.automation import enters, first_arguments, risk, values
-from cmux_team.api.detect.node import node_project, runs_tests_of
-from cmux_team.api.detect.package import (
+from cmux_team.lifecycle.detect.automation import enters, first_arguments, risk, values
+from cmux_team.lifecycle.detect.node import node_project, runs_tests_of
+from cmux_team.lifecycle.detect.package import (
     UNREADABLE,
     Commands,
     Package,
@@ -18,7 +18,7 @@ from cmux_team.api.detect.package import (
     needing,
     subcommands,
 )
-from cmux_team.api.detect.python import MANIFESTS, python_project, python_tests
+from cmux_team.lifecycle.detect.python import MANIFESTS, python_project, python_tests
 
 MAX_PACKAGES = 10  # more than this in one `check` would be too slow, and too long to read
 

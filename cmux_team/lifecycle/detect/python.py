@@ -12,8 +12,8 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from cmux_team.api.detect.automation import Command, Script, after, sources, values
-from cmux_team.api.detect.package import UNREADABLE, Commands, Package, may_be_package, subcommands
+from cmux_team.lifecycle.detect.automation import Command, Script, after, sources, values
+from cmux_team.lifecycle.detect.package import UNREADABLE, Commands, Package, may_be_package, subcommands
 from cmux_team.system import process
 
 MANIFESTS = ("pyproject.toml", "setup.py")

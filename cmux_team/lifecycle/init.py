@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.adapters.agents.registry import installed_profiles, sandboxed_permissions_problem
-from cmux_team.api.detect.package import Commands
-from cmux_team.api.detect.project import detect_commands
-from cmux_team.api.prerequisites import check_program, check_repository, raise_on_failure
+from cmux_team.lifecycle.detect.package import Commands
+from cmux_team.lifecycle.detect.project import detect_commands
+from cmux_team.lifecycle.prerequisites import check_program, check_repository, raise_on_failure
 from cmux_team.model.settings import Settings
 from cmux_team.store.files import atomic_write, locked, read_text
 from cmux_team.store.restore import IGNORED
@@ -69,7 +69,7 @@ def _propose(team: Team, folder: Path, progress: Callable[[str], None]) -> Propo
     base = live_settings(team).settings.base_branch or Git(team.repository).current_branch()
     sandbox_problem = sandboxed_permissions_problem(Settings(agent=agent))
     if base and agent in installed_profiles() and not sandbox_problem:
-        from cmux_team.api.trial_run import (
+        from cmux_team.lifecycle.trial_run import (
             sandbox_trial_problem,
         )  # slow to import, and `start` comes here too
 
