@@ -4,4 +4,4 @@ What this module exports is the public Python API. Everything else is private.
 """
 
 __all__ = ["__version__"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"

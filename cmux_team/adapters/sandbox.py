@@ -9,8 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from cmux_team.adapters.environment import RUNTIME_VARIABLE, Environment
-from cmux_team.adapters.environment import has_reftable as has_reftable
+from cmux_team.adapters.environment import RUNTIME_VARIABLE, Environment, has_reftable
 from cmux_team.errors import TeamError
 from cmux_team.store.team import Team, common_git_folder
 from cmux_team.system import bubblewrap

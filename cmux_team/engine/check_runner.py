@@ -14,13 +14,13 @@ from cmux_team.model.candidate import Candidate, Pass, ReworkReason, TooLargeToR
 from cmux_team.model.job import MAX_REPORT_MB, CheckoutFault, Job, JobResult, Step
 from cmux_team.model.run import Run
 from cmux_team.model.task import Priority
+from cmux_team.model.times import BackOff
 from cmux_team.store import check_cache
 from cmux_team.store.live import LiveTeam
 from cmux_team.system.waiting import run_until_interrupted
 
 # A red base is checked again after this long, in case the failure was flaky. The time doubles each time.
-FIRST_RECHECK_SECONDS = 20.0
-LONGEST_RECHECK_SECONDS = 1800.0
+RECHECK = BackOff(20, 1800)  # how long a failed check of the base counts
 TIME_BASE_AFTER_SECONDS = 8.0
 TRIES_FOR_REPORTS = 2
 
@@ -163,7 +163,7 @@ class CheckRunner:
         if not result.failed:
             self._told_of_red_base.discard(job.run.base)
         times_red = (last.times_red if last else 0) + 1 if result.failed else 0
-        delay = min(FIRST_RECHECK_SECONDS * 2 ** min(max(times_red - 1, 0), 10), LONGEST_RECHECK_SECONDS)
+        delay = RECHECK.delay(max(times_red - 1, 0))
         earlier = list(self._base_checks.items())[-4:] if result.failed else []
         self._base_checks = dict(earlier) | {key: _BaseCheck(result, started_at, clock() + delay, times_red)}
         return result

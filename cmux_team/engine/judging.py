@@ -39,6 +39,7 @@ from cmux_team.model.proof import Proof
 from cmux_team.model.run import Phase
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.remedies import Remedy
 from cmux_team.store.task_store import TaskStore
 
 REJECTED_BEFORE = "A person rejected this very change, and it has not been changed since."
@@ -125,8 +126,12 @@ def raise_on_rejection(task: RunningTask) -> None:
 
 def _approval_wait(task_id: str, concerns: dict[str, str]) -> Wait:
     lines = [text for text in concerns.values() if text != READY_TO_LAND] or [READY_TO_LAND]
-    remedy = f"See `cmux-team diff {task_id}`, then `cmux-team approve-task {task_id} [--reject WHY]`."
-    return Wait("\n".join([*lines, remedy]), AttentionKind.APPROVAL)
+    remedies = (
+        Remedy("Read it", "diff", task_id),
+        Remedy("Land it", "approve", task_id),
+        Remedy("Send it back", "reject", task_id),
+    )
+    return Wait("\n".join(lines), AttentionKind.APPROVAL, remedies=remedies)
 
 
 def _policy(task: RunningTask) -> Policy:

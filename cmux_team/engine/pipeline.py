@@ -23,11 +23,12 @@ from cmux_team.model.job import CommandResult
 from cmux_team.model.run import Phase
 from cmux_team.model.task import Deliverable
 from cmux_team.model.text import last_lines, valid_text
+from cmux_team.model.times import BackOff
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.store.runs import last_ended_run, mark_output
 from cmux_team.system.waiting import run_until_interrupted
 
-LONGEST_BACK_OFF = 30
+RETRY = BackOff(2, 30)
 
 Step = Callable[[RunningTask], Awaitable[None]]
 
@@ -260,7 +261,7 @@ async def _retry_with_backoff(task: RunningTask, step: Step) -> None:
             kind = AttentionKind.EXECUTOR if isinstance(error, ExecutorError) else AttentionKind.ERROR
             wait = Wait(valid_text(f"{error}\nThis is tried again by itself."), kind)
             delay = max(
-                min(2**failures - 2, LONGEST_BACK_OFF),
+                RETRY.delay(failures - 2) if failures > 1 else 0,
                 error.retry_after if isinstance(error, InfraError) else 0,
             )
         with suppress(OSError):  # on a full disk, not even the reason can be written

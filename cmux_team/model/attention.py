@@ -4,14 +4,12 @@ It is derived from the team's state each time, so there is nothing to dismiss.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from enum import StrEnum
 
 from msgspec import Struct
 
 from cmux_team.model.agent import Agent
 from cmux_team.model.graph import dependants_of, reachable
 from cmux_team.model.progress import SILENT_SECONDS, CommandProgress
-from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Budget, Settings
 from cmux_team.model.spend import UsageSnapshot, reached_cap
 from cmux_team.model.task import Priority, Status, TaskEntry, TaskType
@@ -34,35 +32,6 @@ _LEAST_URGENT = (
 )
 
 
-class ActionKind(StrEnum):
-    """What a person can do. Front ends offer the actions in this order."""
-
-    APPROVE = "approve"
-    REJECT = "reject"
-    ANSWER = "answer"
-    ALLOW = "allow"  # a permission request
-    DECLINE = "decline"
-    READY = "ready"
-    ATTACH = "attach"
-    MESSAGE = "message"
-    ABORT = "abort"
-    RESTART = "restart"
-    DELETE = "delete"
-    ACKNOWLEDGE = "acknowledge"  # close a finding or a decision that has been read
-    EDIT = "edit"
-    TAKE = "take"
-    SUBMIT = "submit"
-    FOLLOW_UP = "follow_up"
-    REVERT = "revert"
-
-
-class Action(Struct, frozen=True):
-    kind: ActionKind
-    # An agent's id for `attach` and `message`, its `open_request` for `allow` and `decline`,
-    # the blocker's id for `answer`, and otherwise the task's.
-    target: str
-
-
 class Attention(Struct, frozen=True):
     task_id: str | None
     kind: AttentionKind
@@ -70,7 +39,6 @@ class Attention(Struct, frozen=True):
     agent_id: str = ""
     blocker_id: str = ""
     remedies: tuple[Remedy, ...] = ()
-    actions: tuple[Action, ...] = ()
 
     @property
     def reason(self) -> str:
@@ -83,41 +51,6 @@ class Attention(Struct, frozen=True):
         is_about_team = self.task_id is None and not self.agent_id
         subject = self.facts.partition("\n")[0] if is_about_team else ""
         return " ".join((self.kind, self.task_id or "", self.agent_id, self.blocker_id, subject))
-
-
-def available_actions(
-    entry: TaskEntry | None, run: Run | None, agent: Agent | None, blocker_id: str
-) -> tuple[Action, ...]:
-    """What a person can do with a task, its agent and its open blocker. Any of them may be absent."""
-    task_id = entry.id if entry else ""
-    agent_id, request = (agent.id, agent.open_request) if agent else ("", "")
-    status = entry.status if entry else None
-    awaits_approval = run is not None and run.phase is Phase.APPROVING
-    is_note = entry is not None and entry.task.type in (TaskType.FINDING, TaskType.DECISION)
-    work = entry.deliverable if entry and status is Status.CLOSED else None
-    has_landed = work is not None and work.kind == "merged" and bool(work.sha)
-    is_taken = entry is not None and entry.taken and status is not Status.CLOSED
-    can_be_taken = entry is not None and not (is_taken or entry.task.read_only)
-    rules = (
-        (ActionKind.APPROVE, task_id, awaits_approval),
-        (ActionKind.REJECT, task_id, awaits_approval),
-        (ActionKind.ANSWER, blocker_id, bool(blocker_id)),
-        (ActionKind.ALLOW, request, bool(request)),
-        (ActionKind.DECLINE, request, bool(request)),
-        (ActionKind.READY, task_id, status is Status.DRAFT and not blocker_id),
-        (ActionKind.ATTACH, agent_id, bool(agent_id)),
-        (ActionKind.MESSAGE, agent_id, bool(agent_id)),
-        (ActionKind.ABORT, task_id, status in (Status.READY, Status.ASSIGNED)),
-        (ActionKind.RESTART, task_id, status in (Status.ASSIGNED, Status.ABORTED)),
-        (ActionKind.DELETE, task_id, status in (Status.DRAFT, Status.ABORTED)),
-        (ActionKind.ACKNOWLEDGE, task_id, status is Status.DRAFT and is_note),
-        (ActionKind.EDIT, task_id, status not in (None, Status.CLOSED, Status.DELETED)),
-        (ActionKind.TAKE, task_id, status in (Status.ASSIGNED, Status.ABORTED) and can_be_taken),
-        (ActionKind.SUBMIT, task_id, is_taken),
-        (ActionKind.FOLLOW_UP, task_id, has_landed),
-        (ActionKind.REVERT, task_id, has_landed),
-    )
-    return tuple(Action(kind, target) for kind, target, applies in rules if applies)
 
 
 def by_urgency(items: Sequence[Attention], entries: Mapping[str, TaskEntry]) -> list[Attention]:
@@ -205,9 +138,10 @@ def slow_check_items(commands: Mapping[str, CommandProgress], now: float) -> Ite
             reason = (
                 f"Its `{command.name}` has printed nothing for over {format_duration(SILENT_SECONDS)}.\n"
                 f"See {command.log}. If it watches files, as `jest --watchAll` does, or waits for input, "
-                f"make it run once and end. Then run `cmux-team restart-task {task_id}`."
+                "make it run once and end."
             )
-            yield Attention(task_id, AttentionKind.SLOW_CHECK, reason)
+            remedy = Remedy("Then start over", "restart", task_id)
+            yield Attention(task_id, AttentionKind.SLOW_CHECK, reason, remedies=(remedy,))
 
 
 def budget_items(

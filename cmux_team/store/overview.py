@@ -6,15 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import MASTER, Agent, AgentState
 from cmux_team.model.attention import (
-    Action,
     Attention,
     agent_items,
-    available_actions,
     budget_items,
     by_urgency,
     question_items,
@@ -38,9 +35,10 @@ from cmux_team.model.run import Run
 from cmux_team.model.schedule import Plan, held_by_usage_limits, plan, team_pause
 from cmux_team.model.settings import Settings
 from cmux_team.model.spend import UsageSnapshot
-from cmux_team.model.task import Status, TaskEntry, TaskType
+from cmux_team.model.task import Status, TaskEntry
 from cmux_team.model.text import last_lines, one_line, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.remedies import START, Remedy
 from cmux_team.store.check_cache import read_check_cache, reason_to_take_turns
 from cmux_team.store.files import is_locked, read_or_none
 from cmux_team.store.hooks import hook_questions
@@ -55,7 +53,7 @@ from cmux_team.store.usage import read_usage
 
 LOW_DISK = 4 * 1024 * 1024
 _SHOWN_EVENTS = (Messaged, Delivered, AgentKilled, AboutChange, SentBack)
-STOPPED = Wait("the team to be started, with `cmux-team start`")
+STOPPED = Wait("the team to be started", remedies=(START,))
 
 
 class Overview(Struct):
@@ -116,15 +114,6 @@ class Overview(Struct):
         entry = self.store.entries.get(item.task_id or "")
         return f"{entry.id} {entry.task.title}" if entry else item.agent_id or "the team"
 
-    def actions(self, task_id: str, agent_id: str = "", blocker_id: str = "") -> tuple[Action, ...]:
-        """What a person can do with a task or an agent. By default, the agent is the task's lead."""
-        entry = self.store.entries.get(task_id)
-        agent = self.agent_for(task_id, agent_id)
-        if not blocker_id and entry:
-            is_open_blocker = entry.task.type is TaskType.BLOCKER and entry.status is Status.DRAFT
-            blocker_id = entry.id if is_open_blocker else self.blockers.get(task_id, "")
-        return available_actions(entry, self.runs.get(task_id), agent, blocker_id)
-
     def agent_for(self, task_id: str, agent_id: str = "") -> Agent | None:
         """The named agent, or else the task's lead. None if it is not part of the team now."""
         run = self.runs.get(task_id)
@@ -162,10 +151,7 @@ def read_overview(team: Team, store: TaskStore | None = None) -> Overview:
     for item in items:
         if item.task_id and item.blocker_id:
             overview.blockers.setdefault(item.task_id, item.blocker_id)
-    overview.attention = [
-        replace(item, actions=overview.actions(item.task_id or "", item.agent_id, item.blocker_id))
-        for item in by_urgency(items, store.entries)
-    ]
+    overview.attention = by_urgency(items, store.entries)
     return overview
 
 
@@ -239,12 +225,9 @@ def _team_items(overview: Overview, live: LiveSettings) -> Iterator[Attention]:
             f"The disk that holds {team.folder} is full. Free some space; no work is lost.",
         )
     for service, output in crash_reports(team).items():
-        remedy = "Fix the cause, then run `cmux-team start`."
-        yield Attention(
-            None,
-            AttentionKind.CRASH_LOOP,
-            f"The {service} keeps crashing. {remedy}\n{last_lines(output, 12)}",
-        )
+        facts = f"The {service} keeps crashing.\n{last_lines(output, 12)}"
+        remedy = Remedy("Fix the cause, then start it", "start")
+        yield Attention(None, AttentionKind.CRASH_LOOP, facts, remedies=(remedy,))
     if live.problem:
         reason = f"{live.problem} Until then, the last valid settings apply."
         yield Attention(None, AttentionKind.SETTINGS, reason)

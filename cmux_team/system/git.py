@@ -51,7 +51,7 @@ def git_config_variables(env: Mapping[str, str], *entries: tuple[str, str]) -> d
     return variables
 
 
-class Change(NamedTuple):
+class ChangedFile(NamedTuple):
     path: str
     status: str  # A, D, M or T, as in `git diff --raw`
     mode: str
@@ -151,12 +151,12 @@ class Git:
     def paths(self, command: str, *args: str) -> list[str]:
         return self(command, "-z", *args, raw=True).split("\0")[:-1]
 
-    def changes(self, old: str, new: str) -> list[Change]:
+    def changes(self, old: str, new: str) -> list[ChangedFile]:
         """The files that differ between two commits. A rename is a deletion and an addition."""
         words, changes = self.paths("diff-tree", "-r", "--no-renames", "--no-abbrev", old, new), []
         for facts, path in zip(words[::2], words[1::2], strict=True):
             _, mode, old_sha, new_sha, status = facts.split()
-            changes.append(Change(path, status, mode, old_sha, new_sha))
+            changes.append(ChangedFile(path, status, mode, old_sha, new_sha))
         return changes
 
     def read_chunks(self, *args: str) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ import sys
 import anyio
 
 from cmux_team.adapters.executors.local import LocalExecutor
-from cmux_team.engine.check_runner import FIRST_RECHECK_SECONDS, CheckRunner
+from cmux_team.engine.check_runner import RECHECK, CheckRunner
 from tests.support.worktrees import Worktrees
 
 
@@ -20,7 +20,7 @@ def test_a_red_base_is_looked_at_again_less_and_less_often(project, home):
     checks = CheckRunner(task.live, LocalExecutor(task.live), task.repository)
 
     def look(periods):
-        task.live.clock = lambda: periods * FIRST_RECHECK_SECONDS
+        task.live.clock = lambda: periods * RECHECK.first
         result = anyio.run(lambda: checks.check_base(task.run, base, green_since=None))
         return len((home / "runs").read_text()), "red" if result and result.failed else "green"
 

@@ -37,7 +37,7 @@ from cmux_team.model.settings import Settings
 from cmux_team.model.text import last_lines, list_some, valid_text
 from cmux_team.store.holds import hold, hold_ref
 from cmux_team.store.team import git_folder
-from cmux_team.system.git import Change
+from cmux_team.system.git import ChangedFile
 from cmux_team.system.process import Result
 
 _LINK_MODE = "120000"
@@ -134,7 +134,7 @@ def pick(worktree: Worktree, since: str, commit: str, name: str) -> str:
     return picked
 
 
-def change_id(changes: list[Change]) -> str:
+def change_id(changes: list[ChangedFile]) -> str:
     """Each change names the content before and after it, so no two different diffs have the same id."""
     return hashlib.sha256(os.fsencode("\0".join(part for change in changes for part in change))).hexdigest()
 
@@ -273,7 +273,7 @@ def _rebase_onto_rewritten_base(worktree: Worktree, base: str, settings: Setting
 
 
 def _strip_managed_files(
-    worktree: Worktree, merge_base: str, changes: list[Change], settings: Settings
+    worktree: Worktree, merge_base: str, changes: list[ChangedFile], settings: Settings
 ) -> bool:
     """Take `.team/` and the copied files out of the agents' commits. False if they were in none.
 

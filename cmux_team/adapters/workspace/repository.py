@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cmux_team.adapters.sandbox import has_reftable
+from cmux_team.adapters.environment import has_reftable
 from cmux_team.adapters.workspace.blobs import blobs_in, new_blobs, new_secrets, read_texts
 from cmux_team.adapters.workspace.checkout import automatic_merge
 from cmux_team.adapters.workspace.hooks import TIMEOUT_HINT

@@ -15,7 +15,7 @@ from pathlib import Path
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX
 from cmux_team.store.files import atomic_write, file_signature
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
-from cmux_team.system.git import Change, Git, literal
+from cmux_team.system.git import ChangedFile, Git, literal
 
 ENTRIES_REMEMBERED = 20
 _PRIVATE_FOLDER = "cmux-team-stash"  # in a worktree's git folder
@@ -60,7 +60,7 @@ def remember_users_stash(team: Team) -> None:
     _signatures[team] = signature
 
 
-def files_from_users_stash(team: Team, base: str, head: str, changes: list[Change]) -> list[str]:
+def files_from_users_stash(team: Team, base: str, head: str, changes: list[ChangedFile]) -> list[str]:
     """The files in which the work has a whole entry of the user's. An entry that is gone is put back."""
     git, changed, found = Git(team.repository), {change.path for change in changes}, []
     for commit, subject in _remembered(team).items() if changed else ():

@@ -32,7 +32,7 @@ class Commands(NamedTuple):
     left_out: tuple[str, ...] = ()  # a sentence on each set of tests that `check` does not run
 
 
-class Repository:
+class ProjectFiles:
     """A repository's files at one moment. What is read of them is cached for this object only."""
 
     def __init__(self, root: Path) -> None:
@@ -44,7 +44,7 @@ class Repository:
 class Package(NamedTuple):
     """A folder that may hold a project. Commands for it run from the top of the repository."""
 
-    repository: Repository
+    repository: ProjectFiles
     folder: PurePosixPath
 
     @property

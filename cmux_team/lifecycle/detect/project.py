@@ -13,7 +13,7 @@ from cmux_team.lifecycle.detect.package import (
     UNREADABLE,
     Commands,
     Package,
-    Repository,
+    ProjectFiles,
     may_be_package,
     needing,
     subcommands,
@@ -37,7 +37,7 @@ class _Project(NamedTuple):
 
 def detect_commands(repository: Path, start: Path | None = None) -> Commands:
     """For the package that holds `start`, or else the whole repository; and for every package in that."""
-    root = Package(Repository(repository), PurePosixPath())
+    root = Package(ProjectFiles(repository), PurePosixPath())
     here = start.relative_to(repository) if start and start.is_relative_to(repository) else ""
     around = root._replace(folder=PurePosixPath(here)).and_parents()
     top = next((each for each in around if may_be_package(each.folder.name) and _projects_in(each)), root)
