@@ -28,6 +28,8 @@ _MANIFEST = re.compile(
     r"package\.json|deno\.jsonc?|pyproject\.toml|setup\.py|requirements\.txt|go\.mod|Cargo\.toml|pom\.xml"
     r"|build\.gradle(\.kts)?|Gemfile|composer\.json|mix\.exs|pubspec\.yaml|Package\.swift|.+\.csproj"
 )
+# These say what a project needs too, but do not make their folder a part.
+_OTHER_MANIFEST = re.compile(r"setup\.cfg|Pipfile|requirements[\w.-]*\.(txt|in)|.+\.gemspec")
 _RUST_TESTS = re.compile(r"^#\[cfg\(test\)\]\s*mod \w+\s*\{", re.MULTILINE)
 _ASSERTION = re.compile(r"assert|expect|should|\bt\.(Error|Fatal)", re.IGNORECASE)
 
@@ -44,6 +46,12 @@ def is_test(path: str) -> bool:
 
 def is_source(path: str) -> bool:
     return bool(_CODE.search(path)) and not is_test(path) and not _NOT_SOURCE.search(path)
+
+
+def is_manifest(path: str) -> bool:
+    """Whether the file states a package's dependencies, or the versions that it runs on."""
+    name = path.rpartition("/")[2]
+    return bool(_MANIFEST.fullmatch(name) or _OTHER_MANIFEST.fullmatch(name))
 
 
 def find_parts(paths: Collection[str]) -> dict[str, list[str]]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from cmux_team.analysis.scope import find_marks
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.gates import current_judgements
 from cmux_team.engine.gates.gate import Policy
@@ -16,6 +17,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.change import TestChanges
 from cmux_team.model.events import Event, Summarized, approval_of, last_report, undelivered_messages
 from cmux_team.model.evidence import Evidence, RaisedTask, UndeliveredMessage
+from cmux_team.model.marks import Mark, Size
 from cmux_team.model.run import Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.text import valid_text
@@ -27,18 +29,31 @@ from cmux_team.store.usage import read_usage
 MAX_DECLINED = 20_000  # characters, for each agent
 
 
-async def final_test_changes(run: Run, settings: Settings, repository: Repository) -> TestChanges:
-    with suppress(TeamError):  # a summary without them is better than a task that cannot end
-        if run.candidate:
-            return await read_test_changes(run.candidate, Policy.of(settings, run), repository)
-    return TestChanges()
+class FinalChange(NamedTuple):
+    """What git says about a run's last candidate."""
+
+    size: Size | None = None
+    marks: tuple[Mark, ...] = ()
+    tests: TestChanges = TestChanges()
+
+
+async def read_final_change(run: Run, settings: Settings, repository: Repository) -> FinalChange:
+    change = FinalChange()
+    with suppress(TeamError):  # a summary without it is better than a task that cannot end
+        if candidate := run.candidate:
+            stats, own = await repository.file_stats(candidate.base, candidate.head), set(candidate.own_files)
+            marks = find_marks([each for each in stats if each.path in own], run.task.files)
+            change = FinalChange(Size.of(stats), marks)
+            tests = await read_test_changes(candidate, Policy.of(settings, run), repository)
+            change = change._replace(tests=tests)
+    return change
 
 
 def collect_evidence(
-    store: TaskStore, run: Run, settings: Settings, tests: TestChanges, events: list[Event]
+    store: TaskStore, run: Run, settings: Settings, change: FinalChange, events: list[Event]
 ) -> Evidence:
     assert run.result
-    candidate = run.candidate
+    candidate, tests = run.candidate, change.tests
     last_output = next((agent.last_output for agent in run.agents if agent.id == run.lead_id), "")
     declined = [read_output(AgentFiles(store.team, agent.id).declined, MAX_DECLINED) for agent in run.agents]
     evidence = Evidence(
@@ -52,6 +67,8 @@ def collect_evidence(
         check_command=(settings.check_command or "") if candidate else None,
         is_approved=bool(candidate and approval_of(events, candidate.change_id)),
         files=tuple(run.unmerged_files) or (candidate.files if candidate else ()),
+        size=change.size,
+        marks=change.marks,
         ignored_files=tuple(run.ignored),
         tests_added=tests.added,
         tests_changed=tests.changed,
@@ -74,10 +91,12 @@ def collect_evidence(
 
 
 def record_evidence(store: TaskStore, settings: Settings, evidence: Evidence) -> None:
-    """Add it to the history, write `summary.md`, and give the task its flags."""
+    """Add it to the history, write `summary.md`, and give the task what a list of tasks shows of it."""
     evidence = msgspec.convert(_without_secrets(settings, msgspec.to_builtins(evidence)), Evidence)
     store.record(Summarized(evidence, task_id=evidence.task_id))
-    store[evidence.task_id].flags = evidence.flags
+    entry = store[evidence.task_id]
+    entry.flags, entry.size = evidence.flags, evidence.size
+    entry.is_read = evidence.is_approved and not evidence.flags  # an approval may not have shown a flag
     write_summary(store.team, evidence)
 
 
@@ -87,6 +106,9 @@ def _flags(evidence: Evidence, tests: TestChanges) -> Iterator[str]:
     yield from (judgement.flag for judgement in evidence.judgements.values() if judgement.flag)
     if any(not finding.is_unknown for finding in tests.findings):
         yield "it made tests weaker"
+    yield from (mark.flag for mark in evidence.marks)
+    if evidence.files and not evidence.size and evidence.check_command is not None:
+        yield "its files could not be listed"
     if evidence.declined_commands:
         yield "commands were declined"
     if evidence.undelivered:

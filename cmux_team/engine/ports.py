@@ -8,6 +8,7 @@ from cmux_team.analysis.secrets import Secret
 from cmux_team.model.agent import Agent, AgentState
 from cmux_team.model.candidate import Blob, Candidate, Landing, SavedWork
 from cmux_team.model.job import CommandResult, Job, JobResult
+from cmux_team.model.marks import FileStat
 from cmux_team.model.pull_request import PullStatus
 from cmux_team.model.run import Run
 from cmux_team.store.inbox import InboxEntry
@@ -107,6 +108,12 @@ class Commits(Protocol):
 
     async def blobs_in(self, commit: str, paths: Iterable[str]) -> list[Blob]:
         """Those that exist in the commit."""
+
+    async def file_stats(self, old: str, new: str) -> list[FileStat]:
+        """The files that differ between two commits. A renamed file is neither new nor deleted."""
+
+    async def lines_with(self, commit: str, word: str, *, except_in: Collection[str]) -> str:
+        """The lines that hold this word, from all the commit's text files but those named."""
 
     async def new_blobs(self, candidate: Candidate) -> list[Blob]:
         """Every version of a file that any of the task's own commits would add to the history."""

@@ -5,12 +5,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from cmux_team.analysis.secrets import hide_secrets
-from cmux_team.engine.evidence import collect_evidence, final_test_changes, record_evidence
+from cmux_team.engine.evidence import FinalChange, collect_evidence, read_final_change, record_evidence
 from cmux_team.engine.messages import new_receipts
 from cmux_team.engine.ports import Ports, Workspace
 from cmux_team.model.agent import AgentState
 from cmux_team.model.agent_output import Outcome
-from cmux_team.model.change import TestChanges
 from cmux_team.model.events import Reported, last_report
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Settings
@@ -49,8 +48,8 @@ async def teardown(live: LiveTeam, ports: Ports, run: Run, workspace: Workspace)
         await live.commit(run=run)
     is_left_on_branch = run.result.deliverable is not None and run.result.deliverable.kind == "branch"
     await workspace.remove(keep_branch=bool(run.has_unmerged_work) or is_left_on_branch)
-    tests = await final_test_changes(run, live.settings, ports.repository)
-    await live.edit_tasks(partial(_record_result, run, live.settings, tests))
+    change = await read_final_change(run, live.settings, ports.repository)
+    await live.edit_tasks(partial(_record_result, run, live.settings, change))
     await live.write(remove_run_folder, live.team, run.id)
 
 
@@ -88,7 +87,7 @@ async def _save_work(run: Run, workspace: Workspace) -> None:
     run.merged_base = saved.merged_base or run.merged_base
 
 
-def _record_result(run: Run, settings: Settings, tests: TestChanges, store: TaskStore) -> None:
+def _record_result(run: Run, settings: Settings, change: FinalChange, store: TaskStore) -> None:
     team, entry, result = store.team, store[run.id], run.result
     assert result
     if entry.status is not Status.ASSIGNED:
@@ -104,7 +103,7 @@ def _record_result(run: Run, settings: Settings, tests: TestChanges, store: Task
         output = hide_secrets(settings, read_output(AgentFiles(team, agent.id).output))
         if output and output != last_report(events, agent.id):
             new_events.append(Reported(agent.id, output, task_id=run.id, by=agent.id))
-    evidence = collect_evidence(store, run, settings, tests, [*events, *new_events])
+    evidence = collect_evidence(store, run, settings, change, [*events, *new_events])
     for event in new_events:
         store.record(event)
     store.end_run(run, result)

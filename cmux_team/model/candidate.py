@@ -49,6 +49,7 @@ class Candidate(Struct, frozen=True):
     # What its lead says about it.
     outcome: Outcome | None = None
     unclear_words: str = ""
+    not_done: str = ""  # what the task asks for and the work lacks
 
     def __post_init__(self) -> None:
         force_setattr(self, "baseline", self.baseline or self.base)
@@ -113,6 +114,8 @@ class ReworkReason(StrEnum):
     REVIEW = "review"
     REJECTED = "rejected"
     OUTCOME = "outcome"
+    NOT_DONE = "not-done"
+    SCRATCH = "scratch"
     OUTPUT_LOST = "output-lost"
     COMMIT = "commit"
     MESSAGE = "message"

@@ -259,6 +259,7 @@ class Shown(AboutChange, frozen=True):
 
 class Approved(AboutChange, frozen=True):
     gates: tuple[str, ...] = ()  # the gates whose concerns the person was shown
+    rest: str = ""  # the draft that was filed for what the work lacks
 
 
 class Rejected(AboutChange, frozen=True):
@@ -267,6 +268,10 @@ class Rejected(AboutChange, frozen=True):
     @property
     def detail(self) -> str:
         return f"revision {self.revision}: {self.reason}"
+
+
+class MarkedRead(Event, frozen=True):
+    """A person has read the finished task's work, so the report no longer asks for that."""
 
 
 # The team.

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from cmux_team.model.agent_output import Outcome
+from cmux_team.model.marks import Mark, Size
 from cmux_team.model.proof import Proof
 from cmux_team.model.spend import Spend
 from cmux_team.model.task import RunResult, TaskType
@@ -51,6 +52,8 @@ class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=
     is_approved: bool = False  # by a person
     # What the work changed.
     files: tuple[str, ...] = ()
+    size: Size | None = None  # None if no work reached the gates
+    marks: tuple[Mark, ...] = ()
     ignored_files: tuple[str, ...] = ()  # git ignores them, so they were left out
     tests_added: tuple[str, ...] = ()
     tests_changed: tuple[str, ...] = ()

@@ -9,6 +9,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
+from cmux_team.model.marks import Size
 from cmux_team.model.proof import Proof
 from cmux_team.model.text import one_line, without_terminal_escapes
 
@@ -144,6 +145,8 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     closed_by: str = ""
     flags: tuple[str, ...] = ()  # short reasons why the finished task deserves a second look
     proof: Proof | None = None  # of its latest change to source, once that has passed the check
+    size: Size | None = None  # of the change with which its last run ended
+    is_read: bool = False  # a person has read that change
     may_have_landed: bool = False  # its file came from elsewhere, so another clone may have run it
     # What commands ask of the manager.
     requested_result: RunResult | None = None

@@ -21,6 +21,7 @@ from cmux_team.model.candidate import (
     SavedWork,
 )
 from cmux_team.model.job import CommandResult, JobResult
+from cmux_team.model.marks import FileStat
 from cmux_team.store.files import atomic_write
 from cmux_team.store.runs import AgentFiles, save_agent
 
@@ -169,6 +170,10 @@ def _existing(files):
     return {name: text for name, text in files.items() if text is not None}
 
 
+def _lines(text):
+    return len((text or "").splitlines())
+
+
 class FakeRepository:
     def __init__(self, world, live):
         self._world, self._live = world, live
@@ -196,6 +201,17 @@ class FakeRepository:
 
     async def blobs_in(self, commit, paths):
         return [Blob(path, text, len(text)) for path, text in (await self.read_files(commit, paths)).items()]
+
+    async def file_stats(self, old, new):
+        before = self._world.files(old)
+        return [
+            FileStat(path, _lines(text), _lines(before.get(path)), path not in before, text is None)
+            for path, text in self._world.change(old, new).items()
+        ]
+
+    async def lines_with(self, commit, word, *, except_in):
+        files = self._world.files(commit)
+        return "\n".join(text for path, text in files.items() if word in text and path not in except_in)
 
     async def new_blobs(self, candidate):
         return await self.blobs_in(candidate.head, candidate.own_files)

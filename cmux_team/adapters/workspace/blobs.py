@@ -4,9 +4,11 @@ import codecs
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import islice
 
 from cmux_team.analysis.secrets import Secret, find_secrets
 from cmux_team.model.candidate import MAX_NEW_FILE_MB, Blob, Candidate, TooLargeToRead
+from cmux_team.model.marks import FileStat
 from cmux_team.model.text import valid_text
 from cmux_team.system.git import Git
 
@@ -21,6 +23,27 @@ def blobs_in(git: Git, commit: str, paths: Iterable[str]) -> list[Blob]:
         if path in wanted and kind == "blob":
             blobs.append(Blob(path, sha, int(size)))
     return blobs
+
+
+def file_stats(git: Git, old: str, new: str) -> list[FileStat]:
+    """git lists each file's status first, and then each file's lines, in the same order."""
+    words = iter(git.paths("diff-tree", "-r", "--find-renames", "--raw", "--numstat", old, new))
+    files: list[tuple[str, str]] = []
+    counts: list[list[int]] = []
+    for word in words:
+        if word.startswith(":"):
+            status = word.split()[-1][0]
+            paths = list(islice(words, 2 if status == "R" else 1))
+            files.append((valid_text(paths[-1]), status))
+        else:
+            *lines, path = word.split("\t", 2)
+            counts.append([0 if count == "-" else int(count) for count in lines])
+            if not path:  # the two paths of a rename follow
+                next(words), next(words)
+    return [
+        FileStat(path, added, removed, is_new=status == "A", is_deleted=status == "D")
+        for (path, status), (added, removed) in zip(files, counts, strict=True)
+    ]
 
 
 def new_blobs(git: Git, candidate: Candidate) -> list[Blob]:

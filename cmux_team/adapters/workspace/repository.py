@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cmux_team.adapters.environment import has_reftable
-from cmux_team.adapters.workspace.blobs import blobs_in, new_blobs, new_secrets, read_texts
+from cmux_team.adapters.workspace.blobs import blobs_in, file_stats, new_blobs, new_secrets, read_texts
 from cmux_team.adapters.workspace.checkout import automatic_merge
 from cmux_team.adapters.workspace.hooks import TIMEOUT_HINT
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
@@ -18,6 +18,7 @@ from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree,
 from cmux_team.analysis.secrets import Secret
 from cmux_team.errors import ToolError, ToolTimeout
 from cmux_team.model.candidate import KEY_TRAILER, TRAILER, Blob, Candidate, CheckoutBlocked, Landing
+from cmux_team.model.marks import FileStat
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX, Run
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.times import epoch
@@ -69,6 +70,16 @@ class GitRepository:
     @in_thread
     def blobs_in(self, commit: str, paths: Iterable[str]) -> list[Blob]:
         return blobs_in(self._git, commit, paths)
+
+    @in_thread
+    def file_stats(self, old: str, new: str) -> list[FileStat]:
+        return file_stats(self._git, old, new)
+
+    @in_thread
+    def lines_with(self, commit: str, word: str, *, except_in: Collection[str]) -> str:
+        others = (f":(exclude,literal){path}" for path in except_in)
+        search = ("grep", "-h", "-I", "--no-line-number", "--no-column", "--fixed-strings", "-e", word)
+        return self._git.query(*search, commit, "--", *others) or ""
 
     @in_thread
     def new_blobs(self, candidate: Candidate) -> list[Blob]:
