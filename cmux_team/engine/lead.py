@@ -7,6 +7,7 @@ from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.agent import Agent, AgentState, ApiError
 from cmux_team.model.agent_output import AgentReport, Outcome, read_section, read_short_summary
+from cmux_team.model.attempts import unrecorded_attempt
 from cmux_team.model.candidate import Objection, ReworkReason
 from cmux_team.model.events import Reported, SentBack, pending_rejections
 from cmux_team.model.evidence import Evidence
@@ -35,6 +36,8 @@ async def work(task: RunningTask) -> None:
     while True:
         changed = task.live.changes.next_change()
         await _send_followups(task)
+        if started := unrecorded_attempt(task.live.settings, task.live.usage, run, lead, task.events):
+            await task.save(started)
         if lead.state is AgentState.CRASHED:
             return await _handle_crash(task)
         if await _hold_if_refused_like_others(task):

@@ -99,6 +99,13 @@ class Message(Struct, frozen=True):
         return f"{self.tag}\n{self.text}"
 
 
+class HandOver(Struct, frozen=True):
+    """An agent's work goes to a new conversation: with its fallback, a stronger profile, or the same one."""
+
+    profile: str
+    cause: str  # it completes "The earlier agent ...", as in "is not logged in"
+
+
 class Agent(Struct, kw_only=True):
     task_id: str  # empty for the Master
     role: str
@@ -133,9 +140,10 @@ class Agent(Struct, kw_only=True):
     last_message_in_prompt: int = 0
     message_keys: list[str] = []
     last_event: int = 0  # the number of the last message or kill from the history that it has taken in
-    # For a fallback profile, which has none of the conversation.
+    # For the agent that takes over from it, which has none of the conversation.
     latest_messages: list[str] = []
     hand_overs: list[str] = []  # one sentence each, for the summary
+    latest_loop: str = ""  # a sentence for `status`
 
     @property
     def id(self) -> str:

@@ -122,6 +122,7 @@ class ReworkReason(StrEnum):
     REPOSITORY = "repository"
     WORKTREE = "worktree"
     CRASH = "crash"
+    LOOP = "loop"
     COMMENTS = "comments"
     CI = "ci"
     PLAN = "plan"
@@ -141,6 +142,7 @@ class Objection(NamedTuple):
     flag: str = ""  # with a concern: a few words that mark the task for a second look
     rejections: tuple[int, ...] = ()  # the numbers of the `Rejected` events that it passes on
     proof: Proof | None = None  # with a concern: what the work has, if a person lets it land
+    fingerprint: str = ""  # of all that a check or a review judged; see `engine.unchanged_work`
 
 
 class Unknown(NamedTuple):

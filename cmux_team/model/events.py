@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from cmux_team.model.evidence import Evidence, ImportedSummary
+from cmux_team.model.spend import Spend
 from cmux_team.model.task import Status
 
 
@@ -129,6 +130,41 @@ class Submitted(Event, frozen=True):
     """The person who took the task has handed it to the gates."""
 
 
+# Who works on it.
+
+
+class AttemptStarted(Event, frozen=True):
+    """A lead has begun an attempt. If a fallback takes its place, the same attempt gets another of these."""
+
+    attempt: int  # from 1 in each run. It goes on counting after an escalation
+    agent_id: str
+    profile: str
+    model: str = ""  # as in the settings: empty for the agent program's default
+    spent_before: Spend = Spend()  # by all of the task's agents, in all its runs
+
+    @property
+    def detail(self) -> str:
+        return f"{self.attempt}, by {self.profile}" + (f" ({self.model})" if self.model else "")
+
+
+class Looped(Event, frozen=True):
+    """An agent kept making the same tool call with the same result. It was told so, or else ended."""
+
+    agent_id: str
+    launch: str
+    call: str
+    result: str
+    times: int  # in this launch
+    is_ended: bool = False
+
+    @property
+    def detail(self) -> str:
+        what = "was ended" if self.is_ended else "was told to try another way"
+        return (
+            f"{self.agent_id} got the same result from `{self.call}` {self.times} times in a row, and {what}."
+        )
+
+
 # What people and agents say.
 
 
@@ -236,6 +272,9 @@ class SentBack(Event, frozen=True):
     cause: str
     evidence: str = ""
     rejections: tuple[int, ...] = ()  # the numbers of the `Rejected` events that it passes on
+    # If a check or a review failed the work: a hash of all that it judged, and the work's `change_id`.
+    fingerprint: str = ""
+    change_id: str = ""
 
     @property
     def detail(self) -> str:

@@ -35,6 +35,16 @@ class UndeliveredMessage(Struct, frozen=True):
     text: str
 
 
+class Contribution(Struct, frozen=True):
+    """The attempts that one profile led in a row, and what the task's agents spent meanwhile."""
+
+    profile: str
+    model: str
+    first_attempt: int
+    last_attempt: int
+    spend: Spend
+
+
 class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="form", tag="record"):
     """What is known about a finished run. The manager found all of it, apart from the lead's `report`."""
 
@@ -63,7 +73,9 @@ class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=
     max_attempts: int
     sent_back_for: tuple[str, ...] = ()  # a `ReworkReason` for each time
     declined_commands: tuple[str, ...] = ()
-    hand_overs: tuple[str, ...] = ()  # a sentence for each time that a fallback took an agent's place
+    hand_overs: tuple[str, ...] = ()  # a sentence for each time that another profile took an agent's place
+    contributions: tuple[Contribution, ...] = ()
+    loops: tuple[str, ...] = ()  # a sentence for each
     notes: tuple[str, ...] = ()  # a sentence for each check, review and return to the lead
     undelivered: tuple[UndeliveredMessage, ...] = ()
     raised: tuple[RaisedTask, ...] = ()

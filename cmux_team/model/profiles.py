@@ -13,6 +13,7 @@ class Profile:
     model: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     fallback: str | None = None  # the profile that takes over at a usage limit, or if this one cannot start
+    escalate: str | None = None  # the profile that takes a task over when this one has used up its attempts
 
     def __post_init__(self) -> None:
         if self.kind == "command" and not self.command:

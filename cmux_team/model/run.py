@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from cmux_team.model.agent import Agent
+from cmux_team.model.agent import Agent, HandOver
 from cmux_team.model.agent_output import Outcome
 from cmux_team.model.candidate import BeforeConflict, Candidate, ReworkReason
 from cmux_team.model.evidence import Judgement
@@ -71,6 +71,9 @@ class Run(Struct, kw_only=True):
     notes: list[str] = []  # what has happened, for the summary
     # What goes to the lead.
     attempts: int = 0  # those spent
+    attempts_before_escalation: int = 0  # those of them that earlier profiles spent
+    escalations: list[str] = []  # the profiles that have taken the task over
+    hand_over: HandOver | None = None  # it is due, and comes with `feedback`
     rework_count: int = 0
     rework_reasons: list[ReworkReason] = []
     feedback: str = ""  # the message about the latest rework

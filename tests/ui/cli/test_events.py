@@ -22,7 +22,7 @@ def test_a_tasks_whole_life_is_there_in_order(project):
     project.wait(task)
     own = events(project, "--task", "2")
     kinds = [each["kind"] for each in own if each["kind"] != "judged"]
-    assert kinds == ["filed", "made_ready", "started", "approved", "landed", "summarized"]
+    assert kinds == ["filed", "made_ready", "started", "attempt_started", "approved", "landed", "summarized"]
     assert {each["gate"]: each["result"] for each in own if "gate" in each}["check"] == "pass"
     assert own[-2]["commit"] == project.git("rev-parse", "HEAD")
     everything = events(project)
