@@ -18,7 +18,7 @@ from cmux_team.adapters.kubernetes.cluster import try_cluster
 from cmux_team.errors import TeamError
 from cmux_team.lifecycle import start_stop
 from cmux_team.lifecycle.detect.project import detect_commands
-from cmux_team.lifecycle.init import DAILY_CAP_USD, init_team
+from cmux_team.lifecycle.init import PROPOSED_BUDGET, init_team
 from cmux_team.lifecycle.prerequisites import (
     Diagnostic,
     check_program,
@@ -173,7 +173,7 @@ def _suggest_settings(team: Team, settings: Settings, folder: Path) -> Iterator[
         else:
             yield warning("check_report", f'{reason}, make `check` write JUnit XML, and set "check_report".')
     if "budget" not in written and settings.trace.enabled:
-        yield suggest("To cap what a day can cost", budget={"day_usd": DAILY_CAP_USD})
+        yield suggest("To cap spend, and to leave you some quota", budget=PROPOSED_BUDGET)
     if "permissions" not in written and settings.profile(settings.agent).kind != "command":
         reason = "To let agents run any command in a sandbox, without asking"
         if problem := sandboxed_permissions_problem(settings):

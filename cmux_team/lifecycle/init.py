@@ -20,6 +20,8 @@ from cmux_team.store.team import Team, find_repository, nearest_team
 from cmux_team.system.git import Git
 
 DAILY_CAP_USD = 50
+# With a cap for each task, one that goes wrong cannot use up the day.
+PROPOSED_BUDGET = {"day_usd": DAILY_CAP_USD, "task_usd": DAILY_CAP_USD // 5, "reserve_percent": 10}
 
 
 class Proposal(NamedTuple):
@@ -82,7 +84,7 @@ def _propose(team: Team, folder: Path, progress: Callable[[str], None]) -> Propo
         "setup": commands.setup,
         "check": commands.check,
         "check_report": commands.check_report,
-        "budget": {"day_usd": DAILY_CAP_USD},
+        "budget": PROPOSED_BUDGET,
         "permissions": None if sandbox_problem else "sandboxed",
         "allow": commands.allow if sandbox_problem else None,
     }

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from cmux_team.errors import TeamError
@@ -12,7 +12,7 @@ from cmux_team.model.graph import in_order, with_dependencies
 from cmux_team.model.profiles import Profile
 from cmux_team.model.run import Run
 from cmux_team.model.settings import AgentChoice, Settings
-from cmux_team.model.spend import UsageSnapshot, reached_cap, reached_limit
+from cmux_team.model.spend import UsageLimit, UsageSnapshot, reached_cap, reached_limit, reached_reserve
 from cmux_team.model.task import Priority, Status, Task, TaskEntry
 from cmux_team.model.text import list_some
 from cmux_team.model.times import clock_time, epoch
@@ -157,29 +157,59 @@ def usage_limit_wait(
     limit = reached_limit(usage, choice.profile, choice.model, now)
     if not limit or available_fallback(settings, usage, choice.profile, now):
         return None
-    return Wait(f"the rate limit to lift, at {clock_time(limit.until)}")
+    return _limit_wait(limit)
 
 
 def available_fallback(settings: Settings, usage: UsageSnapshot, profile: Profile, now: float) -> str | None:
-    """The first profile in its chain of fallbacks that is not at a limit itself."""
+    """The first profile in its chain of fallbacks that is not at a limit. One in its reserve comes last."""
+    in_reserve = None
     while name := profile.fallback:
         profile = settings.profile(name)
-        if not reached_limit(usage, profile, profile.model or "", now):
+        if reached_limit(usage, profile, profile.model or "", now):
+            continue
+        if not reached_reserve(settings.budget, usage, profile, now):
             return name
-    return None
+        in_reserve = in_reserve or name
+    return in_reserve
+
+
+def has_fallback_with_quota(settings: Settings, usage: UsageSnapshot, profile: Profile, now: float) -> bool:
+    """Whether new work may go to a fallback: one is neither at a limit nor in its reserve."""
+    name = available_fallback(settings, usage, profile, now)
+    return name is not None and not reached_reserve(settings.budget, usage, settings.profile(name), now)
 
 
 def held_by_usage_limits(
     entries: Mapping[str, TaskEntry], settings: Settings, usage: UsageSnapshot, now: float
 ) -> dict[str, Wait]:
-    """The ready tasks whose lead would use an account or a model that is at its limit."""
+    """The ready tasks whose lead would use an account or a model that is at its limit, or in its reserve."""
+    windows = chain.from_iterable(usage.windows.values())
+    if not (usage.active_limits(now) or any(window.is_in_reserve(settings.budget) for window in windows)):
+        return {}
     held = {}
-    for entry in entries.values() if usage.active_limits(now) else ():
+    for entry in entries.values():
+        if entry.status is not Status.READY or entry.premade:  # a revert or a merge starts with no lead
+            continue
         with suppress(TeamError):  # an unknown profile, which shows when the task is to start
             choice = settings.choose_agent(entry.task.role or "conductor", entry.task.agent, entry.task.model)
-            if entry.status is Status.READY and (wait := usage_limit_wait(settings, usage, choice, now)):
+            if wait := _new_lead_wait(settings, usage, choice, now):
                 held[entry.id] = wait
     return held
+
+
+def _new_lead_wait(settings: Settings, usage: UsageSnapshot, choice: AgentChoice, now: float) -> Wait | None:
+    if has_fallback_with_quota(settings, usage, choice.profile, now):
+        return None
+    limit = reached_limit(usage, choice.profile, choice.model, now)
+    window = reached_reserve(settings.budget, usage, choice.profile, now)
+    if window and not (limit and limit.until >= window.resets_at):
+        reset = clock_time(window.resets_at)
+        return Wait(f"the {window.name} usage window to reset, at {reset} (reserve_percent)")
+    return _limit_wait(limit) if limit else None
+
+
+def _limit_wait(limit: UsageLimit) -> Wait:
+    return Wait(f"the rate limit to lift, at {clock_time(limit.until)}")
 
 
 def find_cycle(task_id: str, depends_on: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[str]:

@@ -79,6 +79,7 @@ class Budget:
     task_usd: float | None = _bounded(None, ge=0)
     day_usd: float | None = _bounded(None, ge=0)
     task_tokens: int | None = _bounded(None, ge=0)
+    reserve_percent: float | None = _bounded(None, ge=0, le=100)  # of each usage window of a subscription
 
 
 @dataclass(frozen=True, repr=False)

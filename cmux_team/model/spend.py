@@ -1,4 +1,4 @@
-"""What model requests have used, and what holds the next one back: a budget cap or a usage limit."""
+"""What model requests have used, and what holds the next one back: a cap, a usage limit or the reserve."""
 
 import re
 import zlib
@@ -63,6 +63,18 @@ class UsageLimit(msgspec.Struct, frozen=True):
         return f"{self.description}, which resets at {clock_time(self.until)}"
 
 
+class UsageWindow(msgspec.Struct, frozen=True):
+    """How much of a subscription's allowance for one period is used, as a reply of the model API said."""
+
+    name: str  # such as "5-hour" or "weekly"
+    used_percent: float
+    resets_at: float
+    measured_at: float = 0.0
+
+    def is_in_reserve(self, budget: Budget) -> bool:
+        return bool(budget.reserve_percent and self.used_percent > 100 - budget.reserve_percent)
+
+
 class LastReply(msgspec.Struct, frozen=True):
     """A reply that leaves an agent nothing to do: an error, or the model's words with no tool call."""
 
@@ -83,6 +95,7 @@ class UsageSnapshot(msgspec.Struct):
     last_reply: dict[str, LastReply] = {}
     in_flight: list[str] = []
     limits: list[UsageLimit] = []
+    windows: dict[str, list[UsageWindow]] = {}  # by account
     # By account: the model that an agent really asked for, for each name in the settings. The name may be
     # an alias such as "opus", or empty for the agent program's default.
     resolved_models: dict[str, dict[str, str]] = {}
@@ -96,6 +109,10 @@ class UsageSnapshot(msgspec.Struct):
     def active_limits(self, now: float) -> list[UsageLimit]:
         limits = self.limits or [UsageLimit(self.limited_until)]  # an older proxy wrote only the time
         return [limit for limit in limits if limit.until > now]
+
+    def current_windows(self, profile: Profile, now: float) -> list[UsageWindow]:
+        """The windows of this profile's account. What was measured before a reset no longer counts."""
+        return [window for window in self.windows.get(account_key(profile), ()) if window.resets_at > now]
 
 
 def account_key(profile: Profile) -> str:
@@ -114,6 +131,12 @@ def reached_limit(usage: UsageSnapshot, profile: Profile, model: str, now: float
     model = usage.resolved_models.get(account, {}).get(model, model)
     holding = [limit for limit in usage.active_limits(now) if limit.covers(account, model)]
     return max(holding, key=lambda limit: limit.until, default=None)
+
+
+def reached_reserve(budget: Budget, usage: UsageSnapshot, profile: Profile, now: float) -> UsageWindow | None:
+    """The window of this profile's account that has only the reserve left; of several, the last to reset."""
+    windows = [window for window in usage.current_windows(profile, now) if window.is_in_reserve(budget)]
+    return max(windows, key=lambda window: window.resets_at, default=None)
 
 
 def reached_cap(budget: Budget, usage: UsageSnapshot, task_id: str | None) -> str | None:

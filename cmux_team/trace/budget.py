@@ -1,4 +1,4 @@
-"""Adds up spend, holds requests at a cap, tracks usage limits, and publishes it all as a snapshot."""
+"""Adds up spend, holds requests at a cap, tracks usage limits and windows, and publishes a snapshot."""
 
 import asyncio
 import threading
@@ -10,7 +10,15 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
-from cmux_team.model.spend import LastReply, Spend, UsageLimit, UsageSnapshot, local_day, reached_cap
+from cmux_team.model.spend import (
+    LastReply,
+    Spend,
+    UsageLimit,
+    UsageSnapshot,
+    UsageWindow,
+    local_day,
+    reached_cap,
+)
 from cmux_team.store.files import file_signature
 from cmux_team.store.log import log
 from cmux_team.store.routes import Route, read_routes, routes_file
@@ -92,6 +100,18 @@ class BudgetEnforcer:
         self._write_now()  # the manager must know of the limit before it sees the agent fail
         self._changed.set()
 
+    def note_windows(self, route: Route, windows: list[UsageWindow]) -> None:
+        """Keep the latest measurement of each window. A long reply may end after one that began later."""
+        if windows:
+            known = [*self._usage.windows.get(route.account, ()), *windows]
+            latest = {window.name: window for window in sorted(known, key=lambda window: window.measured_at)}
+            self._usage.windows[route.account] = sorted(latest.values(), key=lambda window: window.name)
+            self._changed.set()
+
+    def forget_windows(self, route: Route) -> None:
+        if self._usage.windows.pop(route.account, None):
+            self._changed.set()
+
     def note_reply(self, route: Route, reply: LastReply | None) -> None:
         """Remember the agent's last reply. None means that the agent goes on, so it has no last reply."""
         earlier = self._usage.last_reply.pop(route.agent_id, None)
@@ -168,6 +188,7 @@ class BudgetEnforcer:
             last_reply=dict(usage.last_reply),
             in_flight=sorted(self._in_flight),
             limits=list(self._limits),
+            windows=dict(usage.windows),
             resolved_models={account: dict(models) for account, models in usage.resolved_models.items()},
         )
 

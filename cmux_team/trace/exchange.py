@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import zstandard
 
 from cmux_team.model.settings import Price
-from cmux_team.model.spend import LastReply, Spend, UsageLimit, local_day
+from cmux_team.model.spend import LastReply, Spend, UsageLimit, UsageWindow, local_day
 from cmux_team.store.routes import Route
-from cmux_team.trace.limits import error_kind, read_limit
+from cmux_team.trace.limits import error_kind, is_from_subscription, read_limit, read_windows
 from cmux_team.trace.prices import Cost, cost_of
 from cmux_team.trace.wire.content import ContentKind, Usage, api_of, estimate_tokens, may_cost, model_in_path
 from cmux_team.trace.wire.reply import ParsedReply
@@ -88,7 +88,7 @@ class ExchangeObserver:
 
     def begin_reply(self, status: int, headers: Mapping[str, str]) -> None:
         self._status = status
-        self._reply_headers = headers
+        self._reply_headers = {name.lower(): value for name, value in headers.items()}
         self._first_byte_ms = self._elapsed_ms()
         self._decode = _decoder(headers)
 
@@ -133,8 +133,16 @@ class ExchangeObserver:
         """The limit that refused this request. A limit on free requests, such as token counts, is ignored."""
         if self._status < 400 or not self._calls_model(model):
             return None
-        headers = {name.lower(): value for name, value in self._reply_headers.items()}
-        return read_limit(self._status, headers, bytes(self.reply.body), model, time.time())
+        return read_limit(self._status, self._reply_headers, bytes(self.reply.body), model, time.time())
+
+    def usage_windows(self) -> list[UsageWindow]:
+        """The subscription's windows, as they were when the reply began."""
+        return read_windows(self._reply_headers, self._time + (self._first_byte_ms or 0) / 1000)
+
+    def shows_no_subscription(self, exchange: Exchange) -> bool:
+        """Whether an agent's turn was served with no word of a subscription, as it is for an API key."""
+        is_turn = self._status == 200 and self._calls_model(exchange.model) and exchange.has_tools
+        return is_turn and not is_from_subscription(self._reply_headers)
 
     def last_reply(self, exchange: Exchange) -> LastReply | None:
         """This reply, if it gives the agent no next step."""

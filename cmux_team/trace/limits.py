@@ -1,4 +1,4 @@
-"""Reads a model API's refusal: its kind and, for a usage limit, which models it is on and when it ends."""
+"""Reads what a model API says of its limits: how much of a subscription is used, and why it refuses."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ from typing import Any
 from dateutil import tz
 
 from cmux_team.model.agent import ApiError
-from cmux_team.model.spend import UsageLimit
+from cmux_team.model.spend import UsageLimit, UsageWindow
 from cmux_team.model.times import epoch
 from cmux_team.trace.wire.content import parse_json
 
@@ -22,6 +22,8 @@ _CLAUDE_ACCOUNT_WINDOWS = {
     "overage": "the limit on extra usage",
     "": "the usage limit",
 }
+_CLAUDE_WINDOW_MINUTES = {"5h": 5 * 60, "7d": 7 * 24 * 60}
+_SUBSCRIPTION_HEADERS = ("anthropic-ratelimit-unified-", "x-codex-")
 _CODEX_ACCOUNT_LIMITS = ("", "codex", "premium")  # any other name is a model's own allowance
 # Google refuses a bad key with status 400. Without credit, Anthropic answers 400 and OpenAI 429.
 _BAD_ACCOUNT = re.compile(
@@ -81,6 +83,48 @@ def read_limit(
     return None
 
 
+def read_windows(headers: Mapping[str, str], now: float) -> list[UsageWindow]:
+    """The usage windows of the whole account that a reply gives. Header names are in lower case."""
+    return [
+        UsageWindow(_window_name(minutes), round(min(used_percent, 100), 2), resets_at, now)
+        for minutes, used_percent, resets_at in (*_claude_windows(headers), *_codex_windows(headers))
+        if used_percent >= 0
+        and 0 < minutes * 60 <= LONGEST_SECONDS
+        and now < resets_at < now + LONGEST_SECONDS
+    ]
+
+
+def is_from_subscription(headers: Mapping[str, str]) -> bool:
+    return any(name.startswith(_SUBSCRIPTION_HEADERS) for name in headers)
+
+
+def _claude_windows(headers: Mapping[str, str]) -> Iterator[tuple[float, float, float]]:
+    for window, minutes in _CLAUDE_WINDOW_MINUTES.items():
+        prefix = f"anthropic-ratelimit-unified-{window}"
+        share = _number(headers.get(f"{prefix}-utilization"), default=-1)
+        yield minutes, 100 * share, _number(headers.get(f"{prefix}-reset"))
+
+
+def _codex_windows(headers: Mapping[str, str]) -> Iterator[tuple[float, float, float]]:
+    for window in ("primary", "secondary") if _is_on_codex_account(headers) else ():
+        yield (
+            _number(headers.get(f"x-codex-{window}-window-minutes")),
+            _number(headers.get(f"x-codex-{window}-used-percent"), default=-1),
+            _number(headers.get(f"x-codex-{window}-reset-at")),
+        )
+
+
+def _is_on_codex_account(headers: Mapping[str, str]) -> bool:
+    return headers.get("x-codex-active-limit", "") in _CODEX_ACCOUNT_LIMITS
+
+
+def _window_name(minutes: float) -> str:
+    hours, days = round(minutes / 60), round(minutes / (24 * 60))
+    if hours < 24:
+        return f"{hours}-hour" if hours else f"{minutes:.0f}-minute"
+    return {1: "daily", 7: "weekly"}.get(days, f"{days}-day")
+
+
 def _error_in(body: bytes) -> dict[str, Any]:
     match parse_json(body):
         case {"error": dict(error)} | [{"error": dict(error)}]:  # Google may wrap it in a list
@@ -121,9 +165,8 @@ def _codex_subscription(
     for window in ("primary", "secondary"):
         if _number(headers.get(f"x-codex-{window}-used-percent")) >= 100:
             resets.append(_number(headers.get(f"x-codex-{window}-reset-at")))
-    is_on_account = headers.get("x-codex-active-limit", "") in _CODEX_ACCOUNT_LIMITS
     for until in resets:
-        yield UsageLimit(until) if is_on_account else _model_limit(model, until)
+        yield UsageLimit(until) if _is_on_codex_account(headers) else _model_limit(model, until)
 
 
 def _google_quota(error: dict[str, Any], model: str, now: float) -> Iterator[UsageLimit]:
@@ -174,8 +217,8 @@ def _duration(text: str) -> float:
     return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
 
 
-def _number(value: Any) -> float:
+def _number(value: Any, default: float = 0.0) -> float:
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        return 0.0
+        return default

@@ -232,6 +232,9 @@ class ProxyHandler:
             exchange = observer.finish(live_settings(self._team).settings.prices, failure)
             self._budget.charge(exchange)
             self._recorder.add(exchange)
+            self._budget.note_windows(observer.route, observer.usage_windows())
+            if observer.shows_no_subscription(exchange):
+                self._budget.forget_windows(observer.route)
             if limit := observer.usage_limit(exchange.model):
                 self._budget.add_limit(observer.route, limit)
             # A side request, such as for a title, has no tools, and says nothing about the turn.

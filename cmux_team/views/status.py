@@ -17,6 +17,7 @@ from cmux_team.store.services import manager_is_running
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.team import Team
 from cmux_team.views.period import Period, last_looked, read_period, spend_since
+from cmux_team.views.quota import read_quotas
 from cmux_team.views.tasks import Json
 
 __all__ = ["Overview", "read_overview"]  # also public: all that is defined here
@@ -40,6 +41,7 @@ def status_json(overview: Overview, log_lines: int = 5, period: Period | None = 
         "attention": [attention_json(overview, item) for item in overview.attention],
         "notices": overview.notices,
         "spend_today": usage.today(),
+        "quota": read_quotas(overview),
         "rate_limited_until": usage.limited_until if usage.limited_until > time.time() else None,
         "recent": _period_json(store, period or read_period(store, last_looked(store.team))),
         "log": log_tail(store.team, log_lines),

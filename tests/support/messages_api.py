@@ -62,6 +62,7 @@ class MessagesApi(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.scripts = {}
         self.turns = []
+        self.headers = {}  # for every reply
         self.bytes_received = 0
         self.title = "A title"  # the reply to the side requests that name a session
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -106,7 +107,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def send(self, status, kind, text, headers=()):
         self.send_response(status)
-        for name, value in [("content-type", kind), ("content-length", len(text.encode())), *headers]:
+        about_body = [("content-type", kind), ("content-length", len(text.encode()))]
+        for name, value in [*about_body, *self.server.headers.items(), *headers]:
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(text.encode())

@@ -21,8 +21,8 @@ from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, TeamError
 from cmux_team.model.agent import Agent, AgentEvent, AgentState, ApiError, EventType
 from cmux_team.model.run import Run
-from cmux_team.model.schedule import available_fallback
-from cmux_team.model.spend import reached_cap, reached_limit
+from cmux_team.model.schedule import available_fallback, has_fallback_with_quota
+from cmux_team.model.spend import reached_cap, reached_limit, reached_reserve
 from cmux_team.model.text import last_lines, one_line
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.prompts.messages import render_message
@@ -352,6 +352,12 @@ def _reason_to_hand_over(live: LiveTeam, agent: Agent, run: Run) -> str:
     profile, model = live.settings.choose_agent(agent.role, agent.profile, agent.model, run.task.agent)
     if limit := reached_limit(live.usage, profile, model, time.time()):
         return f"reached {limit.describe()}"
+    # An agent that has begun finishes where it is: the reserve only moves work that has cost nothing yet.
+    window = (
+        None if agent.launches else reached_reserve(live.settings.budget, live.usage, profile, time.time())
+    )
+    if window and has_fallback_with_quota(live.settings, live.usage, profile, time.time()):
+        return f"had only the reserve of its {window.name} usage window left"
     if agent.state is AgentState.STALLED and agent.error is ApiError.LOGIN:
         return "is not logged in"
     # Without the proxy, a limit shows only as the same error, retry after retry.

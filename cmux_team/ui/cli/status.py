@@ -14,6 +14,7 @@ from cmux_team.ui.cli.output import echo, echo_attention, echo_json, echo_table,
 from cmux_team.ui.context import team_and_caller
 from cmux_team.views.logs import read_log
 from cmux_team.views.period import Period, period_start, read_period, spend_since
+from cmux_team.views.quota import read_quotas
 from cmux_team.views.states import TaskStates, ending
 from cmux_team.views.status import Overview, count_tasks, read_overview, status_json
 from cmux_team.views.tasks import task_json
@@ -67,6 +68,7 @@ def _show_team(overview: Overview) -> None:
     if today.requests or cap is not None:
         of_cap = "" if cap is None else f" (cap {format_usd(cap)})"
         rows.append(("Today", f"{today.describe()}{of_cap}, at list prices"))
+    rows += [("Quota", quota.describe()) for quota in read_quotas(overview)]
     for limit in overview.usage.active_limits(time.time()):
         rows.append(("Rate limit", f"{limit.describe()}. Work on other accounts or models goes on."))
     rows += [("Note", notice) for notice in overview.notices]

@@ -40,7 +40,7 @@ def test_init_writes_a_cap_and_the_sandbox_and_is_safe_to_repeat(project):
         "agent": "gemini",
         "setup": "cargo fetch",
         "check": "cargo test",
-        "budget": {"day_usd": 50},
+        "budget": {"day_usd": 50, "task_usd": 10, "reserve_percent": 10},
         "permissions": "sandboxed",
     }
     before = project.git("add", ".team")

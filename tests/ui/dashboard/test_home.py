@@ -8,7 +8,8 @@ from rich.cells import cell_len
 
 from cmux_team.actions import control
 from cmux_team.model.permissions import PERSON
-from cmux_team.model.spend import Spend, UsageSnapshot, local_day
+from cmux_team.model.profiles import Profile
+from cmux_team.model.spend import Spend, UsageSnapshot, UsageWindow, account_key, local_day
 from cmux_team.store.artifacts import Artifact, add_artifact
 from cmux_team.store.history import transaction
 from cmux_team.store.routes import Route
@@ -32,9 +33,11 @@ async def test_sections_come_in_order_and_the_header_tells_spend_and_limits(proj
     draft("Next", ready=True)
     draft("Which?", type="blocker")
     project.configure(budget={"day_usd": 5}, trace={}, check="test -e README.md")
-    write_usage(project.team, UsageSnapshot(local_day(), Spend(1.25, 10, 1), limited_until=time.time() + 600))
+    usage = UsageSnapshot(local_day(), Spend(1.25, 10, 1), limited_until=time.time() + 600)
+    usage.windows = {account_key(Profile("codex")): [UsageWindow("weekly", 42, time.time() + 600)]}
+    write_usage(project.team, usage)
     async with dashboard() as person:
-        seen = await person.sees("$1.25 of $5.00", "the usage limit", "Manager stopped")
+        seen = await person.sees("$1.25 of $5.00", "the usage limit", "Manager stopped", "codex weekly 42%")
     order = ["NEEDS YOU", "Which?", "QUEUED", "003 Next", "DRAFTS", "002 Idea", "FINISHED", "001 Old"]
     assert sorted(order, key=seen.index) == order
 

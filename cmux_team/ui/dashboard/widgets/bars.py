@@ -20,6 +20,7 @@ from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, Key, all_keys
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.state import DashboardState
 from cmux_team.ui.dashboard.theme import MUTED, Icon
+from cmux_team.views.quota import read_quotas
 from cmux_team.views.status import Overview
 
 GAP = Text("   ")
@@ -76,6 +77,10 @@ def _indicators(overview: Overview, *, show_gauges: bool) -> Iterator[Text]:
         share = today.usd / cap if cap else 1
         spent = _labelled("Today", today.dollars()) + Text(f" of {format_usd(cap)}", MUTED)
         yield spent + gauge(share, GAUGE, "green" if share < 0.8 else "red")
+    for quota in read_quotas(overview):
+        colour = "red" if quota.in_reserve else "green"
+        bar = gauge(quota.used_percent / 100, GAUGE, colour)
+        yield _labelled(quota.label, quota.used, colour) + bar + Text(f" {quota.reset}", MUTED)
 
 
 def _counts(overview: Overview) -> Iterator[Text]:
