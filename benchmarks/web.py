@@ -8,7 +8,7 @@ from benchmarks.scratch import scratch_project
 from benchmarks.timing import seconds
 from cmux_team.actions.tasks import update_tasks
 from cmux_team.model.permissions import PERSON
-from tests.support.browser import DESK, chromium, served_page
+from tests.support.browser import DESK, chromium, served_page, visit
 
 RUNS = 9
 WRITE_CODE = (
@@ -27,13 +27,14 @@ def measure():
         task = project.start(approve=True).task(WRITE_CODE)
         project.attention("approval")
         page = browser.new_page(**DESK)
-        page.goto(server.url)
+        page.server, headers = server, {"X-Team-Token": server.url.partition("token=")[2]}
+        visit(page, server.url.removeprefix(server.origin))
 
         def answer(path):
-            return median(partial(page.request.get, server.origin + path))
+            return median(partial(page.request.get, server.origin + path, headers=headers))
 
         def opening(path):
-            return median(lambda: (page.goto(server.origin + path), page.evaluate(PAINTED)))
+            return median(lambda: (visit(page, path), page.evaluate(PAINTED)))
 
         def change_shows(number):
             update_tasks(project.team, PERSON, ["001"], title=f"Renamed {number}")
@@ -45,7 +46,7 @@ def measure():
         static, empty = answer("/static/page.css"), opening("/traces")
         diff = opening(f"/tasks/{task}/diff")
         assert page.locator(".line.added").count() == 10_000
-        page.goto(f"{server.origin}/tasks")
+        visit(page, "/tasks")
         change = statistics.median(map(change_shows, range(RUNS)))
     return [
         (

@@ -34,3 +34,13 @@ def served_page(project, *options):
         finally:
             server.terminate()
         assert "Traceback" not in (errors := server.stderr.read()), errors
+
+
+def visit(page, path):
+    """Open one of the pages, and wait until its script has fetched it."""
+    page.goto(page.server.origin + path)
+    page.locator("#main").wait_for()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()

@@ -1,4 +1,8 @@
-"""Who may use the page. It can start agents that run as the user, so every request passes through here."""
+"""Who may use the page. It can start agents that run as the user, so every request passes through here.
+
+There is no cookie, since a browser would send it to every port of the host, such as an agent's development
+server. The script in `session.js` keeps the token where only this port can read it, and sends it in a header.
+"""
 
 import secrets
 from contextlib import suppress
@@ -8,9 +12,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from yarl import URL
 
-from cmux_team.ui.web.rendering import render_error
+from cmux_team.ui.web.rendering import render_error, render_loading
 
-COOKIE_DAYS = 30
+TOKEN_HEADER = "X-Team-Token"  # a reverse proxy may need `Authorization` for itself
 SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -32,21 +36,20 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    def __init__(self, url: URL, port: int, *, is_loopback_only: bool, is_read_only: bool) -> None:
-        self.token, self._session = secrets.token_urlsafe(18), secrets.token_urlsafe(32)
+    def __init__(self, url: URL, *, is_loopback_only: bool, is_read_only: bool) -> None:
+        self.token = secrets.token_urlsafe(18)
         self.is_read_only = is_read_only
         self._url, self._is_loopback_only = url, is_loopback_only
-        self._cookie = f"cmux-team-{port}"  # a browser shares its cookies between ports
 
     def middleware(self) -> Middleware:
         @web.middleware
         async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
             if cause := self._foreign_request(request):
                 return _refusal(403, cause)
-            if request.method == "GET" and _matches(request.query.get("token"), self.token):
-                return self._log_in(request)
             is_static = isinstance(request.match_info.route.resource, web.StaticResource)
-            if not (is_static or _matches(request.cookies.get(self._cookie), self._session)):
+            if not (is_static or _matches(request.headers.get(TOKEN_HEADER), self.token)):
+                if _is_navigation(request):
+                    return web.Response(text=render_loading(), content_type="text/html")
                 return _refusal(401, _NO_TOKEN)
             if request.method == "POST" and self.is_read_only:
                 return _refusal(403, "This page is read-only. Start `cmux-team web` without --read-only.")
@@ -72,19 +75,10 @@ class Access:
             return not self._is_loopback_only and bool(ip_address(host))
         return False
 
-    def _log_in(self, request: web.Request) -> web.Response:
-        """The redirect takes the token out of the address bar."""
-        target = request.rel_url.without_query_params("token").path_qs
-        response = web.Response(status=303, headers={"Location": "/" + target.lstrip("/\\")})
-        response.set_cookie(
-            self._cookie,
-            self._session,
-            max_age=COOKIE_DAYS * 86400,
-            httponly=True,
-            samesite="Lax",  # with Strict, a link in a notification would arrive without it
-            secure=self._url.scheme == "https" and not is_loopback(request.url.host or ""),
-        )
-        return response
+
+def _is_navigation(request: web.Request) -> bool:
+    """A browser that follows a link sends no header of ours. It gets an empty page, which asks again."""
+    return request.method == "GET" and "text/html" in request.headers.get("Accept", "")
 
 
 def _matches(given: str | None, secret: str) -> bool:

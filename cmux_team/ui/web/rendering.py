@@ -94,6 +94,10 @@ def render_error(message: str) -> str:
     return _TEMPLATES.get_template("error.html").render(message=message)
 
 
+def render_loading() -> str:
+    return _TEMPLATES.get_template("loading.html").render()
+
+
 def _markdown(text: str) -> Markup:
     if len(text) > MAX_MARKDOWN:
         return Markup("<pre>{}</pre>").format(_plain(text))

@@ -42,7 +42,7 @@ def serve(
     address, port = listener.getsockname()[:2]
     shown_host = socket.gethostname() if address in ("0.0.0.0", "::") else host
     url = URL(public_url).origin() if public_url else URL.build(scheme="http", host=shown_host, port=port)
-    access = Access(url, port, is_loopback_only=is_loopback(address), is_read_only=is_read_only)
+    access = Access(url, is_loopback_only=is_loopback(address), is_read_only=is_read_only)
     with listener, published_address(team, str(url)):
         echo(f"{url}/?token={access.token}")
         if not is_loopback(address):
@@ -100,19 +100,13 @@ class _Site:
         return handle
 
     async def _act(self, request: web.Request) -> web.Response:
-        """The script asks for JSON. Without it, a form gets a page."""
         form = await request.post()
         fields = {name: text.replace("\r\n", "\n") for name, text in form.items() if isinstance(text, str)}
-        wants_json = request.headers.get("Accept") == "application/json"
         try:
             toast = await to_thread.run_sync(actions.carry_out, self._visit(request, fields))
         except (TeamError, OSError) as error:
-            if wants_json:
-                return web.json_response({"message": describe_error(error)}, status=409)
-            return _html(render_error(describe_error(error)), status=409)
-        if wants_json:
-            return web.json_response(toast._asdict())
-        raise web.HTTPSeeOther(toast.location or "/")
+            return web.json_response({"message": describe_error(error)}, status=409)
+        return web.json_response(toast._asdict())
 
     async def _stream_events(self, request: web.Request) -> web.StreamResponse:
         """A `tick` also shows the page that the connection is alive."""
@@ -123,7 +117,7 @@ class _Site:
         try:
             with suppress(ConnectionError):
                 while True:
-                    await stream.write(b"retry: 1000\ndata: %s\n\n" % event)
+                    await stream.write(b"data: %s\n\n" % event)
                     with suppress(TimeoutError):
                         await asyncio.wait_for(changed.wait(), TICK_SECONDS)
                     changed, event = self._changed, b"change" if changed.is_set() else b"tick"

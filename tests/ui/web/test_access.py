@@ -25,8 +25,7 @@ def send(server, path, fields=None, **headers):
 
 
 def log_in(server):
-    cookie = send(server, server.url.removeprefix(server.origin)).headers["Set-Cookie"]
-    return {"Cookie": cookie.partition(";")[0], "Origin": server.origin}
+    return {"X-Team-Token": server.url.partition("token=")[2], "Origin": server.origin}
 
 
 def test_without_the_token_nothing_is_shown_or_changed(project):
@@ -35,16 +34,14 @@ def test_without_the_token_nothing_is_shown_or_changed(project):
         for path in (*PAGES, "/?token=wrong", "/?token=%C3%A9", "/static/../templates/base.html"):
             response = send(server, path)
             assert (response.status in (401, 403, 404), "secret" in response.text) == (True, False), path
+            assert "secret" not in send(server, path, Accept="text/html").text, path
         assert send(server, "/do/delete", {"task": "1"}, Origin=server.origin).status == 401
     assert project.state("001")["status"] == "draft"
 
 
-def test_the_token_becomes_a_cookie_that_no_script_reads_and_is_in_no_file(project, home):
+def test_the_token_is_in_no_file(project, home):
     with served_page(project) as server:
         token = server.url.partition("token=")[2]
-        response = send(server, f"//other.example/?token={token}")
-        assert response.headers["Location"] == "/other.example/"
-        assert {"HttpOnly", "SameSite=Lax"} <= set(response.headers["Set-Cookie"].split("; "))
         page = send(server, "/", **log_in(server))
         assert "default-src 'none'" in page.headers["Content-Security-Policy"]
         files = [path for folder in (project.root, home) for path in folder.rglob("*") if path.is_file()]
@@ -58,7 +55,7 @@ def test_another_origin_another_host_and_a_huge_request_are_refused(project):
             own | {"Origin": "http://other.example"},
             own | {"Origin": "http://127.0.0.1:1"},
             own | {"Origin": "null"},
-            {"Cookie": own["Cookie"]},
+            {"X-Team-Token": own["X-Team-Token"]},
             own | {"Host": "other.example", "Origin": "http://other.example"},
         ):
             assert send(server, "/do/create", {"title": "Wrong"}, **foreign).status == 403

@@ -1,42 +1,16 @@
 """The page in headless Chromium, at a desk and on a phone."""
 
-import os
-from contextlib import contextmanager
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import DESK, PHONE, chromium, find_chromium, served_page
-from tests.support.project import ACP_PROFILE, PATIENCE
+from tests.support.browser import DESK, PHONE, press, visit
+from tests.support.project import ACP_PROFILE
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 BLOCKED = "printf '## Outcome\\nBlocked: Tea or coffee?\\n' > $OUTPUT"
-
-
-@pytest.fixture
-def open_page(project):
-    if not find_chromium():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium")
-    expect.set_options(timeout=PATIENCE * 1000)
-
-    @contextmanager
-    def opened(device=DESK):
-        errors = []
-        with served_page(project) as server, chromium() as browser:
-            page = browser.new_page(**device)
-            page.set_default_timeout(PATIENCE * 1000)
-            page.on("pageerror", errors.append)
-            page.on("console", lambda said: "Security Policy" in said.text and errors.append(said.text))
-            page.goto(server.url)
-            page.server = server
-            yield page
-        assert errors == []
-
-    return opened
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def fits_the_screen(page):
@@ -85,7 +59,7 @@ $ printf '## Outcome\\nDone\\n' > $OUTPUT"""
         expect(page.locator(".heading .state")).to_have_text("landed")
         assert not (project.root / "drink").exists()
         for path in ("/tasks", "/tasks/graph", "/night", "/traces"):
-            assert page.goto(page.server.origin + path).ok
+            visit(page, path)
             assert fits_the_screen(page)
 
 
@@ -94,7 +68,7 @@ def test_an_approval_is_for_the_change_that_the_page_showed(project, open_page):
     project.start(approve=True).task("echo $LAUNCH > work")
     project.attention("approval")
     with open_page() as page:
-        page.goto(f"{page.server.origin}/tasks/1/diff")
+        visit(page, "/tasks/1/diff")
         project.run("approve-task", "1", "--reject", "Again")
         project.until(lambda: len(project.prompts("001-implementer")) == 2 and project.status()["attention"])
         expect(page.locator("#outdated")).to_be_visible()
@@ -119,10 +93,10 @@ def test_markup_in_a_title_an_output_a_file_name_a_diff_and_a_log_is_text(projec
             "night",
             *(f"tasks/1{more}" for more in ("", "/diff", "/logs/check-1.log")),
         ):
-            page.goto(f"{page.server.origin}/{path}")
+            visit(page, f"/{path}")
             assert MARKUP in page.locator("main").text_content(), path
             assert page.locator("main img, main b:not([class]), main a[href=b]").count() == 0, path
-        page.goto(f"{page.server.origin}/tasks/1/diff")
+        visit(page, "/tasks/1/diff")
         expect(page.locator("summary code")).to_have_text(name)
 
 
@@ -150,7 +124,7 @@ def test_with_the_team_stopped_a_backlog_is_searched_edited_and_made_ready_by_ke
     with open_page() as page:
         expect(page.locator("#stopped")).to_be_visible()
         page.keyboard.press("2")
-        page.wait_for_url("**/tasks")
+        expect(page.locator("a.row")).to_have_count(2)
         page.keyboard.type("/roof")
         expect(page.locator("a.row")).to_have_count(1)
         for key in ("Escape", "j", "Enter"):
@@ -171,7 +145,7 @@ def test_with_the_team_stopped_a_backlog_is_searched_edited_and_made_ready_by_ke
 def test_a_large_file_is_folded_until_it_is_opened(project, open_page):
     project.start().wait(project.task("seq 3000 > large.txt"))
     with open_page() as page:
-        page.goto(f"{page.server.origin}/tasks/1/diff")
+        visit(page, "/tasks/1/diff")
         assert page.locator(".line").count() == 0
         page.locator("summary").click()
         page.locator('[data-line="7"] > i').click()
@@ -190,3 +164,32 @@ def test_a_permission_request_is_answered_and_its_agent_watched_and_messaged(pro
         page.get_by_label("Message 001-implementer").fill("$ say Heard you")
         press(page, "Send")
         expect(page.locator(".terminal")).to_contain_text("$ say Heard you\nHeard you")
+
+
+class DevelopmentServer(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.heard += f"{self.path}\n{self.headers}"
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+
+
+def test_a_server_on_another_port_of_the_host_gets_nothing_that_opens_the_page(project, open_page):
+    project.task(title="A secret plan", ready=False)
+    with open_page() as page, HTTPServer(("127.0.0.1", 0), DevelopmentServer) as other:
+        other.heard = ""
+        threading.Thread(target=other.serve_forever, args=(0.01,), daemon=True).start()
+        assert "token" not in page.url
+        page.goto(f"http://127.0.0.1:{other.server_port}/")
+        other.shutdown()
+        assert page.evaluate("[document.cookie, localStorage.length, sessionStorage.length]") == ["", 0, 0]
+        assert page.context.cookies() == []
+        assert page.server.url.partition("token=")[2] not in other.heard
+
+        # A notification's link has no token, and a link with a wrong one does not sign anyone out.
+        for path in ("/tasks/1", "/tasks/1?token=wrong"):
+            visit(page, path)
+            expect(page.locator("h1")).to_have_text("001 A secret plan")
+        page.evaluate("localStorage.clear()")
+        page.reload()
+        expect(page.locator("#error")).to_contain_text("Open the link")

@@ -1,4 +1,6 @@
-// Keeps the page current, sends its forms, and keeps what is typed. The pages also work without it.
+// Keeps the page current, sends its forms, and keeps what is typed.
+
+import { loadPage, parsePage, request, scrollToStart } from "./session.js";
 
 const $ = (selector, root = document) => root.querySelector(selector);
 const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -78,8 +80,8 @@ async function refresh() {
   try {
     while (isOutdated) {
       isOutdated = false;
-      const response = await fetch($("main").dataset.refresh ?? location.href);
-      const page = new DOMParser().parseFromString(await response.text(), "text/html");
+      const response = await request($("main").dataset.refresh ?? location.href);
+      const page = await parsePage(response);
       if (!response.ok) return say($("#error", page)?.textContent ?? response.statusText, "bad");
       document.title = page.title;
       update(document.body, page.body);
@@ -92,31 +94,39 @@ async function refresh() {
   }
 }
 
-let events;
-let heardAt;
+let connection;
+let heardAt = 0;
 
-function listen() {
-  events?.close();
+// An `EventSource` could not send the token.
+async function listen() {
+  connection?.abort();
   if (document.hidden) return; // a browser allows only six connections to one server
+  const { signal } = (connection = new AbortController());
   heardAt = Date.now();
-  events = new EventSource("/events");
-  events.onmessage = ({ data }) => {
-    heardAt = Date.now();
-    $("#offline").hidden = true;
-    if (data === "change" || "ticks" in $("main").dataset || heardAt - refreshedAt > CLOCK_MS) refresh();
-  };
-  events.onerror = () => {
-    $("#offline").hidden = false;
-    if (events.readyState === EventSource.CLOSED) refresh(); // it was refused, and the page says why
-  };
+  try {
+    const response = await request("/events", { signal });
+    if (!response.ok) return refresh(); // it was refused, and the page says why
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let read = await reader.read(); !read.done; read = await reader.read()) {
+      heardAt = Date.now();
+      $("#offline").hidden = true;
+      if (read.value.includes("change") || "ticks" in $("main").dataset || heardAt - refreshedAt > CLOCK_MS) refresh();
+    }
+  } catch {
+    if (signal.aborted) return;
+  }
+  heardAt = 0;
 }
 
-document.addEventListener("visibilitychange", listen);
-setInterval(() => {
-  if (document.hidden || Date.now() - heardAt < SILENCE_MS) return;
-  $("#offline").hidden = false;
+function keepListening() {
   listen();
-}, 1000);
+  document.addEventListener("visibilitychange", listen);
+  setInterval(() => {
+    if (document.hidden || Date.now() - heardAt < SILENCE_MS) return;
+    $("#offline").hidden = false;
+    listen();
+  }, 1000);
+}
 
 // Forms.
 
@@ -129,10 +139,9 @@ function say(message, tone = "") {
 }
 
 async function post(url, fields) {
-  const options = { method: "POST", headers: { Accept: "application/json" }, body: fields };
-  const response = await fetch(url, options);
+  const response = await request(url, { method: "POST", body: fields });
   if (response.headers.get("Content-Type").includes("json")) return { ...(await response.json()), ok: response.ok };
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const page = await parsePage(response);
   return { message: ($("#error", page) ?? page.body).textContent };
 }
 
@@ -165,7 +174,7 @@ document.addEventListener("submit", async (event) => {
 
 // The diff: comments on lines, and files that load when they come into view.
 
-const commentsForm = $("[data-comments]")?.dataset.comments;
+let commentsForm;
 const commentName = (line) => `comment:${line.dataset.line}:${line.closest("[data-path]").dataset.path}`;
 
 function commentBox(line) {
@@ -195,7 +204,7 @@ const comesIntoView = new IntersectionObserver(
   async (entries) => {
     for (const { target: code } of entries.filter((entry) => entry.isIntersecting)) {
       comesIntoView.unobserve(code);
-      const response = await fetch(code.dataset.source).catch(() => null);
+      const response = await request(code.dataset.source).catch(() => null);
       const html = response?.ok && (await response.text());
       if (!html && !$(".line", code)) code.textContent = "This file could not be loaded. Load the page again.";
       if (!html || code.contains(document.activeElement)) continue;
@@ -237,9 +246,13 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
-restoreDrafts(document);
-if (commentsForm) $$("[data-path]").forEach(restoreComments);
-for (const code of $$("[data-source]")) comesIntoView.observe(code);
-if (sessionStorage.getItem("toast")) say(sessionStorage.getItem("toast"));
-sessionStorage.removeItem("toast");
-listen();
+if (await loadPage()) {
+  commentsForm = $("[data-comments]")?.dataset.comments;
+  restoreDrafts(document);
+  if (commentsForm) $$("[data-path]").forEach(restoreComments);
+  for (const code of $$("[data-source]")) comesIntoView.observe(code);
+  if (sessionStorage.getItem("toast")) say(sessionStorage.getItem("toast"));
+  sessionStorage.removeItem("toast");
+  scrollToStart();
+  keepListening();
+}
