@@ -9,9 +9,10 @@ from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.attention import Attention
 from cmux_team.model.events import undelivered_messages
+from cmux_team.model.graph import failed_dependency
 from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Phase
-from cmux_team.model.schedule import failed_dependency, find_cycle
+from cmux_team.model.schedule import find_cycle
 from cmux_team.model.task import Status
 from cmux_team.store.files import atomic_write, file_signature, locked
 from cmux_team.store.history import History
@@ -146,7 +147,8 @@ def _classify(overview: Overview, task_ids: list[str], *, keep_drafts: bool) -> 
                 if failed_id in entries
                 else "does not exist."
             )
-            link = "" if failed_id == task_id else f" depends on task {failed_id}, which"
+            relation = "has part" if entry and failed_id in entry.parts else "depends on task"
+            link = "" if failed_id == task_id else f" {relation} {failed_id}, which"
             result.failed[task_id] = f"Task {task_id}{link} {outcome}".strip()
         elif keep_drafts or entries[task_id].status is not Status.DRAFT:
             result.pending.append(task_id)

@@ -24,8 +24,8 @@ from cmux_team.lifecycle.init import init_team
 from cmux_team.lifecycle.prerequisites import check_program, raise_on_failure
 from cmux_team.model.candidate import ReworkReason
 from cmux_team.model.events import SentBack, of_kind
+from cmux_team.model.graph import failed_dependency
 from cmux_team.model.permissions import PERSON
-from cmux_team.model.schedule import failed_dependency
 from cmux_team.model.task import Status, TaskType
 from cmux_team.model.times import epoch
 from cmux_team.store.files import atomic_write

@@ -78,6 +78,10 @@ class Restarted(StatusChanged, frozen=True):
     pass
 
 
+class Planned(StatusChanged, frozen=True):
+    """A round has begun. The task is ready again, and waits for its parts."""
+
+
 class Landed(StatusChanged, frozen=True):
     pass
 
@@ -265,6 +269,22 @@ class Reviewed(Event, frozen=True):
     @property
     def detail(self) -> str:
         return f"{self.agent_id}: {self.verdict}"
+
+
+class Gap(Struct, frozen=True):
+    """The issue for something that a GitHub Project requires and the code lacks."""
+
+    title: str
+    url: str
+    new: bool  # False if it had been filed before
+
+
+class GapsFiled(Event, frozen=True):
+    gaps: tuple[Gap, ...] = ()
+
+    @property
+    def detail(self) -> str:
+        return ", ".join(gap.url for gap in self.gaps)
 
 
 class SentBack(Event, frozen=True):

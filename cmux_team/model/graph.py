@@ -6,6 +6,8 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import list_some, one_line
 
@@ -53,9 +55,31 @@ def with_dependencies(
 
     def dependencies(task_id: str) -> Sequence[str]:
         entry = entries.get(task_id)
-        return entry.task.depends_on if entry and entry.status in through else ()
+        return entry.needs if entry and entry.status in through else ()
 
     return reachable(task_ids, dependencies)
+
+
+def failed_dependency(task_id: str, entries: Mapping[str, TaskEntry]) -> str | None:
+    """The task that will never close by itself: this one, or one that it needs, directly or not."""
+
+    def needs(each: str) -> Sequence[str]:
+        entry = entries.get(each)
+        if not entry or entry.status not in (Status.DRAFT, Status.READY):
+            return ()
+        return entry.task.depends_on if entry.is_goal else entry.needs  # A goal outlives a failed part.
+
+    for other in reachable([task_id], needs):
+        if other not in entries or entries[other].status in (Status.ABORTED, Status.DELETED):
+            return other
+    return None
+
+
+def dependants_of_entries(entries: Iterable[TaskEntry]) -> dict[str, list[str]]:
+    """As `dependants_of`, and a task counts as a dependant of its parts."""
+    return dependants_of(
+        replace(each.task, depends_on=each.needs) if each.parts else each.task for each in entries
+    )
 
 
 class GraphRow(NamedTuple):

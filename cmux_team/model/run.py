@@ -77,6 +77,7 @@ class Run(Struct, kw_only=True):
     rework_count: int = 0
     rework_reasons: list[ReworkReason] = []
     feedback: str = ""  # the message about the latest rework
+    goal_feedback: str = ""  # for the planner of a goal: how its `accept` did on the base
     answered: list[str] = []  # the blockers whose answers the lead has
     conflicted_with: str = ""  # the commit of its latest conflict
     outcome: Outcome | None = None  # as the lead last stated it

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.model.graph import in_order, with_dependencies
+from cmux_team.model.parts import wait_for_parts
 from cmux_team.model.profiles import Profile
 from cmux_team.model.run import Run
 from cmux_team.model.settings import AgentChoice, Settings
@@ -74,16 +75,16 @@ def plan(
     """
     ready = sorted(
         (entry for entry in entries.values() if entry.status is Status.READY),
-        key=lambda entry: (_RANK[entry.task.priority], int(entry.id)),
+        key=lambda entry: (_RANK[entry.task_to_run.priority], int(entry.id)),
     )
-    needs = {entry.id: entry.task.depends_on for entry in ready}
+    needs = {entry.id: entry.needs for entry in ready}
     circular = needs.keys() - in_order(needs)
     waits = {
         entry.id: wait
         for entry in ready
         if (wait := held.get(entry.id) or _dependency_wait(entry, entries, circular))
     }
-    runnable = [entry.task for entry in ready if entry.id not in waits]
+    runnable = [entry.task_to_run for entry in ready if entry.id not in waits]
     ordinary = [task.id for task in (*(run.task for run in runs), *runnable) if not task.runs_last]
     # A task that is back from waiting gets a slot before a new one does.
     busy = [run.task for run in runs if run.waiting in (None, SLOT)]
@@ -188,10 +189,11 @@ def held_by_usage_limits(
         return {}
     held = {}
     for entry in entries.values():
-        if entry.status is not Status.READY or entry.premade:  # a revert or a merge starts with no lead
+        if entry.status is not Status.READY or entry.premade or entry.parts:  # these start with no lead
             continue
         with suppress(TeamError):  # an unknown profile, which shows when the task is to start
-            choice = settings.choose_agent(entry.task.role or "conductor", entry.task.agent, entry.task.model)
+            task = entry.task_to_run
+            choice = settings.choose_agent(task.role or "conductor", task.agent, task.model)
             if wait := _new_lead_wait(settings, usage, choice, now):
                 held[entry.id] = wait
     return held
@@ -223,15 +225,11 @@ def find_cycle(task_id: str, depends_on: Sequence[str], entries: Mapping[str, Ta
     return [task_id, *reversed(path)]
 
 
-def failed_dependency(task_id: str, entries: Mapping[str, TaskEntry]) -> str | None:
-    """The task that will never close by itself: this one, or one that it depends on, directly or not."""
-    for other in with_dependencies([task_id], entries, Status.DRAFT, Status.READY):
-        if other not in entries or entries[other].status in (Status.ABORTED, Status.DELETED):
-            return other
-    return None
-
-
 def _dependency_wait(entry: TaskEntry, entries: Mapping[str, TaskEntry], circular: set[str]) -> Wait | None:
+    if entry.split and not entry.parts:
+        return None  # It can be planned at once. Its parts will wait for what it depends on.
+    if entry.parts and (wait := wait_for_parts(entry, entries)):
+        return wait
     statuses = {other: entries[other].status if other in entries else None for other in entry.task.depends_on}
     unmet = [other for other, status in statuses.items() if status is not Status.CLOSED]
     for other in unmet:

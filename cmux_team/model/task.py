@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
 from cmux_team.model.marks import Size
@@ -22,6 +23,7 @@ MAX_RAISED_BY_ONE_TASK = 50
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 MAX_RANGE = 10_000
+PLAN_SOURCE = "plan"  # the `source` of a request that `plan` filed. Its parts have `plan 012`
 
 
 def clean_title(text: str, limit: int | None = None) -> str:
@@ -97,7 +99,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
 
 
 class Deliverable(Struct, frozen=True, omit_defaults=True, rename="camel"):
-    kind: str  # merged, branch, pr or none
+    kind: str  # merged, branch, pr, parts or none
     branch: str = ""
     sha: str = ""
     pr_url: str = ""
@@ -105,6 +107,7 @@ class Deliverable(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 
 NOTHING = Deliverable("none")
+IN_PARTS = Deliverable("parts")  # The task's parts have its work.
 
 
 class RunResult(Struct, frozen=True, omit_defaults=True):
@@ -123,6 +126,22 @@ class Premade(Struct, frozen=True, omit_defaults=True):
 
     commit: str  # where the task's branch starts
     reverts: str = ""  # the id of the task that it undoes
+
+
+class Split(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """How a task is done in parts, and how far that has come. Its parts are filed in rounds."""
+
+    starts_parts: bool = False  # without asking a person
+    max_rounds: int = 0  # 0 stands for the setting `max_attempts`
+    rounds: int = 0  # those that have begun since a person last started the task
+    latest_parts: tuple[str, ...] = ()  # those of the latest round
+    # If its parts are the tasks of GitHub issues, and no planner's: the number of one issue, or of a Project.
+    issue: int = 0
+    project: int = 0
+
+    @property
+    def is_from_github(self) -> bool:
+        return bool(self.issue or self.project)
 
 
 class TaskEntry(Struct, omit_defaults=True, rename="camel"):
@@ -148,6 +167,9 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     size: Size | None = None  # of the change with which its last run ended
     is_read: bool = False  # a person has read that change
     may_have_landed: bool = False  # its file came from elsewhere, so another clone may have run it
+    parent: str = ""  # the task that this one is a part of
+    parts: tuple[str, ...] = ()  # of all rounds
+    split: Split | None = None  # With this, no lead does the task itself.
     # What commands ask of the manager.
     requested_result: RunResult | None = None
     premade: Premade | None = None
@@ -168,6 +190,29 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     @property
     def is_open(self) -> bool:
         return self.status in OPEN
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The tasks that have to end before this one can."""
+        return self.task.depends_on + self.parts
+
+    @property
+    def is_goal(self) -> bool:
+        """Whether it gets further rounds of parts until something judges it done."""
+        return self.split is not None and bool(self.task.accept or self.split.is_from_github)
+
+    @property
+    def closes_once_planned(self) -> bool:
+        """A request with nothing to judge it by is only for a plan."""
+        return self.task.source == PLAN_SOURCE and not self.task.accept
+
+    @property
+    def task_to_run(self) -> Task:
+        """The task as its next run has it. One that is split is only planned, and that goes first."""
+        if not self.split or self.split.is_from_github:
+            return self.task
+        planning = replace(self.task, role="planner", read_only=True, priority=Priority.HIGH)
+        return replace(planning, exclusive=False, run_after_all=False)
 
     @property
     def is_upstream_merge(self) -> bool:

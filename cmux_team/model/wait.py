@@ -15,6 +15,7 @@ class AttentionKind(StrEnum):
     APPROVAL = "approval"
     ABORTED = "aborted"
     DEPENDENCY = "dependency"
+    PARTS = "parts"
     TAKEN = "taken"
     # An agent.
     PERMISSION = "permission"

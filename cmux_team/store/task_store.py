@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
@@ -12,12 +12,16 @@ from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
 from cmux_team.model import events
+from cmux_team.model.graph import failed_dependency
+from cmux_team.model.parts import delivered_work
 from cmux_team.model.task import (
+    IN_PARTS,
     MAX_OPEN_TASKS,
     NOTHING,
     TRANSITIONS,
     Deliverable,
     RunResult,
+    Split,
     Status,
     Task,
     TaskEntry,
@@ -172,6 +176,10 @@ class TaskStore:
             raise TeamError(f"Task {entry.id} is {entry.status}, so it cannot become {status}.")
         has_landed = deliverable is not None and deliverable.kind in ("merged", "pr")
         kind = events.status_event(entry.status, status, has_landed=has_landed)
+        if kind is events.Restarted and entry.status is Status.ASSIGNED and entry.split and not by:
+            kind = events.Planned
+        if entry.split and entry.status is Status.ABORTED:  # It gets all of its rounds again.
+            entry.split = replace(entry.split, rounds=0, latest_parts=())
         self.record(kind(journal, deliverable.sha if deliverable else "", task_id=entry.id, by=by))
         if entry.raised_by and entry.task.type is TaskType.BLOCKER and status is Status.CLOSED:
             self.record(events.Answered(journal, entry.id, task_id=entry.raised_in, by=by))
@@ -185,6 +193,8 @@ class TaskStore:
             entry.deliverable = deliverable or NOTHING
         if has_landed:
             self._note_reverts(entry)
+        if status is Status.DELETED and entry.parent:
+            self._remove_part(entry)
 
     def request(self, entry: TaskEntry, result: RunResult) -> None:
         """Move the task now or, if it is running, ask the manager to."""
@@ -195,6 +205,24 @@ class TaskStore:
         journal = entry.journal if is_retry else result.journal  # the next lead should know why it failed
         self.move(entry, result.status, journal, by=result.by)
 
+    def begin_round(self, parent: TaskEntry, parts: Sequence[TaskEntry]) -> None:
+        """Make these tasks the next parts of the parent. Start them, if that needs no person."""
+        split, ids = parent.split or Split(), tuple(part.id for part in parts)
+        parent.split = replace(split, rounds=split.rounds + 1, latest_parts=ids)
+        if not split.is_from_github:
+            self._close_failed_parts(parent, parent.split.rounds)
+        parent.parts = tuple(dict.fromkeys(parent.parts + ids))
+        for part in parts:
+            part.parent = part.parent or parent.id
+            # An `accept` command runs without a prompt, so a draft that has one waits until it has been read.
+            if split.starts_parts and (part.failed or (part.status is Status.DRAFT and not part.task.accept)):
+                self.request(part, RunResult(Status.READY))
+
+    def undo_split(self, entry: TaskEntry) -> None:
+        """Let one lead do a task that has no parts."""
+        if not entry.parts:
+            entry.split = None
+
     def start_run(self, run: "Run") -> None:
         """Open a run, and mark its task as assigned. A task is assigned exactly while it has an open run."""
         self.move(self[run.id], Status.ASSIGNED)
@@ -202,10 +230,13 @@ class TaskStore:
 
     def end_run(self, run: "Run", result: RunResult) -> None:
         entry = self[run.id]
+        requested = entry.requested_result
         self.move(entry, result.status, result.journal, by=result.by, deliverable=result.deliverable)
         entry.failed, entry.branch = result.failed, run.branch if run.has_unmerged_work else ""
         entry.needed_no_change = result.needed_no_change
         self._runs.append(replace(run, result=result, ended_at=time.time()))
+        if result.status is Status.READY and requested and requested.status is not Status.READY:
+            self.request(entry, requested)  # It came too late for the run, but not for the task.
 
     def save_run(self, run: "Run") -> None:
         self._runs.append(run)
@@ -243,6 +274,24 @@ class TaskStore:
         self._texts: dict[str, str] = {}  # by task: the file that is to be written
         self._changed_at_ns = time.time_ns()
 
+    def _close_failed_parts(self, parent: TaskEntry, new_round: int) -> None:
+        """The new round was planned without these. One stays if another task still needs its work."""
+        failed = {each for each in parent.parts if failed_dependency(each, self.entries)}
+        others = (entry for entry in self.entries.values() if entry.is_open and entry.id not in failed)
+        for task_id in sorted(failed.difference(*(entry.task.depends_on for entry in others))):
+            journal = f"Round {new_round} of task {parent.id} takes its place. {self[task_id].journal}"
+            self.move(self[task_id], Status.CLOSED, journal.strip())
+
+    def _remove_part(self, part: TaskEntry) -> None:
+        """A task that has lost all of its parts is a draft again. It must not close as if it were done."""
+        parent = self[part.parent]
+        parent.parts = tuple(task_id for task_id in parent.parts if task_id != part.id)
+        is_planned = parent.split and not parent.split.is_from_github
+        if is_planned and not parent.parts and parent.status is not Status.ASSIGNED:
+            self.undo_split(parent)
+            if parent.status is Status.READY:
+                self.move(parent, Status.DRAFT, "All of its parts were deleted.", by=part.closed_by)
+
     def _note_reverts(self, landed: TaskEntry) -> None:
         """Mark the reverted tasks.
 
@@ -252,7 +301,17 @@ class TaskStore:
         while current.premade and (target := self.entries.get(current.premade.reverts)):
             target.reverted_by = current.id if is_undone else ""
             self.record((events.Reverted if is_undone else events.Restored)(landed.id, task_id=target.id))
+            self._note_reverted_parts(target, landed)
             current, is_undone = target, not is_undone
+
+    def _note_reverted_parts(self, part: TaskEntry, landed: TaskEntry) -> None:
+        """A task that was done in parts is reverted while all of their work is."""
+        while (parent := self.entries.get(part.parent)) and parent.deliverable == IN_PARTS:
+            is_undone = all(each.reverted_by for each in delivered_work([parent.id], self.entries))
+            if is_undone != bool(parent.reverted_by):
+                parent.reverted_by = landed.id if is_undone else ""
+                self.record((events.Reverted if is_undone else events.Restored)(landed.id, task_id=parent.id))
+            part = parent
 
 
 class TaskNames:
