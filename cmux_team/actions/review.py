@@ -11,6 +11,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.events import (
     Approved,
     Event,
+    MarkedRead,
     Rejected,
     Shown,
     after_last,
@@ -41,6 +42,7 @@ from cmux_team.store.task_sync import edit_tasks, read_tasks
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
 from cmux_team.views.diff import Comparison, find_comparison, read_change
+from cmux_team.views.reading import is_to_read
 
 if TYPE_CHECKING:
     from cmux_team.store.overview import Overview
@@ -227,6 +229,30 @@ def _excerpt(lines: list[str], target: int) -> str:
 def _has_landed(subject: Subject) -> bool:
     work = subject.entry.deliverable if subject.entry and subject.status is Status.CLOSED else None
     return work is not None and work.kind == "merged" and bool(work.sha)
+
+
+def _is_to_read(subject: Subject) -> bool:
+    return subject.entry is not None and is_to_read(subject.entry)
+
+
+@action(
+    "mark_read",
+    Permission.ADMIN,  # an agent must not take its own work off the list
+    Offer("Mark as read", "Mark finished work as read", Target.TASKS, _is_to_read, key="M"),
+)
+def mark_read(team: Team, caller: Caller, task_ids: Sequence[str]) -> Done:
+    """Take finished tasks off the list of those to read. Their flags and evidence stay."""
+    with edit_tasks(team) as store:
+        entries = [store[task_id] for task_id in task_ids]
+        for entry in entries:
+            if entry.status is not Status.CLOSED:
+                raise TeamError(
+                    f"Task {entry.id} is {entry.status}. Only closed tasks can be marked as read."
+                )
+            if not entry.is_read:
+                entry.is_read = True
+                store.record(MarkedRead(task_id=entry.id, by=caller.name))
+    return Done("\n".join(f"Task {task_id} is marked as read." for task_id in task_ids), tasks=entries)
 
 
 @action("follow_up", None, Offer("Follow up", "Follow up on landed work", Target.TASK, _has_landed, key="f"))

@@ -30,8 +30,8 @@ T = TypeVar("T")
 _MODULES = ("agents", "control", "review", "tasks")
 # Front ends offer these actions first, in this order.
 _ORDER = (
-    *("approve", "reject", "answer", "allow", "decline", "acknowledge", "ready", "submit", "follow_up"),
-    *("revert", "attach", "message", "abort", "restart", "delete", "edit", "take", "dismiss"),
+    *("approve", "reject", "answer", "allow", "decline", "acknowledge", "ready", "submit", "mark_read"),
+    *("follow_up", "revert", "attach", "message", "abort", "restart", "delete", "edit", "take", "dismiss"),
 )
 
 

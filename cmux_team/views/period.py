@@ -14,6 +14,7 @@ from cmux_team.model.times import clock_time, epoch, parse_duration
 from cmux_team.store.files import read_or_none, write_record
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.team import Team
+from cmux_team.views.reading import is_to_read, riskiest_first
 from cmux_team.views.states import State, ending
 
 # Looks that are closer together than this are one visit, and show the same period. Otherwise a second
@@ -42,6 +43,11 @@ class Period(NamedTuple):
         return {name: getattr(self, name) for name in self._fields[1:]}
 
     @property
+    def to_read(self) -> list[TaskEntry]:
+        """The finished tasks that a person should read, riskiest first."""
+        return riskiest_first(filter(is_to_read, self.landed + self.closed))
+
+    @property
     def drafts(self) -> list[TaskEntry]:
         """The raised tasks that nobody has started or dropped. Blockers are under attention instead."""
         drafts = (entry for entry in self.raised if entry.status is Status.DRAFT)
@@ -57,7 +63,7 @@ class Period(NamedTuple):
             "failed": len(self.failed),
             "reverted": endings.count(State.REVERTED),
             "needed no change": endings.count(State.NO_CHANGE_NEEDED),
-            "worth a second look": sum(bool(entry.flags) for entry in self.landed + self.closed),
+            "to read": len(self.to_read),
             "new draft" if drafts == 1 else "new drafts": drafts,
         }
         others = [f"{count} {what}" for what, count in counts.items() if count]
@@ -101,6 +107,12 @@ def read_period(store: TaskStore, moment: float) -> Period:
         aborted=[entry for entry in aborted if not entry.failed],
         raised=[entry for entry in listed if entry.raised_by and epoch(entry.task.created_at) >= moment],
     )
+
+
+def unread_before(store: TaskStore, moment: float) -> list[TaskEntry]:
+    """The tasks to read that ended before the period, riskiest first."""
+    unread = filter(is_to_read, store.listed())
+    return riskiest_first(entry for entry in unread if epoch(entry.ended_at) < moment)
 
 
 def _ended_since(entries: list[TaskEntry], status: Status, moment: float) -> list[TaskEntry]:

@@ -1,25 +1,33 @@
-"""The morning report: what needs a person, what failed, and what landed, with its evidence and cost."""
+"""The morning report: what needs a person, the landings to read, and one line for each of the rest."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec import Struct
 
 from cmux_team.errors import TeamError
 from cmux_team.model.attention import Attention
+from cmux_team.model.evidence import Evidence
+from cmux_team.model.marks import Mark, Size
 from cmux_team.model.proof import Proof
 from cmux_team.model.spend import Spend
-from cmux_team.model.task import TaskEntry, TaskType
-from cmux_team.model.text import one_line
+from cmux_team.model.task import TaskEntry, TaskType, format_ids
+from cmux_team.model.text import list_some, one_line
 from cmux_team.model.wait import AttentionKind
+from cmux_team.remedies import Remedy, describe
 from cmux_team.store.overview import Overview, read_overview
-from cmux_team.store.summaries import read_summary
+from cmux_team.store.summaries import read_evidence, read_summary
 from cmux_team.store.team import Team
 from cmux_team.trace.ledger import totals
-from cmux_team.views.period import read_period, spend_since
+from cmux_team.views.period import read_period, spend_since, unread_before
 from cmux_team.views.questions import question_of
+from cmux_team.views.reading import describe_change, describe_reasons, is_to_read, riskiest_first
 from cmux_team.views.states import TaskStates, ending
 from cmux_team.views.status import attention_json
 from cmux_team.views.tasks import Json
+
+LISTED = 10
+MAX_NOTE = 1200  # characters, which is room for a Reviewer's caveats
 
 
 class Need(Struct):
@@ -38,6 +46,24 @@ class TaskReport(Struct):
     flags: tuple[str, ...] = ()  # why it is worth a second look
     spend: Spend | None = None
     proof: Proof | None = None
+    size: Size | None = None
+    marks: tuple[Mark, ...] = ()
+    change: str = ""  # its proof and size, in words; empty if it delivered nothing
+    is_to_read: bool = False
+    second_look: str = ""  # one sentence with the reasons, while it is to be read
+    notes: list[str] = []  # the facts behind its flags, such as a Reviewer's caveats, and then its files
+
+    @property
+    def facts(self) -> str:
+        """What follows its title, such as `tested, +12 -3 in 2 files, $0.40`."""
+        what = self.change or one_line(self.detail, 100).rstrip(".")
+        return f"{what}, {self.spend.dollars()}" if self.spend else what
+
+    def details(self, show_all: bool) -> list[str]:
+        """The lines below its title. A task with no flag has none, unless all are asked for."""
+        if show_all:
+            return [self.detail, *self.evidence, *self.notes[-1:]]
+        return self.notes if self.is_to_read and self.flags else []
 
 
 class Report(Struct, kw_only=True):
@@ -49,11 +75,35 @@ class Report(Struct, kw_only=True):
     notices: list[str]
     needs: list[Need]  # the most urgent first
     failed: list[Need]  # however long ago, until someone restarts or drops them
-    landed: list[TaskReport]  # those worth a second look first
+    to_read: list[TaskReport]  # riskiest first. Each is in one of the next two lists as well
+    landed: list[TaskReport]
     ended_otherwise: list[TaskReport]
     drafts: list[TaskReport]
     running: list[TaskReport]
     queued: int
+    unread_earlier: list[str]  # the ids of the tasks to read that ended before the period
+
+    @property
+    def sections(self) -> list[tuple[str, list[TaskReport]]]:
+        """The finished tasks under their headings, each task once."""
+        return [
+            ("To read", self.to_read),
+            ("Landed", [task for task in self.landed if not task.is_to_read]),
+            ("Ended without landing", [task for task in self.ended_otherwise if not task.is_to_read]),
+        ]
+
+    @property
+    def last_lines(self) -> list[str]:
+        lines = [f"Still queued: {self.queued}."] if self.queued else []
+        if self.unread_earlier:
+            lines.append(f"Still to read from earlier: {list_some(self.unread_earlier, LISTED)}.")
+        if unread := [task.id for task in self.to_read] or self.unread_earlier:
+            remedies = [
+                Remedy("Read the first", "diff", unread[0]),
+                Remedy("Mark them as read", "mark_read", format_ids(unread)),
+            ]
+            lines.append(describe("", remedies))
+        return lines
 
 
 def build_report(team: Team, since: float) -> Report:
@@ -61,11 +111,8 @@ def build_report(team: Team, since: float) -> Report:
     period, spends = read_period(overview.store, since), _spend_by_task(team)
     states = TaskStates(overview)
     needs = [_need(overview, item, spends) for item in overview.attention]
-
-    def ended(entries: list[TaskEntry]) -> list[TaskReport]:
-        flagged_first = sorted(entries, key=lambda entry: not entry.flags)
-        return [_ended_task(team, entry, spends.get(entry.id)) for entry in flagged_first]
-
+    landed, others = riskiest_first(period.landed), period.closed + period.aborted
+    ended = {entry.id: _ended_task(team, entry, spends.get(entry.id)) for entry in landed + others}
     return Report(
         project=team.root.name,
         since=since,
@@ -75,8 +122,9 @@ def build_report(team: Team, since: float) -> Report:
         notices=_notices(overview),
         needs=[need for need in needs if need.item["kind"] is not AttentionKind.ABORTED],
         failed=[need for need in needs if need.item["kind"] is AttentionKind.ABORTED],
-        landed=ended(period.landed),
-        ended_otherwise=ended(period.closed + period.aborted),
+        to_read=[ended[entry.id] for entry in period.to_read],
+        landed=[ended[entry.id] for entry in landed],
+        ended_otherwise=[ended[entry.id] for entry in others],
         drafts=[
             TaskReport(entry.id, entry.task.title, f"a {entry.task.type} from task {entry.raised_in}")
             for entry in period.drafts
@@ -88,6 +136,7 @@ def build_report(team: Team, since: float) -> Report:
             for run in overview.runs.values()
         ],
         queued=len(overview.waits.keys() - overview.runs.keys()),
+        unread_earlier=[entry.id for entry in unread_before(overview.store, since)],
     )
 
 
@@ -122,8 +171,29 @@ def _ended_task(team: Team, entry: TaskEntry, spend: Spend | None) -> TaskReport
     detail = one_line(entry.journal, 300) or f"{str(ending(entry)).capitalize()}."
     if entry.task.type is TaskType.BLOCKER and entry.journal:
         detail = f"{str(ending(entry)).capitalize()}: {detail}"
-    summary = read_summary(team, entry)
-    evidence = [one_line(line, 400) for line in summary.evidence_lines]
+    summary, evidence = read_summary(team, entry), read_evidence(team, entry.id)
+    record = evidence if isinstance(evidence, Evidence) else None
     return TaskReport(
-        entry.id, entry.task.title, detail, summary.lead_summary, evidence, entry.flags, spend, entry.proof
+        entry.id,
+        entry.task.title,
+        detail,
+        summary=summary.lead_summary,
+        evidence=[one_line(line, MAX_NOTE) for line in summary.evidence_lines],
+        flags=entry.flags,
+        spend=spend,
+        proof=entry.proof,
+        size=entry.size,
+        marks=record.marks if record else (),
+        change=describe_change(entry),
+        is_to_read=is_to_read(entry),
+        second_look=describe_reasons(entry) if is_to_read(entry) else "",
+        notes=[one_line(note, MAX_NOTE) for note in _notes(record)] if record else [],
     )
+
+
+def _notes(evidence: Evidence) -> Iterator[str]:
+    yield from (each.text for each in evidence.judgements.values() if each.flag and each.text)
+    if declined := [f"`{one_line(command, 200)}`" for command in evidence.declined_commands]:
+        yield f"Commands declined: {list_some(declined)}"
+    yield from (f"Never delivered to {each.agent_id}: {each.text}" for each in evidence.undelivered)
+    yield f"Files: {list_some(evidence.files, LISTED) or 'none'}"

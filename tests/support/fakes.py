@@ -197,7 +197,8 @@ class FakeRepository:
         return repr(self._world.change(candidate.base, candidate.head))
 
     async def read_files(self, commit, paths):
-        return {path: text for path, text in self._world.files(commit).items() if path in paths}
+        wanted = set(paths)
+        return {path: text for path, text in self._world.files(commit).items() if path in wanted}
 
     async def blobs_in(self, commit, paths):
         return [Blob(path, text, len(text)) for path, text in (await self.read_files(commit, paths)).items()]

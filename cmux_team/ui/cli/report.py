@@ -17,9 +17,10 @@ from cmux_team.views.period import period_start
     default="text",
     help="By default, text.",
 )
+@click.option("--all", "show_all", is_flag=True, help="Add the evidence of every finished task.")
 @json_option
-def report(since: str | None, format_name: str, as_json: bool) -> None:
-    """Show on one page what needs you, what failed, and what landed.
+def report(since: str | None, format_name: str, show_all: bool, as_json: bool) -> None:
+    """Show on one page what needs you, which landings to read, and what else landed.
 
     \b
     Example:
@@ -34,4 +35,4 @@ def report(since: str | None, format_name: str, as_json: bool) -> None:
     if as_json:
         echo_json(page)
     else:
-        echo(render_report(page, format_name))
+        echo(render_report(page, format_name, show_all=show_all))

@@ -15,7 +15,8 @@ _CODE_SPAN = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>&#|~$]|^[-+=]|(?<=\d)[.)](?=\s)", re.MULTILINE)
 
 
-def render_report(report: Report, format_name: str) -> str:
+def render_report(report: Report, format_name: str, *, show_all: bool = False) -> str:
+    """`show_all` adds every finished task's evidence."""
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=format_name == "html",
@@ -24,7 +25,8 @@ def render_report(report: Report, format_name: str) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"md": _escape_markdown, "with_code": _html_with_code}
-    return printable(environment.get_template(TEMPLATES[format_name]).render(report=report)).strip()
+    template = environment.get_template(TEMPLATES[format_name])
+    return printable(template.render(report=report, show_all=show_all)).strip()
 
 
 def _escape_markdown(text: str) -> str:

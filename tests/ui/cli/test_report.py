@@ -44,9 +44,9 @@ def test_the_report_has_the_whole_night_after_a_kill_and_markup_stays_text(proje
     project.attention("blocker")
     record_request(project.team, landed, time.time(), 1.39)
 
-    text = project.run("report").stdout
-    markdown = MarkdownIt().render(project.arrange("report", "--format", "markdown"))
-    html = project.arrange("report", "--format", "html", "--since", "8h")
+    text = project.run("report", "--all").stdout
+    markdown = MarkdownIt().render(project.arrange("report", "--all", "--format", "markdown"))
+    html = project.arrange("report", "--all", "--format", "html", "--since", "8h")
     in_order = [
         *("1 landed, 1 failed", "Spent $1.39"),
         *("Needs you (1)", "003 Choose", "Which?", "cmux-team answer 004"),
