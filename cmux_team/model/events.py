@@ -315,6 +315,8 @@ class AboutChange(Event, frozen=True):
 class Shown(AboutChange, frozen=True):
     """A person asked to see the change. A screen that draws it by itself does not count."""
 
+    version: str = ""  # the two commits that were compared, whose lines a comment names
+
 
 class Approved(AboutChange, frozen=True):
     gates: tuple[str, ...] = ()  # the gates whose concerns the person was shown
