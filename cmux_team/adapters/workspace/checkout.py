@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmux_team.adapters.environment import ENVIRONMENTS, has_reftable
+from cmux_team.adapters.workspace.changelogs import resolve_changelogs
 from cmux_team.adapters.workspace.worktree import (
     delete,
     make_worktrees_folder,
@@ -104,7 +105,7 @@ def scratch_checkout(team: Team, run: Run, commit: str) -> Iterator[Git]:
 
 
 def automatic_merge(team: Team, run: Run, ours: str, theirs: str, *, keep_both: bool = False) -> Merged:
-    """git's own merge, with any conflicts left in its files. With `keep_both`, lines do not conflict.
+    """A merge by plain code, with any conflicts left in its files. With `keep_both`, lines do not conflict.
 
     It takes a checkout, since `git merge-tree --write-tree` needs git 2.38.
     """
@@ -116,7 +117,8 @@ def automatic_merge(team: Team, run: Run, ours: str, theirs: str, *, keep_both: 
             return Merged(git("rev-parse", "HEAD"), [])
         if not (conflicts := git.paths("diff", "--name-only", "--diff-filter=U")):
             raise ToolError(f"`git merge` failed in {git.folder}: {result.output}")
-        git.for_paths("add", "--force", paths=conflicts)
+        if conflicts := resolve_changelogs(git, conflicts, ours_first=True):
+            git.for_paths("add", "--force", paths=conflicts)
         parents = ("-p", ours, "-p", theirs)
         return Merged(
             git("commit-tree", "--no-gpg-sign", *parents, git("write-tree"), stdin=message), conflicts

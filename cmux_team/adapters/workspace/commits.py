@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from cmux_team.adapters.sandbox import remove_placeholders
 from cmux_team.adapters.workspace import commit_guards
+from cmux_team.adapters.workspace.changelogs import resolve_changelogs
 from cmux_team.adapters.workspace.checkout import Merged, automatic_merge
 from cmux_team.adapters.workspace.commit_message import choose_message
 from cmux_team.adapters.workspace.hooks import run_with_timeout
@@ -153,7 +154,11 @@ def merge(worktree: Worktree, commit: str, name: str, settings: Settings) -> Non
         if result.ok:
             return
         if conflicted := commit_guards.conflicted_files(worktree):
-            raise commit_guards.describe_conflict(worktree, name, conflicted)
+            if left := resolve_changelogs(git, conflicted, ours_first=False):
+                raise commit_guards.describe_conflict(worktree, name, left)
+            result = run_with_timeout(git, settings, "commit", "--quiet", "--no-verify", "-m", message)
+            if result.ok:
+                return
         worktree.git.run("merge", "--abort")
     raise ToolError(f"`git merge` failed in {worktree.path}: {result.output}")
 

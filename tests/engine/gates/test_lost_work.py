@@ -41,3 +41,20 @@ def test_a_lead_that_merges_the_base_itself_and_insists_needs_a_person(project):
     assert f"Task {other}: Add refunds\nshop.py:1: def refund(order):" in held(project, task)
     assert "Its lead's words: Refunds are gone." in held(project, task)
     assert project.landed() == [other]
+
+
+def test_lines_that_plain_code_kept_in_a_changelog_pass_and_a_lead_may_not_drop_them(project):
+    project.commit({"shop.py": "", "CHANGELOG.md": "- Old\n"})
+    project.start(max_attempts=1)
+    mine = f"{put('shop.py', MINE)}; echo '- Greetings' >> CHANGELOG.md; gate go"
+    drop = (
+        f"{put('shop.py', THEIRS + MINE)}; cp CHANGELOG.md ../kept; git show HEAD:CHANGELOG.md > CHANGELOG.md"
+    )
+    task = project.task(f"case $LAUNCH in 1) {mine};; 2) {drop};; 3) cp ../kept CHANGELOG.md;; esac")
+    project.reached("go")
+    project.wait(project.task(f"{put('shop.py', THEIRS)}; echo '- Refunds' >> CHANGELOG.md"))
+    project.open_gate("go")
+    project.wait(task)
+
+    assert "CHANGELOG.md:2: - Refunds" in project.prompts(f"{task}-implementer")[2]
+    assert (project.root / "CHANGELOG.md").read_text() == "- Old\n- Refunds\n- Greetings\n"
