@@ -10,6 +10,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.engine.loops import break_loops
 from cmux_team.engine.messages import pass_on_commands
 from cmux_team.engine.ports import AgentSession, Ports
 from cmux_team.engine.scheduler import Slot
@@ -49,6 +50,7 @@ class AgentGroup:
             group.start_soon(
                 pass_on_commands, self._live, self._run.id, self._find_session, self._run.lead_id
             )
+            group.start_soon(break_loops, self._live, self.sessions)
             try:
                 yield
             finally:

@@ -14,8 +14,19 @@ from cmux_team.engine.gates.gate import Policy
 from cmux_team.engine.gates.test_guard import read_test_changes
 from cmux_team.engine.ports import Repository
 from cmux_team.errors import TeamError
+from cmux_team.model.attempts import attempt_limit, contributions
 from cmux_team.model.change import TestChanges
-from cmux_team.model.events import Event, Summarized, approval_of, last_report, undelivered_messages
+from cmux_team.model.events import (
+    Event,
+    Looped,
+    Started,
+    Summarized,
+    after_last,
+    approval_of,
+    last_report,
+    of_kind,
+    undelivered_messages,
+)
 from cmux_team.model.evidence import Evidence, RaisedTask, UndeliveredMessage
 from cmux_team.model.marks import Mark, Size
 from cmux_team.model.run import Run
@@ -56,6 +67,7 @@ def collect_evidence(
     candidate, tests = run.candidate, change.tests
     last_output = next((agent.last_output for agent in run.agents if agent.id == run.lead_id), "")
     declined = [read_output(AgentFiles(store.team, agent.id).declined, MAX_DECLINED) for agent in run.agents]
+    spend = read_usage(store.team).task(run.id)
     evidence = Evidence(
         task_id=run.id,
         title=run.task.title,
@@ -74,10 +86,12 @@ def collect_evidence(
         tests_changed=tests.changed,
         tests_removed=tests.removed,
         attempts=run.attempts if run.result.failed and run.attempts else run.attempts + 1,
-        max_attempts=settings.max_attempts,
+        max_attempts=attempt_limit(settings, run),
         sent_back_for=tuple(run.rework_reasons),
         declined_commands=tuple(dict.fromkeys(line for text in declined for line in text.splitlines())),
         hand_overs=tuple(line for agent in run.agents for line in agent.hand_overs),
+        contributions=tuple(contributions(events, spend)),
+        loops=tuple(event.detail for event in of_kind(after_last(events, Started), Looped)),
         notes=tuple(run.notes),
         undelivered=tuple(
             UndeliveredMessage(each.agent_id, each.text) for each in undelivered_messages(events)
@@ -85,7 +99,7 @@ def collect_evidence(
         raised=tuple(
             RaisedTask(each.id, each.task.type, each.task.title) for each in store.raised_in(run.id)
         ),
-        spend=read_usage(store.team).task(run.id),
+        spend=spend,
     )
     return replace(evidence, flags=tuple(dict.fromkeys(_flags(evidence, tests))))
 
@@ -111,6 +125,8 @@ def _flags(evidence: Evidence, tests: TestChanges) -> Iterator[str]:
         yield "its files could not be listed"
     if evidence.declined_commands:
         yield "commands were declined"
+    if evidence.loops:
+        yield "an agent was stopped in a loop"
     if evidence.undelivered:
         yield "a message was never delivered"
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from cmux_team.analysis.secrets import hide_secrets
-from cmux_team.engine import reviewer
+from cmux_team.engine import reviewer, unchanged_work
 from cmux_team.engine.gates import applying_gates, current_judgements
 from cmux_team.engine.gates.approval import READY_TO_LAND
 from cmux_team.engine.gates.check import CHECK
@@ -88,6 +88,7 @@ async def judge(task: RunningTask, gate: Gate) -> bool:
             return False
         case Objection() if not (result.concern and result.reason in run.rework_reasons):
             await task.save(judged)
+            result = unchanged_work.with_fingerprint(task, gate, result)
             raise ReworkRequired(result._replace(costs_attempt=result.costs_attempt and not result.concern))
         case Objection(concern=concern, flag=flag) | Unknown(reason=concern, flag=flag):
             proof = result.proof if isinstance(result, Objection) else None
@@ -204,7 +205,10 @@ class TaskFacts:
         checks, run = self._task.checks, self._task.run
         result, is_base_red = await checks.evaluate(run, candidate, step), False
         if step.name == "check" and isinstance(result, JobResult) and result.failed:
-            on_base = await checks.check_base(run, candidate.base, green_since=self._task.live.clock())
+            # If this tree has failed before, the base was green then, so the fault is the work's own.
+            is_rerun = unchanged_work.failures_of_same_work(self._task, CHECK)
+            green_since = None if is_rerun else self._task.live.clock()
+            on_base = await checks.check_base(run, candidate.base, green_since=green_since)
             is_base_red = bool(on_base and on_base.failed)
             if on_base and on_base.checkout_fault is CheckoutFault.KEPT_FILES:  # The task met the same fault.
                 result = await checks.evaluate(run, candidate, step)

@@ -3,11 +3,14 @@
 import time
 from functools import partial
 
+from msgspec.structs import replace
+
 from cmux_team.engine.circuit_breaker import Failure
+from cmux_team.engine.loops import loop_objection
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.agent import Agent, AgentState, ApiError
 from cmux_team.model.agent_output import AgentReport, Outcome, read_section, read_short_summary
-from cmux_team.model.attempts import unrecorded_attempt
+from cmux_team.model.attempts import attempt_limit, unrecorded_attempt
 from cmux_team.model.candidate import Objection, ReworkReason
 from cmux_team.model.events import Reported, SentBack, pending_rejections
 from cmux_team.model.evidence import Evidence
@@ -157,7 +160,13 @@ def _describe_dependency(task: RunningTask, entry: TaskEntry) -> str:
 
 async def _send_followups(task: RunningTask) -> None:
     run, lead = task.run, task.agents.lead
-    if run.feedback:
+    if hand_over := run.hand_over:
+        await lead.hand_over(hand_over, f"rework-{run.rework_count}", run.feedback)
+        if hand_over.profile:  # It takes the whole task over, so the task's other agents use it too.
+            run.task = replace(run.task, agent=hand_over.profile, model="")
+        run.hand_over = None
+        await task.save()
+    elif run.feedback:
         await lead.send(f"rework-{run.rework_count}", run.feedback)
     if _undelivered_answers(task):
         await _take_outcome(task)  # a `Blocked` from before the answer must not be read after it
@@ -285,16 +294,20 @@ async def _hold_if_refused_like_others(task: RunningTask) -> bool:
 
 async def _handle_crash(task: RunningTask) -> None:
     run, lead = task.run, task.agents.lead.agent
+    if objection := loop_objection(task.events, lead.id):
+        await task.request_rework(objection)
+        return
     is_shared = False
     if output := last_lines(
         lead.last_output, 6, 800
     ):  # without any, nothing shows that two crashes are alike
         seconds = min(time.time() - run.history[0][1], HEALTHY_AFTER) / (run.attempts + 1)
         failure = Failure(_stage(task), "the lead crashes in the same way", output, seconds)
-        is_last_try = run.attempts + 1 >= task.live.settings.max_attempts
+        is_last_try = run.attempts + 1 >= attempt_limit(task.live.settings, run)
         is_shared = await task.hold_if_shared(failure, is_last_try=is_last_try)
     if is_shared:
-        run.attempts = max(0, run.attempts - run.rework_reasons.count(ReworkReason.CRASH))
+        crashes = run.rework_reasons.count(ReworkReason.CRASH)
+        run.attempts = max(run.attempts_before_escalation, run.attempts - crashes)
     await task.request_rework(
         Objection(ReworkReason.CRASH, "its lead crashed", lead.last_output, not is_shared)
     )

@@ -10,7 +10,7 @@ from functools import partial
 
 import anyio
 
-from cmux_team.engine import judging, lead, takeover
+from cmux_team.engine import judging, lead, takeover, unchanged_work
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.conflicts import send_back_conflict
 from cmux_team.engine.delivery import deliver, is_checked_in_queue
@@ -115,6 +115,7 @@ async def _commit(task: RunningTask) -> None:
 
 async def _pass_gates_and_deliver(task: RunningTask) -> None:
     judging.raise_on_rejection(task)
+    unchanged_work.raise_on_known_failure(task, judging.pending_gates(task))
     while (gates := judging.pending_gates(task)) and not is_checked_in_queue(task, gates):
         gate = gates[0]
         if gate.phase is not Phase.APPROVING:  # that phase begins when a person is asked

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from cmux_team.analysis.secrets import Secret
-from cmux_team.model.agent import Agent, AgentState
+from cmux_team.model.agent import Agent, AgentState, HandOver
 from cmux_team.model.candidate import Blob, Candidate, Landing, SavedWork
 from cmux_team.model.job import CommandResult, Job, JobResult
 from cmux_team.model.marks import FileStat
 from cmux_team.model.pull_request import PullStatus
 from cmux_team.model.run import Run
+from cmux_team.model.wait import Wait
 from cmux_team.store.inbox import InboxEntry
 
 
@@ -39,7 +40,10 @@ class AgentSession(Protocol):
     async def send(self, key: str, text: str) -> None:
         """Queue a message, once for each key. It wakes an agent that has ended."""
 
-    async def stop(self, state: AgentState) -> None:
+    async def hand_over(self, hand_over: HandOver, key: str, text: str) -> None:
+        """Like `send`, but the message goes to a new conversation, after a note on the work so far."""
+
+    async def stop(self, state: AgentState, problem: Wait | None = None) -> None:
         """End the agent's processes, and leave it in this state."""
 
 

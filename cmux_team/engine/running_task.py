@@ -17,8 +17,10 @@ from cmux_team.engine.prover import Prover
 from cmux_team.engine.scheduler import Slot
 from cmux_team.engine.teardown import landed_result
 from cmux_team.engine.upstream_sync import UpstreamSync
+from cmux_team.model.agent import HandOver
+from cmux_team.model.attempts import attempt_limit, escalation, fresh_lead
 from cmux_team.model.candidate import Candidate, Objection, ReworkReason
-from cmux_team.model.events import Event, SentBack, last_report
+from cmux_team.model.events import Event, SentBack, Started, after_last, last_report, of_kind
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import RunResult, Status, TaskEntry
 from cmux_team.model.text import last_lines, valid_text
@@ -209,31 +211,22 @@ class RunningTask:
         await self.save()
 
     async def request_rework(self, objection: Objection) -> None:
-        """Send the work back to the lead, or give up if that would take an attempt that it does not have."""
+        """Send the work back. With no attempt left, it goes to a stronger profile, or else the task fails."""
         run, settings = self.run, self.live.settings
         if objection.reason in (ReworkReason.CHECK, ReworkReason.ACCEPT):
             self.queue.record_failed_check()
         evidence = hide_secrets(settings, valid_text(objection.evidence))
         costs_attempt = objection.costs_attempt and run.needs_lead and not self.is_taken
         attempts = run.attempts + costs_attempt
-        if costs_attempt and attempts >= settings.max_attempts:
+        attempts_left = attempt_limit(settings, run) - attempts
+        is_used_up = costs_attempt and attempts_left <= 0
+        lead = self.agents.sessions.get(run.lead_id)
+        stronger = escalation(settings, run, lead.agent if lead else None) if is_used_up else None
+        if is_used_up and not stronger:
             run.attempts = attempts
             await self.fail(f"Gave up at attempt {attempts}: {objection.cause}.", evidence)
             return
-        feedback = render_message(
-            self.live.team,
-            "retry",
-            "task",
-            edition=objection.reason,
-            text=evidence,
-            cause=objection.cause,
-            base=run.base,
-            check=settings.check_command,
-            accept=run.task.accept,
-            attempts_left=settings.max_attempts - attempts,
-        )
-        if self.is_taken:
-            feedback = f"It has not landed: {objection.cause}.\n{last_lines(evidence, 12, 1500)}".strip()
+        feedback = self._feedback(objection, evidence, settings.max_attempts if stronger else attempts_left)
         if objection.patch:
             await self.workspace.apply_patch(objection.patch)
         if objection.undo_commits:
@@ -244,7 +237,43 @@ class RunningTask:
         if objection.reason is ReworkReason.REJECTED:
             run.revision += 1  # the rejection is used up, so even unchanged work is asked about again
         self.note(f"Sent back to the {'person' if self.is_taken else 'lead'}: {objection.cause}.")
+        if costs_attempt and (hand_over := stronger or fresh_lead(objection.reason, attempts_left)):
+            self._plan_hand_over(hand_over)
         needs_setup = bool(settings.setup) and objection.reason in _NEEDS_NEW_SETUP
         needs_preparing = needs_setup or run.phase is Phase.PREPARING or not self.workspace.is_valid
         sent_back = SentBack(objection.reason, objection.cause, evidence, objection.rejections)
+        if objection.fingerprint:
+            sent_back = replace(
+                sent_back, fingerprint=objection.fingerprint, change_id=self.candidate.change_id
+            )
         await self._record(Phase.PREPARING if needs_preparing else Phase.WORKING, sent_back)
+
+    def _feedback(self, objection: Objection, evidence: str, attempts_left: int) -> str:
+        if self.is_taken:
+            return f"It has not landed: {objection.cause}.\n{last_lines(evidence, 12, 1500)}".strip()
+        render = partial(render_message, self.live.team, "retry", "task")
+        feedback = render(
+            edition=objection.reason,
+            text=evidence,
+            cause=objection.cause,
+            base=self.run.base,
+            check=self.live.settings.check_command,
+            accept=self.run.task.accept,
+            attempts_left=attempts_left,
+        )
+        is_unchanged = objection.fingerprint and any(
+            (each.reason, each.change_id) == (objection.reason, self.candidate.change_id)
+            for each in of_kind(after_last(self.events, Started), SentBack)
+        )
+        return render(edition="unchanged", text=feedback) if is_unchanged else feedback
+
+    def _plan_hand_over(self, hand_over: HandOver) -> None:
+        """The working phase carries it out. An escalation that is still due stays so."""
+        run = self.run
+        if hand_over.profile:
+            run.hand_over, run.attempts_before_escalation = hand_over, run.attempts
+            run.escalations.append(hand_over.profile)
+        else:
+            run.hand_over = run.hand_over or hand_over
+        successor = f"`{hand_over.profile}`" if hand_over.profile else "a fresh lead"
+        self.note(f"Attempt {run.attempts + 1} went to {successor}.")

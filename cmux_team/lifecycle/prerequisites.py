@@ -91,8 +91,8 @@ def check_settings(team: Team, settings: Settings) -> Iterator[Diagnostic]:
             find_role(team, role)
         except TeamError as error:
             yield Diagnostic(False, "roles", f'"roles" in .team/team.json: {error}')
-    names = {settings.agent, *(role.agent for role in settings.roles.values() if role.agent)}
-    local = [] if settings.executor.runs_agents else sorted(names)
+    names = settings.profile_names_in_use
+    local = [] if settings.executor.runs_agents else names
     programs = [_check_agent(name, settings.profile(name)) for name in local]
     yield from programs
     if others := [name for name in installed_profiles() if name not in names]:

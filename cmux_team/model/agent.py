@@ -12,11 +12,8 @@ MASTER = "master"
 MAX_AGENTS_IN_ONE_TASK = 200
 MESSAGES_KEPT = 5
 KEPT_MESSAGE_LENGTH = 10_000
-_ABOUT_THE_CONVERSATION = (
-    "retry-",
-    "remind-",
-    "hand-over-",
-)  # the keys of messages that say nothing of the work
+# The keys of messages that say nothing of the work.
+_ABOUT_THE_CONVERSATION = ("retry-", "remind-", "hand-over-")
 
 
 class AgentState(StrEnum):
@@ -102,8 +99,17 @@ class Message(Struct, frozen=True):
 class HandOver(Struct, frozen=True):
     """An agent's work goes to a new conversation: with its fallback, a stronger profile, or the same one."""
 
-    profile: str
+    profile: str  # empty to keep the profile and the model
     cause: str  # it completes "The earlier agent ...", as in "is not logged in"
+
+
+class Loop(Struct, frozen=True):
+    """An agent keeps making one tool call, and getting one result."""
+
+    launch: str
+    call: str
+    result: str
+    times: int
 
 
 class Agent(Struct, kw_only=True):
@@ -188,6 +194,26 @@ class Agent(Struct, kw_only=True):
         if self.is_done or (self.state is AgentState.IDLE and not self.launch):
             is_listening = self.launch and self.is_interactive and self.state is not AgentState.KILLED
             self.set_state(AgentState.IDLE if is_listening else AgentState.QUEUED)
+
+    def hand_over(self, hand_over: HandOver, previous: str, note: str) -> None:
+        """Queue it for a new conversation, which begins with the note. One that never ran needs no note."""
+        if profile := hand_over.profile:
+            taken = "took over from" if note else "ran in place of"
+            self.hand_overs.append(
+                f"As {self.role_id}, `{profile}` {taken} `{previous}`, which {hand_over.cause}."
+            )
+            self.profile, self.model = profile, ""
+        self.session, self.launch = "", ""
+        self.error, self.retries, self.reminded = None, 0, []
+        if note:
+            self.pending_messages.clear()  # the note quotes them
+            self.enqueue_message(f"hand-over-{len(self.message_keys)}", note)
+        self.set_state(AgentState.QUEUED)
+
+    def forget_handled_messages(self) -> None:
+        """It has handed in work since it got them, so the next agent need not act on them again."""
+        pending = {message.text[:KEPT_MESSAGE_LENGTH] for message in self.pending_messages}
+        self.latest_messages = [text for text in self.latest_messages if text in pending]
 
     def has_received(self, key: str) -> bool:
         if key not in self.message_keys:

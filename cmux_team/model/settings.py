@@ -184,6 +184,14 @@ class Settings:
             raise TeamError(f'There is no agent profile {name!r} under "agents" in team.json.{hint}')
         return profiles[name]
 
+    @property
+    def profile_names_in_use(self) -> list[str]:
+        """The team's profile, those of its roles, and all that these escalate to."""
+        names = {self.agent, *(role.agent for role in self.roles.values() if role.agent)}
+        while stronger := set(filter(None, (self.profile(name).escalate for name in names))) - names:
+            names |= stronger
+        return sorted(names)
+
     def profile_name(self, role: str, profile: str = "", task_profile: str = "") -> str:
         """The nearest choice wins: the agent's own, its role's, its task's, the team's."""
         return profile or self.role(role).agent or task_profile or self.agent

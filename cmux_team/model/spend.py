@@ -6,7 +6,7 @@ from datetime import date
 
 import msgspec
 
-from cmux_team.model.agent import ApiError
+from cmux_team.model.agent import ApiError, Loop
 from cmux_team.model.settings import Budget, Profile
 from cmux_team.model.times import clock_time
 
@@ -29,6 +29,11 @@ class Spend(msgspec.Struct, frozen=True):
             self.requests + other.requests,
             tuple(sorted({*self.estimated, *other.estimated})),
         )
+
+    def __sub__(self, earlier: "Spend") -> "Spend":
+        """What was spent since. It is never below zero, though the traces may have been deleted meanwhile."""
+        usd, tokens = max(0.0, self.usd - earlier.usd), max(0, self.tokens - earlier.tokens)
+        return Spend(usd, tokens, max(0, self.requests - earlier.requests), self.estimated)
 
     def dollars(self) -> str:
         return format_usd(self.usd, is_estimate=bool(self.estimated))
@@ -84,7 +89,7 @@ class LastReply(msgspec.Struct, frozen=True):
 
 
 class UsageSnapshot(msgspec.Struct):
-    """What the proxy knows now. `held`, `last_request`, `last_reply` and `in_flight` go by agent id."""
+    """What the proxy knows now. `held`, `last_request`, `last_reply`, `loops` and `in_flight` go by agent."""
 
     day: str = ""
     day_spend: Spend = Spend()
@@ -93,6 +98,7 @@ class UsageSnapshot(msgspec.Struct):
     limited_until: float = 0.0  # when the last of `limits` ends
     last_request: dict[str, float] = {}
     last_reply: dict[str, LastReply] = {}
+    loops: dict[str, Loop] = {}
     in_flight: list[str] = []
     limits: list[UsageLimit] = []
     windows: dict[str, list[UsageWindow]] = {}  # by account

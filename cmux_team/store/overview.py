@@ -102,7 +102,8 @@ class Overview(Struct):
                 f"Checks take turns: {reason}. Tests that use $CMUX_TEAM_PORT do not collide over a port. "
                 'Once you change "check" or "setup", checks run side by side again.'
             ]
-        return unchecked + turns + untraced
+        loops = [agent.latest_loop for agent in self.all_agents if agent.latest_loop]
+        return unchecked + turns + untraced + loops
 
     def describe_run(self, run: Run) -> str:
         """What a task that has started is doing now, in a few words."""

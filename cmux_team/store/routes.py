@@ -30,7 +30,8 @@ class Route(msgspec.Struct, frozen=True):
     """Whose requests arrive at one secret path, and where they are forwarded. The Master has no task.
 
     `account` is the `account_key` of the agent's profile. `model` is as in the settings: empty for the
-    agent program's default. A usage limit that the agent meets is filed under these two.
+    agent program's default. A usage limit that the agent meets is filed under these two. A loop is
+    counted within one `launch` of the agent.
     """
 
     agent_id: str
@@ -40,6 +41,7 @@ class Route(msgspec.Struct, frozen=True):
     account: str = ""
     model: str = ""
     workspace: WorkspaceRouting | None = None
+    launch: str = ""
 
 
 class _Address(msgspec.Struct):

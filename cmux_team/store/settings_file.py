@@ -88,20 +88,22 @@ def _validate(written: dict[str, Any]) -> Settings:
         except TeamError as error:
             raise _BadKey(path, str(error)) from None
     _check_globs(settings)
-    _check_fallbacks(settings)
+    _check_chains(settings, "fallback")
+    _check_chains(settings, "escalate")
     return settings
 
 
-def _check_fallbacks(settings: Settings) -> None:
+def _check_chains(settings: Settings, link: str) -> None:
+    """`link` is the key with which a profile names the next."""
     for name, profile in settings.agents.items():
         chain = [name]
-        while profile.fallback:
-            key = ("agents", chain[-1], "fallback")
-            chain.append(profile.fallback)
-            if profile.fallback in chain[:-1]:
-                raise _BadKey(key, f"the fallbacks make a loop: {' -> '.join(chain)}. Remove one.")
+        while successor := getattr(profile, link):
+            key = ("agents", chain[-1], link)
+            chain.append(successor)
+            if successor in chain[:-1]:
+                raise _BadKey(key, f"these profiles make a loop: {' -> '.join(chain)}. Remove one.")
             try:
-                profile = settings.profile(profile.fallback)
+                profile = settings.profile(successor)
             except TeamError as error:
                 raise _BadKey(key, str(error)) from None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cmux_team.model.agent_output import AgentReport, demote_headings, read_report, read_short_summary
 from cmux_team.model.events import Started, Summarized
-from cmux_team.model.evidence import Evidence, ImportedSummary
+from cmux_team.model.evidence import Contribution, Evidence, ImportedSummary
 from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import list_some, one_line
 from cmux_team.store.files import atomic_write
@@ -114,6 +114,16 @@ def _evidence_lines(evidence: Evidence, *, is_short: bool) -> Iterator[str]:
             f"Cost: {spend.describe()}, at list prices." if spend.requests else "Cost: no request was traced."
         )
     yield from evidence.hand_overs
+    if len(evidence.contributions) > 1:
+        yield from map(_describe_contribution, evidence.contributions)
+    yield from evidence.loops
+
+
+def _describe_contribution(each: Contribution) -> str:
+    first, last = each.first_attempt, each.last_attempt
+    attempts = f"Attempt {first}" if first == last else f"Attempts {first} to {last}"
+    cost = each.spend.describe() if each.spend.requests else "no request was traced"
+    return f"{attempts}, by `{each.profile}`{f' ({each.model})' if each.model else ''}: {cost}."
 
 
 def _gate_lines(evidence: Evidence) -> Iterator[str]:

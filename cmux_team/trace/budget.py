@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from cmux_team.errors import TeamError
+from cmux_team.model.agent import Loop
 from cmux_team.model.spend import (
     LastReply,
     Spend,
@@ -120,6 +121,13 @@ class BudgetEnforcer:
         if reply or earlier:
             self._write_now()  # the manager must know of it before it sees the turn end
 
+    def note_loop(self, route: Route, loop: Loop | None) -> None:
+        """None means that the agent is in no loop, or has found its way out."""
+        self._usage.loops.pop(route.agent_id, None)
+        if loop:
+            self._usage.loops[route.agent_id] = loop
+        self._changed.set()
+
     async def publish(self) -> None:
         """Keep the snapshot on disk up to date, until cancelled."""
         written = None
@@ -174,6 +182,7 @@ class BudgetEnforcer:
         usage.held = {agent: cap for agent, cap in usage.held.items() if agent in agents}
         usage.last_request = {agent: at for agent, at in usage.last_request.items() if agent in agents}
         usage.last_reply = {agent: reply for agent, reply in usage.last_reply.items() if agent in agents}
+        usage.loops = {agent: loop for agent, loop in usage.loops.items() if agent in agents}
         self._agents_with_known_model &= agents
         self._limits = [limit for limit in self._limits if limit.until > time.time()]
         recent_tasks = list(usage.tasks)[-RECENT_TASKS:]
@@ -186,6 +195,7 @@ class BudgetEnforcer:
             limited_until=max((limit.until for limit in self._limits), default=0.0),
             last_request=dict(usage.last_request),
             last_reply=dict(usage.last_reply),
+            loops=dict(usage.loops),
             in_flight=sorted(self._in_flight),
             limits=list(self._limits),
             windows=dict(usage.windows),

@@ -25,6 +25,7 @@ from cmux_team.store.settings import live_settings
 from cmux_team.store.team import Team
 from cmux_team.trace.budget import BudgetEnforcer
 from cmux_team.trace.exchange import HUNG_UP, ExchangeObserver, readable_encodings
+from cmux_team.trace.loops import LoopWatch
 from cmux_team.trace.prices import load_price_table
 from cmux_team.trace.recording import Recorder
 from cmux_team.trace.upstream import CA_BUNDLES, network_environment
@@ -127,6 +128,7 @@ class ProxyHandler:
         self._network = Network(team)
         self._budget = budget
         self._recorder = recorder
+        self._loops = LoopWatch(team)
         self._unfinished: set[ExchangeObserver] = set()
         self._is_stopping = False
 
@@ -240,6 +242,9 @@ class ProxyHandler:
             # A side request, such as for a title, has no tools, and says nothing about the turn.
             if exchange.has_tools and may_cost(exchange.method, exchange.path):
                 self._budget.note_reply(observer.route, observer.last_reply(exchange))
+                if exchange.route.task_id and exchange.status == 200 and not exchange.error:
+                    loop = self._loops.observe(exchange, observer.reply.content())
+                    self._budget.note_loop(observer.route, loop)
 
 
 @contextmanager

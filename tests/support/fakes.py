@@ -11,6 +11,7 @@ from cmux_team.analysis.secrets import Secret
 from cmux_team.engine.prover import NO_TASK
 from cmux_team.errors import InfraError
 from cmux_team.model.agent import AgentState
+from cmux_team.model.attempts import lead_profile
 from cmux_team.model.candidate import (
     TRAILER,
     BeforeConflict,
@@ -22,10 +23,16 @@ from cmux_team.model.candidate import (
 )
 from cmux_team.model.job import CommandResult, JobResult
 from cmux_team.model.marks import FileStat
+from cmux_team.model.spend import Spend, reached_cap
+from cmux_team.prompts.hand_over import WorkSoFar, render_hand_over
 from cmux_team.store.files import atomic_write
 from cmux_team.store.runs import AgentFiles, save_agent
+from cmux_team.store.usage import read_usage, write_usage
+from cmux_team.trace.loops import LoopDetector
+from cmux_team.trace.wire.content import tool_call
 
 CRASH = "crash"  # as an agent's turn
+LOOP = "loop"  # as a turn: it runs one failing command again and again, until it is stopped
 APPROVED = "## Verdict\nApproved"
 
 
@@ -66,10 +73,11 @@ class World:
     worktrees: dict = field(default_factory=dict)  # by task
     branches: dict = field(default_factory=dict)  # by task: the commit of its saved work
     # By task, each turn: the files that a lead writes, its `output` among them, or a Reviewer's output.
-    # The last turn repeats.
+    # The last turn repeats. A function in its place gets the agent, and returns the turn.
     turns: dict = field(default_factory=dict)
     reviews: dict = field(default_factory=lambda: defaultdict(lambda: [APPROVED]))
     work_seconds: float = 10
+    usd: object = lambda agent, turn: 0  # what a turn costs, or one step of a loop
     check_seconds: float = 5
     check_time_factor: object = lambda: 1
     writes_reports: bool = False
@@ -78,6 +86,7 @@ class World:
     bugs: dict = field(default_factory=dict)  # by port method: the task for which it raises a bug, once
     # What has happened.
     launches: Counter = field(default_factory=Counter)  # by agent
+    heard: dict = field(default_factory=lambda: defaultdict(list))  # by agent: each launch's messages
     turns_taken: Counter = field(default_factory=Counter)
     jobs: list = field(default_factory=list)
     busy: Counter = field(default_factory=Counter)  # by task: its agents and checks that are at work now
@@ -404,7 +413,9 @@ class FakeSession:
             await self._live.changes.wait_for(self._can_work)
             if agent.state is AgentState.QUEUED:
                 self._world.launches[agent.id] += 1
+                self._world.heard[agent.id].append("\n".join(each.text for each in agent.pending_messages))
                 agent.pending_messages.clear()
+                agent.launch = str(self._world.launches[agent.id])
                 await self._set_state(AgentState.WORKING)
             with anyio.CancelScope() as self._turn:
                 await self._world.keep_busy(agent.task_id, self._world.work_seconds)
@@ -415,9 +426,20 @@ class FakeSession:
             self.agent.enqueue_message(key, text)
             await self._live.write(save_agent, self._live.team, self.agent)
 
-    async def stop(self, state):
+    async def hand_over(self, hand_over, key, text):
+        agent, live, run = self.agent, self._live, self._run
+        if key not in agent.message_keys:
+            agent.forget_handled_messages()
+            previous, events = lead_profile(live.settings, run, agent), live.events(run.id)
+            note = render_hand_over(
+                live.team, run, agent, events, WorkSoFar("", ""), previous=previous, cause=hand_over.cause
+            )
+            agent.hand_over(hand_over, previous, note)
+        await self.send(key, text)
+
+    async def stop(self, state, problem=None):
         self._turn.cancel()
-        await self._set_state(state)
+        await self._set_state(state, problem)
 
     def _can_work(self):
         state = self.agent.state
@@ -430,6 +452,11 @@ class FakeSession:
         script = world.reviews[task_id] if agent.reviews else world.turns[task_id]
         turn = script[min(world.turns_taken[task_id, agent.role], len(script) - 1)]
         world.turns_taken[task_id, agent.role] += 1
+        turn = turn(agent) if callable(turn) else turn
+        if turn == LOOP:
+            await self._loop()
+        if world.usd(agent, turn):
+            self._pass_proxy(turn)
         if turn == CRASH:
             agent.crash("exited with 1", "")
         elif isinstance(turn, str):
@@ -440,6 +467,20 @@ class FakeSession:
         elif task_id in world.worktrees:
             self._write(dict(turn))
         await self._set_state(agent.state if turn == CRASH else AgentState.COMPLETED, agent.problem)
+
+    async def _loop(self):
+        detector, reply = LoopDetector(self.agent.launch), [tool_call("Bash", {"command": "make"}, None)]
+        while True:
+            if not reached_cap(self._live.settings.budget, self._live.usage, self._run.id):
+                self._pass_proxy(LOOP, detector.add_step(["No rule to make"], reply, self._live.clock()))
+            await self._world.keep_busy(self._run.id, 2)
+
+    def _pass_proxy(self, turn, loop=None):
+        usage, task_id = read_usage(self._live.team), self._run.id
+        usage.tasks[task_id] = usage.task(task_id) + Spend(self._world.usd(self.agent, turn), requests=1)
+        usage.loops |= {self.agent.id: loop} if loop else {}
+        write_usage(self._live.team, usage)
+        self._live.reload_usage()
 
     def _write(self, files):
         world, tree = self._world, self._world.worktrees[self._run.id]
@@ -452,4 +493,5 @@ class FakeSession:
 
     async def _set_state(self, state, problem=None):
         self.agent.set_state(state, problem)
+        self.agent.launch = self.agent.launch if state is AgentState.WORKING else ""
         await self._live.write(save_agent, self._live.team, self.agent)

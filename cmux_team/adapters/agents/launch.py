@@ -156,7 +156,8 @@ def _open_route(launch: Launch) -> tuple[str, str]:
         upstream = program_of(profile).upstream(launch)
     except Untraced as reason:
         return "", str(reason)
-    route = Route(agent.id, agent.task_id or None, agent.role, upstream, account_key(profile), agent.model)
+    task_id, account = agent.task_id or None, account_key(profile)
+    route = Route(agent.id, task_id, agent.role, upstream, account, agent.model, launch=agent.launch)
     return open_route(launch.team, route), ""
 
 

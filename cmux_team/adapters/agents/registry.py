@@ -90,15 +90,11 @@ def confined_profiles(settings: Settings) -> list[str]:
     is_sandboxed = settings.permissions == "sandboxed"
     return [
         name
-        for name in ([] if settings.executor.runs_agents else _names_in_use(settings))
+        for name in ([] if settings.executor.runs_agents else settings.profile_names_in_use)
         if shutil.which((profile := settings.profile(name)).program[0])
         and (settings.sandbox or (is_sandboxed and program_of(profile).obeys_permissions))
     ]
 
 
-def _names_in_use(settings: Settings) -> list[str]:
-    return sorted({settings.agent, *(role.agent for role in settings.roles.values() if role.agent)})
-
-
 def _profiles_in_use(settings: Settings) -> list[Profile]:
-    return [settings.profile(name) for name in _names_in_use(settings)]
+    return [settings.profile(name) for name in settings.profile_names_in_use]

@@ -19,18 +19,19 @@ from cmux_team.adapters.environment import team_environment
 from cmux_team.adapters.workspace.worktree import task_git
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, TeamError
-from cmux_team.model.agent import Agent, AgentEvent, AgentState, ApiError, EventType
+from cmux_team.model.agent import Agent, AgentEvent, AgentState, ApiError, EventType, HandOver
 from cmux_team.model.run import Run
 from cmux_team.model.schedule import available_fallback, has_fallback_with_quota
 from cmux_team.model.spend import reached_cap, reached_limit, reached_reserve
-from cmux_team.model.text import last_lines, one_line
+from cmux_team.model.text import one_line
 from cmux_team.model.wait import AttentionKind, Wait
-from cmux_team.prompts.messages import render_message
+from cmux_team.prompts.hand_over import WorkSoFar, render_hand_over
 from cmux_team.store.files import atomic_write, is_locked
 from cmux_team.store.inbox import InboxEntry, list_inbox
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.routes import proxy_is_up
 from cmux_team.store.runs import AgentFiles
+from cmux_team.store.team import Team
 from cmux_team.system import process, process_tree
 from cmux_team.system.tmux import Tmux
 
@@ -40,7 +41,6 @@ RETRY_SECONDS = 2.0
 CLUSTER_RETRY_SECONDS = 10.0
 PROBE_SECONDS = 0.5
 CANNOT_EXECUTE = (126, 127)  # a shell's exit codes for a program that cannot run, and for one that is missing
-LISTED_LINES = 60  # of commits and of changes, in the note for a fallback
 RPC_TIMEOUT = 120.0
 COMMAND_START_SECONDS = 15.0  # for a `cmux-team` command that was left running to begin its wait
 
@@ -71,7 +71,7 @@ class PaneSession:
         self._tag = launch.agent_tag(self._live.team, agent)
         self._saved = msgspec.json.encode(agent) if self._files.record.exists() else b""
         self._saved_state = agent.state
-        self._save_lock = anyio.Lock()
+        self._save_lock, self._kill_lock = anyio.Lock(), anyio.Lock()
         self._claim_deadline = self._next_probe = self._next_try = 0.0
         self._failed_start = ""  # why its profile could not start
         self._exited_at: float | None = None
@@ -112,8 +112,16 @@ class PaneSession:
             self.agent.enqueue_message(key, text)
         await self.save()
 
-    async def stop(self, state: AgentState) -> None:
-        self.agent.set_state(state)
+    async def hand_over(self, hand_over: HandOver, key: str, text: str) -> None:
+        """The processes of the earlier conversation are ended before the next launch."""
+        assert self._run, "the Master is never handed over"
+        if key not in self.agent.message_keys:
+            self.agent.forget_handled_messages()
+            self._begin_conversation(self._run, hand_over, await self._write_note(self._run, hand_over))
+        await self.send(key, text)
+
+    async def stop(self, state: AgentState, problem: Wait | None = None) -> None:
+        self.agent.set_state(state, problem)
         await self._kill_processes()
 
     async def save(self) -> None:
@@ -185,10 +193,11 @@ class PaneSession:
     async def _kill_processes(self) -> None:
         """The launch id is cleared first, so that the agent's death is not taken for a crash."""
         self.agent.launch, self.agent.pane, self.agent.pid = "", "", 0
-        await self.save()
-        self._files.launch.unlink(missing_ok=True)
-        await to_thread.run_sync(process_tree.kill_tagged, self._tag)
-        self._may_have_processes = False
+        async with self._kill_lock:  # A kill that is still going on would hit the next launch.
+            await self.save()
+            self._files.launch.unlink(missing_ok=True)
+            await to_thread.run_sync(process_tree.kill_tagged, self._tag)
+            self._may_have_processes = False
 
     def _answer_calls(self) -> None:
         """Carry out the calls that the agent has left from inside the sandbox, as that agent."""
@@ -202,7 +211,7 @@ class PaneSession:
             argv = [sys.executable, "-P", "-m", "cmux_team.actions", str(team.root), str(taken)]
             process.run(argv, cwd=team.root, env=env, timeout=RPC_TIMEOUT)
 
-    # Handing over to a fallback profile.
+    # Handing over. The engine decides on a fresh lead and on an escalation, and the session on a fallback.
 
     def _find_fallback(self) -> str | None:
         with suppress(TeamError):  # its profile is gone from the settings, which its launch reports
@@ -222,8 +231,26 @@ class PaneSession:
             return
         if cause := self._failed_start or _reason_to_hand_over(live, agent, run):
             self._failed_start = ""
-            await _hand_over(live, agent, run, name, cause)
+            hand_over = HandOver(name, cause)
+            note = await self._write_note(run, hand_over)
+            if agent.state is not AgentState.KILLED:  # A person may have ended it meanwhile.
+                self._begin_conversation(run, hand_over, note)
             await self._kill_processes()
+
+    async def _write_note(self, run: Run, hand_over: HandOver) -> str:
+        live, agent = self._live, self.agent
+        if not agent.launches:
+            return ""
+        work = await to_thread.run_sync(_work_so_far, live.team, run)
+        previous, events = _profile_name(live, agent, run), live.events(run.id)
+        return render_hand_over(live.team, run, agent, events, work, previous=previous, cause=hand_over.cause)
+
+    def _begin_conversation(self, run: Run, hand_over: HandOver, note: str) -> None:
+        live, agent = self._live, self.agent
+        agent.hand_over(hand_over, _profile_name(live, agent, run), note)
+        live.log(
+            "agent_handed_over", agent=agent.id, to=_profile_name(live, agent, run), reason=hand_over.cause
+        )
 
     # Launching.
 
@@ -365,35 +392,7 @@ def _reason_to_hand_over(live: LiveTeam, agent: Agent, run: Run) -> str:
     return "reached a usage limit" if is_limited else ""
 
 
-async def _hand_over(live: LiveTeam, agent: Agent, run: Run, fallback: str, cause: str) -> None:
-    """Queue the agent for a new conversation. The caller saves it, and ends its processes."""
-    previous = _profile_name(live, agent, run)
-    note = await to_thread.run_sync(_write_note, live, agent, run, previous, cause) if agent.launches else ""
-    if agent.state is AgentState.KILLED:
-        return  # a person ended it meanwhile
-    taken = "took over from" if note else "ran in place of"
-    agent.hand_overs.append(f"As {agent.role_id}, `{fallback}` {taken} `{previous}`, which {cause}.")
-    agent.profile, agent.model, agent.session, agent.launch = fallback, "", "", ""
-    agent.error, agent.retries, agent.reminded = None, 0, []
-    if note:
-        agent.pending_messages.clear()  # the note quotes them
-        agent.enqueue_message(f"hand-over-{len(agent.hand_overs)}", note)
-    agent.set_state(AgentState.QUEUED)
-    live.log("agent_handed_over", agent=agent.id, to=fallback, reason=cause)
-
-
-def _write_note(live: LiveTeam, agent: Agent, run: Run, previous: str, cause: str) -> str:
-    git = task_git(live.team, run, Path(run.worktree))
+def _work_so_far(team: Team, run: Run) -> WorkSoFar:
+    git = task_git(team, run, Path(run.worktree))
     commits = git.run("log", "--oneline", "--no-merges", f"refs/heads/{run.base}..HEAD").out
-    return render_message(
-        live.team,
-        "resume",
-        "agent",
-        edition="hand-over",
-        previous=previous,
-        cause=cause,
-        commits=last_lines(commits, LISTED_LINES) or "(none)",
-        changes=last_lines(git.run("status", "--short").out, LISTED_LINES) or "(none)",
-        last_words=one_line(agent.last_output, 2000) or "(none)",
-        text="\n\n".join(agent.latest_messages) or "(none)",
-    )
+    return WorkSoFar(commits, git.run("status", "--short").out)

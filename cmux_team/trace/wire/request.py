@@ -81,6 +81,17 @@ def content_of(body: bytes, segments: Iterable[Segment]) -> Iterator[ContentBloc
             yield from _field_content(field, parse_json(body[start:end]))
 
 
+def latest_results(body: bytes) -> list[str]:
+    """The results of the tool calls in the model's last reply. Earlier messages are not parsed."""
+    results: list[str] = []
+    for segment in reversed(segments_of(body)):
+        blocks = list(content_of(body, [segment])) if segment.field in _LIST_FIELDS else []
+        if any(block.kind in (ContentKind.ASSISTANT, ContentKind.TOOL_CALL) for block in blocks):
+            break
+        results[:0] = [block.text for block in blocks if block.kind is ContentKind.TOOL_RESULT]
+    return results
+
+
 def estimate_input_tokens(body: bytes) -> int:
     """Estimate a request's tokens from the size of its text and tools. Images are left out."""
     segments = segments_of(body)
