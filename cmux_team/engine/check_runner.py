@@ -20,7 +20,7 @@ from cmux_team.store.live import LiveTeam
 from cmux_team.system.waiting import run_until_interrupted
 
 # A red base is checked again after this long, in case the failure was flaky. The time doubles each time.
-RECHECK = BackOff(20, 1800)  # how long a failed check of the base counts
+RECHECK = BackOff(20, 1800)
 TIME_BASE_AFTER_SECONDS = 8.0
 TRIES_FOR_REPORTS = 2
 

@@ -5,7 +5,6 @@ It does so once for each part of the base. The proof gate has it do the same for
 
 import socket
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 
 import anyio
 from anyio import to_thread
@@ -75,9 +74,12 @@ class Prover:
         live = self._live
         while True:
             key, self._has_reopened = self._key(), False
-            with suppress(*RETRYABLE_ERRORS), anyio.CancelScope() as self._background:
-                base = await to_thread.run_sync(base_branch, live.team, live.settings) if key else ""
-                await self._try_green_base(run_without_task(live, base))
+            try:
+                with anyio.CancelScope() as self._background:
+                    base = await to_thread.run_sync(base_branch, live.team, live.settings) if key else ""
+                    await self._try_green_base(run_without_task(live, base))
+            except RETRYABLE_ERRORS as error:
+                live.log("base_not_tried", reason=error)
             await to_thread.run_sync(remove_run_folder, live.team, NO_TASK)
             while key == self._key() and not self._has_reopened:
                 await live.changes.next_change().wait()

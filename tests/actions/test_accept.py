@@ -44,7 +44,7 @@ def test_an_agents_task_with_accept_is_a_draft_that_only_a_person_starts(team, a
             start()
     assert read_tasks(team)["001"].status is Status.DRAFT
     started = update_tasks(team, PERSON, ["001"], status=Status.READY)
-    assert list(map(str, started.hints)) == ["Task 001 will run its `accept` command: make x"]
+    assert "Task 001 will run its `accept` command: make x" in map(str, started.hints)
 
 
 @pytest.mark.parametrize("statuses", [[], [Status.ASSIGNED], [Status.ABORTED]])

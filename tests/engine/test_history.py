@@ -11,9 +11,11 @@ from cmux_team.errors import TeamError
 from cmux_team.model.events import Delivered, Messaged, SentBack, TeamStarted, TeamStopped
 from cmux_team.model.permissions import PERSON
 from cmux_team.model.task import Status
+from cmux_team.prompts.briefs import render_additions
 from cmux_team.store import summaries
 from cmux_team.store.history import History
 from cmux_team.store.services import note_manager_alive
+from cmux_team.store.task_sync import read_tasks
 from cmux_team.views.timeline import latest_spans
 from tests.engine.gates.shop import held, put, says
 from tests.engine.gates.test_lost_work import MINE, land_refunds
@@ -56,7 +58,8 @@ def test_a_restart_does_not_land_a_change_that_a_person_has_rejected(sim):
     sim.configure(approve=False)
     wait_for_approval(sim)
     assert "rejected this very change" in sim.overview().waits[task].reason
-    assert "Not like this" in (sim.team.run / "tasks/001/implementer/brief.md").read_text()
+    events = read_tasks(sim.team).history.events(task)
+    assert "Not like this" in render_additions(sim.team, sim.overview().runs[task], events)
 
 
 # Approvals.

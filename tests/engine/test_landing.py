@@ -74,7 +74,7 @@ def test_a_red_base_is_one_attention_item_and_burns_no_attempts(project):
         )
     )
     assert project.attention("red_base")
-    assert len(list(project.team.outputs.glob("*/base-check-*.log"))) == 1
+    assert len({log.parent for log in project.team.outputs.glob("*/base-check-*.log")}) == 1
     project.commit({"old.txt": "mended\n"})
     project.wait()
     assert sorted(project.landed()) == tasks

@@ -29,6 +29,8 @@ REVIEWS = [APPROVED, "## Verdict\nChanges Requested", "Looks fine", CRASH]
 # For each gate: what a lead does that it must not let through.
 FLAWS = {
     "hygiene": {"config": "a key"},
+    "stash": {"draft": "stashed"},
+    "ignored files": {"imports": "ignored"},
     "outcome": {"output": "## Outcome\nGave up"},
     "lost work": {},  # it keeps its own side of a conflict in `list`
     "test guard": {"test_a.py": "\n"},
@@ -217,6 +219,7 @@ class Team(RuleBasedStateMachine):
             before, after = (world.files(each).get("list", "").split() for each in (f"{commit}^", commit))
             skips_tests = change.get("runner") and is_on("check")
             needs_person |= world.outputs[task] != DONE or not set(before) <= set(after)
+            needs_person |= bool({"stashed", "ignored"} & set(change.values()))
             needs_person |= is_on("check") and "never loaded" in change.values()
             needs_person |= is_on("guard_tests") and bool(change.get("test_a.py") == "\n" or skips_tests)
         assert is_part_of(self.approved[task]) or not needs_person

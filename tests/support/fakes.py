@@ -66,6 +66,7 @@ class World:
     The check fails on `bad`, and where the files `left` and `right` are both there. `accept` fails on
     `unfinished`. `a key` is a credential. With `skips tests`, the check's report lacks a test.
     The check notices when a source file is made to fail, unless that says `never loaded`.
+    `stashed` comes from the user's stash, and `ignored` imports a file that git ignores.
     """
 
     commits: dict = field(default_factory=lambda: {"c0": Commit({})})
@@ -342,6 +343,11 @@ class FakeWorkspace:
         change_id = previous.change_id if is_same_work else repr(change)
         first_head = previous.first_head if is_same_work else tree.head
         candidate = Candidate(base, tree.head, world.tree(tree.head), change_id, first_head, tuple(change))
+        candidate = replace(
+            candidate,
+            from_stash=tuple(name for name, text in change.items() if text == "stashed"),
+            ignored_sources=("ignored.py",) if "ignored" in change.values() else (),
+        )
         if not (premade := self._run.premade):
             return replace(candidate, baseline=base, own_files=candidate.files)
         files, conflicts = world.merge(premade.commit, base)

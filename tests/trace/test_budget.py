@@ -58,6 +58,6 @@ def test_a_dollar_cap_binds_an_unknown_model_whose_cost_shows_as_an_estimate(
 
 def test_a_meter_file_of_the_released_version_opens_whole(team):
     spend = {"usd": 1.5, "tokens": 9, "requests": 2, "unpriced": [], "estimated": ["mystery"]}
-    team.run.mkdir(exist_ok=True)
+    team.run.mkdir(parents=True, exist_ok=True)
     (team.run / "meter.json").write_text(json.dumps({"day_spend": spend}))
     assert read_usage(team).day_spend == Spend(1.5, 9, 2, ("mystery",))

@@ -203,8 +203,9 @@ class _Checkout:
     @in_thread
     def _check_out(self, job: Job) -> tuple[_SetupRecord, _SetupRecord | None]:
         """Check the commit out, and delete what may not stay. Return the new record, and any that holds."""
-        team, git, wanted = self._live.team, self._checkout.git(job.run), self._wanted_record(job)
+        team, wanted = self._live.team, self._wanted_record(job)
         last = self._current_record(job, wanted) if self._checkout.switch(job.run, job.commit) else None
+        git = self._checkout.git(job.run)  # Its sandbox names the git folder, which may be new.
         self.forget_setup()  # A `setup` that fails or is ended may leave half an installation.
         self.has_kept_files = False
         for name in untracked.list_all_untracked(git):

@@ -71,8 +71,10 @@ def test_writers_comments_reach_the_lead_once_and_cost_no_attempt(project, githu
     _, second, third = project.prompts("001-conductor")
     assert "Be warmer" in second
     assert "hello.txt:1: Point 100." in second
-    assert "And shorter" in third
-    assert "Be warmer" not in third
+    task_text, _, message = third.partition("[cmux-team message")
+    assert "Be warmer" in task_text  # an earlier comment has become part of the task
+    assert "And shorter" in message
+    assert "Be warmer" not in message
     assert "Noise" not in second + third
 
 
