@@ -8,8 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from msgspec.structs import replace
+
 from cmux_team.actions.table import Done, action
-from cmux_team.actions.tasks import create_task
+from cmux_team.actions.tasks import describe_saved
 from cmux_team.backlog import formats, ticking
 from cmux_team.backlog.item import Backlog
 from cmux_team.backlog.item import ItemState as ItemState
@@ -17,11 +19,24 @@ from cmux_team.backlog.matching import as_read_before
 from cmux_team.backlog.merge import ImportAction as ImportAction
 from cmux_team.backlog.merge import ImportResult as ImportResult
 from cmux_team.backlog.merge import Merge
-from cmux_team.backlog.plan import PLAN_SOURCE, drafts_of
 from cmux_team.errors import TeamError
+from cmux_team.model.parts import parts_of
 from cmux_team.model.permissions import Caller, Permission
-from cmux_team.model.task import MAX_RAISED_BY_ONE_TASK, Priority, Status, TaskEntry, clean_title, format_ids
-from cmux_team.prompts.messages import render_message
+from cmux_team.model.task import (
+    PLAN_SOURCE,
+    Priority,
+    RunResult,
+    Split,
+    Status,
+    Task,
+    TaskEntry,
+    TaskType,
+    clean_title,
+    format_ids,
+    is_ids,
+    parse_ids,
+)
+from cmux_team.model.text import one_line
 from cmux_team.remedies import Remedy
 from cmux_team.store.log import log
 from cmux_team.store.services import manager_is_running
@@ -140,23 +155,64 @@ def _read(store: TaskStore, paths: Sequence[Path], text: str | None, format_name
 
 
 @action("plan", Permission.MANAGE_TASKS)
-def plan(team: Team, caller: Caller, request: str) -> Done:
-    """Files a read-only task for a planner. The drafts exist once that task has closed."""
+def plan(team: Team, caller: Caller, request: str, *, accept: str = "", ready: bool = False) -> Done:
+    """File a request for a planner. With `accept` it is a goal. Without, it closes once it has parts."""
     if not request.strip():
         raise TeamError("The request is empty. Say what should be built.")
+    if is_ids(request):
+        remedy = Remedy("Split that task", "plan", flags=f"--task-id {parse_ids(request)[0]}")
+        raise TeamError(f"{one_line(request, 80)!r} is a task's id, and not a request.", remedy)
     first_line = request.strip().partition("\n")[0].lstrip("# ")
-    return create_task(
-        team,
-        caller,
-        title=f"Plan: {clean_title(first_line, MAX_REQUEST_IN_TITLE)}",
-        body=render_message(team, "plan", "request", text=request, limit=MAX_RAISED_BY_ONE_TASK),
-        ready=True,
+    task = Task(
+        title=f"{'Goal' if accept.strip() else 'Plan'}: {clean_title(first_line, MAX_REQUEST_IN_TITLE)}",
         role="planner",
         read_only=True,
         priority=Priority.HIGH,  # a person waits for it, so it goes ahead of the backlog
+        created_by=caller.name,
+        accept=accept.strip(),
         source=PLAN_SOURCE,
     )
+    with edit_tasks(team) as store:
+        entry = store.add(task, f"{request.strip()}\n", Status.DRAFT)
+        entry.split = Split(starts_parts=ready)
+        if not (task.accept and caller.agent_id):  # Only a person may let that command run.
+            store.move(entry, Status.READY, by=caller.name)
+    log(team, "task_created", task=entry.id, title=task.title, status=entry.status, by=caller.agent_id)
+    return describe_saved(store, [entry], caller)
 
 
-def planned_tasks(team: Team, plan_id: str) -> list[TaskEntry]:
-    return drafts_of(read_tasks(team), plan_id)
+@action("split", Permission.MANAGE_TASKS)
+def split_task(team: Team, caller: Caller, task_id: str, *, accept: str = "", ready: bool = False) -> Done:
+    """Have a planner split a task. It stays open until its parts have landed, and its `accept` passes."""
+    with edit_tasks(team, thorough=True) as store:
+        entry = store[task_id]
+        _check_can_be_split(entry)
+        if accept.strip():
+            file = store.file(entry)._replace(task=replace(entry.task, accept=accept.strip()))
+            store.rewrite(entry, file, by=caller.name)
+        caller.require_person_for_accept(entry.task)
+        if entry.status is not Status.READY:
+            store.request(entry, RunResult(Status.READY, by=caller.name))
+        entry.split = Split(starts_parts=ready)
+    log(team, "task_to_split", task=entry.id, by=caller.agent_id)
+    return describe_saved(store, [entry], caller)
+
+
+def _check_can_be_split(entry: TaskEntry) -> None:
+    if entry.status in (Status.CLOSED, Status.DELETED):
+        raise TeamError(f"Task {entry.id} is {entry.status}, so there is nothing left to split.")
+    if entry.status is Status.ASSIGNED or entry.taken:
+        raise TeamError(f"Task {entry.id} is running.", Remedy("End it first,", "abort", entry.id))
+    if entry.task.type is TaskType.BLOCKER:
+        raise TeamError(f"Task {entry.id} is a question.", Remedy("Answer it", "answer", entry.id))
+    if entry.premade or (entry.split and entry.split.is_from_github):
+        raise TeamError(f"Task {entry.id} was made by a command, and cannot be split.")
+    if ids := format_ids(entry.parts):
+        restart = Remedy("Try again", "restart", entry.id)
+        remedy = restart if entry.status is Status.ABORTED else Remedy("Drop them first,", "delete", ids)
+        raise TeamError(f"Task {entry.id} has parts already: {ids}.", remedy)
+
+
+def planned_tasks(team: Team, parent_id: str) -> list[TaskEntry]:
+    store = read_tasks(team)
+    return parts_of(store[parent_id], store.entries)

@@ -12,9 +12,10 @@ from cmux_team.model.events import (
     Submitted,
     Taken,
 )
+from cmux_team.model.parts import with_parts
 from cmux_team.model.permissions import Caller, CallerKind, Permission
 from cmux_team.model.run import Phase, Run
-from cmux_team.model.task import TRANSITIONS, RunResult, Status, TaskEntry, TaskType
+from cmux_team.model.task import OPEN, TRANSITIONS, RunResult, Status, TaskEntry, TaskType, format_ids
 from cmux_team.model.text import list_some, one_line
 from cmux_team.model.wait import AttentionKind
 from cmux_team.remedies import NOT_RUNNING, Hint, Remedy
@@ -29,6 +30,13 @@ from cmux_team.store.team import Team
 END_TIMEOUT = 60.0
 POLL_SECONDS = 0.03
 MAX_JOURNAL = 100_000
+# For each status that a task can be asked to take: which of its parts take it too.
+_PARTS_THAT_FOLLOW = {
+    Status.READY: {Status.ABORTED},
+    Status.ABORTED: OPEN,
+    Status.DELETED: {*OPEN, Status.ABORTED},
+    Status.CLOSED: set[Status](),
+}
 
 
 # Questions.
@@ -154,6 +162,14 @@ def close_tasks(
                 Remedy("Close it now, and land nothing,", "close", entry.id, "--force"),
                 Remedy("Abort it", "abort", entry.id),
             )
+    if parts := [each for each in with_parts(task_ids, store.entries, *OPEN) if each not in task_ids]:
+        if not force:
+            parent_id = store[parts[0]].parent
+            raise TeamError(
+                f"Task {parent_id} has open parts ({format_ids(parts)}), and closes by itself after them.",
+                Remedy("Abort them and close it now,", "close", parent_id, "--force"),
+            )
+        _request_result(team, parts, RunResult(Status.ABORTED, "Its parent was closed."), caller)
     return _ended(_request_result(team, task_ids, RunResult(Status.CLOSED, journal), caller), "closed")
 
 
@@ -236,8 +252,11 @@ def restart_tasks(
 )
 def delete_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: str = "") -> Done:
     store = read_tasks(team)
-    if running := [task_id for task_id in task_ids if store[task_id].status is Status.ASSIGNED]:
-        _request_result(team, running, RunResult(Status.ABORTED, "Aborted, to be deleted."), caller)
+    entries = [store[task_id] for task_id in with_parts(task_ids, store.entries, *OPEN)]
+    if any(entry.status is Status.ASSIGNED for entry in entries):
+        # The ready ones too, or they would start in the slots that become free.
+        active = [entry.id for entry in entries if entry.status in (Status.READY, Status.ASSIGNED)]
+        _request_result(team, active, RunResult(Status.ABORTED, "Aborted, to be deleted."), caller)
     return _ended(_request_result(team, task_ids, RunResult(Status.DELETED, journal), caller), "deleted")
 
 
@@ -249,7 +268,7 @@ def check_length(text: str, what: str) -> None:
 def _ended(entries: list[TaskEntry], how: str) -> Done:
     def line(entry: TaskEntry) -> str:
         kept = f" Its work is kept on branch {entry.branch}." if entry.branch else ""
-        return f"Task {entry.id} is {how}.{kept}"
+        return f"Task {entry.id} is {'a draft again' if entry.status is Status.DRAFT else how}.{kept}"
 
     return Done("\n".join(map(line, entries)), tasks=entries)
 
@@ -268,11 +287,15 @@ def _request_result(
     fresh: bool = False,
     advice: str = "",
 ) -> list[TaskEntry]:
-    """Change the status now, or, for a running task, ask the manager and wait until it has done so."""
+    """Change the status now, or, for a running task, ask the manager and wait until it has done so.
+
+    The same is asked of the tasks' parts.
+    """
     check_length(result.journal, "journal")
     result = replace(result, by=caller.name)
     with edit_tasks(team) as store:
-        entries = [store[task_id] for task_id in task_ids]
+        ids = with_parts(task_ids, store.entries, *_PARTS_THAT_FOLLOW[result.status])
+        entries = [store[task_id] for task_id in ids]
         for entry in entries:
             if result.status is Status.READY and entry.status is not Status.ASSIGNED:
                 caller.require_person_for_accept(entry.task)
@@ -282,7 +305,10 @@ def _request_result(
             entry.fresh = fresh
             if advice:
                 store.record(Advised(advice, task_id=entry.id, by=caller.name))
-            if entry.status is not result.status:
+            may_be_unread = entry.task.accept and not entry.assigned_at and entry.id not in task_ids
+            if result.status is Status.READY and may_be_unread:
+                store.move(entry, Status.DRAFT, by=caller.name)
+            elif entry.status is not result.status:
                 store.request(entry, result)
                 if not entry.requested_result:
                     log(team, f"task_{result.status}", task=entry.id, by=caller.agent_id)
@@ -327,7 +353,7 @@ def _is_taken(subject: Subject) -> bool:
 
 
 def _can_be_taken(subject: Subject) -> bool:
-    is_free = subject.entry is not None and not (subject.entry.taken or subject.entry.task.read_only)
+    is_free = subject.entry is not None and not (subject.entry.taken or subject.entry.task_to_run.read_only)
     return is_free and subject.status in (Status.ASSIGNED, Status.ABORTED)
 
 
@@ -395,6 +421,8 @@ def _check_can_be_taken(store: TaskStore, entry: TaskEntry) -> None:
         raise TeamError(f"Task {entry.id} is {entry.status}, so there is nothing left to finish.")
     if entry.task.type is TaskType.BLOCKER:
         raise TeamError(f"Task {entry.id} is a question.", Remedy("Answer it", "answer", entry.id))
+    if entry.split:
+        raise TeamError(f"Task {entry.id} is done in parts. Take one of those.", Remedy("List them", "tasks"))
     if entry.task.read_only:
         remedy = Remedy("End it", "close", entry.id)
         raise TeamError(f"Task {entry.id} is read-only, so your edits would not land.", remedy)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cmux_team.actions.table import Done, Offer, Subject, Target, action
 from cmux_team.errors import TeamError
+from cmux_team.model.parts import with_parts
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.task import (
     MAX_RAISED_BY_ONE_TASK,
@@ -50,7 +51,7 @@ def create_task(team: Team, caller: Caller, /, *, body: str = "", ready: bool = 
     status = Status.READY if ready and _may_start(team, caller, task) else Status.DRAFT
     with edit_tasks(team) as store:
         if existing := _raised_before(store, caller, task):
-            done = _saved(store, [existing], caller)
+            done = describe_saved(store, [existing], caller)
             done.hints.insert(0, Hint(f"Task {existing.id} has this title already, so no new task was made."))
             return done
         if caller.task_id and len(store.raised_in(caller.task_id)) >= MAX_RAISED_BY_ONE_TASK:
@@ -60,7 +61,7 @@ def create_task(team: Team, caller: Caller, /, *, body: str = "", ready: bool = 
         task = replace(task, depends_on=_dependency_ids(store, task.depends_on))
         entry = store.add(task, body, status, caller.agent_id if caller.task_id else "")
     log(team, "task_created", task=entry.id, title=task.title, status=status, by=caller.agent_id)
-    return replace(_saved(store, [entry], caller), show=entry.id)
+    return replace(describe_saved(store, [entry], caller), show=entry.id)
 
 
 def draft_ids(team: Team) -> list[str]:
@@ -107,13 +108,35 @@ def update_tasks(
                 store.move(entry, status, by=caller.name)
             entry.edited_at = 0
             log(team, "task_updated", task=entry.id, status=entry.status, by=caller.agent_id)
-    return _saved(store, entries, caller)
+        if status:
+            entries += _move_parts(store, caller, task_ids, status)
+    return describe_saved(store, entries, caller)
 
 
-def _accept_command(overview: "Overview", task_id: str) -> list[str]:
+def _move_parts(store: TaskStore, caller: Caller, task_ids: Sequence[str], status: Status) -> list[TaskEntry]:
+    """The parts that have not started become ready, or drafts, with their parent."""
+    other = Status.DRAFT if status is Status.READY else Status.READY
+    parts = [store[each] for each in with_parts(task_ids, store.entries, other) if each not in task_ids]
+    for part in parts:
+        if status is Status.READY:
+            caller.require_person_for_accept(part.task)
+        store.move(part, status, by=caller.name)
+    return parts
+
+
+def _has_draft(subject: Subject) -> bool:
+    """Whether the task is a draft, or one of its parts is."""
+    entries = subject.overview.store.entries
+    ids = with_parts([subject.entry.id], entries, Status.DRAFT) if subject.entry else []
+    return any(entries[each].status is Status.DRAFT for each in ids) and not subject.question_id
+
+
+def _accept_commands(overview: "Overview", task_id: str) -> list[str]:
     """Making a task ready lets its `accept` command run without a prompt, so a person reads it first."""
-    accept = overview.store[task_id].task.accept
-    return [f"Task {task_id} will run: {accept}"] if accept else []
+    tasks = (
+        overview.store[each].task for each in with_parts([task_id], overview.store.entries, Status.DRAFT)
+    )
+    return [f"Task {task.id} will run: {task.accept}" for task in tasks if task.accept]
 
 
 @action(
@@ -123,9 +146,9 @@ def _accept_command(overview: "Overview", task_id: str) -> list[str]:
         "Make ready",
         "Make a draft ready",
         Target.TASKS,
-        when=lambda subject: subject.status is Status.DRAFT and not subject.question_id,
+        when=_has_draft,
         key="r",
-        warnings=_accept_command,
+        warnings=_accept_commands,
     ),
 )
 def make_ready(team: Team, caller: Caller, task_ids: Sequence[str]) -> Done:
@@ -224,7 +247,8 @@ def _pin_id(store: TaskStore, entry: TaskEntry) -> None:
         store.rewrite(entry, store.file(entry), by="")
 
 
-def _saved(store: TaskStore, entries: list[TaskEntry], caller: Caller) -> Done:
+def describe_saved(store: TaskStore, entries: list[TaskEntry], caller: Caller) -> Done:
+    """The result of saving these tasks, with what the caller still has to do or to know."""
     hints = [hint for entry in entries for hint in _hints(store, entry, caller)]
     if entries and (problem := settings_warning(store.team)):
         hints.insert(0, Hint(f"Warning: {problem}"))

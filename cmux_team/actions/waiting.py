@@ -14,6 +14,7 @@ from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Phase
 from cmux_team.model.schedule import find_cycle
 from cmux_team.model.task import Status
+from cmux_team.model.wait import AttentionKind
 from cmux_team.store.files import atomic_write, file_signature, locked
 from cmux_team.store.history import History
 from cmux_team.store.overview import Overview, read_overview
@@ -59,10 +60,12 @@ def await_tasks(
     watch: Callable[[Overview, list[str]], None] = lambda overview, pending: None,
     *,
     until_attention: bool = False,
+    until_planned: bool = False,
 ) -> WaitResult:
     """With no ids, waits for every task that is or becomes ready. `watch` is called after each read.
 
     With `until_attention`, it also returns when only a person can bring the tasks to their end.
+    With `until_planned`, it no longer waits for a task that has parts for a person to read.
     """
     for task_id in task_ids or ():
         if caller.task_id and _depends_on_caller(task_id, caller, read_tasks(team)):
@@ -74,6 +77,9 @@ def await_tasks(
             signature = file_signature(team.state_file)
             overview, now = read_overview(team), time.monotonic()
             result = awaited.classify(overview)
+            if until_planned:
+                planned = {item.task_id for item in overview.attention if item.kind is AttentionKind.PARTS}
+                result = result._replace(pending=[each for each in result.pending if each not in planned])
             watch(overview, result.pending)
             _record_awaited(overview, caller, result.pending)
             is_over = now >= deadline or not (result.pending or _has_no_slot(overview, caller))

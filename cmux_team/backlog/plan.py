@@ -1,4 +1,4 @@
-"""Checks the plan in a planner's output, and files it as drafts: all of it, or nothing."""
+"""Checks the plan in a planner's output, and files its tasks as parts: all of them, or none."""
 
 import re
 from collections import Counter
@@ -6,13 +6,16 @@ from graphlib import CycleError, TopologicalSorter
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cmux_team.backlog.item import MAX_FILES, sections
 from cmux_team.errors import TeamError
 from cmux_team.model.agent_output import read_section
+from cmux_team.model.schedule import find_cycle
 from cmux_team.model.task import (
     MAX_RAISED_BY_ONE_TASK,
     MAX_TITLE,
+    PLAN_SOURCE,
     Priority,
     Status,
     Task,
@@ -22,9 +25,10 @@ from cmux_team.model.task import (
     format_id,
     parse_id,
 )
+from cmux_team.prompts.messages import render_message
 from cmux_team.store.task_store import TaskStore
 
-PLAN_SOURCE = "plan"  # the `source` of a planning task. Its drafts have `plan 012`
+MAX_QUOTED_PARENT = 100_000  # characters
 
 _CODE_BLOCK = re.compile(r"^ {0,3}(`{3,})[^\n]*\n(.*?)^ {0,3}\1", re.MULTILINE | re.DOTALL)
 
@@ -39,41 +43,61 @@ class PlannedTask(Struct, forbid_unknown_fields=True):
     accept: str | None = None
     files: tuple[str, ...] = ()
     depends_on: tuple[str | int, ...] = ()
-    priority: Priority = Priority.MEDIUM
+    priority: Priority | None = None
 
 
-def drafts_of(store: TaskStore, plan_id: str) -> list[TaskEntry]:
-    """What a planner proposed, including any task that it filed with `create-task`."""
-    raised = store.raised_in(plan_id)
-    return [each for each in raised if each.task.type is TaskType.TASK and each.status is not Status.DELETED]
+def has_plan(output: str) -> bool:
+    """Whether the output proposes tasks. A lead may also have a `## Plan` that only lists its own steps."""
+    return bool(re.search(r'\[\s*\{\s*"', read_section(output, "Plan")))
 
 
-def file_plan(store: TaskStore, plan_id: str, planner_id: str, output: str) -> list[TaskEntry]:
-    """Raises `TeamError` with what the planner has to fix. Called again, it files nothing twice."""
-    source = f"{PLAN_SOURCE} {plan_id}"
-    text, filed = read_section(output, "Plan"), drafts_of(store, plan_id)
-    if any(entry.task.source == source for entry in filed) or (filed and not text):
-        return filed
-    proposals = _read(text)
+def file_plan(store: TaskStore, parent: TaskEntry, author: str, output: str) -> list[TaskEntry]:
+    """Begin the parent's next round, and return its parts. Raises `TeamError` with what to fix."""
+    text, is_planner = read_section(output, "Plan"), author.endswith("-planner")
+    parts = _filed_by_hand(store, parent, author) if is_planner else []
+    if text or not parts:
+        parts += _file_tasks(store, parent, author, _read(text))
+    store.begin_round(parent, parts)
+    return parts
+
+
+def _filed_by_hand(store: TaskStore, parent: TaskEntry, author: str) -> list[TaskEntry]:
+    """A planner may use `create-task` in place of a plan."""
+    own = (each for each in store.raised_in(parent.id) if each.raised_by == author and not each.parent)
+    return [each for each in own if each.task.type is TaskType.TASK and each.is_open]
+
+
+def _file_tasks(
+    store: TaskStore, parent: TaskEntry, author: str, proposals: list[PlannedTask]
+) -> list[TaskEntry]:
     if len(proposals) > (limit := min(MAX_RAISED_BY_ONE_TASK, store.room())):
         raise TeamError(f"The plan has {len(proposals)} tasks, and the limit is {limit}. Make larger ones.")
     _refuse_repeats(proposals)
     first = store.next_number()
     ids = {str(each.key): format_id(number) for number, each in enumerate(proposals, first)}
     _refuse_cycles(proposals)
+    inherited, origin, parts = _inherited(parent.task), _origin(store, parent), []
     for proposal in proposals:
-        task = Task(
+        depends_on = _dependencies(store, proposal, ids, parent.id) + inherited.depends_on
+        task = replace(
+            inherited,
             id=ids[str(proposal.key)],
             title=clean_title(proposal.title, MAX_TITLE),
-            priority=proposal.priority,
-            depends_on=_dependencies(store, proposal, ids, plan_id),
-            created_by=planner_id,
+            priority=proposal.priority or inherited.priority,
+            depends_on=tuple(dict.fromkeys(depends_on)),
+            created_by=author,
             accept=(proposal.accept or "").strip(),
-            source=source,
             files=proposal.files[:MAX_FILES],
         )
-        store.add(task, _body(proposal, plan_id), Status.DRAFT, raised_by=planner_id)
-    return drafts_of(store, plan_id)
+        parts.append(store.add(task, _body(proposal, origin), Status.DRAFT, raised_by=author))
+    return parts
+
+
+def _inherited(parent: Task) -> Task:
+    """A part runs as its parent would have: on its base, with its agent, and after what it depends on."""
+    if parent.source == PLAN_SOURCE:  # These were only for its planner.
+        parent = replace(parent, role="", read_only=False, priority=Priority.MEDIUM)
+    return replace(parent, type=TaskType.TASK, status="", issue="", source=f"{PLAN_SOURCE} {parent.id}")
 
 
 def _read(text: str) -> list[PlannedTask]:
@@ -110,13 +134,15 @@ def _refuse_cycles(proposals: list[PlannedTask]) -> None:
 
 
 def _dependencies(
-    store: TaskStore, proposal: PlannedTask, ids: dict[str, str], plan_id: str
+    store: TaskStore, proposal: PlannedTask, ids: dict[str, str], parent_id: str
 ) -> tuple[str, ...]:
     found = []
     for name in map(str, proposal.depends_on):
         task_id = ids.get(name) or _existing_id(store, name)
-        if not task_id or (name not in ids and task_id in (plan_id, *ids.values())):
+        if not task_id or (name not in ids and task_id in ids.values()):
             raise TeamError(f"Task {proposal.key!r} depends on {name!r}, which is no key and no task's id.")
+        if name not in ids and find_cycle(parent_id, [task_id], store.entries):
+            raise TeamError(f"Task {proposal.key!r} depends on {name!r}, which cannot end before it does.")
         found.append(task_id)
     return tuple(dict.fromkeys(found))
 
@@ -129,7 +155,14 @@ def _existing_id(store: TaskStore, name: str) -> str:
     return "" if entry.status is Status.DELETED else entry.id
 
 
-def _body(proposal: PlannedTask, plan_id: str) -> str:
+def _origin(store: TaskStore, parent: TaskEntry) -> str:
+    text = f"# {parent.task.title}\n\n{store.file(parent).body.strip()}".strip()
+    if len(text) > MAX_QUOTED_PARENT:
+        text = f"{text[:MAX_QUOTED_PARENT]}\n[cut; `cmux-team show-task {parent.id}` shows all of it]"
+    quoted = "\n".join(f"> {line}".rstrip() for line in text.splitlines())
+    return render_message(store.team, "plan", "context", task=parent.id, text=quoted)
+
+
+def _body(proposal: PlannedTask, origin: str) -> str:
     done = proposal.done if isinstance(proposal.done, str) else "".join(f"- {x}\n" for x in proposal.done)
-    origin = f"It is one task of a plan. `cmux-team show-task {plan_id}` shows the whole request."
     return sections(("", proposal.body), ("Done when", done), ("Where this task came from", origin)) + "\n"

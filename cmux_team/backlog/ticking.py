@@ -12,7 +12,7 @@ from cmux_team.backlog.item import ItemState
 from cmux_team.backlog.markdown import with_tick
 from cmux_team.backlog.matching import Matcher, Source, as_read_before, path_in
 from cmux_team.errors import TeamError
-from cmux_team.model.task import Status, TaskEntry
+from cmux_team.model.parts import has_landed
 from cmux_team.store.files import atomic_write
 from cmux_team.store.task_store import TaskStore
 
@@ -24,12 +24,6 @@ class Tick(NamedTuple):
     title: str
     path: str
     boxes: list[tuple[int, str]]  # as `Item.open_boxes`
-
-
-def has_landed(entry: TaskEntry) -> bool:
-    """Whether the task's work is on the base, and has not been reverted."""
-    is_merged = entry.deliverable is not None and entry.deliverable.kind in ("merged", "pr")
-    return entry.status is Status.CLOSED and is_merged and not entry.reverted_by
 
 
 def tick_boxes(ticks: Sequence[Tick]) -> None:
@@ -52,7 +46,8 @@ def _tick_file(path: Path, boxes: list[tuple[int, str]]) -> None:
 
 def tick_notices(store: TaskStore) -> list[str]:
     """A sentence for each backlog that has open boxes for landed tasks, with the command that ticks them."""
-    sources = [Source.parse(entry.task.source) for entry in store.entries.values() if has_landed(entry)]
+    landed = {entry.id for entry in store.entries.values() if has_landed(entry, store.entries)}
+    sources = [Source.parse(store[task_id].task.source) for task_id in landed]
     paths = {store.team.repository / source.path for source in sources if source.path and source.words}
     counts = {}
     for path in sorted(filter(Path.is_file, paths)):
@@ -60,7 +55,9 @@ def tick_notices(store: TaskStore) -> list[str]:
             backlogs = [as_read_before(each, store) for each in formats.read_path(path)]
             pairs = Matcher(store, backlogs).tasks.items()
             counts[path] = sum(
-                has_landed(entry) for item, entry in pairs if item.open_boxes and item.state is ItemState.OPEN
+                entry.id in landed
+                for item, entry in pairs
+                if item.open_boxes and item.state is ItemState.OPEN
             )
     return [
         f"{count} landed {'item is' if count == 1 else 'items are'} not ticked yet. "

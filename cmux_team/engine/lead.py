@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from cmux_team.engine import rounds
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.loops import loop_objection
 from cmux_team.engine.running_task import RunningTask
@@ -75,6 +76,8 @@ async def _finish_work(task: RunningTask) -> bool:
     if _is_output_lost(task):
         await _ask_for_output_again(task)
         return True
+    if await rounds.take_proposal(task):
+        return True
     if await _take_outcome(task) or not task.agents.has_finished:
         return False
     await task.enter(Phase.COMMITTING)
@@ -134,7 +137,7 @@ def _assignment(task: RunningTask) -> str:
         "assign",
         "task",
         edition=None if lands else "read-only",
-        text=task.text(),
+        text=rounds.brief(task),
         task=run.id,
         branch=run.branch,
         base=run.base,

@@ -17,6 +17,7 @@ from cmux_team.engine.running_task import RunningTask, Shared
 from cmux_team.engine.scheduler import SETTLE_SECONDS, Scheduler
 from cmux_team.engine.upstream_sync import UpstreamSync
 from cmux_team.errors import RETRYABLE_ERRORS
+from cmux_team.model.parts import delivered_work
 from cmux_team.model.run import Run
 from cmux_team.model.task import Status, TaskEntry
 from cmux_team.model.wait import AttentionKind, Wait
@@ -150,7 +151,7 @@ class Holds:
 
     def _needed_by(self, entry: TaskEntry) -> set[str]:
         entries, base = self._live.tasks.entries, entry.task.base_branch or self._live.settings.base_branch
-        works = (entries[task_id].deliverable for task_id in entry.task.depends_on if task_id in entries)
+        works = (each.deliverable for each in delivered_work(entry.needs, entries))
         commits = {
             work.sha for work in works if work and work.sha and (work.kind, work.branch) != ("merged", base)
         }

@@ -10,11 +10,10 @@ from functools import partial
 
 import anyio
 
-from cmux_team.engine import judging, lead, takeover, unchanged_work
+from cmux_team.engine import judging, lead, rounds, takeover, unchanged_work
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.conflicts import send_back_conflict
 from cmux_team.engine.delivery import deliver, is_checked_in_queue
-from cmux_team.engine.planning import read_only_result
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import landed_result, teardown
 from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError
@@ -79,6 +78,9 @@ async def _prepare(task: RunningTask) -> None:
     if commit := await _earlier_landing(task):
         await task.finish(landed_result(run, commit))
         return
+    await rounds.judge_parts(task)
+    if run.result:
+        return
     if not task.is_taken:  # a person does not queue behind agents
         await task.wait_while(partial(task.breaker.wait_of, run.id))
         await task.acquire_slot()
@@ -86,6 +88,9 @@ async def _prepare(task: RunningTask) -> None:
     await task.workspace.create(repair=ReworkReason.WORKTREE in run.rework_reasons)
     await task.live.write(mark_output, task.live.team, run.id)
     if not await _merge_dependencies(task):
+        return
+    await rounds.judge_goal(task)
+    if run.result:
         return
     setup = await task.workspace.set_up()
     if setup and (setup.failure or setup.notes):
@@ -101,7 +106,7 @@ async def _prepare(task: RunningTask) -> None:
 
 async def _commit(task: RunningTask) -> None:
     if task.run.task.read_only:
-        await task.finish(await read_only_result(task))
+        await rounds.finish_read_only(task)
         return
     await task.acquire_slot()
     await task.workspace.commit()

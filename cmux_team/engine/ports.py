@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from cmux_team.analysis.secrets import Secret
 from cmux_team.model.agent import Agent, AgentState, HandOver
 from cmux_team.model.candidate import Blob, Candidate, Landing, SavedWork
+from cmux_team.model.events import Gap
 from cmux_team.model.job import CommandResult, Job, JobResult
 from cmux_team.model.marks import FileStat
 from cmux_team.model.pull_request import PullStatus
@@ -240,6 +241,15 @@ class Forge(Protocol):
         """Until it is time to look at the run's pull request. The first call returns at once."""
 
     async def pull_request(self, run: Run) -> PullRequest: ...
+
+    async def import_project(self, project: int) -> list[str]:
+        """Make tasks of the project's open issues. Return the ids of those that are open or have failed."""
+
+    async def write_requirements(self, task_id: str, project: int) -> None:
+        """Put the text of the project's issues where the Reviewer of this task reads it."""
+
+    async def file_gaps(self, project: int, review: str) -> list[Gap]:
+        """File an issue for each gap that this review names, unless it has one."""
 
 
 MayAct = Callable[[Agent], bool]  # whether an agent may be launched or given a message now

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from cmux_team.engine.ports import Ports
 from cmux_team.errors import TeamError
 from cmux_team.model.events import Advised, Started, after_last, of_kind
+from cmux_team.model.parts import with_finished_parts
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.schedule import find_red_bases, has_room
-from cmux_team.model.task import Task, TaskEntry
+from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import slug
 from cmux_team.model.wait import SLOT, AttentionKind, Wait
 from cmux_team.skills.discovery import find_role
@@ -92,7 +93,7 @@ class Scheduler:
         refused = dict(live.record.refused) if live.clock() < self._refusals_expire_at else {}
         started: list[Run] = []
         planned = [replace(entry) for entry in self._due(live.tasks, refused)]
-        slots = {entry.id: Slot(self, entry.task) for entry in planned}
+        slots = {entry.id: Slot(self, entry.task_to_run) for entry in planned}
         try:
             due = [entry for entry in planned if entry.taken or slots[entry.id].try_acquire()]
             if due:
@@ -137,7 +138,7 @@ class Scheduler:
     async def _choose_branch(self, entry: TaskEntry) -> str:
         """Choose the run's branch. That needs git, so it is done before the team's lock is taken."""
         repository = self._ports.repository
-        if entry.branch and not entry.fresh:
+        if entry.resumes_work:
             return entry.branch
         if entry.branch and (name := await repository.archive_branch(entry.branch)):
             self.live.log("work_shelved", task=entry.id, branch=name)
@@ -158,11 +159,11 @@ class Scheduler:
         return started
 
     def _assign(self, store: TaskStore, entry: TaskEntry, branch: str, others: list[Run]) -> Run:
-        team, task, settings = store.team, entry.task, self.live.settings
+        team, task, settings = store.team, _task_of_run(entry, store), self.live.settings
         settings.profile(task.agent or settings.agent)  # raises if there is no such profile
         base = task.base_branch or base_branch(team, settings)
         earlier = store.history.last_ended_run(task.id) if entry.assigned_at else None
-        resumed = earlier if entry.branch and not entry.fresh else None
+        resumed = earlier if entry.resumes_work else None
         since_last_run = after_last(store.history.events(task.id, kinds=(Started, Advised)), Started)
         run = Run(
             task=task,
@@ -174,7 +175,7 @@ class Scheduler:
             worktree=str(records.worktrees_folder(team, settings) / task.id),
             port=_free_ports(team.key, {other.port for other in others}),
             previous_result=entry.journal,
-            is_resumed=bool(entry.branch) and not entry.fresh,
+            is_resumed=entry.resumes_work,
             may_have_landed=entry.may_have_landed,
             is_advised=bool(of_kind(since_last_run, Advised)),
             premade=entry.premade,
@@ -192,6 +193,14 @@ class Scheduler:
         store.start_run(run)
         self.live.log("task_assigned", task=task.id, title=task.title)
         return run
+
+
+def _task_of_run(entry: TaskEntry, store: TaskStore) -> Task:
+    """A run depends on the work that it builds on, which may be in its own parts or in another task's."""
+    needs = entry.needs
+    if entry.split:  # It may be planned before all that it depends on is done.
+        needs = tuple(each for each in needs if each in store.entries and store[each].status is Status.CLOSED)
+    return replace(entry.task_to_run, depends_on=tuple(with_finished_parts(needs, store.entries)))
 
 
 def _free_ports(team_key: str, taken: set[int]) -> int:

@@ -108,5 +108,7 @@ def _record_result(run: Run, settings: Settings, change: FinalChange, store: Tas
         store.record(event)
     store.end_run(run, result)
     record_evidence(store, settings, evidence)
-    name = "restarted" if result.status is Status.READY else result.status
+    name = str(result.status)
+    if result.status is Status.READY:
+        name = "planned" if entry.split and not result.by else "restarted"
     log(team, f"task_{name}", task=run.id, title=run.task.title, journal=result.journal)

@@ -57,7 +57,9 @@ def by_urgency(items: Sequence[Attention], entries: Mapping[str, TaskEntry]) -> 
     """Sort the items: the whole team's first, then those that hold up the most tasks, then by priority."""
     if len(items) < 2:
         return list(items)
-    dependants = dependants_of(entry.task for entry in entries.values() if entry.status is Status.READY)
+    dependants = dependants_of(
+        entry.task_in_graph for entry in entries.values() if entry.status is Status.READY
+    )
 
     def rank(item: Attention) -> tuple[int, ...]:
         if item.kind in _LEAST_URGENT:

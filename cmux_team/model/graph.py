@@ -6,8 +6,6 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import list_some, one_line
 
@@ -75,13 +73,6 @@ def failed_dependency(task_id: str, entries: Mapping[str, TaskEntry]) -> str | N
     return None
 
 
-def dependants_of_entries(entries: Iterable[TaskEntry]) -> dict[str, list[str]]:
-    """As `dependants_of`, and a task counts as a dependant of its parts."""
-    return dependants_of(
-        replace(each.task, depends_on=each.needs) if each.parts else each.task for each in entries
-    )
-
-
 class GraphRow(NamedTuple):
     drawing: str  # the lines and the dot to the left of the task
     task: Task
@@ -109,8 +100,8 @@ def draw_graph(
 
 def connected_tasks(entries: list[TaskEntry]) -> list[TaskEntry]:
     """The open tasks that depend on others, and those others, even if they have finished."""
-    waiting = [entry for entry in entries if entry.is_open and entry.task.depends_on]
-    wanted = {task_id for entry in waiting for task_id in (entry.id, *entry.task.depends_on)}
+    waiting = [entry for entry in entries if entry.is_open and entry.needs]
+    wanted = {task_id for entry in waiting for task_id in (entry.id, *entry.needs)}
     return [entry for entry in entries if entry.id in wanted]
 
 

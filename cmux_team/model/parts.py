@@ -1,6 +1,6 @@
 """A task that is split into parts: what it waits for, and which work is its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from cmux_team.model.graph import failed_dependency, reachable
 from cmux_team.model.task import IN_PARTS, Status, TaskEntry, format_ids
@@ -17,15 +17,19 @@ def parts_of(entry: TaskEntry, entries: Entries) -> list[TaskEntry]:
     return [entries[task_id] for task_id in entry.parts if entries[task_id].status is not Status.DELETED]
 
 
-def with_parts(task_ids: Iterable[str], entries: Entries, *statuses: Status) -> list[str]:
-    """These tasks, and then their parts that have one of these statuses, at any depth."""
+def with_parts(task_ids: Sequence[str], entries: Entries, *statuses: Status) -> list[str]:
+    """These tasks, and then their parts that have one of these statuses, at any depth.
 
-    def wanted_parts(task_id: str) -> list[str]:
+    It leaves out the tasks of GitHub issues, which do not belong to the goal that waits for them.
+    """
+
+    def own_parts(task_id: str) -> Sequence[str]:
         entry = entries.get(task_id)
-        parts = parts_of(entry, entries) if entry and entry.status is not Status.CLOSED else []
-        return [part.id for part in parts if part.status in statuses]
+        is_planned = entry and entry.split and not entry.split.is_from_github
+        return entry.parts if entry and is_planned and entry.status is not Status.CLOSED else ()
 
-    return list(reachable(task_ids, wanted_parts))
+    found = (each for each in reachable(task_ids, own_parts) if each not in task_ids)
+    return [*task_ids, *(each for each in found if entries[each].status in statuses)]
 
 
 def with_finished_parts(task_ids: Iterable[str], entries: Entries) -> list[str]:
@@ -41,7 +45,7 @@ def with_finished_parts(task_ids: Iterable[str], entries: Entries) -> list[str]:
 
 def delivered_work(task_ids: Iterable[str], entries: Entries) -> list[TaskEntry]:
     """The tasks whose commits are the work of these, in the order in which they closed."""
-    found = (entries[task_id] for task_id in with_finished_parts(task_ids, entries))
+    found = (entries[task_id] for task_id in with_finished_parts(task_ids, entries) if task_id in entries)
     with_commit = (each for each in found if each.deliverable and each.deliverable.sha)
     return sorted(with_commit, key=lambda each: each.closed_at)
 

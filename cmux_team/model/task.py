@@ -143,6 +143,10 @@ class Split(Struct, frozen=True, omit_defaults=True, rename="camel"):
     def is_from_github(self) -> bool:
         return bool(self.issue or self.project)
 
+    def describe_round(self, max_attempts: int) -> str:
+        tasks = f"task {format_ids(self.latest_parts)}" if self.latest_parts else "no task"
+        return f"Round {self.rounds} of at most {self.max_rounds or max_attempts}: {tasks}."
+
 
 class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     """The current state of one task. `task-state.json` shows these."""
@@ -195,6 +199,16 @@ class TaskEntry(Struct, omit_defaults=True, rename="camel"):
     def needs(self) -> tuple[str, ...]:
         """The tasks that have to end before this one can."""
         return self.task.depends_on + self.parts
+
+    @property
+    def task_in_graph(self) -> Task:
+        """The task as a graph of dependencies has it: after its parts too."""
+        return replace(self.task, depends_on=self.needs) if self.parts and self.is_open else self.task
+
+    @property
+    def resumes_work(self) -> bool:
+        """Whether its next run starts from `branch`. A goal is judged without work that has not landed."""
+        return bool(self.branch) and not (self.fresh or self.split)
 
     @property
     def is_goal(self) -> bool:

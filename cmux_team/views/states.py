@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from cmux_team.model.task import Status, TaskEntry, TaskType
+from cmux_team.model.task import IN_PARTS, Status, TaskEntry, TaskType
 from cmux_team.store.overview import Overview
 
 
@@ -20,6 +20,7 @@ class State(StrEnum):
     # A task that has ended. These are the values of `ending` in JSON.
     LANDED = "landed"
     ON_A_BRANCH = "on a branch"
+    DONE_IN_PARTS = "done in parts"
     MERGED = "merged"  # it brought in the upstream's commits
     REVERTED = "reverted"
     NO_CHANGE_NEEDED = "no change needed"
@@ -60,6 +61,8 @@ class TaskStates:
             return ended
         if entry.id in self._needing_person:
             return State.NEEDS_YOU
+        if entry.status is Status.READY and entry.parts:
+            return State.WAITING if self._overview.manager else State.STOPPED
         if entry.status is not Status.ASSIGNED:
             return State(entry.status)
         if not self._overview.manager:
@@ -79,6 +82,8 @@ def ending(entry: TaskEntry) -> State | None:
         if entry.is_upstream_merge:
             return State.MERGED
         return State.ON_A_BRANCH if entry.deliverable.kind == "branch" else State.LANDED
+    if entry.deliverable == IN_PARTS:
+        return State.DONE_IN_PARTS
     if entry.needed_no_change:
         return State.NO_CHANGE_NEEDED
     return State.ANSWERED if entry.task.type is TaskType.BLOCKER else State.CLOSED

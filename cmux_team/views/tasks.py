@@ -94,4 +94,6 @@ def task_json(entry: TaskEntry) -> Json:
         "flags": entry.flags,
         "proof": entry.proof,
         "reverted_by": entry.reverted_by or None,
+        "parent": entry.parent or None,
+        "parts": entry.parts,
     }

@@ -24,18 +24,19 @@ def file(project):
 
     def file_output(text):
         with edit_tasks(project.team) as store:
-            return file_plan(store, "002", "002-planner", text)
+            return file_plan(store, store["002"], "002-planner", text)
 
     return file_output
 
 
-def test_a_plan_may_name_later_and_existing_tasks_and_is_filed_once(project, file):
+@pytest.mark.parametrize("fence", [True, False])
+def test_a_plan_may_name_later_and_existing_tasks(project, file, fence):
     text = output(task("a", depends_on=[7, "001"], accept=None), task(7, title="\x1b[1mBold", priority="low"))
-    for drafts in (file(text), file(text.replace("```json", "").replace("```", ""))):
-        assert [(each.id, each.task.title, each.task.depends_on) for each in drafts] == [
-            ("003", "Do a", ("004", "001")),
-            ("004", "Bold", ()),
-        ]
+    drafts = file(text if fence else text.replace("```json", "").replace("```", ""))
+    assert [(each.id, each.task.title, each.task.depends_on) for each in drafts] == [
+        ("003", "Do a", ("004", "001")),
+        ("004", "Bold", ()),
+    ]
     assert len(list(project.team.tasks.iterdir())) == 4
 
 
@@ -57,6 +58,7 @@ def test_a_plan_with_a_fault_is_named_and_files_nothing(project, file):
         output(task("a", depends_on=["a"])): "cycle: a -> a",
         output(task("a"), task("b", depends_on=["c"])): "'b' depends on 'c'",
         output(task("a"), task("b", depends_on=["003"])): "'b' depends on '003'",
+        output(task("a", depends_on=["002"])): "which cannot end before it does",
         output(*map(task, range(51))): "the limit is 50",
     }
     for text, words in faults.items():

@@ -191,6 +191,9 @@ class FakeRepository:
     async def base_sha(self, run):
         return self._world.base
 
+    async def archive_branch(self, branch):
+        return f"{branch}-earlier-1"
+
     async def new_branch_name(self, name, key):
         return f"team/{name}"
 

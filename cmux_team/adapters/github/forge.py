@@ -8,24 +8,37 @@ from anyio import to_thread
 
 from cmux_team.adapters.github import pulls
 from cmux_team.adapters.github.comments import marker_for, without_closing_words
+from cmux_team.adapters.github.issues import file_gaps, on_project, read_gaps
 from cmux_team.adapters.github.pulls import Pull, find_pull, open_pull, read_pull
 from cmux_team.adapters.github.remote import fast_forward_base, keep_unmerged, push
 from cmux_team.adapters.github.session import PollBackoff, Session, last_push
-from cmux_team.adapters.github.sync import SyncStep, report_token, sync, sync_issues, sync_reports
+from cmux_team.adapters.github.sync import (
+    SyncStep,
+    import_issues,
+    report_token,
+    sync,
+    sync_issues,
+    sync_reports,
+    unfinished_tasks,
+    write_requirements,
+)
 from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.errors import RETRYABLE_ERRORS
 from cmux_team.model.candidate import Candidate
+from cmux_team.model.events import Gap
 from cmux_team.model.pull_request import PullStatus
 from cmux_team.model.run import Run
 from cmux_team.model.text import one_line
 from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.live import LiveTeam
+from cmux_team.store.task_sync import read_tasks
 
 T = TypeVar("T")
 
 SHOWN_PROBLEMS = 3
 MAX_PULL_TITLE = 256
+MAX_GAPS = 50  # of one review
 
 
 class GitHubForge:
@@ -47,7 +60,24 @@ class GitHubForge:
         backoff.calls = live.index.assigned_count  # they all share GitHub's rate limit
 
     async def pull_request(self, run: Run) -> "GitHubPullRequest":
-        return GitHubPullRequest(await _call(Session, self._live.team, self._live.settings), run)
+        return GitHubPullRequest(await self._connect(), run)
+
+    async def import_project(self, project: int) -> list[str]:
+        session = await self._connect()
+        issues = await _call(on_project, session, project)
+        await _call(import_issues, session, issues)
+        return [entry.id for entry in unfinished_tasks(await _call(read_tasks, session.team), issues)]
+
+    async def write_requirements(self, task_id: str, project: int) -> None:
+        await _call(write_requirements, await self._connect(), task_id, project)
+
+    async def file_gaps(self, project: int, review: str) -> list[Gap]:
+        gaps = read_gaps(review)[:MAX_GAPS]
+        filed = await _call(file_gaps, await self._connect(), project, gaps) if gaps else []
+        return [Gap(issue.title, issue.url, is_new) for issue, is_new in filed]
+
+    async def _connect(self) -> Session:
+        return await _call(Session, self._live.team, self._live.settings)
 
 
 class GitHubPullRequest:

@@ -17,9 +17,11 @@ from cmux_team.adapters.github.issues import (
 )
 from cmux_team.adapters.github.session import Session
 from cmux_team.errors import TeamError, Unavailable
-from cmux_team.model.task import MAX_TITLE, Status, Task, TaskEntry, TaskType
+from cmux_team.model.parts import delivered_work
+from cmux_team.model.task import MAX_TITLE, Deliverable, Status, Task, TaskEntry, TaskType
 from cmux_team.model.text import fenced, one_line
 from cmux_team.prompts.messages import render_message
+from cmux_team.store.files import atomic_write
 from cmux_team.store.github import archived_issues, edit_sync_state, read_sync_state
 from cmux_team.store.log import log
 from cmux_team.store.services import base_branch
@@ -31,6 +33,7 @@ from cmux_team.store.team import Team
 MAX_QUOTED_COMMENTS = 100_000  # characters
 
 MAX_ANSWER = 100_000
+REQUIREMENTS = "requirements.md"  # in the output folder of a Project's review
 
 
 def tasks_of(store: TaskStore, issues: Sequence[Issue]) -> dict[str, TaskEntry]:
@@ -46,6 +49,12 @@ def tasks_of(store: TaskStore, issues: Sequence[Issue]) -> dict[str, TaskEntry]:
         elif remembered and remembered.task.issue.endswith(f"/{issue.number}"):
             tasks[issue.id] = remembered
     return tasks
+
+
+def unfinished_tasks(store: TaskStore, issues: Sequence[Issue]) -> list[TaskEntry]:
+    """The tasks of the open issues that are open or have failed. A person has ended any other."""
+    tasks = tasks_of(store, [issue for issue in issues if issue.is_open])
+    return [entry for entry in tasks.values() if entry.is_open or entry.failed]
 
 
 def import_issues(session: Session, issues: Sequence[Issue]) -> list[TaskEntry]:
@@ -109,6 +118,17 @@ def quote_issue(session: Session, issue: Issue) -> str:
     return f"{text}\n\nComments by people with write access:\n\n{fenced(latest)}"
 
 
+def write_requirements(session: Session, task_id: str, project: int) -> None:
+    """Quote the Project's issues in a file, for the Reviewer of this task."""
+    issues = read_in_full(session, on_project(session, project))
+    sections = [
+        f"## {issue.url} ({issue.state.lower()})\n\n{quote_issue(session, issue)}\n"
+        for issue in issues
+        if issue.state_reason != "NOT_PLANNED"
+    ]
+    atomic_write(session.team.output(task_id) / REQUIREMENTS, "\n".join(sections))
+
+
 def _task_for(issue: Issue) -> Task:
     title = one_line(issue.title, MAX_TITLE) or f"Issue {issue.number}"
     return Task(title=title, created_by="github", issue=issue.url)
@@ -123,9 +143,11 @@ def open_blockers(store: TaskStore) -> list[tuple[TaskEntry, str]]:
     blockers = []
     for entry in store.entries.values():
         if entry.task.type is TaskType.BLOCKER and entry.status is Status.DRAFT:
-            parent = store.entries.get(entry.raised_in)
-            if parent and parent.task.issue and parent.is_open:
-                blockers.append((entry, parent.task.issue))
+            asker = store.entries.get(entry.raised_in)
+            while asker and asker.is_open and not asker.task.issue:  # A part asks on its parent's issue.
+                asker = store.entries.get(asker.parent)
+            if asker and asker.is_open:
+                blockers.append((entry, asker.task.issue))
     return blockers
 
 
@@ -161,13 +183,16 @@ def sync_blocker(session: Session, blocker: TaskEntry, url: str) -> str:
     return ""
 
 
-def report_completion(session: Session, entry: TaskEntry, remote_tips: dict[str, str | None]) -> str:
+def report_completion(
+    session: Session, store: TaskStore, entry: TaskEntry, remote_tips: dict[str, str | None]
+) -> str:
     """Report on a closed task's issue, once the work is on the remote. Returns what was done.
 
     `remote_tips` caches the commit of each remote branch, so that one sync fetches a branch only once.
     """
-    has_work = bool(entry.deliverable and entry.deliverable.sha)
-    if has_work and not _is_on_remote(session, entry, remote_tips):
+    works = [each.deliverable for each in delivered_work([entry.id], store.entries) if each.deliverable]
+    has_work = bool(works)
+    if not all(_is_on_remote(session, entry, work, remote_tips) for work in works):
         return ""
     has_run = summary_file(session.team, entry.id).exists()
     message = _post_summary(session, entry, close=has_work) if has_work or has_run else ""
@@ -189,9 +214,10 @@ def _close_blocker(team: Team, blocker_id: str, replies: list[Comment]) -> bool:
     return True
 
 
-def _is_on_remote(session: Session, entry: TaskEntry, remote_tips: dict[str, str | None]) -> bool:
-    team, work = session.team, entry.deliverable
-    assert work
+def _is_on_remote(
+    session: Session, entry: TaskEntry, work: Deliverable, remote_tips: dict[str, str | None]
+) -> bool:
+    team = session.team
     if work.kind == "pr":
         return True
     if work.kind == "merged":
@@ -293,6 +319,6 @@ def sync_reports(session: Session, synced: SyncResult) -> None:
     for entry in closed_issue_tasks(store):
         if entry.id not in reported:
             with synced.collect_errors(f"{entry.task.issue}: "):
-                synced.news.append(report_completion(session, entry, remote_tips))
+                synced.news.append(report_completion(session, store, entry, remote_tips))
     unpushed = read_sync_state(session.team).unpushed
     synced.unpushed = sorted(entry.id for entry in closed_issue_tasks(store) if entry.id in unpushed)

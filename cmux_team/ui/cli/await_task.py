@@ -59,6 +59,7 @@ def wait_for_tasks(
     timeout: float | None,
     *,
     until_attention: bool = False,
+    until_planned: bool = False,
     as_json: bool = False,
 ) -> int:
     """Prints the result, and returns the exit code."""
@@ -74,7 +75,15 @@ def wait_for_tasks(
                 echo_err(f"Task {task_id}: {message}")
             last_message[task_id] = message
 
-    result = await_tasks(team, caller, ids, timeout, report_progress, until_attention=until_attention)
+    result = await_tasks(
+        team,
+        caller,
+        ids,
+        timeout,
+        report_progress,
+        until_attention=until_attention,
+        until_planned=until_planned,
+    )
     overview = read_overview(team)
     if as_json:
         echo_json(wait_json(overview, result))

@@ -31,7 +31,7 @@ def sync(as_json: bool) -> int:
     Example:
       cmux-team github sync
     """
-    from cmux_team.iterate.progress import selects_issues, sync_now
+    from cmux_team.actions.github import selects_issues, sync_now
 
     team, caller = team_and_caller()
     synced = sync_now(team, caller)
@@ -65,14 +65,13 @@ def iterate(issue: int | None, project: int | None, iterate_max: int, timeout: f
       cmux-team iterate --issue 42
       cmux-team iterate --project 5 --iterate-max 2
     """
-    from cmux_team.iterate.loop import iterate_issue, iterate_project
-    from cmux_team.iterate.progress import ProgressWatcher, WaitTimeout
+    from cmux_team.actions.github import WaitTimeout, Watcher, iterate_issue, iterate_project
 
     if (issue is None) == (project is None):
         raise click.UsageError("Give either --issue N or --project N.")
     work = iterate_issue if issue else iterate_project
     team, caller = team_and_caller()
-    watcher = ProgressWatcher(team, caller, echo_err, timeout)
+    watcher = Watcher(team, caller, echo_err, timeout)
     try:
         echo(work(watcher, issue or project or 0, iterate_max))
     except WaitTimeout as error:
@@ -94,18 +93,17 @@ def review(project: int, timeout: float | None, as_json: bool) -> int:
     Example:
       cmux-team review --project 5
     """
-    from cmux_team.iterate.progress import ProgressWatcher, WaitTimeout
-    from cmux_team.iterate.review import review_project
+    from cmux_team.actions.github import WaitTimeout, Watcher, review_project
 
     team, caller = team_and_caller()
     try:
-        gaps = review_project(ProgressWatcher(team, caller, echo_err, timeout), project)
+        gaps = review_project(Watcher(team, caller, echo_err, timeout), project)
     except WaitTimeout as error:
         echo_err(str(error))
         return TIMED_OUT
     if as_json:
-        echo_json([{"title": issue.title, "url": issue.url, "new": is_new} for issue, is_new in gaps])
+        echo_json(gaps)
     else:
-        lines = [f"{'Filed' if is_new else 'Known'}: {issue.title} ({issue.url})" for issue, is_new in gaps]
+        lines = [f"{'Filed' if gap.new else 'Known'}: {gap.title} ({gap.url})" for gap in gaps]
         echo("\n".join(lines) or "The Reviewer found no gap.")
     return 0

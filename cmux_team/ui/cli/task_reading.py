@@ -39,11 +39,10 @@ def tasks(status: str | None, kind: str | None, graph: bool, as_json: bool) -> N
         echo_json(list(map(task_json, entries)))
     elif entries and graph:
         statuses = {entry.id: entry.status for entry in entries}
-        echo("\n".join(draw_graph((entry.task for entry in entries), labels=statuses)))
+        echo("\n".join(draw_graph((entry.task_in_graph for entry in entries), labels=statuses)))
     elif entries:
         rows = (
-            (e.id, e.status, e.task.priority, e.task.type, ",".join(e.task.depends_on), e.task.title)
-            for e in entries
+            (e.id, e.status, e.task.priority, e.task.type, ",".join(e.needs), e.task.title) for e in entries
         )
         echo_table([("ID", "STATUS", "PRIORITY", "TYPE", "AFTER", "TITLE"), *rows])
     else:
@@ -79,6 +78,7 @@ def show_task(ids: list[str], as_json: bool) -> None:
         "title": None,
         "deliverable": None,
         "depends_on": ", ".join(entry.task.depends_on),
+        "parts": ", ".join(entry.parts),
         "files": ", ".join(entry.task.files),
         "flags": "; ".join(entry.flags),
         "created_at": clock_time(created) if created else entry.task.created_at,

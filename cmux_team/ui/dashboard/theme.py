@@ -39,7 +39,10 @@ TASK_ICONS = {
     State.NEEDS_YOU: WAITING,
     State.STOPPED: STOPPED,
     State.NO_CHANGE_NEEDED: NO_CHANGE,
-    **dict.fromkeys((State.LANDED, State.ON_A_BRANCH, State.MERGED, State.ANSWERED, State.CLOSED), DONE),
+    **dict.fromkeys(
+        (State.LANDED, State.ON_A_BRANCH, State.DONE_IN_PARTS, State.MERGED, State.ANSWERED, State.CLOSED),
+        DONE,
+    ),
     **dict.fromkeys((State.FAILED, State.ABORTED, State.REVERTED, State.DELETED), FAILED),
 }
 AGENT_ICONS = {

@@ -51,7 +51,7 @@ def test_iterate_goes_round_a_project_again_on_the_gaps(project, github):
     project.script("reviewer", WANTS_A_FAREWELL)
     assert "found no gap" in project.run("iterate", "--project", PROJECT).stdout
 
-    titles = ["Greet", "Review Project 5", "No farewell", "Review Project 5"]
+    titles = ["Greet", "Review Project 5", "No farewell"]
     assert [task["title"] for task in project.json("tasks")] == titles
     assert "Say hello and goodbye." in (project.scratch / "requirements.md").read_text()
     assert (project.scratch / "seen").read_text().split() == ["README.md", "work-001", "work-003"]

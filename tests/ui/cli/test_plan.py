@@ -1,6 +1,9 @@
 """`plan`, from the request to landed work."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 from tests.support.project import steps
 
@@ -63,3 +66,77 @@ def test_a_plan_needs_one_request_and_the_right_to_start_tasks(project):
     assert "is empty" in project.run("plan", "-", stdin=" \n", code=1).stderr
     assert "may not" in project.run("plan", "More", env={"CMUX_TEAM_AGENT_ID": "009-tester"}, code=1).stderr
     assert not project.team.tasks.exists()
+
+
+def test_a_bare_number_is_refused_with_the_flag_that_was_meant(project):
+    for request in ("5", "#5", " T005\n"):
+        assert "`cmux-team plan --task-id 005`" in project.run("plan", request, code=1).stderr
+    project.run("plan", "More", "--task-id", 5, code=64)
+    assert "no task 005" in project.run("plan", "--task-id", 5, code=1).stderr
+
+
+def test_an_item_of_a_backlog_is_split_and_ticked_as_a_whole(project):
+    (project.scratch / "plan").write_text(output(PLAN))
+    project.script("planner", 'cp "$SCRATCH/plan" "$OUTPUT"')
+    project.write({"TODO.md": "- [ ] Greet\n  In two lines.\n"})
+    project.arrange("import", "TODO.md")
+    project.start()
+
+    assert "● 003 Extend it  (after 002)" in project.run("plan", "--task-id", 1, "--wait").stdout
+    assert [(each["parent"], each["parts"]) for each in project.json("tasks")] == [
+        (None, ["002", "003"]),
+        ("001", []),
+        ("001", []),
+    ]
+    assert PLAN[1]["accept"] in project.run("await-task", 1, "--until-attention", code=3).stdout
+    project.run("update-task", "--all", "--ready")
+    assert "It was done in parts 2-3." in project.wait("1")
+    assert project.landed() == ["002", "003"]
+    assert "> In two lines." in project.prompts("002-conductor")[0].replace(">   ", "> ")
+    assert "import TODO.md --tick" in project.run("report").stdout
+    project.run("import", "TODO.md", "--tick")
+    assert (project.root / "TODO.md").read_text() == "- [x] Greet\n  In two lines.\n"
+
+
+def test_what_depends_on_a_parent_gets_the_work_that_its_parts_left_on_branches(project):
+    (project.scratch / "plan").write_text(output([PLAN[0], PLAN[1] | {"accept": None}]))
+    project.script("planner", 'cp "$SCRATCH/plan" "$OUTPUT"')
+    parent = project.task(ready=False)
+    dependant = project.task('cp greeting.txt "$SCRATCH"; touch more', "--depends-on", parent)
+    project.arrange("plan", "--task-id", parent, "--accept", "grep -q two greeting.txt", "--ready")
+    project.start(delivery="branch")
+    project.wait(dependant)
+    assert (project.scratch / "greeting.txt").read_text() == "one\ntwo\n"
+
+
+# It plans a task for each of the first two files that the linter names, so three files need two rounds.
+LINT_PLANNER = r"""
+if [ "$LAUNCH" = 2 ]; then gate planning; fi
+files=$(sed -n 's/^\([a-z]*\.py\):[0-9]*:[0-9]*: F401.*/\1/p' "$PROMPT" | sort -u | head -2)
+for file in $files; do
+  tasks="$tasks${tasks:+,}{\"key\": \"$file\", \"title\": \"Clean $file\", \"done\": \"No errors\",
+    \"body\": \"\$ $RUFF check --no-cache --fix $file\"}"
+done
+printf '## Plan\n[%s]\n## Outcome\nDone\n' "$tasks" > "$OUTPUT"
+"""
+
+
+def test_a_goal_takes_a_project_from_many_lint_errors_to_none_though_its_manager_is_killed(project):
+    unused = "".join(f"import {module}\n" for module in ("json", "os", "re", "sys"))
+    project.commit({f"{name}.py": f'{unused}\nprint("{name}")\n' for name in ("a", "b", "c")})
+    ruff = Path(sys.executable).with_name("ruff")
+    lint = f"{ruff} check --no-cache --isolated --select F --output-format concise ."
+    project.script("planner", f"RUFF={ruff}\n{LINT_PLANNER}")
+    project.start()
+
+    project.run("plan", "Fix the lint errors", "--accept", lint, "--ready")
+    project.reached("planning")
+    project.kill_manager()
+    project.open_gate("planning")
+    assert "It was done in parts 2-4." in project.wait("1")
+
+    first, second = project.prompts("001-planner")
+    assert ("Found 12 errors" in first, "Found 4 errors" in second) == (True, True)
+    assert sorted(project.landed()) == ["002", "003", "004"]
+    subprocess.run(["sh", "-c", lint], cwd=project.root, check=True)
+    assert (project.status()["attention"], project.branches()) == ([], [])

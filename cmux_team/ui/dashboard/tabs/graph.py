@@ -15,7 +15,7 @@ MAX_WIDTH = 100
 
 def draw(request: TabRequest) -> TabContent:
     overview, selected = request.selection.overview, request.selection.row.task_id
-    rows = graph_rows(entry.task for entry in connected_tasks(overview.store.listed()))
+    rows = graph_rows(entry.task_in_graph for entry in connected_tasks(overview.store.listed()))
     if not rows:
         return placeholder("No open task depends on another. `--depends-on` makes one wait for others.")
     position = next((at for at, row in enumerate(rows) if row.task.id == selected), 0)

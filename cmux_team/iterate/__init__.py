@@ -1,1 +1,0 @@
-"""`iterate` and `review`: working from a GitHub issue or Project until it is done."""
