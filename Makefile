@@ -8,7 +8,7 @@ KUBERNETES := etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3
 RELEASE := 628e531
 RELEASES := $(foreach commit,a907375 $(RELEASE),.tools/release-$(commit)/installed)
 
-.PHONY: demo test test-slow newest test-cluster test-stand-in lint bench bench-release docs pins
+.PHONY: demo test test-slow newest test-cluster lint bench bench-release docs pins
 
 demo: .venv/installed
 	@tests/install-programs git tmux
@@ -21,12 +21,9 @@ test-slow: .venv/installed .tools/installed $(RELEASES) .tools/kubernetes/instal
 	PATH="$(CURDIR)/.tools/slow/node_modules/.bin:$(CURDIR)/.tools/slow/bin:$$PATH" \
 	  tests/isolated $(BIN)/pytest -q -n 3 -m slow
 
-# Read "What is tested" in docs/kubernetes.md before you run either of these two.
+# Read "What is tested" in docs/kubernetes.md before you run this.
 test-cluster: .venv/installed .tools/guest/disk
-	tests/isolated $(BIN)/pytest -q -m node --node real --timeout 900 tests/adapters/kubernetes
-
-test-stand-in: .venv/installed .tools/installed .tools/kubernetes/installed
-	tests/isolated $(BIN)/pytest -q -m node --node stand-in tests/adapters/kubernetes
+	tests/isolated $(BIN)/pytest -q -m node --node --timeout 900 tests/adapters/kubernetes
 
 lint: .venv/installed
 	$(BIN)/ruff check .

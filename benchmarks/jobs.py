@@ -1,4 +1,4 @@
-"""The time that a Kubernetes Job adds to a check, with a real control plane and the tests' stand-in node."""
+"""The time that a Kubernetes Job adds to a check, with a real control plane and the tests' emulated node."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.scratch import scratch_project
 from benchmarks.timing import seconds
-from tests.support.cluster import IMAGE, PROGRAMS, ROOT, running_cluster
+from tests.support.cluster import GUEST, IMAGE, PROGRAMS, ROOT, running_cluster
 
 FILES = 1000
 NAME = f"One task with an empty check as a Job, {FILES:,} files"
@@ -26,7 +26,7 @@ def one_task(project):
 def compare():
     with (
         TemporaryDirectory() as folder,
-        running_cluster(Path(folder), node="stand-in") as cluster,
+        running_cluster(Path(folder), has_node=True) as cluster,
         scratch_project() as project,
     ):
         os.environ |= {
@@ -48,5 +48,5 @@ def measure():
 
 
 if __name__ == "__main__":
-    can_run = [name for _, name in socket.if_nameindex()] == ["lo"] and PROGRAMS.exists()
-    print(json.dumps(compare() if can_run else [(NAME, "needs `make test` first, with micromamba", "", "")]))
+    can_run = [name for _, name in socket.if_nameindex()] == ["lo"] and (GUEST / "disk").exists()
+    print(json.dumps(compare() if can_run else [(NAME, "needs `make .tools/guest/disk` first", "", "")]))

@@ -20,7 +20,11 @@ class InfraError(TeamError):
 
 
 class ExecutorError(InfraError):
-    """The cluster could not run something, as after an eviction. The message has its own reason."""
+    """The cluster could not run something, as when a quota refuses it. The message has its own reason."""
+
+
+class JobLost(ExecutorError):
+    """A Job's pod was evicted or deleted, or its node was lost. All that it had done has to be done again."""
 
 
 class ToolError(InfraError):

@@ -25,7 +25,9 @@ GIT_CONFIG = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBran
 
 
 def pytest_addoption(parser):
-    parser.addoption("--node", choices=["real", "stand-in"], help="the test cluster's node (default: none)")
+    parser.addoption(
+        "--node", action="store_true", help="let the tests marked `node` start a virtual machine"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

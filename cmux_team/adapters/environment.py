@@ -73,7 +73,10 @@ class Environment:
     def is_confined(self) -> bool:
         """Whether a task's processes are to be kept from writing outside `writable`."""
         is_asked_for = self.settings.sandbox or self.settings.permissions == "sandboxed"
-        return is_asked_for and self.run is not None and not self.settings.executor.runs_agents
+        # With agents in pods, only git's hooks are left on this machine, and only "sandbox" confines those.
+        if self.settings.executor.runs_agents:
+            is_asked_for = self.settings.sandbox and not self.agent_id
+        return is_asked_for and self.run is not None
 
     @cached_property
     def variables(self) -> dict[str, str]:

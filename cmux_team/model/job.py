@@ -1,5 +1,6 @@
 """A job: the project's own shell commands, run on one commit in a clean checkout."""
 
+import math
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -7,8 +8,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from cmux_team.model.run import Run
+from cmux_team.model.times import BackOff
+from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.remedies import Remedy
 
 MAX_REPORT_MB = 50
+MAX_LOST_JOBS = 6  # in a row. Then the cause is unlikely to pass by itself
+LOST_JOB_RETRY = BackOff(15, 300)
 WRONG_PLACE = (
     "Our checkout is the cause: the same commit passes in a folder that has your checkout's name and "
     'neighbours. In team.json, have "setup" link what it needs from outside the repository, or choose '
@@ -73,3 +79,16 @@ class RunningCommand(Struct, frozen=True):
     name: str
     log: str  # relative to the team's root
     started_at: float
+
+
+def wait_after_lost_job(task_id: str, reason: str, times: int) -> tuple[Wait, float]:
+    """What a task waits for once it has lost this many Jobs in a row, and for how many seconds."""
+    if times < MAX_LOST_JOBS:
+        wait = Wait(f"{reason}\nThis is tried again by itself.", AttentionKind.EXECUTOR)
+        return wait, LOST_JOB_RETRY.delay(times - 2) if times > 1 else 0
+    facts = (
+        f"It has lost {times} Jobs in a row, so no more are started. The last time: {reason}\n"
+        "Fix the cause. It goes on when team.json changes, or when the team is stopped and started."
+    )
+    remedy = Remedy("Or start over", "restart", task_id)
+    return Wait(facts, AttentionKind.EXECUTOR, remedies=(remedy,)), math.inf

@@ -240,3 +240,11 @@ def test_the_agent_has_the_caches_that_setup_filled_and_cannot_change_the_checks
     assert not own.is_relative_to(project.root)
     task.remove()
     assert (own.exists(), shared.exists()) == (False, True)
+
+
+@pytest.mark.usefixtures("sandboxed")
+def test_with_agents_in_pods_a_hook_still_runs_in_the_sandbox(project, worktrees):
+    project.configure(sandbox=True, executor={"kind": "kubernetes", "image": "any", "agents": True})
+    write_hook(project, "pre-commit", f"touch {project.root}/escaped; touch hooked; git add hooked")
+    assert worktrees.start("touch work").commit().files == ("hooked", "work")
+    assert not (project.root / "escaped").exists()

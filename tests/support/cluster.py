@@ -1,7 +1,6 @@
 """A real Kubernetes control plane, as ordinary processes on loopback.
 
-Its node is `real`, in the virtual machine that `guest/build` makes; or `stand-in`, played by
-`stand_in_node.py`; or None, so that no pod starts.
+Its node is in the virtual machine that `guest/build` makes. Without a node, no pod starts.
 """
 
 import json
@@ -9,7 +8,6 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
 from itertools import count
@@ -39,8 +37,8 @@ def free_port():
 class Cluster:
     """It has two users: `admin`, and `team`, who has only the Role that the manual gives."""
 
-    def __init__(self, folder, node):
-        self.folder, self.node, self._port = folder, node, free_port()
+    def __init__(self, folder, has_node):
+        self.folder, self.has_node, self._port = folder, has_node, free_port()
         self.url = f"https://127.0.0.1:{self._port}"
         self._etcd, self._processes = f"http://127.0.0.1:{free_port()}", {}
         (folder / "tokens.csv").write_text("admin,admin,1,system:masters\nteam,team,2\n")
@@ -67,14 +65,12 @@ class Cluster:
         self.start_api_server()
         common = ("--kubeconfig=admin.json", "--leader-elect=false", "--secure-port=0")
         self._run("kube-scheduler", *common)
-        if self.node == "real":
+        if self.has_node:
             self._run("kube-controller-manager", *common)
             self.start_guest()
         else:  # no node sends heartbeats, so nothing may watch for them
             controllers = "job,garbagecollector,serviceaccount,resourcequota,ttl-after-finished"
             self._run("kube-controller-manager", *common, f"--controllers={controllers}")
-        if self.node == "stand-in":
-            self._run(sys.executable, str(Path(__file__).with_name("stand_in_node.py")), self.url)
 
     def start_guest(self):
         """It has two emulated cores and 2 GB, forgets what it writes, and can reach only the API server."""
@@ -97,10 +93,6 @@ class Cluster:
         )
 
     def start_api_server(self):
-        for_stand_in = (
-            "--disable-admission-plugins=TaintNodesByCondition",
-            "--feature-gates=TranslateStreamCloseWebsocketRequests=false",  # it has no SPDY
-        )
         self._run(
             "kube-apiserver",
             *(f"--etcd-servers={self._etcd}", f"--secure-port={self._port}"),
@@ -110,7 +102,6 @@ class Cluster:
             *("--service-account-key-file=key.pem", "--service-account-signing-key-file=key.pem"),
             *("--service-account-issuer=https://localhost", "--service-cluster-ip-range=10.96.0.0/24"),
             "--kubelet-preferred-address-types=Hostname",
-            *(for_stand_in if self.node == "stand-in" else ()),
         )
         eventually(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", timeout=120)
 
@@ -152,8 +143,8 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster(folder, *, node):
-    cluster = Cluster(folder, node)
+def running_cluster(folder, *, has_node):
+    cluster = Cluster(folder, has_node)
     try:
         cluster.start()
         yield cluster

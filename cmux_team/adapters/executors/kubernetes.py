@@ -39,8 +39,9 @@ class KubernetesExecutor:
         manifest = job_manifest(live.team, live.settings, job.run.id, content=content, deadline=deadline)
         name = manifest["metadata"]["name"]
         async with self._limiter:
+            asked_at = live.clock()
             try:
-                result = await self._run_in(await cluster.start(manifest), job, copies)
+                result = await self._run_in(await cluster.start(manifest), job, copies, asked_at)
             except anyio.get_cancelled_exc_class():  # an abort, or a speculation that was wrong
                 await cluster.delete(name)
                 raise
@@ -55,9 +56,9 @@ class KubernetesExecutor:
         tree = Git(team.repository)("rev-parse", f"{job.commit}^{{tree}}")
         return copies, (tree, settings.setup, job.steps, signatures)
 
-    async def _run_in(self, pod: Pod, job: Job, copies: list[str]) -> JobResult:
+    async def _run_in(self, pod: Pod, job: Job, copies: list[str], asked_at: float) -> JobResult:
         """Run the job in this pod. If only the connection fails, the next try goes on with the same pod."""
-        live, numbers = self._live, count()
+        live, settings, numbers = self._live, self._live.settings, count()
         last_step = job.steps[0]
 
         async def run_command(step: Step) -> CommandResult:
@@ -66,19 +67,23 @@ class KubernetesExecutor:
             return await pod.run_command(live, job.run, step, key=str(next(numbers)))
 
         async def set_up_and_run() -> JobResult:
-            if live.settings.setup:
-                if (setup := await run_command(Step("setup", live.settings.setup))).failure:
+            if settings.setup:
+                if (setup := await run_command(Step("setup", settings.setup))).failure:
                     return JobResult((setup,))
                 await pod.call("after_setup")
-            result = JobResult(await run_steps(run_command, job.steps, live.settings.check_retries))
-            return await self._collect(pod, result)
+            # The merge queue judges by this whether a check hangs, so the start of the pod counts too.
+            setup_seconds = live.clock() - asked_at
+            commands = await run_steps(run_command, job.steps, settings.check_retries)
+            return await self._collect(pod, JobResult(commands, setup_seconds))
 
         try:
             if not await pod.call("has_tree"):
                 await self._send_tree(pod, job, copies)
+            if settings.teardown:
+                await pod.owe_teardown(settings.teardown)
             result = await set_up_and_run()
-            if live.settings.teardown:
-                await run_command(Step("teardown", live.settings.teardown))
+            if settings.teardown:
+                await self._tear_down(pod, job, settings.teardown)
             return result
         except ExecutorError as error:
             cause = await self.cluster.explain(pod, error)
@@ -87,6 +92,17 @@ class KubernetesExecutor:
         log = next_log_path(live.team, job.run.id, last_step.name)
         atomic_write(log, f"It {cause}.\n", durable=False)
         return JobResult((CommandResult(last_step, str(cause), 0, log, ""),))
+
+    async def _tear_down(self, pod: Pod, job: Job, command: str) -> None:
+        """Run `teardown` now, so that it gets a log. Its failure leaves the job's result as it is."""
+        try:
+            result = await pod.run_command(self._live, job.run, Step("teardown", command), key="teardown")
+            await pod.owe_teardown(None)
+            failure = result.describe() if result.failure else ""
+        except ExecutorError as error:  # If the pod still runs, it tries again when it is deleted.
+            failure = str(error)
+        if failure:
+            self._live.log("teardown_failed", task=job.run.id, pod=pod.name, reason=failure)
 
     async def _send_tree(self, pod: Pod, job: Job, copies: list[str]) -> None:
         """Send the files from a checkout, since `git archive` drops and rewrites some by `.gitattributes`."""

@@ -10,7 +10,7 @@ import anyio
 from cmux_team.adapters.kubernetes.kubectl import Kubectl
 from cmux_team.adapters.kubernetes.manifest import CONTAINER, TASK_LABEL, TEAM_LABEL, Manifest, job_manifest
 from cmux_team.adapters.kubernetes.pod import Pod
-from cmux_team.errors import ExecutorError
+from cmux_team.errors import ExecutorError, JobLost
 from cmux_team.model.settings import ExecutorSettings, Settings
 from cmux_team.model.times import epoch
 from cmux_team.store.team import Team
@@ -79,7 +79,7 @@ class Cluster:
                 return error
             await anyio.sleep(1)
         await self.delete(failed.job_name)
-        return (pod and _why_it_ended(pod)) or ExecutorError("Its pod was deleted, or its node was lost.")
+        return (pod and _why_it_ended(pod)) or JobLost("Its pod was deleted, or its node was lost.")
 
     async def delete(self, name: str) -> None:
         await self._delete(name)
@@ -116,13 +116,13 @@ class Cluster:
     async def _raise_if_stuck(self, name: str, state: _State) -> None:
         job, pod = state
         if not job or (_has_ended(job) and not pod):
-            raise ExecutorError("Its Job was deleted, or has lost its pod.")
+            raise JobLost("Its Job was deleted, or has lost its pod.")
         age = time.time() - epoch(job["metadata"]["creationTimestamp"])
         if not pod:
             if age > EVENTS_AFTER_SECONDS and (warning := await self._latest_warning(job)):
                 raise ExecutorError(f"Its pod cannot be created: {warning.replace(name, '...')}")
         elif lost := _why_it_ended(pod):
-            raise ExecutorError(str(lost))
+            raise JobLost(str(lost))
         elif (waiting := _container_state(pod).get("waiting", {})).get("reason", "") not in _STARTING:
             raise ExecutorError(f"Its pod cannot start: {_reason(waiting)}")
         if age > PATIENCE_SECONDS and not (pod and _is_running(pod)):
@@ -163,13 +163,13 @@ def _is_running(pod: Manifest) -> bool:
 def _why_it_ended(pod: Manifest) -> ExecutorError | None:
     status, ending = pod["status"], _container_state(pod).get("terminated")
     if _has_condition(pod, "DisruptionTarget", "True"):
-        return ExecutorError(f"Its pod was evicted: {_reason(_conditions(pod)['DisruptionTarget'])}")
+        return JobLost(f"Its pod was evicted: {_reason(_conditions(pod)['DisruptionTarget'])}")
     if "deletionTimestamp" in pod["metadata"]:
-        return ExecutorError("Its pod was deleted.")
+        return JobLost("Its pod was deleted.")
     if ending and ending.get("reason") == "OOMKilled" and not status.get("reason"):
         return OutOfMemory("used more memory than its pod may (OOMKilled)")
     if ending or status.get("phase") in ("Failed", "Succeeded", "Unknown"):
-        return ExecutorError(f"Its pod has ended: {_reason(status) or _reason(ending or {})}")
+        return JobLost(f"Its pod has ended: {_reason(status) or _reason(ending or {})}")
     return None
 
 

@@ -17,8 +17,11 @@ TEAM_LABEL, TASK_LABEL = "cmux-team/team", "cmux-team/task"
 CONTAINER = "work"
 IDLE_MINUTES = 30  # a pod that nobody has used for this long ends, as when the laptop never returns
 KEPT_SECONDS = 300  # a Job that has ended is then deleted by the cluster
-_WAIT = (
-    "trap exit TERM; mkdir -p /work/home; : >/work/alive; "
+GRACE_SECONDS = 30  # for `teardown`. A pod that owes none ends at once
+# However the pod comes to its end, it first runs any `teardown` that it owes. See `Pod.owe_teardown`.
+WAIT_SCRIPT = (
+    "trap exit TERM; trap '[ ! -s /work/teardown ] || sh /work/teardown' EXIT; "
+    "mkdir -p /work/home; : >/work/alive; "
     f"while find /work/alive -mmin -{IDLE_MINUTES} | grep -q .; do sleep 10 & wait; done"
 )
 _USER = 1000
@@ -57,11 +60,11 @@ def _pod(team: Team, settings: Settings, task_id: str) -> Manifest:
     }
     if settings.check_memory_mb:
         container["resources"] = {"limits": {"memory": f"{settings.check_memory_mb}Mi"}}
-    ours = {"name": CONTAINER, "image": settings.executor.image, "command": ["sh", "-c", _WAIT]}
+    ours = {"name": CONTAINER, "image": settings.executor.image, "command": ["sh", "-c", WAIT_SCRIPT]}
     defaults = {
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "terminationGracePeriodSeconds": 2,
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": _USER,

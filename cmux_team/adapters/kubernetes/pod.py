@@ -1,6 +1,7 @@
 """A running pod of ours: calls the verbs of `pod.sh` in it, and runs the project's commands there."""
 
 import io
+import shlex
 import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from anyio import to_thread
 
 from cmux_team.adapters.command_log import MAX_OUTPUT, MB, command_log, tidy_log
 from cmux_team.adapters.kubernetes.kubectl import Kubectl
+from cmux_team.adapters.kubernetes.launching import WORKSPACE
 from cmux_team.adapters.kubernetes.manifest import CONTAINER
 from cmux_team.errors import ExecutorError
 from cmux_team.model.job import CommandResult, Step
@@ -34,11 +36,19 @@ class Pod:
 
     async def call(self, verb: str, *args: str, stdin: bytes | IO[bytes] = b"") -> bytes:
         seconds = CALL_SECONDS if verb == "run" else TRANSFER_SECONDS
-        argv = self.exec_args("sh", "-c", _SCRIPT, "pod.sh", verb, *args)
+        argv = self.exec_args(*_verb_argv(verb, *args))
         length, _, reply = (await self._kubectl(*argv, stdin=stdin, seconds=seconds)).partition(b"\n")
         if length != b"%d" % len(reply):
             raise ExecutorError("A reply from its pod was cut short.")
         return reply
+
+    async def owe_teardown(self, command: str | None) -> None:
+        """Have the pod run this command when it is deleted, evicted or left unused. None withdraws that."""
+        script = b""
+        if command:
+            end_commands = shlex.join(_verb_argv("end_commands"))
+            script = f"{end_commands}\ncd {WORKSPACE} && CI=true sh -c {shlex.quote(command)}".encode()
+        await self.call("put_teardown", str(len(script)), stdin=script)
 
     async def run_command(self, live: LiveTeam, run: Run, step: Step, key: str) -> CommandResult:
         """Run a command in the pod, once for each key. A second call follows the same process."""
@@ -58,6 +68,10 @@ class Pod:
                     failure = f"timed out after {timeout:g} s"
         output_end = await to_thread.run_sync(tidy_log, live, log)
         return CommandResult(step, failure, max(seconds, live.clock() - started), log, output_end)
+
+
+def _verb_argv(verb: str, *args: str) -> list[str]:
+    return ["sh", "-c", _SCRIPT, "pod.sh", verb, *args]
 
 
 def _read_header(header: bytes) -> tuple[int | None, int, int]:

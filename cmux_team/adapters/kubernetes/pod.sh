@@ -61,6 +61,15 @@ verb_run() {
   tail -c +$((from + 1)) "$step/log" | head -c $((size - from))
 }
 
+verb_end_commands() { end_commands; }
+
+# Keeps the script on stdin, which the pod runs before it ends.
+verb_put_teardown() {
+  cat >/work/teardown.new
+  test "$(wc -c </work/teardown.new)" -eq "$1"
+  mv /work/teardown.new /work/teardown
+}
+
 # For a check.
 
 verb_has_tree() { [ ! -e /work/has-tree ] || echo yes; }
@@ -82,6 +91,13 @@ verb_put_tree() {
 verb_after_setup() {
   [ ! -e /work/is-set-up ] || return 0
   end_commands
+  # In a pod that replaces a lost one, the agents' uncommitted work is already there, and must stay.
+  if git rev-parse -q --verify $SNAPSHOT >/dev/null; then
+    export GIT_INDEX_FILE=$REPO/.git/setup-index
+    git read-tree $SNAPSHOT
+    git ls-files -z .team | git update-index -z --force-remove --stdin
+    git update-index -q --refresh
+  fi
   git checkout-index --all --force
   mkdir -p .git/info
   git ls-files --others --directory --exclude-standard | sed 's|^|/|' >>.git/info/exclude

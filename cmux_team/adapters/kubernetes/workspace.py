@@ -71,6 +71,8 @@ class PodWorkspace:
         pod = await cluster.start(manifest)
         try:
             await self.send(pod)
+            if self._settings.teardown:
+                await pod.owe_teardown(self._settings.teardown)
             if command := self._settings.setup:
                 setup = await pod.run_command(live, run, Step("setup", command), key="setup")
                 await pod.call("after_setup")

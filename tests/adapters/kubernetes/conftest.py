@@ -11,12 +11,12 @@ from tests.support.cluster import IMAGE, PROGRAMS, running_cluster
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, request):
-    node, marker = request.config.getoption("--node"), request.node.get_closest_marker("node")
-    if node not in (marker.args if marker else [None]):
-        pytest.skip("this file is for another --node")
+    has_node = request.node.get_closest_marker("node") is not None
+    if has_node and not request.config.getoption("--node"):
+        pytest.skip("needs `make test-cluster`")
     if [name for _, name in socket.if_nameindex()] != ["lo"] or not PROGRAMS.exists():
-        (pytest.fail if node else pytest.skip)("needs `make`, with micromamba, on Linux with namespaces")
-    with running_cluster(tmp_path_factory.mktemp("cluster"), node=node) as running:
+        (pytest.fail if has_node else pytest.skip)("needs `make`, with micromamba, on Linux with namespaces")
+    with running_cluster(tmp_path_factory.mktemp("cluster"), has_node=has_node) as running:
         yield running
 
 
@@ -65,10 +65,10 @@ def namespace(cluster, project, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(cluster.folder / "team.json"))
     monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
     monkeypatch.setenv("USERS_SECRET", "not for pods")
-    if cluster.node == "real":  # it is emulated, and so several times slower
+    if cluster.has_node:  # it is emulated, and so several times slower
         project.patience *= 3
     namespace = Namespace(cluster, project)
     yield namespace
-    if cluster.node == "real":
+    if cluster.has_node:
         project.close()
         assert namespace.becomes_empty()

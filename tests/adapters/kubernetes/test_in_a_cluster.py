@@ -1,4 +1,4 @@
-"""Checks and agents in pods, through a real API server with the manual's Role, on either kind of node."""
+"""Checks and agents in pods, through a real API server with the manual's Role."""
 
 import json
 
@@ -7,7 +7,7 @@ import pytest
 from tests.support.cluster import ACP_AGENT, HELD_CHECK, IMAGE, REPORT, SHELL_AGENT
 from tests.support.messages_api import MessagesApi
 
-pytestmark = pytest.mark.node("real", "stand-in")
+pytestmark = pytest.mark.node
 
 
 def test_a_backlog_lands_through_jobs_on_exactly_its_tree_and_a_failure_goes_back(project, namespace):

@@ -1,4 +1,4 @@
-"""What only a real kubelet and container runtime can show."""
+"""What the kubelet and the container runtime do to a pod: limits, evictions and a lost node."""
 
 import hashlib
 import random
@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.cluster import ACP_AGENT, HELD_CHECK, QEMU, REPORT, SHELL_AGENT
 
-pytestmark = pytest.mark.node("real")
+pytestmark = pytest.mark.node
 USE_200_MB = "head -c 200M /dev/zero | tail"
 
 
