@@ -13,6 +13,7 @@ from cmux_team.adapters.agents.registry import confined_profiles
 from cmux_team.adapters.agents.session import Panes
 from cmux_team.adapters.environment import has_reftable, install_command, process_tag
 from cmux_team.adapters.workspace.worktree import delete
+from cmux_team.analysis.tests.counts import count_tests
 from cmux_team.daemon.wiring import real_ports
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.ports import Ports
@@ -36,6 +37,7 @@ from cmux_team.system.git import Git
 
 POLL_SECONDS = 0.1
 PROGRESS_SECONDS = 10.0
+COUNTED_BYTES = 4 * 2**20  # of the end of the check's output
 
 Progress = Callable[[str], None]
 
@@ -207,7 +209,22 @@ def _diagnose(settings: Settings, base: str, result: JobResult) -> Iterator[Diag
     elif settings.check:
         check = result.commands[-1]
         yield Diagnostic(True, "check", f"`{settings.check}` passed in {check.seconds:.1f} s")
+        if settings.check_command:
+            yield _count_tests(result)
         yield from _warn_about_check(settings, result)
+
+
+def _count_tests(result: JobResult) -> Diagnostic:
+    try:
+        counts = count_tests(result.reports, read_tail(result.commands[-1].log, COUNTED_BYTES))
+    except TeamError as error:
+        return warning("tests", str(error))
+    if counts is None:
+        return Diagnostic(True, "tests", 'not counted: that takes a "check_report", or a known runner')
+    said = f"{counts.ran} ran, {counts.skipped} skipped"
+    if counts.ran > counts.skipped:
+        return Diagnostic(True, "tests", said)
+    return warning("tests", f'{said}. A test that does not run protects nothing. See what "setup" lacks.')
 
 
 def _warn_about_check(settings: Settings, result: JobResult) -> Iterator[Diagnostic]:

@@ -95,6 +95,17 @@ def test_doctor_runs_setup_and_check_without_the_users_untracked_files_and_leave
     assert list(home.glob("cmux-team-worktrees/*/*")) == []
 
 
+def test_doctor_counts_the_tests_and_warns_when_most_are_skipped(project):
+    tests = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
+    project.commit({"test_a.py": tests})
+    project.configure(check="python3 -B -m unittest")
+    assert doctor(project)["tests"]["detail"] == "1 ran, 0 skipped"
+    project.commit({"test_a.py": f"{tests}    def test_b(self): self.skipTest('needs an extra')\n"})
+    found = doctor(project)["tests"]
+    assert found["warning"]
+    assert found["detail"].startswith("1 ran, 1 skipped.")
+
+
 def test_doctor_fails_where_a_message_does_not_arrive_though_tmux_is_recent(project):
     assert doctor(project, "--quick")["messages"]["ok"]
     tmux = shutil.which("tmux")
