@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Literal
 
@@ -18,11 +19,14 @@ Grouping = Literal["task", "role", "model", "day"]
 _COLUMNS = {"task": "task_id", "role": "role", "model": "model", "day": "day"}
 _SUMS = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "usd")
 
-_SPEND_BY_MODEL = """
-    SELECT model, total(cost_usd), sum(input_tokens + output_tokens + cache_read_tokens + cache_write_tokens),
-        count(*), max(estimated)
-    FROM requests WHERE time >= ? AND time < ? GROUP BY model
-"""
+# Whole days come from the ledger, which outlasts the requests, and the first day from its requests.
+_ROWS_SINCE = f"""(
+    SELECT task_id, role, model, day, estimated, {", ".join(_SUMS)} FROM ledger WHERE day > :first_day
+    UNION ALL
+    SELECT coalesce(task_id, ''), role, model, :first_day, estimated,
+        1, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, coalesce(cost_usd, 0.0)
+    FROM requests WHERE time >= :since AND time + coalesce(duration_ms, 0) / 1000.0 < :midnight
+)"""
 
 
 class Total(msgspec.Struct, frozen=True):
@@ -71,12 +75,15 @@ def add_to_ledger(db: sqlite3.Connection, exchange: "Exchange") -> None:
     db.execute(query, row)
 
 
-def totals(team: Team, by: Grouping, task_id: str | None = None, lock_timeout: float = 5) -> list[Total]:
+def totals(
+    team: Team, by: Grouping, task_id: str | None = None, lock_timeout: float = 5, *, since: float = 0
+) -> list[Total]:
     """The totals for one task or for all, in the order of their keys."""
     column = _COLUMNS[by]
-    rows = "FROM ledger WHERE " + ("task_id = :task" if task_id else "true")
+    rows = f"FROM {_ROWS_SINCE if since else 'ledger'} WHERE " + ("task_id = :task" if task_id else "true")
     sums = ", ".join(f"sum({name})" for name in _SUMS)
-    values = {"task": task_id}
+    midnight = datetime.combine(date.fromtimestamp(since) + timedelta(days=1), time.min).timestamp()
+    values = {"task": task_id, "since": since, "first_day": local_day(since), "midnight": midnight}
     with opened(team, lock_timeout) as db:
         db.execute("BEGIN")
         estimated = _models_by_key(db, f"SELECT DISTINCT {column}, model {rows} AND estimated", values)
@@ -92,7 +99,7 @@ def task_spend(team: Team, task_id: str) -> Spend:
 
 
 def _models_by_key(
-    db: sqlite3.Connection, query: str, values: dict[str, str | None]
+    db: sqlite3.Connection, query: str, values: Mapping[str, object]
 ) -> dict[str, tuple[str, ...]]:
     models: dict[str, tuple[str, ...]] = defaultdict(tuple)
     for key, model in sorted(db.execute(query, values)):
@@ -101,14 +108,4 @@ def _models_by_key(
 
 
 def spend_since(team: Team, moment: float) -> Spend:
-    """What the team has spent since then.
-
-    Whole days come from the ledger, and the first from its requests.
-    """
-    spend = sum((total.spend for total in totals(team, "day") if total.key > local_day(moment)), Spend())
-    next_midnight = datetime.combine(date.fromtimestamp(moment) + timedelta(days=1), time.min)
-    with opened(team) as db:
-        rows = db.execute(_SPEND_BY_MODEL, (moment, next_midnight.timestamp())).fetchall()
-    for model, usd, tokens, requests, is_estimate in rows:
-        spend += Spend(usd, tokens, requests, (model,) if is_estimate else ())
-    return spend
+    return sum((total.spend for total in totals(team, "day", since=moment)), Spend())

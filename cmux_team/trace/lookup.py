@@ -10,7 +10,7 @@ import msgspec
 
 from cmux_team.errors import TeamError
 from cmux_team.model.spend import format_usd
-from cmux_team.model.text import did_you_mean
+from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.team import Team
@@ -24,6 +24,7 @@ MAX_QUERY = 10_000
 
 MAX_CHARACTERS = 2000
 MAX_SYSTEM_CHARACTERS = 200
+MAX_CALL_CHARACTERS = 80
 _BY_MODEL = (ContentKind.ASSISTANT, ContentKind.THINKING, ContentKind.TOOL_CALL)
 
 
@@ -55,6 +56,14 @@ class RecordedRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     summary: str
     found_in: str | None = None
     excerpt: str | None = None
+
+    @property
+    def failure(self) -> str:
+        """Why it failed, or nothing if it did not."""
+        if 200 <= self.status < 300:
+            return self.error or ""
+        status = f"status {self.status}" if self.status else "no reply"
+        return f"{status}: {self.error}" if self.error else status
 
 
 _FIELDS = RecordedRequest.__struct_fields__[:-2]
@@ -148,9 +157,14 @@ def _request(db: sqlite3.Connection, row: tuple[Any, ...]) -> RecordedRequest:
     return RecordedRequest(**fields)
 
 
-class TranscriptBlock(msgspec.Struct, frozen=True):
+class TranscriptBlock(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: ContentKind
     text: str
+    call: str = ""  # of a tool's result: how its call begins
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} of {self.call}" if self.call else self.kind
 
 
 class Transcript(msgspec.Struct, frozen=True):
@@ -190,7 +204,7 @@ def request_parts(
         if blocks:
             yield Part("heading", f"\n\n== {title} ==")
         for block in blocks:
-            yield Part("label", f"\n\n[{block.kind}]\n")
+            yield Part("label", f"\n\n[{block.label}]\n")
             yield Part("text", block.text if full else _shortened(block, option))
 
     yield Part("header", _header(transcript.request))
@@ -218,7 +232,7 @@ def _header(request: RecordedRequest) -> str:
         f"{request.cache_read_tokens:,} cache read, {request.cache_write_tokens:,} cache write  "
         + describe_cost(request),
     ]
-    return "\n".join([*lines, f"Failed: {request.error}"] if request.error else lines)
+    return "\n".join([*lines, f"Failed: {request.error or request.failure}"] if request.failure else lines)
 
 
 def _first_new(sent: list[TranscriptBlock]) -> int:
@@ -240,8 +254,11 @@ def _shortened(block: TranscriptBlock, option: str) -> str:
 
 def _readable(blocks: Iterable[ContentBlock]) -> list[TranscriptBlock]:
     """The blocks that have text, without the lone surrogates that cannot be printed."""
-    return [
-        TranscriptBlock(block.kind, block.text.strip().encode(errors="replace").decode())
-        for block in blocks
-        if block.text.strip()
-    ]
+    readable, calls = [], {}
+    for block in blocks:
+        text = block.text.strip("\n").encode(errors="replace").decode()
+        if block.call_id:
+            calls[block.call_id] = one_line(text, MAX_CALL_CHARACTERS)
+        if text.strip() or block.result_of:  # that a tool returned nothing is worth knowing
+            readable.append(TranscriptBlock(block.kind, text, calls.get(block.result_of, block.result_of)))
+    return readable

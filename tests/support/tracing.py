@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,7 +14,11 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from cmux_team.store.routes import proxy_pid
+from cmux_team.store.history import transaction
+from cmux_team.store.routes import Route, proxy_pid
+from cmux_team.trace.database import connect
+from cmux_team.trace.exchange import Exchange
+from cmux_team.trace.recording import record
 
 MODEL = "claude-sonnet-4-5"
 USAGE = {"input_tokens": 1000, "cache_read_input_tokens": 2000, "cache_creation_input_tokens": 400}
@@ -146,3 +150,10 @@ def send(url, body=None, **options):
         response = connection.getresponse()
         response.body = response.read()
         return response
+
+
+def record_request(team, task_id, moment=None, **fields):
+    """Put a request into the traces, as the proxy would."""
+    route = Route(f"{task_id}-implementer", task_id, "implementer", "")
+    with closing(connect(team)) as db, transaction(db):
+        return record(db, Exchange(route, moment or time.time(), **fields))

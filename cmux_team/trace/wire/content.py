@@ -84,6 +84,7 @@ class ContentBlock(NamedTuple):
     kind: ContentKind
     text: str
     call_id: str | None = None
+    result_of: str = ""  # of a tool's result: its call's id, or else the tool's name
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -155,12 +156,28 @@ def tool_call(name: object, arguments: object, call_id: object) -> ContentBlock:
     """A block for a tool call. Its text is the tool's name on one line, then the arguments."""
     if isinstance(arguments, str):
         arguments = parse_json(arguments) or arguments  # a call that was cut off is not JSON
-    text = f"{name}\n{plain_text(arguments)}"
+    text = f"{name}\n{whole_text(arguments) if arguments else ''}"
     return ContentBlock(ContentKind.TOOL_CALL, text, str(call_id) if call_id else None)
 
 
+def tool_result(text: str, call: object) -> ContentBlock:
+    return ContentBlock(ContentKind.TOOL_RESULT, text, result_of=str(call or ""))
+
+
+def whole_text(value: object) -> str:
+    """Like `plain_text`, for a value whose shape is a tool's own. No key has a meaning, so all are kept."""
+    match value:
+        case str():
+            return value
+        case [_, *_]:
+            return "\n".join(map(whole_text, value))
+        case dict() if value:
+            return "\n".join(f"{key}: {whole_text(item)}" for key, item in value.items())
+    return json.dumps(value)
+
+
 def plain_text(value: object) -> str:
-    """A JSON value without its quotes and escapes, so that a search finds the text as it was meant."""
+    """An API's value without JSON's quotes and escapes, so that a search finds the text as it was meant."""
     match value:
         case None:
             return ""

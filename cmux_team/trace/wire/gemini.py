@@ -14,6 +14,8 @@ from cmux_team.trace.wire.content import (
     plain_text,
     token_count,
     tool_call,
+    tool_result,
+    whole_text,
 )
 
 _REPLY_FIELDS = {"candidates", "usageMetadata", "promptFeedback"}
@@ -36,7 +38,7 @@ def _part_content(part: dict[str, object], kind: ContentKind) -> ContentBlock:
         case {"functionCall": dict(call)}:
             return tool_call(call.get("name"), call.get("args"), call.get("id"))
         case {"functionResponse": dict(result)}:
-            return ContentBlock(ContentKind.TOOL_RESULT, plain_text(result.get("response")))
+            return tool_result(whole_text(result.get("response") or ""), result.get("name"))
         case {"inlineData": dict(file)}:
             return ContentBlock(kind, f"[{file.get('mimeType')}]")
     readable = {key: value for key, value in part.items() if key != "thoughtSignature"}

@@ -16,6 +16,7 @@ from cmux_team.trace.wire.content import (
     plain_text,
     token_count,
     tool_call,
+    tool_result,
 )
 
 _OWN_ITERATIONS = ("message", "fallback_message")
@@ -23,6 +24,8 @@ _OWN_ITERATIONS = ("message", "fallback_message")
 
 def message_content(message: object) -> Iterator[ContentBlock]:
     match message:
+        case {"tool_call_id": call, "content": content}:  # Chat Completions
+            yield tool_result(plain_text(content), call)
         case {"role": role, "content": list(blocks)}:
             yield from (_block_content(block, kind_of_role(role)) for block in blocks)
         case {"role": role, "content": str(text)}:
@@ -36,7 +39,7 @@ def _block_content(block: object, kind: ContentKind) -> ContentBlock:
         case {"type": str(name), "name": tool, "input": arguments, **rest} if name.endswith("tool_use"):
             return tool_call(tool, arguments, rest.get("id"))
         case {"type": str(name), **rest} if name.endswith("tool_result"):
-            return ContentBlock(ContentKind.TOOL_RESULT, plain_text(rest.get("content")))
+            return tool_result(plain_text(rest.get("content")), rest.get("tool_use_id"))
     return ContentBlock(kind, plain_text(block))
 
 

@@ -14,6 +14,7 @@ from cmux_team.trace.wire.content import (
     plain_text,
     token_count,
     tool_call,
+    tool_result,
 )
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -34,8 +35,8 @@ def item_content(item: object) -> Iterator[ContentBlock]:
         case {"type": str(name), **rest} if name.endswith("_call"):
             arguments = rest.get("arguments") or rest.get("input") or rest.get("action")
             yield tool_call(rest.get("name", name), arguments, rest.get("call_id"))
-        case {"type": str(name), "output": output} if name.endswith("_output"):
-            yield ContentBlock(ContentKind.TOOL_RESULT, plain_text(output))
+        case {"type": str(name), "output": output, **rest} if name.endswith("_output"):
+            yield tool_result(plain_text(output), rest.get("call_id"))
         case {"role": role, "content": list(parts)}:
             yield from (ContentBlock(kind_of_role(role), plain_text(part)) for part in parts)
         case {"role": role, "content": str(text)}:
