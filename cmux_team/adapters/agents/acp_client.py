@@ -22,7 +22,14 @@ from cmux_team import __version__
 from cmux_team.adapters.agents.acp import ClientPlan
 from cmux_team.adapters.agents.acp_terminal import RED, Terminal
 from cmux_team.adapters.agents.hook import post
-from cmux_team.adapters.agents.permissions import DECLINED, POLL_SECONDS, UNANSWERED, Answer, Request
+from cmux_team.adapters.agents.permissions import (
+    DECLINED,
+    POLL_SECONDS,
+    UNANSWERED,
+    Answer,
+    Request,
+    as_asked,
+)
 from cmux_team.model.agent import MASTER, AgentEvent, ApiError, EventType
 from cmux_team.model.text import how_it_ended, one_line, printable, whole_characters, without_terminal_escapes
 from cmux_team.store.inbox import inbox_folder, publish_event
@@ -76,7 +83,7 @@ class Permissions:
     async def _ask(self, request: Request) -> Answer:
         """The first answer counts: from the pane, a front end, or a new entry in `allow`."""
         request_id, seconds_left = os.urandom(6).hex(), self._policy.seconds_to_answer
-        self._post(AgentEvent(EventType.ASKED, one_line(request.subject, 300), request=request_id))
+        self._post(AgentEvent(EventType.ASKED, as_asked(request.subject), request=request_id))
         try:
             with self._terminal.ask(request.subject) as question:
                 while seconds_left > 0:  # It is counted in steps, so that a machine's sleep does not count.

@@ -18,7 +18,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec.structs import replace
 
-from cmux_team.adapters.agents.permissions import POLICY_FILE, PermissionPolicy, request_id
+from cmux_team.adapters.agents.permissions import POLICY_FILE, PermissionPolicy, as_asked, request_id
 from cmux_team.adapters.agents.program import (
     MAX_ARGUMENT,
     Activity,
@@ -37,7 +37,6 @@ from cmux_team.adapters.sandbox import PLACEHOLDERS
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent, AgentEvent, ApiError, EventType
 from cmux_team.model.settings import Profile, Settings
-from cmux_team.model.text import one_line
 from cmux_team.skills.injection import claude_plugin, skill_folders
 from cmux_team.store.files import atomic_write, read_or_none, read_text, write_record
 from cmux_team.store.links import own_folders
@@ -189,7 +188,7 @@ class ClaudeCode(Program):
                 subject = (
                     hook.tool_input.get("command") or hook.tool_input.get("file_path") or hook.tool_input
                 )
-                text = f"{hook.tool_name}: {one_line(str(subject), 300)}"
+                text = f"{hook.tool_name}: {as_asked(str(subject))}"
                 return AgentEvent(EventType.ASKED, text, request=request_id(payload))
             case "Notification" if hook.notification_type in _DIALOG_NOTIFICATIONS:
                 return AgentEvent(EventType.ASKED, hook.message)

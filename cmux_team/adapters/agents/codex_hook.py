@@ -15,10 +15,9 @@ from typing import Any
 import msgspec
 
 from cmux_team.adapters.agents.hook import answer, post
-from cmux_team.adapters.agents.permissions import PermissionPolicy, Request, poll, request_id
+from cmux_team.adapters.agents.permissions import PermissionPolicy, Request, as_asked, poll, request_id
 from cmux_team.adapters.agents.screen import AgentDialog, before_hint, unstyled
 from cmux_team.model.agent import AgentEvent, ApiError, EventType
-from cmux_team.model.text import one_line
 from cmux_team.store import inbox
 from cmux_team.store.files import read_or_none, write_record
 from cmux_team.store.runs import AgentFiles
@@ -73,7 +72,7 @@ class Hook(msgspec.Struct):
 
     @property
     def subject(self) -> str:
-        return f"{self.tool_name}: {one_line(self.command or str(self.tool_input), 300)}"
+        return f"{self.tool_name}: {as_asked(self.command or str(self.tool_input))}"
 
     def turn_is_over(self) -> bool:
         turn = latest_turn(Path(self.transcript_path)) if self.transcript_path else None

@@ -26,6 +26,7 @@ from cmux_team.store.team import Team
 
 POLICY_FILE = "policy.json"
 POLL_SECONDS = 0.25
+MAX_SHOWN_SUBJECT = 10_000  # characters
 _INSTEAD = (
     "Do not ask for it again. Find a way that needs no permission, such as one that stays in your worktree. "
     "If there is none, finish what you can, and say what you need: as the lead, under `## Outcome` with "
@@ -142,6 +143,13 @@ class PermissionPolicy(Struct, kw_only=True):
             return load_settings(self.team)
         except (TeamError, OSError):  # a person is editing the file; the manager reports that
             return Settings()
+
+
+def as_asked(subject: str) -> str:
+    """What a person reads before they allow it. A command keeps its lines and its spaces."""
+    if (rest := len(subject) - MAX_SHOWN_SUBJECT) <= 0:
+        return subject
+    return f"{subject[:MAX_SHOWN_SUBJECT]}\n[{rest:,} more characters. Read them in the agent's pane.]"
 
 
 def request_id(payload: bytes) -> str:
