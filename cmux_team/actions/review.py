@@ -41,7 +41,7 @@ from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 from cmux_team.store.team import Team
 from cmux_team.system.git import Git
-from cmux_team.views.diff import Comparison, find_comparison, read_change
+from cmux_team.views.diff import Comparison, find_comparison, old_paths, read_change
 from cmux_team.views.reading import is_to_read
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class LineComment(NamedTuple):
     line: int  # from 1
     text: str
     is_on_old_side: bool = False  # `line` counts in the file before the change, as for a removed line
+    version: str = ""  # of the diff that the person read; by default, the current one
 
 
 # Work that waits for approval.
@@ -106,7 +107,10 @@ def reject(
     if comments:
         if len(task_ids) != 1:
             raise TeamError("Comments are about one task's change. Name only that task.")
-        revision = _run_to_judge(read_tasks(team), task_ids[0], revision, as_shown=True).revision
+        store = read_tasks(team)
+        revision = _run_to_judge(store, task_ids[0], revision, as_shown=True).revision
+        if (shown := _last_shown(store, task_ids[0])) and shown.revision == revision:
+            comments = [each._replace(version=each.version or shown.version) for each in comments]
         reason = f"{reason}\n\n{quote_comments(team, task_ids[0], comments)}".strip()
     if not reason.strip():
         raise TeamError("A rejection needs a reason, since the lead acts on it. Say what should change.")
@@ -132,15 +136,19 @@ def _run_to_judge(store: TaskStore, task_id: str, revision: int | None, *, as_sh
         if question := open_question(store, task_id):
             raise TeamError(f"{facts} {question.facts}", *question.remedies)
         raise TeamError(facts, Remedy("See what waits", "status"))
-    # A rejection asks for a new revision, which must not be compared with one that was shown before it.
-    shown = of_kind(after_last(store.history.events(task_id, kinds=(Shown, Rejected)), Rejected), Shown)
-    if as_shown and shown and not revision:
-        revision = shown[-1].revision
+    if as_shown and not revision and (shown := _last_shown(store, task_id)):
+        revision = shown.revision
     if revision and revision != run.revision:
         raise TeamError(
             f"Task {task_id} has changed since you saw its diff.", Remedy("Look again", "diff", task_id)
         )
     return run
+
+
+def _last_shown(store: TaskStore, task_id: str) -> Shown | None:
+    """A rejection asks for a new revision, which must not be compared with one that was shown before it."""
+    shown = of_kind(after_last(store.history.events(task_id, kinds=(Shown, Rejected)), Rejected), Shown)
+    return shown[-1] if shown else None
 
 
 def _refuse_if_rejected(events: Sequence[Event], run: Run) -> None:
@@ -172,20 +180,25 @@ def quote_comments(team: Team, task_id: str, comments: Sequence[LineComment]) ->
         raise TeamError(f"You may give {MAX_COMMENTS} comments at once. Put the rest in the reason.")
     if not (comparison := find_comparison(team, task_id)):
         raise TeamError(f"Task {task_id} has changed nothing, so there is no line to comment on.")
-    change = _ChangedFiles(Git(team.repository), task_id, comparison)
-    return "\n\n".join(change.quote(comment) for comment in comments)
+    versions = {comment.version for comment in comments} - {"", comparison.version}
+    earlier = {each: _ChangedFiles(team, task_id, Comparison.of_version(each)) for each in versions}
+    current = _ChangedFiles(team, task_id, comparison)
+    return "\n\n".join(earlier.get(each.version, current).quote(each, current) for each in comments)
 
 
 class _ChangedFiles:
-    def __init__(self, git: Git, task_id: str, comparison: Comparison) -> None:
-        self._git, self._task_id = git, task_id
-        self._changes = {change.path: change for change in git.changes(comparison.old, comparison.new)}
+    def __init__(self, team: Team, task_id: str, comparison: Comparison) -> None:
+        self._git, self._task_id, self._comparison = Git(team.repository), task_id, comparison
+        self._changes = {change.path: change for change in self._git.changes(comparison.old, comparison.new)}
+        self._old_paths = old_paths(team, comparison)
 
-    def quote(self, comment: LineComment) -> str:
+    def quote(self, comment: LineComment, current: "_ChangedFiles") -> str:
         path = self._find_path(comment.file)
         if not comment.text.strip():
             raise TeamError(f"The comment on {path}:{comment.line} is empty. Say what should change.")
         is_old = comment.is_on_old_side or self._changes[path].status == "D"
+        if is_old:
+            path = self._old_paths.get(path, path)
         lines = self._read_lines(path, is_old=is_old)
         when = " before the change" if is_old else ""
         if not 1 <= comment.line <= len(lines):
@@ -193,8 +206,12 @@ class _ChangedFiles:
                 f"{path} has no line {comment.line}{when}: it has {len(lines)}.",
                 Remedy("See the change", "diff", self._task_id),
             )
-        place = f"{printable(path)}:{comment.line}{when}"
-        return f"{place}\n\n```\n{_excerpt(lines, comment.line)}\n```\n\n{comment.text.strip()}"
+        excerpt = _excerpt(lines, comment.line)
+        if current is not self and excerpt != _excerpt(
+            current._read_lines(path, is_old=is_old), comment.line
+        ):
+            when += ", as it was when it was read. The file has changed since, so look for this code"
+        return f"{printable(path)}:{comment.line}{when}\n\n```\n{excerpt}\n```\n\n{comment.text.strip()}"
 
     def _find_path(self, given: str) -> str:
         for path in (given, re.sub(r"^(\.|a|b)/", "", given)):  # a diff puts `a/` and `b/` in front
@@ -204,8 +221,8 @@ class _ChangedFiles:
         raise TeamError(f"Task {self._task_id} did not change {given!r}. It changed {changed}.")
 
     def _read_lines(self, path: str, *, is_old: bool) -> list[str]:
-        change = self._changes[path]
-        blob = self._git.run("cat-file", "blob", change.old_sha if is_old else change.new_sha)
+        side = self._comparison.old if is_old else self._comparison.new
+        blob = self._git.run("cat-file", "blob", f"{side}:{path}")
         if "\0" in blob.out:
             raise TeamError(f"{path} is not text, so it has no lines. Name it in the reason instead.")
         # There is no blob for a submodule, or for the old side of a new file.

@@ -99,7 +99,7 @@ def read_verdict(output: str) -> Verdict:
 
 def read_outcome(output: str) -> StatedOutcome | None:
     """Read a lead's outcome. `Done. All tests pass.` is one, and `Done except for the tests` is not."""
-    text = read_section(output, "Outcome")
+    text = read_points(output, "Outcome")  # a question's options may have headings of their own
     for outcome in Outcome:
         words = r"\s+".join(outcome.split())
         end = r"(?![^\W_])" if outcome is Outcome.BLOCKED else r"(?=[*_` \t]*(?:$|[.!:。：–—]|- ))"

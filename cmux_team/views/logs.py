@@ -13,6 +13,7 @@ from cmux_team.store.team import Team
 __all__ = ["LogLine", "read_log"]  # also public: all that is defined here
 
 FOLLOW_SECONDS = 0.2
+LOG_TAIL = 64 * 1024  # bytes
 
 
 def read_events(team: Team, task_id: str | None, duration: str | None, *, follow: bool) -> Iterator[Event]:
@@ -35,8 +36,16 @@ def task_log_names(team: Team, task_id: str) -> list[str]:
     return sorted(path.name for path in team.output(task_id).glob("*.log"))
 
 
-def task_log(team: Team, task_id: str, name: str) -> str:
-    """The end of one of the logs in `task_log_names`."""
+def task_log(team: Team, task_id: str, name: str, size: int = LOG_TAIL) -> str:
+    """The last `size` bytes of one of the logs in `task_log_names`. If it has more, a first line says so."""
     if name not in task_log_names(team, task_id):
         raise TeamError(f"Task {task_id} has no log {name!r}.")
-    return read_tail(team.output(task_id) / name)
+    path = team.output(task_id) / name
+    text, whole = read_tail(path, size), task_log_size(team, task_id, name)
+    if whole <= size:
+        return text
+    return f"[This is the last {size // 1024:,} KB of {whole / 1024:,.0f} KB. All of it is in {path}]\n{text}"
+
+
+def task_log_size(team: Team, task_id: str, name: str) -> int:
+    return (team.output(task_id) / name).stat().st_size

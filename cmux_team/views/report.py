@@ -20,21 +20,24 @@ from cmux_team.store.summaries import read_evidence, read_summary
 from cmux_team.store.team import Team
 from cmux_team.trace.ledger import totals
 from cmux_team.views.period import read_period, spend_since, unread_before
-from cmux_team.views.questions import question_of
+from cmux_team.views.questions import read_question
 from cmux_team.views.reading import describe_change, describe_reasons, is_to_read, riskiest_first
 from cmux_team.views.states import TaskStates, ending
 from cmux_team.views.status import attention_json
 from cmux_team.views.tasks import Json
 
 LISTED = 10
+MAX_QUESTION = 2000  # characters
 MAX_NOTE = 1200  # characters, which is room for a Reviewer's caveats
 
 
 class Need(Struct):
     item: Json  # as in `status --json`
     subject: str  # such as its task's id and title
-    question: str  # what a blocker says beyond its title
     spend: Spend | None
+    reason: str  # the item's, but without the blocker's title if `question` has it
+    question: str = ""  # all of it, unless the title says it all
+    summary: str = ""  # what the lead wrote when it asked
 
 
 class TaskReport(Struct):
@@ -108,11 +111,11 @@ class Report(Struct, kw_only=True):
 
 def build_report(team: Team, since: float) -> Report:
     overview = read_overview(team)
-    period, spends = read_period(overview.store, since), _spend_by_task(team)
+    period, spends = read_period(overview.store, since), spend_by_task(team)
     states = TaskStates(overview)
     needs = [_need(overview, item, spends) for item in overview.attention]
     landed, others = riskiest_first(period.landed), period.closed + period.aborted
-    ended = {entry.id: _ended_task(team, entry, spends.get(entry.id)) for entry in landed + others}
+    ended = {entry.id: report_task(team, entry, spends.get(entry.id)) for entry in landed + others}
     return Report(
         project=team.root.name,
         since=since,
@@ -151,23 +154,28 @@ def _notices(overview: Overview) -> list[str]:
     return notices + overview.notices + tick_notices(overview.store)
 
 
-def _spend_by_task(team: Team) -> dict[str, Spend]:
+def spend_by_task(team: Team) -> dict[str, Spend]:
     with suppress(TeamError, OSError):  # a report without costs is better than none
         return {total.key: total.spend for total in totals(team, "task") if total.key}
     return {}
 
 
 def _need(overview: Overview, item: Attention, spends: dict[str, Spend]) -> Need:
-    blocker = overview.store.entries.get(item.blocker_id)
-    return Need(
-        attention_json(overview, item),
-        subject=overview.subject_of(item),
-        question=question_of(overview, blocker) if blocker else "",
-        spend=spends.get(item.task_id or ""),
+    need = Need(
+        attention_json(overview, item), overview.subject_of(item), spends.get(item.task_id or ""), item.reason
     )
+    if blocker := overview.store.entries.get(item.blocker_id):
+        question, need.summary = read_question(overview, blocker)
+        if question != blocker.task.title:
+            need.reason, need.question = describe(f"Blocker {blocker.id}.", item.remedies), question
+        if len(need.question) > MAX_QUESTION:
+            need.question = (
+                f"{need.question[:MAX_QUESTION]}…\nThe rest is in `cmux-team show-task {blocker.id}`."
+            )
+    return need
 
 
-def _ended_task(team: Team, entry: TaskEntry, spend: Spend | None) -> TaskReport:
+def report_task(team: Team, entry: TaskEntry, spend: Spend | None) -> TaskReport:
     detail = one_line(entry.journal, 300) or f"{str(ending(entry)).capitalize()}."
     if entry.task.type is TaskType.BLOCKER and entry.journal:
         detail = f"{str(ending(entry)).capitalize()}: {detail}"

@@ -4,6 +4,9 @@ import pytest
 
 from cmux_team.actions.review import LineComment, parse_comment, quote_comments
 from cmux_team.errors import TeamError
+from cmux_team.model.events import Rejected
+from cmux_team.store.history import History
+from cmux_team.views.diff import find_comparison
 
 
 @pytest.mark.parametrize(
@@ -65,3 +68,28 @@ def test_comments_are_checked_and_quoted_and_reach_the_lead_after_a_kill(project
     project.arrange("approve-task", task)
     project.run("await-task", task, "--until-attention", "--timeout", 90)
     assert "> 1 | fixed" in quote("numbers.txt:1:And after it has landed")
+
+
+def test_a_comment_stays_with_the_code_that_was_read_after_a_rename_and_a_newer_base(project):
+    numbers = "".join(f"line {number}\n" for number in range(1, 31))
+    project.commit({"kept.txt": numbers, "old.txt": numbers.upper()})
+    script = "sed -i 's/^line 20/twenty/' kept.txt; git mv old.txt new.txt; sed -i /20/d new.txt"
+    task = project.start(approve=True).task(script)
+    project.attention("approval")
+    project.run("diff", task)
+    read = find_comparison(project.team, task)
+    project.commit({"kept.txt": "one more\n" * 5 + numbers})
+    project.run("take-task", task)
+    project.attention("taken")
+    project.run("submit-task", task)
+    project.attention("approval")
+    assert find_comparison(project.team, task).old != read.old
+
+    project.run(
+        "approve-task", task, "--reject", "", "--comment", "kept.txt:20:Why?", "--comment", "new.txt:-20:Keep"
+    )
+    told = History(project.team).events(task, kinds=(Rejected,))[-1].reason
+    assert "kept.txt:20, as it was when it was read" in told
+    assert "> 20 | twenty\n" in told
+    assert "old.txt:20 before the change\n" in told
+    assert "> 20 | LINE 20\n" in told

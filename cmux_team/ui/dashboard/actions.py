@@ -25,8 +25,9 @@ from cmux_team.ui.dashboard.patch import draw_patch
 from cmux_team.ui.dashboard.review import NextStep, ReviewScreen
 from cmux_team.ui.dashboard.selection import Selection, Unsent
 from cmux_team.ui.dashboard.team_dialogs import task_form
+from cmux_team.ui.dashboard.theme import MUTED
 from cmux_team.views.diff import Change, read_change
-from cmux_team.views.questions import whole_question
+from cmux_team.views.questions import read_question
 from cmux_team.views.status import Overview
 
 
@@ -163,7 +164,10 @@ def follow_up(selection: Selection) -> Dialog:
 
 def _comments(selection: Selection) -> list[LineComment]:
     comments = selection.comments.items()
-    return [LineComment(place.path, place.number, text, place.is_removed) for place, text in comments]
+    return [
+        LineComment(place.path, place.number, text, place.is_removed, place.version)
+        for place, text in comments
+    ]
 
 
 def _list_comments(selection: Selection) -> list[Text]:
@@ -176,9 +180,8 @@ def answer(selection: Selection) -> Dialog | Operation:
     assert blocker
 
     def question() -> list[Text]:
-        body = whole_question(selection.overview, blocker)[:MAX_CHARACTERS]
-        is_title_in_body = body.startswith(blocker.task.title.removesuffix("…"))
-        return [plain(body)] if is_title_in_body else [plain(blocker.task.title, "bold"), plain(body)]
+        text, summary = read_question(selection.overview, blocker)
+        return [*([plain(summary, MUTED)] if summary else []), plain(text[:MAX_CHARACTERS])]
 
     return _from_table("answer", selection, question())
 

@@ -3,7 +3,6 @@
 from functools import lru_cache
 from typing import ClassVar
 
-from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement
 from rich.padding import Padding
@@ -12,6 +11,7 @@ from rich.syntax import Syntax
 
 from cmux_team.model.text import printable
 from cmux_team.ui.dashboard.drawing import CONSOLE
+from cmux_team.views.markdown import MARKDOWN
 
 MAX_CHARACTERS = 50_000
 MAX_WIDTH = 110  # longer lines are hard to read
@@ -38,9 +38,7 @@ class _Markdown(Markdown):
 
     def __init__(self, text: str, keep_lines: bool) -> None:
         super().__init__("", hyperlinks=False)
-        # Read as HTML, the end of `Vec<String>` would vanish.
-        parser = MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"])
-        self.parsed = parser.parse(text)
+        self.parsed = MARKDOWN.parse(text)
         for token in (child for block in self.parsed for child in block.children or ()):
             if keep_lines and token.type == "softbreak":
                 token.type = "hardbreak"
@@ -51,6 +49,6 @@ def markdown(text: str, width: int, *, keep_lines: bool = False) -> Segments:
     """With `keep_lines`, the lines of a paragraph are not joined, as in a GitHub comment."""
     if len(text) > MAX_CHARACTERS:
         rest = len(text) - MAX_CHARACTERS
-        text = f"{text[:MAX_CHARACTERS]}\n\n*Cut here: the file has {rest:,} more characters.*"
+        text = f"{text[:MAX_CHARACTERS]}\n\n[Cut here: the file has {rest:,} more characters.]"
     options = CONSOLE.options.update(width=min(max(width, 8), MAX_WIDTH))
     return Segments(list(CONSOLE.render(_Markdown(printable(text), keep_lines), options)))

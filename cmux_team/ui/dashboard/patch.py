@@ -34,13 +34,17 @@ def patch_lines(change: Change, task_id: str) -> list[DrawnLine]:
         head.append(plain(f"▲ Only {MAX_LINES:,} of its {len(rows):,} lines are here. {rest}", "yellow"))
     drawn = list(map(DrawnLine, head))
     for path, lines in parse_patch("\n".join(rows[:MAX_LINES]), change.files):
-        drawn += [DrawnLine(Text()), DrawnLine(divider(path)), *(_draw_line(path, line) for line in lines)]
+        drawn += [
+            DrawnLine(Text()),
+            DrawnLine(divider(path)),
+            *(_draw_line(path, line, change.version) for line in lines),
+        ]
     return drawn
 
 
-def _draw_line(path: str, line: PatchLine) -> DrawnLine:
+def _draw_line(path: str, line: PatchLine, version: str) -> DrawnLine:
     if line.kind not in _STYLES:
         return DrawnLine(plain(line.text, "cyan" if line.kind == "hunk" else MUTED))
     sign, colour = _STYLES[line.kind]
     drawing = Text.assemble((f"{line.new_number or '':>5} ", MUTED), plain(sign + line.text, colour))
-    return DrawnLine(drawing, Place(path, line.new_number or line.old_number, not line.new_number))
+    return DrawnLine(drawing, Place(path, line.new_number or line.old_number, not line.new_number, version))

@@ -21,6 +21,7 @@ class Place(NamedTuple):
     path: str
     number: int
     is_removed: bool = False
+    version: str = ""  # of the diff
 
     def __str__(self) -> str:
         return f"{self.path}:{self.number}{' (removed)' if self.is_removed else ''}"

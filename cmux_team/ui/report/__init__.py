@@ -6,7 +6,7 @@ from collections.abc import Callable
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from cmux_team.model.text import printable
+from cmux_team.model.text import fenced, printable
 from cmux_team.views.report import Report
 
 TEMPLATES = {"text": "report.txt", "markdown": "report.md", "html": "report.html"}
@@ -24,7 +24,7 @@ def render_report(report: Report, format_name: str, *, show_all: bool = False) -
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"md": _escape_markdown, "with_code": _html_with_code}
+    environment.filters |= {"md": _escape_markdown, "fenced": fenced, "with_code": _html_with_code}
     template = environment.get_template(TEMPLATES[format_name])
     return printable(template.render(report=report, show_all=show_all)).strip()
 
@@ -38,7 +38,7 @@ def _escape_markdown(text: str) -> str:
 
 
 def _html_with_code(text: str) -> Markup:
-    return Markup(_convert(text, escape, Markup("<code>{}</code>").format))
+    return Markup(_convert(text, escape, Markup("<code>`{}`</code>").format))
 
 
 def _convert(text: str, plain: Callable[[str], str], code: Callable[[str], str]) -> str:

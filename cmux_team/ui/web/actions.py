@@ -40,6 +40,11 @@ def _from_table(visit: Visit) -> Done:
     return action.run(visit.team, visit.caller, list(shown), **answers)
 
 
+def _answer(visit: Visit) -> Done:
+    text = "\n\n".join(filter(str.strip, (visit.text("option"), visit.text("text"))))
+    return _from_table(visit._replace(values=visit.values | {"text": text}))
+
+
 def _approve(visit: Visit) -> Done:
     if visit.text("text").strip() or _comments(visit):
         raise TeamError("An approval would not send what you wrote. Request changes, or clear it first.")
@@ -67,8 +72,8 @@ def _create(visit: Visit) -> Done:
 
 def _edit(visit: Visit) -> Done:
     details = task_details(visit.team, visit.task_id)
-    if fingerprint((details.entry.task, details.body)) != visit.text("shown"):
-        raise TeamError("The task has changed since you opened it. Load the page again; your text is kept.")
+    if fingerprint((details.entry.task, details.body)) not in (visit.text("shown"), visit.text("replaces")):
+        raise TeamError("Not saved: the task was edited after you began. That version is below your text.")
     done = tasks.update_tasks(visit.team, visit.caller, [visit.task_id], **_task_fields(visit))
     done.show = visit.task_id
     return done
@@ -84,12 +89,12 @@ def _after_review(visit: Visit, done: Done) -> Done:
 
 
 def _comments(visit: Visit) -> list[LineComment]:
-    """Each field is named `comment:LINE:PATH`. A removed line's number is negative."""
+    """Each field is named `comment:VERSION:LINE:PATH`. A removed line's number is negative."""
     comments = []
     for name, text in visit.values.items():
-        match name.split(":", 2):
-            case ["comment", line, path] if text.strip() and line.removeprefix("-").isdecimal():
-                comments.append(LineComment(path, abs(int(line[:10])), text, line.startswith("-")))
+        match name.split(":", 3):
+            case ["comment", version, line, path] if text.strip() and line.removeprefix("-").isdecimal():
+                comments.append(LineComment(path, abs(int(line[:10])), text, line.startswith("-"), version))
     return comments
 
 
@@ -104,6 +109,7 @@ def _task_fields(visit: Visit) -> dict[str, Any]:
 
 
 _OWN_FORMS: dict[str, Callable[[Visit], Done]] = {
+    "answer": _answer,
     "approve": _approve,
     "reject": _reject,
     "follow_up": _follow_up,

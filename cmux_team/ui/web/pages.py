@@ -13,7 +13,6 @@ from cmux_team.model.agent_output import read_short_summary
 from cmux_team.model.attention import Attention
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.change import parse_patch
-from cmux_team.model.run import Phase
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import last_lines, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind
@@ -24,10 +23,10 @@ from cmux_team.trace.lookup import describe_cost, find_requests, read_transcript
 from cmux_team.ui.web import charts, diff
 from cmux_team.ui.web.rendering import Visit, by_button, fingerprint, render
 from cmux_team.views.agents import agent_output
-from cmux_team.views.diff import Change, read_change
-from cmux_team.views.logs import task_log, task_log_names
+from cmux_team.views.diff import Comparison, find_comparison, is_same_change, read_change, read_comparison
+from cmux_team.views.logs import LOG_TAIL, task_log, task_log_names, task_log_size
 from cmux_team.views.period import last_looked, read_period
-from cmux_team.views.questions import question_of
+from cmux_team.views.questions import Question, read_question
 from cmux_team.views.status import Overview, read_overview
 from cmux_team.views.tasks import latest_run, read_summary, task_body, task_details, task_outputs
 from cmux_team.views.team import Team
@@ -38,6 +37,7 @@ MAX_ROWS = 100  # of one state, until "Show all"
 MAX_INLINE_DIFF = 60  # lines; a longer one is read on its own page
 MAX_SPANS = 100
 MAX_REQUESTS = 100
+MAX_LOG = 4 * 1024 * 1024  # bytes
 PANE_LINES = 60
 _GROUPS = {
     Status.ASSIGNED: "In progress",
@@ -50,9 +50,18 @@ _GROUPS = {
 
 class Approval(NamedTuple):
     revision: int | None
+    change_id: str
     summary: str
     files: list[diff.ShownFile]
     is_small: bool
+
+
+class OpenDiff(NamedTuple):
+    files: list[diff.ShownFile]
+    version: str
+    change_id: str
+    revision: int  # 0 unless this diff is one that can be approved now
+    is_outdated: bool
 
 
 class AttentionCard(NamedTuple):
@@ -63,7 +72,7 @@ class AttentionCard(NamedTuple):
     reason: str
     actions: list[Offered]  # on its own task, agent and question
     remedies: list[Offered]  # on anything else, such as the task that it depends on
-    question: str = ""
+    question: Question | None = None
     approval: Approval | None = None
 
 
@@ -122,31 +131,35 @@ def task(visit: Visit) -> str:
 
 
 def task_diff(visit: Visit) -> str:
-    """A refresh sends `shown`, and gets no diff: the one that a person is reading is never replaced."""
     overview = read_overview(visit.team)
-    entry, run = overview.store[visit.task_id], overview.runs.get(visit.task_id)
-    if "shown" in visit.values:
-        change = Change("", [], visit.number("shown"))
+    entry = overview.store[visit.task_id]
+    approvals = (item for item in overview.attention if item.kind is AttentionKind.APPROVAL)
+    concerns = [item.facts for item in approvals if item.task_id == entry.id]
+    return render("diff", visit, overview, entry=entry, diff=_open_diff(visit, entry.id), concerns=concerns)
+
+
+def _open_diff(visit: Visit, task_id: str) -> OpenDiff:
+    """A refresh sends `version`, and gets no files: the diff that a person is reading is never replaced."""
+    current = shown = find_comparison(visit.team, task_id)
+    files = []
+    if "version" not in visit.values:
+        files = diff.show_files(read_comparison(visit.team, current))
+    elif version := visit.text("version"):
+        shown = Comparison.of_version(version)._replace(change_id=visit.text("change"))
     else:
-        change = read_change(visit.team, entry.id)
-    is_current = run is not None and run.revision == change.revision and run.phase is not Phase.WORKING
-    return render(
-        "diff",
-        visit,
-        overview,
-        entry=entry,
-        files=diff.show_files(change),
-        revision=change.revision or 0,
-        is_outdated=bool(change.revision) and not is_current,
-    )
+        shown = None
+    is_current = is_same_change(visit.team, shown, current)
+    version, change_id = (shown.version, shown.change_id) if shown else ("", "")
+    revision = current.revision if current and is_current else None
+    return OpenDiff(files, version, change_id, revision or 0, is_outdated=not is_current)
 
 
 def diff_of_one_file(visit: Visit) -> str:
-    change = read_change(visit.team, visit.task_id)
-    files = (file for file in parse_patch(change.patch, change.files) if file.path == visit.text("path"))
-    if (change.revision or 0) != visit.number("shown") or not (file := next(files, None)):
-        raise TeamError("The work has changed. Load the page again.")
-    return diff.file_html(file, is_coloured=True)
+    change = read_comparison(visit.team, Comparison.of_version(visit.text("version")))
+    for file in parse_patch(change.patch, change.files):
+        if file.path == visit.text("path"):
+            return diff.file_html(file, is_coloured=True)
+    raise TeamError("The diff has no such file. Load the page again.")
 
 
 def task_form(visit: Visit) -> str:
@@ -162,8 +175,10 @@ def task_form(visit: Visit) -> str:
 
 def log(visit: Visit) -> str:
     overview = read_overview(visit.team)
-    text = task_log(visit.team, visit.task_id, visit.text("name"))
-    return render("log", visit, overview, entry=overview.store[visit.task_id], text=text)
+    name, size = visit.text("name"), MAX_LOG if visit.text("all") else LOG_TAIL
+    text = task_log(visit.team, visit.task_id, name, size)
+    has_more = size < min(MAX_LOG, task_log_size(visit.team, visit.task_id, name))
+    return render("log", visit, overview, entry=overview.store[visit.task_id], text=text, has_more=has_more)
 
 
 def night(visit: Visit) -> str:
@@ -187,6 +202,9 @@ def traces(visit: Visit) -> str:
 
 
 def conversation(visit: Visit) -> str:
+    """A request never changes, so a refresh brings only the frame around it up to date."""
+    if "shown" in visit.values:
+        return render("conversation", visit, read_overview(visit.team), transcript=None)
     transcript = read_transcript(visit.team, visit.number("request"))
     cost = describe_cost(transcript.request)
     return render("conversation", visit, read_overview(visit.team), transcript=transcript, cost=cost)
@@ -206,16 +224,16 @@ def _need(overview: Overview, item: Attention) -> AttentionCard:
     actions = offered_for_item(overview, item)
     entry, run = overview.store.entries.get(item.task_id or ""), overview.runs.get(item.task_id or "")
     if blocker := overview.store.entries.get(item.blocker_id):
-        return AttentionCard(
-            item, entry, blocker.task.title, actions, [], question=question_of(overview, blocker)
-        )
+        return AttentionCard(item, entry, "", actions, [], read_question(overview, blocker))
     # Each remedy is a button. Only what takes a terminal, and has no button in its place, is put into words.
     can_allow = any(each.action.name == "allow" for each in actions)
     in_words = [each for each in item.remedies if each.action == "attach" and not can_allow]
-    # An approval's last line names the commands that its buttons stand for.
-    facts = item.facts.rpartition("\n")[0] if item.kind is AttentionKind.APPROVAL else item.facts
     need = AttentionCard(
-        item, entry, describe(facts, in_words, by_button()), actions, _remedies_elsewhere(item, actions)
+        item,
+        entry,
+        describe(item.facts, in_words, by_button()),
+        actions,
+        _remedies_elsewhere(item, actions),
     )
     if item.kind is not AttentionKind.APPROVAL or not run:
         return need
@@ -232,7 +250,7 @@ def _approval(team: Team, task_id: str, _candidate: Candidate | None, _revision:
     change = read_change(team, task_id)
     is_small = change.patch.count("\n") <= MAX_INLINE_DIFF
     files = [file if is_small else file._replace(html=None) for file in diff.show_files(change)]
-    return Approval(change.revision, "", files, is_small)
+    return Approval(change.revision, change.change_id, "", files, is_small)
 
 
 def _pane_text(team: Team, agent: Agent) -> str:

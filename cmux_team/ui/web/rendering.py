@@ -3,11 +3,11 @@
 import hashlib
 import re
 import time
+from itertools import cycle
 from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markdown_it import MarkdownIt
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from cmux_team.actions.table import Target, all_actions, offered, offered_for_team
 from cmux_team.errors import TeamError
@@ -17,6 +17,8 @@ from cmux_team.model.task import parse_id
 from cmux_team.model.text import counted, one_line, printable, without_terminal_escapes
 from cmux_team.model.times import clock_time, epoch, format_duration
 from cmux_team.remedies import Remedy, Wording, describe
+from cmux_team.views.markdown import MARKDOWN
+from cmux_team.views.questions import find_options
 from cmux_team.views.states import State, TaskStates
 from cmux_team.views.status import Overview
 from cmux_team.views.team import Team
@@ -34,9 +36,6 @@ _TONES = {
     State.ON_A_BRANCH: "good",
     State.FAILED: "bad",
 }
-
-# No HTML, no image, and no link, whose text could hide where it leads.
-_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["image", "link", "autolink", "reference"])
 
 
 class Visit(NamedTuple):
@@ -101,12 +100,21 @@ def render_loading() -> str:
 def _markdown(text: str) -> Markup:
     if len(text) > MAX_MARKDOWN:
         return Markup("<pre>{}</pre>").format(_plain(text))
-    return Markup(_MARKDOWN.render(_plain(text)))
+    tokens = MARKDOWN.parse(_plain(text))
+    for token in tokens:
+        token.hidden = False  # the text of a list's item is a paragraph too, which keeps its lines and spaces
+    return Markup(MARKDOWN.renderer.render(tokens, MARKDOWN.options, {}))
 
 
 def _with_code(text: str) -> Markup:
-    """Our own messages put commands between backticks."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(_plain(text)))))
+    return Markup(MARKDOWN.renderInline(_plain(text)))
+
+
+def _marked(text: str, wanted: str) -> Markup:
+    """The exact text, with each place marked that a search for `wanted` finds."""
+    pieces = re.split(f"({re.escape(wanted)})", text, flags=re.IGNORECASE) if wanted else [text]
+    forms = cycle((Markup("{}"), Markup("<mark data-start>{}</mark>")))
+    return Markup().join(form.format(printable(piece)) for piece, form in zip(pieces, forms, strict=False))
 
 
 def _plain(text: str) -> str:
@@ -127,6 +135,8 @@ _TEMPLATES.filters |= {
     "markdown": _markdown,
     "with_code": _with_code,
     "plain": _plain,
+    "marked": _marked,
+    "find_options": find_options,
     "tone": lambda state: _TONES.get(state.kind, "quiet"),
     "one_line": one_line,
     "counted": counted,

@@ -11,6 +11,7 @@ from cmux_team.ui.dashboard.theme import MUTED
 from cmux_team.views.logs import read_events, read_log, task_log, task_log_names
 
 MAX_EVENTS = 200
+MAX_LOG_BYTES = 32 * 1024
 
 
 def draw(request: TabRequest) -> TabContent:
@@ -20,7 +21,7 @@ def draw(request: TabRequest) -> TabContent:
     choices += [Row("team", "The whole team"), *(Row(name, name) for name in logs)]
     chosen = request.chosen_from(choices)
     if chosen.endswith(".log"):
-        rows = [plain(row) for row in task_log(team, task_id, chosen).splitlines()[-MAX_EVENTS * 5 :]]
+        rows = [plain(row) for row in task_log(team, task_id, chosen, MAX_LOG_BYTES).splitlines()]
     elif chosen == "task":
         events = list(read_events(team, task_id, None, follow=False))[-MAX_EVENTS:]
         rows = [

@@ -6,19 +6,37 @@ const $ = (selector, root = document) => root.querySelector(selector);
 const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
 const TYPED = "form[id] textarea, form[id] select, form[id] input:not([type]), textarea[form]";
 const SILENCE_MS = 5000; // the server sends a tick each second
+const SETTLE_MS = 1000; // a finger that was on its way to one button must not press another
 const CLOCK_MS = 15000; // a page with no live pane still has durations to bring up to date
 
 // What is typed is stored by form and field, until that form has been sent.
 
-const draftKey = (field) => `${field.form.getAttribute("id")} ${field.name}`;
+const draftKey = (field) => `${field.getAttribute("form") ?? idOf(field.form)} ${field.name}`;
 const draftKeys = (formId) => Object.keys(sessionStorage).filter((key) => key.startsWith(`${formId} `));
 
+function saveDraft(field) {
+  // The version that an edit began from is part of its draft, so that the draft cannot overwrite a newer one.
+  for (const each of [field, field.form?.elements.shown]) if (each) sessionStorage.setItem(draftKey(each), each.value);
+}
+
 function restoreDrafts(root) {
-  for (const field of $$(TYPED, root)) field.value = sessionStorage.getItem(draftKey(field)) ?? field.value;
+  for (const field of $$(`${TYPED}, [name=shown]`, root)) field.value = sessionStorage.getItem(draftKey(field)) ?? field.value;
+}
+
+function dropDrafts(formId) {
+  for (const key of draftKeys(formId)) for (const each of [key, `code ${key}`]) sessionStorage.removeItem(each);
+}
+
+function showStateOfEdit() {
+  const form = $("#editor form");
+  if (!form) return;
+  $("#unsaved").hidden = !draftKeys(idOf(form)).length;
+  if ($("#conflict")) $("#conflict").hidden = $("#conflict").dataset.saved === form.elements.shown.value;
 }
 
 document.addEventListener("input", ({ target }) => {
-  if (target.matches(TYPED)) sessionStorage.setItem(draftKey(target), target.value);
+  if (target.matches(TYPED)) saveDraft(target);
+  showStateOfEdit();
   if (target.type === "search") {
     history.replaceState(null, "", `?${new URLSearchParams(new FormData(target.form))}`);
     refresh();
@@ -26,7 +44,7 @@ document.addEventListener("input", ({ target }) => {
 });
 
 // Updating in place. A node that stays keeps its focus, its scroll position and its text.
-// A confirmation that is open stays as the person read it.
+// A confirmation that is open stays as the person read it, and so does a diff that they may approve.
 
 const idOf = (node) => node.getAttribute?.("id");
 const hasTypedText = (node) => node.querySelectorAll && $$("textarea", node).some((field) => field.value);
@@ -34,9 +52,11 @@ const hasTypedText = (node) => node.querySelectorAll && $$("textarea", node).som
 function update(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
+  } else if (old.dataset.change && old.dataset.change !== fresh.dataset.change) {
+    old.classList.add("outdated");
   } else if (!old.matches("[data-keep], .confirm[open], textarea, input[type=search]") && !old.isEqualNode(fresh)) {
     for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-      if (name === "open" || old.getAttribute(name) === fresh.getAttribute(name)) continue;
+      if (name === "open" || name === "disabled" || old.getAttribute(name) === fresh.getAttribute(name)) continue;
       if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
       else old.removeAttribute(name);
     }
@@ -69,13 +89,31 @@ function updateChildren(parent, fresh) {
   if (focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
+const decidingButtons = () => $$(".need button, .review button, #conflict button");
+const heldButtons = new WeakMap();
+
+function holdBriefly(button) {
+  button.disabled = true;
+  clearTimeout(heldButtons.get(button));
+  heldButtons.set(button, setTimeout(() => (button.disabled = false), SETTLE_MS));
+}
+
+function updatePage(page) {
+  const placeOf = (button) => `${Math.round(button.getBoundingClientRect().top)} ${button.value}`;
+  const places = new Map(decidingButtons().map((button) => [button, placeOf(button)]));
+  document.title = page.title;
+  update(document.body, page.body);
+  showStateOfEdit();
+  decidingButtons().filter((button) => places.get(button) !== placeOf(button)).forEach(holdBriefly);
+}
+
 let isRefreshing = false;
 let isOutdated = false;
 let refreshedAt = Date.now();
 
 async function refresh() {
   isOutdated = true;
-  if (isRefreshing || $("main").dataset.refresh === "") return;
+  if (isRefreshing) return;
   isRefreshing = true;
   try {
     while (isOutdated) {
@@ -83,8 +121,7 @@ async function refresh() {
       const response = await request($("main").dataset.refresh ?? location.href);
       const page = await parsePage(response);
       if (!response.ok) return say($("#error", page)?.textContent ?? response.statusText, "bad");
-      document.title = page.title;
-      update(document.body, page.body);
+      updatePage(page);
     }
   } catch {
     $("#offline").hidden = false;
@@ -159,8 +196,12 @@ document.addEventListener("submit", async (event) => {
   const failure = { message: "The server did not answer, so this may not have arrived. Your text is kept." };
   const result = await post(submitter?.getAttribute("formaction") ?? form.action, fields).catch(() => failure);
   form.ariaBusy = "false";
-  if (!result.ok) return say(result.message, "bad");
-  for (const key of draftKeys(idOf(form))) sessionStorage.removeItem(key);
+  if (!result.ok) {
+    say(result.message, "bad");
+    await refresh();
+    return $("#conflict:not([hidden])")?.scrollIntoView();
+  }
+  dropDrafts(idOf(form));
   form.reset();
   form.closest("details.confirm")?.removeAttribute("open");
   if (result.location) {
@@ -173,31 +214,69 @@ document.addEventListener("submit", async (event) => {
 });
 
 // The diff: comments on lines, and files that load when they come into view.
+// A comment names the version of the diff that it was written on, so it can never point at other code.
 
-let commentsForm;
-const commentName = (line) => `comment:${line.dataset.line}:${line.closest("[data-path]").dataset.path}`;
+const commentsForm = () => $("#diff")?.dataset.comments;
+const canComment = () => Boolean(document.getElementById(commentsForm()));
+
+function newCommentBox(name, label) {
+  const box = Object.assign(document.createElement("textarea"), { name, rows: 2, placeholder: label, ariaLabel: label });
+  box.setAttribute("form", commentsForm());
+  box.value = sessionStorage.getItem(draftKey(box)) ?? "";
+  return box;
+}
 
 function commentBox(line) {
   if (line.nextElementSibling?.matches("textarea")) return line.nextElementSibling;
-  const box = Object.assign(document.createElement("textarea"), { name: commentName(line), rows: 2 });
-  box.placeholder = box.ariaLabel = `Comment on line ${Math.abs(line.dataset.line)}`;
-  box.setAttribute("form", commentsForm);
-  box.value = sessionStorage.getItem(`${commentsForm} ${box.name}`) ?? "";
+  const name = `comment:${$("#diff").dataset.version}:${line.dataset.line}:${line.closest("[data-path]").dataset.path}`;
+  const box = newCommentBox(name, `Comment on line ${Math.abs(line.dataset.line)}`);
+  sessionStorage.setItem(`code ${draftKey(box)}`, $("code", line).textContent);
   box.addEventListener("blur", () => setTimeout(() => box.value || box.remove(), 200));
   line.after(box);
   return box;
 }
 
+function startComment(line) {
+  const box = commentBox(line);
+  box.focus({ preventScroll: true });
+  const barTop = $("footer.review").getBoundingClientRect().top;
+  if (box.getBoundingClientRect().bottom > barTop - 16) box.scrollIntoView({ block: "center" });
+}
+
+function draftComments() {
+  return draftKeys(commentsForm()).flatMap((key) => {
+    const [, name, version, line, path] = key.match(/^\S+ (comment:(.*?):(-?\d+):(.*))$/s) ?? [];
+    const isEarlier = version !== $("#diff").dataset.version;
+    return name && sessionStorage.getItem(key) ? [{ key, name, isEarlier, line, path }] : [];
+  });
+}
+
 function restoreComments(file) {
-  for (const key of draftKeys(commentsForm).filter((each) => sessionStorage.getItem(each))) {
-    const [, number, path] = key.match(/^\S+ comment:(-?\d+):(.*)$/s) ?? [];
-    const line = path === file.dataset.path && $(`[data-line="${number}"]`, file);
-    if (line) commentBox(line);
+  for (const { isEarlier, line, path } of draftComments()) {
+    const row = !isEarlier && path === file.dataset.path && $(`[data-line="${line}"]`, file);
+    if (row) commentBox(row);
+  }
+}
+
+function restoreEarlierComments() {
+  for (const { key, name, line, path } of draftComments().filter((comment) => comment.isEarlier)) {
+    const place = `${path}:${Math.abs(line)}`;
+    const code = Object.assign(document.createElement("pre"), { textContent: `${place}  ${sessionStorage.getItem(`code ${key}`)}` });
+    $("#earlier-comments").append(code, newCommentBox(name, `Comment on ${place}`));
+    $("#earlier-comments").hidden = false;
   }
 }
 
 document.addEventListener("click", ({ target }) => {
-  if (commentsForm && target.matches(".line > i")) commentBox(target.parentElement).focus();
+  if (target.matches(".line > i") && canComment()) startComment(target.parentElement);
+  if (target.matches("[data-show-new]")) {
+    delete target.closest("[data-change]").dataset.change;
+    refresh();
+  }
+  if (target.matches("[data-discard]")) {
+    dropDrafts(target.dataset.discard);
+    location.reload();
+  }
 });
 
 const comesIntoView = new IntersectionObserver(
@@ -239,17 +318,18 @@ document.addEventListener("keydown", (event) => {
   const shortcut = $$("[data-key]").find((each) => each.dataset.key === key);
   if (key === "j" || key === "k") moveBy(key === "j" ? 1 : -1);
   else if (key === "?") $("#keys").showModal();
-  else if (key === "Enter" && commentsForm && target.matches(".line")) commentBox(target).focus();
-  else if (key === "Enter" && target.matches(".need")) $("textarea, button, a", target)?.focus();
+  else if (key === "Enter" && canComment() && target.matches(".line")) startComment(target);
+  else if (key === "Enter" && target.matches(".need")) ($("textarea", target) ?? $("button, a", target))?.focus();
   else if (shortcut) shortcut.matches("a") ? shortcut.click() : shortcut.focus();
   else return;
   event.preventDefault();
 });
 
 if (await loadPage()) {
-  commentsForm = $("[data-comments]")?.dataset.comments;
   restoreDrafts(document);
-  if (commentsForm) $$("[data-path]").forEach(restoreComments);
+  showStateOfEdit();
+  $$("[data-path]").forEach(restoreComments);
+  restoreEarlierComments();
   for (const code of $$("[data-source]")) comesIntoView.observe(code);
   if (sessionStorage.getItem("toast")) say(sessionStorage.getItem("toast"));
   sessionStorage.removeItem("toast");
