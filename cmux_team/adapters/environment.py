@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 from cmux_team.adapters import package_managers
 from cmux_team.adapters.python_environment import python_variables
+from cmux_team.model.agent import output_name
 from cmux_team.model.run import Run
 from cmux_team.model.settings import Settings
 from cmux_team.store.files import atomic_write, file_signature
@@ -118,7 +119,7 @@ class Environment:
             paths += [self.checkout, *caches, git_folder(self.checkout), common / "objects", common / "lfs"]
             paths += [Path.home() / os.path.expanduser(name) for name in self.settings.writable]
         if self.agent_id:
-            paths += [*own_folders(self.team, self.run.id if self.run else ""), *self.branch_folders]
+            paths += [*self.own_folders, *self.branch_folders]
             paths += [AgentFiles(self.team, self.agent_id).rpc_dir, inbox_folder(self.team)]
         return paths
 
@@ -132,6 +133,11 @@ class Environment:
             (own / "config.worktree").touch()
         pointers = [own / name for name in ("commondir", "gitdir", "config.worktree", OWNER_FILE)]
         return [self.checkout / ".git", *pointers, common / "objects/pack", common / "objects/info"]
+
+    @property
+    def own_folders(self) -> list[Path]:
+        """Where in `.team/` an agent may write."""
+        return own_folders(self.team, output_name(self.agent_id) if self.run else "")
 
     @property
     def branch_folders(self) -> list[Path]:

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from cmux_team.analysis.secrets import Secret
-from cmux_team.model.agent import Agent, AgentState, HandOver
+from cmux_team.model.agent import Agent, AgentState, Copy, HandOver
 from cmux_team.model.candidate import Blob, Candidate, Landing, SavedWork
 from cmux_team.model.events import Gap
 from cmux_team.model.job import CommandResult, Job, JobResult
 from cmux_team.model.marks import FileStat
 from cmux_team.model.pull_request import PullStatus
 from cmux_team.model.run import Run
+from cmux_team.model.verification import VerifierTests
 from cmux_team.model.wait import Wait
 from cmux_team.store.inbox import InboxEntry
 
@@ -89,8 +90,22 @@ class Workspace(Protocol):
     async def undo_commits(self, candidate: Candidate) -> None:
         """Drop the task's commits, and keep their changes as uncommitted edits."""
 
-    async def prepare_review(self, candidate: Candidate) -> CommandResult | None:
-        """Make the Reviewer's copy, and set it up."""
+    async def head(self) -> str: ...
+
+    async def prepare_copy(self, copy: Copy, commit: str) -> CommandResult | None:
+        """Make a Reviewer's or a Verifier's copy of this commit, and set it up."""
+
+    async def verifier_tests(self, base: str) -> VerifierTests | None:
+        """Commit the new test files of the Verifier's copy, on no branch. None if that copy is gone."""
+
+    async def taken_names(self, commit: str, paths: Collection[str]) -> list[str]:
+        """Those of the commit's files whose place holds something else, here or on the latest base."""
+
+    async def restore_files(self, commit: str, paths: Collection[str]) -> None:
+        """Make these files what they are in the commit. One that it lacks is deleted."""
+
+    async def commit_files(self, base: str, paths: Collection[str]) -> str:
+        """A commit on no branch: the base, with these files as they are here."""
 
     async def save(self) -> SavedWork:
         """Put unfinished work on the task's branch."""

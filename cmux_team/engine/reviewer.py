@@ -11,7 +11,7 @@ from cmux_team.engine.gates.gate import Policy, Review
 from cmux_team.engine.ports import AgentSession
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.errors import InfraError, ToolError
-from cmux_team.model.agent import ENDED, Agent, AgentState
+from cmux_team.model.agent import ENDED, Agent, AgentState, Copy
 from cmux_team.model.agent_output import Outcome, Verdict
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.events import Reviewed, Started, after_last, of_kind
@@ -78,7 +78,7 @@ async def _ask_again(task: RunningTask, session: AgentSession) -> bool:
 async def _spawn_reviewer(task: RunningTask, candidate: Candidate, subject: str) -> AgentSession:
     run = task.run
     await task.agents.stop_reviewers()
-    await task.workspace.prepare_review(candidate)  # if `setup` fails there, it can still read the code
+    await task.workspace.prepare_copy(Copy.REVIEW, candidate.head)  # if `setup` fails, it can still read
     brief = await _write_brief(task, candidate)
     role_id = claim_role_id(task.live.team, run.id, "reviewer", reserved=run.lead)
     title = one_line(f"Review: {run.task.title}")

@@ -9,6 +9,9 @@ from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.remedies import Remedy
 
 MASTER = "master"
+VERIFIER = (
+    "verifier"  # the role and the role id of the agent that writes a task's tests without seeing its work
+)
 MAX_AGENTS_IN_ONE_TASK = 200
 MESSAGES_KEPT = 5
 KEPT_MESSAGE_LENGTH = 10_000
@@ -30,6 +33,19 @@ class AgentState(StrEnum):
 
 
 ENDED = frozenset({AgentState.COMPLETED, AgentState.CRASHED, AgentState.KILLED})
+
+
+class Copy(StrEnum):
+    """A worktree in which one of the manager's own agents works, apart from the lead and its sub-agents."""
+
+    REVIEW = "review"  # of the work
+    VERIFY = "verify"  # of the base
+
+
+def output_name(agent_id: str) -> str:
+    """The agent's folder in `.team/output/`. It is its task's, but a Verifier has one of its own."""
+    task_id, _, role_id = agent_id.partition("-")
+    return agent_id if role_id == VERIFIER else task_id
 
 
 class EventType(StrEnum):
@@ -154,6 +170,13 @@ class Agent(Struct, kw_only=True):
     @property
     def id(self) -> str:
         return f"{self.task_id}-{self.role_id}" if self.task_id else self.role_id
+
+    @property
+    def copy(self) -> Copy | None:
+        """Where it works, unless that is the task's own worktree."""
+        if self.reviews:
+            return Copy.REVIEW
+        return Copy.VERIFY if self.role_id == VERIFIER else None
 
     @property
     def is_interactive(self) -> bool:

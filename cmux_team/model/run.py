@@ -3,21 +3,26 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from cmux_team.model.agent import Agent, HandOver
+from cmux_team.model.agent import VERIFIER, Agent, Copy, HandOver
 from cmux_team.model.agent_output import Outcome
 from cmux_team.model.candidate import BeforeConflict, Candidate, ReworkReason
 from cmux_team.model.evidence import Judgement
 from cmux_team.model.task import Premade, RunResult, Task
+from cmux_team.model.verification import Verification, VerifierTests
 from cmux_team.model.wait import AttentionKind, Wait
 
 BRANCH_PREFIX = "team/"
 OTHER_BRANCH_PREFIX = "cmux-team/"  # where a branch is named `team`, which rules out any `team/...`
+# Work may go back for these because of a mistake in a Verifier's test.
+MAY_BE_FAULT_OF_TESTS = (ReworkReason.CHECK, ReworkReason.COMMIT, ReworkReason.SECRET)
 
 
 class Phase(StrEnum):
     PREPARING = "preparing"
     WORKING = "working"
+    VERIFYING = "verifying"
     COMMITTING = "committing"
     CHECKING = "checking"
     REVIEWING = "reviewing"
@@ -35,7 +40,8 @@ _AT_ANY_TIME = {Phase.PREPARING, Phase.WORKING, Phase.CLEANING}  # after rework,
 _WITH_CANDIDATE = set(Phase)
 TRANSITIONS = {
     Phase.PREPARING: _AT_ANY_TIME,
-    Phase.WORKING: _AT_ANY_TIME | {Phase.COMMITTING},
+    Phase.WORKING: _AT_ANY_TIME | {Phase.VERIFYING, Phase.COMMITTING},
+    Phase.VERIFYING: _AT_ANY_TIME | {Phase.COMMITTING},
     Phase.COMMITTING: _WITH_CANDIDATE,
     Phase.CHECKING: _WITH_CANDIDATE,
     Phase.REVIEWING: _WITH_CANDIDATE,
@@ -85,6 +91,9 @@ class Run(Struct, kw_only=True):
     # These two belong to the work on the branch, so a run that resumes that work takes them over.
     before_conflict: BeforeConflict | None = None  # its first one with the base
     merged_base: str = ""  # when the work was last saved: the base's commit that it had taken in
+    # What comes from the Verifier.
+    verification: Verification | None = None  # None if the run has no Verifier
+    withdrawn_tests: tuple[str, ...] = ()  # a Verifier's files that have yet to be taken out of the worktree
     # What the gates have seen.
     candidate: Candidate | None = None
     is_candidate_stale: bool = False  # it lacks facts that the gates need, so it has to be made again
@@ -110,6 +119,10 @@ class Run(Struct, kw_only=True):
         return f"{self.id}-{self.lead}"
 
     @property
+    def verifier_id(self) -> str:
+        return f"{self.id}-{VERIFIER}"
+
+    @property
     def needs_lead(self) -> bool:
         """Whether an agent works on it. Premade work gets a lead only after an objection, or with advice."""
         return not self.premade or self.rework_count > 0 or self.is_advised
@@ -132,6 +145,18 @@ class Run(Struct, kw_only=True):
         return self.waiting is not None and self.waiting.attention_kind is AttentionKind.RED_BASE
 
     @property
-    def review_worktree(self) -> str:
-        """The copy in which a Reviewer works, so that nothing it does can land."""
-        return f"{self.worktree}-review"
+    def joined_tests(self) -> VerifierTests | None:
+        """The Verifier's tests, while they are part of the work."""
+        tests = self.verification.tests if self.verification else None
+        return tests if tests and not tests.open_dispute else None
+
+    def test_failures(self, since_rework: int) -> int:
+        """How often the work has gone back since then for something that a test may have caused."""
+        return sum(reason in MAY_BE_FAULT_OF_TESTS for reason in self.rework_reasons[since_rework:])
+
+    def in_copy(self, copy: Copy | None) -> "Run":
+        """The run as the processes in this copy see it. Only its worktree and its ports differ."""
+        if not copy:
+            return self
+        port = self.verification.port if self.verification and copy is Copy.VERIFY else self.port
+        return replace(self, worktree=f"{self.worktree}-{copy}", port=port)

@@ -1,4 +1,7 @@
-"""The `.team/` inside a worktree: a folder of links to the live one, with the task's own `output`."""
+"""The `.team/` inside a worktree: a folder of links to the live one, with the task's own `output`.
+
+Each `output` here is the name of a folder in `.team/output/`. See `output_name`.
+"""
 
 import shutil
 from contextlib import suppress
@@ -14,36 +17,36 @@ _COPIED = {".gitignore", "team.json"}
 _IGNORED = "*\n!/*/\n!/*/**\n"
 
 
-def own_folders(team: Team, task_id: str) -> list[Path]:
+def own_folders(team: Team, output: str) -> list[Path]:
     """Where an agent may write, besides its worktree."""
-    return [*([team.output(task_id)] if task_id else []), team.artifacts, team.specs]
+    return [*([team.output(output)] if output else []), team.artifacts, team.specs]
 
 
-def create_symlinks(team: Team, task_id: str, worktree: Path) -> None:
+def create_symlinks(team: Team, output: str, worktree: Path) -> None:
     """Safe to repeat while agents work: only what is broken is laid again."""
     folder = worktree / ".team"
     if folder.is_symlink() or folder.is_file():
         folder.unlink()
     folder.mkdir(exist_ok=True)
     atomic_write(folder / ".gitignore", _IGNORED, durable=False)
-    for own in own_folders(team, task_id):
+    for own in own_folders(team, output):
         own.mkdir(parents=True, exist_ok=True)
-    for name, target in _targets(team, task_id).items():
+    for name, target in _targets(team, output).items():
         link = folder / name
         if not (link.is_symlink() and link.readlink() == target):
-            _rescue(team, task_id, link)
+            _rescue(team, output, link)
             link.symlink_to(target)
     if team.settings_file.exists():
         atomic_write(folder / "team.json", team.settings_file.read_bytes(), mode=0o444, durable=False)
 
 
-def remove_symlinks(team: Team, task_id: str, worktree: Path) -> None:
+def remove_symlinks(team: Team, output: str, worktree: Path) -> None:
     """git must not meet the links: it would write through them, or refuse to."""
     folder = worktree / ".team"
     if folder.is_dir() and not folder.is_symlink():
         for path in folder.iterdir():
             if path.name not in _COPIED:
-                _rescue(team, task_id, path)
+                _rescue(team, output, path)
     remove_folder(worktree)
 
 
@@ -55,21 +58,21 @@ def remove_folder(worktree: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _targets(team: Team, task_id: str) -> dict[str, Path]:
+def _targets(team: Team, output: str) -> dict[str, Path]:
     shared = (team.tasks, team.state_file, team.specs, team.artifacts)
-    return {path.name: path for path in shared} | {"output": team.output(task_id)}
+    return {path.name: path for path in shared} | {"output": team.output(output)}
 
 
-def _rescue(team: Team, task_id: str, path: Path) -> None:
+def _rescue(team: Team, output: str, path: Path) -> None:
     """Clear a link's place. What an agent wrote there after breaking the link is kept."""
     if path.is_symlink():
         path.unlink()
         return
     if path.name == "output" and path.is_dir():
         for written in list(filter(Path.is_file, path.iterdir())):
-            atomic_write(team.output(task_id) / written.name, written.read_bytes())
+            atomic_write(team.output(output) / written.name, written.read_bytes())
             written.unlink()
         with suppress(OSError):
             path.rmdir()
     if path.exists():
-        shutil.move(path, mkdtemp(prefix="rescued-", dir=team.output(task_id)))
+        shutil.move(path, mkdtemp(prefix="rescued-", dir=team.output(output)))

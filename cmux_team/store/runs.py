@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import MASTER, MAX_AGENTS_IN_ONE_TASK, Agent
+from cmux_team.model.agent import MASTER, MAX_AGENTS_IN_ONE_TASK, VERIFIER, Agent, output_name
 from cmux_team.model.run import Run
 from cmux_team.model.settings import Settings
 from cmux_team.model.task import TaskEntry
@@ -28,7 +28,8 @@ class AgentFiles:
     def __init__(self, team: Team, agent_id: str) -> None:
         task_id, _, role_id = agent_id.partition("-")
         self.folder = team.run / MASTER if agent_id == MASTER else run_folder(team, task_id) / role_id
-        self.output = team.output(task_id) / f"{role_id}.md"
+        self.output = team.output(output_name(agent_id)) / f"{role_id}.md"
+        self.shared_output = team.output(task_id) / self.output.name  # a Verifier's is copied there later
         self.record = self.folder / "agent.json"
         self.brief = self.folder / "brief.md"
         self.launch = self.folder / "launch"
@@ -163,6 +164,7 @@ def remove_run_folder(team: Team, task_id: str) -> None:
     import shutil  # it brings three compressors along, and `status` removes nothing
 
     shutil.rmtree(run_folder(team, task_id), ignore_errors=True)
+    shutil.rmtree(team.output(output_name(f"{task_id}-{VERIFIER}")), ignore_errors=True)
     output_marker(team, task_id).unlink(missing_ok=True)
 
 

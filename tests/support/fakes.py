@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cmux_team.analysis.secrets import Secret
 from cmux_team.engine.prover import NO_TASK
 from cmux_team.errors import InfraError
-from cmux_team.model.agent import AgentState
+from cmux_team.model.agent import AgentState, Copy
 from cmux_team.model.attempts import lead_profile
 from cmux_team.model.candidate import (
     TRAILER,
@@ -24,6 +24,7 @@ from cmux_team.model.candidate import (
 from cmux_team.model.job import CommandResult, JobResult
 from cmux_team.model.marks import FileStat
 from cmux_team.model.spend import Spend, reached_cap
+from cmux_team.model.verification import VerifierTests
 from cmux_team.prompts.hand_over import WorkSoFar, render_hand_over
 from cmux_team.store.files import atomic_write
 from cmux_team.store.runs import AgentFiles, save_agent
@@ -65,6 +66,7 @@ class World:
 
     The check fails on `bad`, and where the files `left` and `right` are both there. `accept` fails on
     `unfinished`. `a key` is a credential. With `skips tests`, the check's report lacks a test.
+    It also fails on `wants X`, unless some file says `X`.
     The check notices when a source file is made to fail, unless that says `never loaded`.
     `stashed` comes from the user's stash, and `ignored` imports a file that git ignores.
     """
@@ -77,6 +79,8 @@ class World:
     # The last turn repeats. A function in its place gets the agent, and returns the turn.
     turns: dict = field(default_factory=dict)
     reviews: dict = field(default_factory=lambda: defaultdict(lambda: [APPROVED]))
+    verifiers: dict = field(default_factory=dict)  # by task: its Verifier's turns, which are like a lead's
+    verifier_files: dict = field(default_factory=dict)  # by task: what is in its Verifier's copy
     work_seconds: float = 10
     usd: object = lambda agent, turn: 0  # what a turn costs, or one step of a loop
     check_seconds: float = 5
@@ -152,6 +156,9 @@ class World:
 
     def passes_check(self, commit):
         files = self.files(commit)
+        wanted = {text.removeprefix("wants ") for text in files.values() if text.startswith("wants ")}
+        if not wanted <= set(files.values()):
+            return False
         return "bad" not in files.values() and not {"left", "right"} <= files.keys()
 
     def report(self, commit):
@@ -389,6 +396,39 @@ class FakeWorkspace:
     async def remove(self, *, keep_branch):
         self._world.worktrees.pop(self._run.id, None)
 
+    async def head(self):
+        return self._tree.head
+
+    async def prepare_copy(self, copy, commit):
+        if copy is Copy.VERIFY:
+            self._world.verifier_files[self._run.id] = dict(self._world.files(commit))
+
+    async def verifier_tests(self, base):
+        world = self._world
+        new = {
+            name: text
+            for name, text in world.verifier_files[self._run.id].items()
+            if name not in world.files(base)
+        }
+        return VerifierTests(world.commit(world.files(base) | new, base), tuple(new))
+
+    async def taken_names(self, commit, paths):
+        return [
+            path
+            for path in paths
+            if self._tree.files.get(path) not in (None, self._world.files(commit)[path])
+        ]
+
+    async def restore_files(self, commit, paths):
+        self._tree.files = _existing(
+            self._tree.files | {path: self._world.files(commit).get(path) for path in paths}
+        )
+
+    async def commit_files(self, base, paths):
+        return self._world.commit(
+            self._world.files(base) | {path: self._tree.files[path] for path in paths}, base
+        )
+
     @property
     def _has_untold_conflict(self):
         return self._tree.merging not in ("", self._run.conflicted_with)
@@ -407,7 +447,7 @@ class FakeWorkspace:
     async def _do_nothing(self, *args):
         pass
 
-    set_up = prepare_review = free_disk_space = _do_nothing
+    set_up = free_disk_space = _do_nothing
 
 
 class FakeSession:
@@ -458,7 +498,9 @@ class FakeSession:
         world, agent, task_id = self._world, self.agent, self._run.id
         if agent.state is not AgentState.WORKING:
             return
-        script = world.reviews[task_id] if agent.reviews else world.turns[task_id]
+        script = {None: world.turns, Copy.REVIEW: world.reviews, Copy.VERIFY: world.verifiers}[agent.copy][
+            task_id
+        ]
         turn = script[min(world.turns_taken[task_id, agent.role], len(script) - 1)]
         world.turns_taken[task_id, agent.role] += 1
         turn = turn(agent) if callable(turn) else turn
@@ -473,6 +515,10 @@ class FakeSession:
             if agent.reviews and turn == APPROVED:
                 candidate = self._run.candidate
                 world.reviewed_changes.append(world.change(candidate.base, candidate.head))
+        elif agent.copy is Copy.VERIFY:
+            files = world.verifier_files[task_id] | turn
+            atomic_write(AgentFiles(self._live.team, agent.id).output, files.pop("output", ""))
+            world.verifier_files[task_id] = _existing(files)
         elif task_id in world.worktrees:
             self._write(dict(turn))
         await self._set_state(agent.state if turn == CRASH else AgentState.COMPLETED, agent.problem)

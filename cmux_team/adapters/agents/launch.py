@@ -10,7 +10,7 @@ from cmux_team.adapters.agents.registry import home_of, program_of
 from cmux_team.adapters.environment import Environment, bypass_http_proxy, has_reftable, process_tag
 from cmux_team.adapters.sandbox import disable_git_push, sandbox_argv
 from cmux_team.errors import TeamError, ToolTimeout
-from cmux_team.model.agent import Agent
+from cmux_team.model.agent import Agent, Copy, output_name
 from cmux_team.model.run import Run
 from cmux_team.model.settings import AgentChoice, Settings
 from cmux_team.model.spend import account_key
@@ -74,7 +74,7 @@ def plan_launch(team: Team, settings: Settings, agent: Agent, run: Run | None) -
     files, cwd = AgentFiles(team, agent.id), Path(run.worktree) if run else team.root
     profile, _ = choose_profile(settings, agent, run)
     if run:
-        create_symlinks(team, run.id, cwd)
+        create_symlinks(team, output_name(agent.id), cwd)
     environment = Environment(team, settings, run, cwd, agent.id)
     # The program has to find its login, even if the user keeps that in their checkout.
     login = {home.variable} & os.environ.keys() if (home := home_of(profile)) else set()
@@ -175,7 +175,8 @@ def _in_our_sandbox(launch: Launch, argv: list[str], env: dict[str, str]) -> tup
 
 def _instructions(environment: Environment, agent: Agent) -> str:
     team, settings = environment.team, environment.settings
-    parts = [protocol(team).body] if agent.task_id else []
+    # A Verifier has no commands and works alone, so its role says all that it needs.
+    parts = [protocol(team).body] if agent.task_id and agent.copy is not Copy.VERIFY else []
     parts.append(find_role(team, agent.role).body)
     if environment.is_confined and has_reftable(team.repository):
         parts.append(render_message(team, "set", "reftable"))

@@ -19,7 +19,6 @@ from cmux_team.model.agent import Agent, AgentEvent
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.store.files import atomic_write
 from cmux_team.store.inbox import inbox_folder
-from cmux_team.store.links import own_folders
 from cmux_team.store.runs import AgentFiles
 from cmux_team.store.team import Team
 from cmux_team.system import process
@@ -240,7 +239,7 @@ class Program(ABC):
         settings, task_id = launch.settings, launch.agent.task_id
         git = (f"git {verb}" for verb in (EVERYDAY_GIT if task_id else READING_GIT))
         commands = ["cmux-team", *self.harmless_commands, *git, *filter(None, [settings.check])]
-        writable = [*([launch.cwd] if task_id else []), *own_folders(launch.team, task_id)]
+        writable = [*([launch.cwd] if task_id else []), *launch.environment.own_folders]
         return PermissionPolicy(
             root=str(launch.team.root),
             agent_id=launch.agent.id,

@@ -63,9 +63,7 @@ class PaneSession:
         self.agent = agent
         self._panes, self._live, self._may_act = panes, panes.live, may_act
         self._task_run = run
-        self._run = (
-            msgspec.structs.replace(run, worktree=run.review_worktree) if run and agent.reviews else run
-        )
+        self._run = run.in_copy(agent.copy) if run else None
         self._files = AgentFiles(self._live.team, agent.id)
         self._turns = TurnMonitor(self._live, panes.tmux, agent, self._run)
         self._tag = launch.agent_tag(self._live.team, agent)
@@ -298,9 +296,7 @@ class PaneSession:
         live, agent = self._live, self.agent
         if problem := pod_problem(launch.choose_profile(live.settings, agent, run).profile):
             raise TeamError(problem)
-        workspace = PodWorkspace(
-            live.team, live.settings, self._task_run or run, for_review=bool(agent.reviews)
-        )
+        workspace = PodWorkspace(live.team, live.settings, self._task_run or run, agent.copy)
         await workspace.open(live, is_first_launch=agent.id == run.lead_id and not agent.launches)
 
     async def _launch(self) -> None:

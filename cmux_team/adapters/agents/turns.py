@@ -14,7 +14,7 @@ from cmux_team.adapters.agents.program import (
     Activity,
 )
 from cmux_team.adapters.agents.registry import KINDS, home_of
-from cmux_team.model.agent import Agent, AgentEvent, AgentState, ApiError, EventType
+from cmux_team.model.agent import Agent, AgentEvent, AgentState, ApiError, Copy, EventType, output_name
 from cmux_team.model.agent_output import read_outcome
 from cmux_team.model.run import Run
 from cmux_team.model.spend import LastReply, reached_limit
@@ -212,7 +212,7 @@ class TurnMonitor:
                 )
             return
         if self._run:
-            create_symlinks(self._live.team, self._run.id, Path(self._run.worktree))
+            create_symlinks(self._live.team, output_name(agent.id), Path(self._run.worktree))
         agent.problem, self._next_paste = None, clock() + RECEIPT_WITHIN
         text = printable("\n\n".join(map(str, agent.pending_messages)))
         # Without the space, Enter after a last word such as `$name` or `@file` picks a completion.
@@ -222,17 +222,19 @@ class TurnMonitor:
         agent = self._agent
         is_lead = agent.role_id == run.lead
         if is_lead and any(
-            other.id != agent.id and not other.is_done for other in read_agents(self._live.team, run.id)
+            other.id != agent.id and not (other.is_done or other.copy)
+            for other in read_agents(self._live.team, run.id)
         ):
             return False
         if agent.background and self._remind("background", "\n".join(agent.background)):
             return False
-        missing = self._missing_from_output(run, is_lead=is_lead)
+        needs_outcome = is_lead or agent.copy is Copy.VERIFY
+        missing = self._missing_from_output(run, needs_outcome=needs_outcome)
         blockers = self._live.tasks.blockers(run.id)
         if not missing or any(blocker.raised_by == agent.id and blocker.is_open for blocker in blockers):
             agent.set_state(AgentState.COMPLETED)
             return bool(agent.background)
-        if not self._remind("outcome" if is_lead else "output"):
+        if not self._remind("outcome" if needs_outcome else "output"):
             remedy = Remedy("Tell it what to do", "message", agent.id)
             words = f"Its last words: {one_line(agent.last_output, 400)}"
             agent.problem = Wait(
@@ -242,13 +244,13 @@ class TurnMonitor:
             )
         return False
 
-    def _missing_from_output(self, run: Run, *, is_lead: bool) -> str:
+    def _missing_from_output(self, run: Run, *, needs_outcome: bool) -> str:
         # An agent that has replaced the link with a folder has written to the first place only.
         places = (Path(run.worktree, ".team/output", self._files.output.name), self._files.output)
         output = next(filter(Path.exists, places), None)
         if not output:
             return "output"
-        return "outcome" if is_lead and not read_outcome(read_output(output)) else ""
+        return "outcome" if needs_outcome and not read_outcome(read_output(output)) else ""
 
     def _remind(self, what: str, text: str = "") -> bool:
         """Send a reminder, unless it has had this one before. Return whether it was sent."""

@@ -51,7 +51,7 @@ class Bridge:
         self._plan, self._group, team = plan, group, Team(Path(plan.root))
         settings, run = live_settings(team).settings, read_run(team, plan.agent_id.partition("-")[0])
         assert run
-        self._workspace = PodWorkspace(team, settings, run, for_review=plan.for_review)
+        self._workspace = PodWorkspace(team, settings, run, plan.copy)
         self._cluster = Cluster(team, settings.executor)
         self._pod = Pod(self._cluster.kubectl, self._workspace.pod_name)
         self._sending = anyio.Lock()

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from cmux_team.adapters.agents.program import Launch
+from cmux_team.model.agent import Copy
 from cmux_team.store.files import write_record
 
 WORKSPACE = "/work/repo"
@@ -18,7 +19,7 @@ class BridgePlan(Struct):
     root: str
     agent_id: str
     launch: str
-    for_review: bool
+    copy: Copy | None
     speaks_acp: bool
     remote: dict[str, Any]  # for `relay.py`
 
@@ -36,6 +37,6 @@ def command_in_pod(
         "has_input": speaks_acp,
         "proxy": launch.base_url.split("/")[2] if launch.base_url else _NO_PROXY,
     }
-    plan = BridgePlan(str(launch.team.root), agent.id, agent.launch, bool(agent.reviews), speaks_acp, remote)
+    plan = BridgePlan(str(launch.team.root), agent.id, agent.launch, agent.copy, speaks_acp, remote)
     write_record(path := launch.folder / "bridge.json", plan, mode=0o600, durable=False)
     return [sys.executable, "-P", "-m", f"{__package__}.bridge", str(path)]

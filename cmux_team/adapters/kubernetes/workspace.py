@@ -22,6 +22,7 @@ from cmux_team.adapters.workspace import untracked
 from cmux_team.adapters.workspace.commits import working_tree
 from cmux_team.adapters.workspace.worktree import Worktree
 from cmux_team.errors import ExecutorError, TeamError
+from cmux_team.model.agent import Copy
 from cmux_team.model.job import Step
 from cmux_team.model.run import Run
 from cmux_team.model.settings import Settings
@@ -53,9 +54,9 @@ class _Shared(Struct):
 
 
 class PodWorkspace:
-    def __init__(self, team: Team, settings: Settings, run: Run, *, for_review: bool) -> None:
-        self._team, self._settings, self._run, self._for_review = team, settings, run, for_review
-        self._record = run_folder(team, run.id) / ("review-pod.json" if for_review else "pod.json")
+    def __init__(self, team: Team, settings: Settings, run: Run, copy: Copy | None) -> None:
+        self._team, self._settings, self._run, self._copy = team, settings, run, copy
+        self._record = run_folder(team, run.id) / (f"{copy}-pod.json" if copy else "pod.json")
 
     @property
     def pod_name(self) -> str:
@@ -64,7 +65,7 @@ class PodWorkspace:
     async def open(self, live: LiveTeam, *, is_first_launch: bool) -> None:
         """Start its pod unless that runs, bring it up to date, and run `setup` there once."""
         cluster, run = Cluster(self._team, self._settings.executor), self._run
-        content = ("agents", self._for_review, run.history[:1])
+        content = ("agents", str(self._copy), run.history[:1])
         manifest = job_manifest(
             self._team, self._settings, run.id, content=content, deadline=DEADLINE_SECONDS
         )
@@ -92,7 +93,7 @@ class PodWorkspace:
     async def fetch(self, pod: Pod) -> None:
         async with self._exchange(pod) as shared:
             files = read_archive(await pod.call("get_workspace", shared.snapshot))
-            if not self._for_review:  # a Reviewer's edits never land
+            if self._copy is not Copy.REVIEW:  # a Reviewer's edits never land
                 await to_thread.run_sync(self._take_work, shared, files)
             await to_thread.run_sync(self._take_team_files, shared, files)
 
@@ -116,7 +117,7 @@ class PodWorkspace:
         return read_or_none(self._record, _Shared) or _Shared()
 
     def _worktree(self) -> Worktree:
-        return Worktree(self._team, self._run, for_review=self._for_review)
+        return Worktree(self._team, self._run, self._copy)
 
     # To the pod.
 
@@ -173,7 +174,8 @@ class PodWorkspace:
         return files
 
     def _team_folders(self) -> dict[str, Path]:
-        return dict(zip(("output", "artifacts", "specs"), own_folders(self._team, self._run.id), strict=True))
+        folders = own_folders(self._team, self._worktree().output_name)
+        return dict(zip(("output", "artifacts", "specs"), folders, strict=True))
 
     # From the pod. Nothing that it sends is trusted.
 

@@ -34,7 +34,7 @@ _SCRATCH_LOCK = threading.Lock()
 MIRRORED_LEVELS = 3
 MAX_MIRRORED_ENTRIES = 2000  # in one folder
 _RELATIVE_PATH = r"(\.\./)+[[:alnum:]_@+.-]+"
-_OUR_NAMES = re.compile(r"(\d+|checks|doctor|kept|merge|kubernetes)(-review|\..*)?|\..*")
+_OUR_NAMES = re.compile(r"(\d+|checks|doctor|kept|merge|kubernetes)(-review|-verify|\..*)?|\..*")
 
 
 class Merged(NamedTuple):

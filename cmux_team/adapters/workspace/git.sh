@@ -1,5 +1,6 @@
 # The `git` on an agent's PATH. Worktrees share one stash with the user, so in a task's checkout this gives
-# `git stash` a git folder of its own. Every other command goes straight to $real.
+# `git stash` a git folder of its own. A Verifier uses that folder for nearly every command, so that it
+# does not see the lead's branch, nor the lead its commits. Every other command goes straight to $real.
 
 count=0 is_value=
 for word; do
@@ -14,9 +15,13 @@ for word; do
   fi
   count=$((count + 1))
 done
-[ "${word-}" = stash ] || exec "$real" "$@"
+case ${CMUX_TEAM_ROLE-}:${word-} in
+  *:init | *:clone | *:config | *:describe | *:submodule | *:lfs) exec "$real" "$@" ;;
+  *:stash | "$verifier":[a-z]*) command=$word ;;
+  *) exec "$real" "$@" ;;
+esac
 
-# The options before `stash` become $options, as references to the arguments so that no text is evaluated.
+# The options before the command become $options, as references to the arguments so that no text is evaluated.
 options= number=0
 while [ $number -lt $count ]; do
   number=$((number + 1))
@@ -27,7 +32,7 @@ eval "own=\$(\"\$real\" $options rev-parse --absolute-git-dir 2>/dev/null)"
 
 set -e
 eval "action=\${$((count + 2))-}"
-if [ "$action" = branch ]; then
+if [ "$command $action" = "stash branch" ]; then
   echo "A task stays on its own branch. Use \`git stash pop\`." >&2
   exit 1
 fi
@@ -37,7 +42,7 @@ head=$("$real" --git-dir="$own" rev-parse HEAD)
 private=$own/$stash_folder
 if [ ! -f "$private/config" ]; then
   mkdir -p "$private/refs"
-  for name in objects info lfs; do
+  for name in objects info lfs shallow; do
     ln -sfn "$common/$name" "$private/$name"
   done
   ln -sfn "$own/git-crypt" "$private/git-crypt"
@@ -48,7 +53,9 @@ if [ ! -f "$private/config" ]; then
   "$real" config --file="$private/new-config" core.bare false
   mv "$private/new-config" "$private/config"
 fi
-echo "$head" >"$private/HEAD"
+if [ "${CMUX_TEAM_ROLE-}" != "$verifier" ] || [ ! -f "$private/HEAD" ]; then
+  echo "$head" >"$private/HEAD"
+fi
 export GIT_INDEX_FILE="${GIT_INDEX_FILE:-$own/index}"
 eval "set -- $options --git-dir=\"\$private\" --work-tree=\"\$top\" $(
   while [ $number -lt $# ]; do

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from cmux_team.adapters.workspace.repository import branch_contains
 from cmux_team.errors import TeamError
+from cmux_team.model.agent import Copy
 from cmux_team.model.run import Run
 from cmux_team.model.task import RunResult, Status
 from cmux_team.store.files import atomic_write
@@ -52,7 +53,7 @@ def _remove_stale_locks(team: Team, locks: list[Path]) -> bool:
 
 def _forget_half_made_worktrees(common: Path, run: Run) -> None:
     """One half-written folder in `.git/worktrees/` makes every `git worktree` command fail."""
-    places = (Path(run.worktree), Path(run.review_worktree))
+    places = [Path(run.in_copy(copy).worktree) for copy in (None, *Copy)]
     for folder in common.glob(f"worktrees/{run.id}*"):
         pointer = (folder / "gitdir").read_text() if (folder / "gitdir").exists() else ""
         if pointer:  # it is relative under `worktree.useRelativePaths`

@@ -12,6 +12,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from cmux_team.model.agent import VERIFIER
 from cmux_team.model.run import BRANCH_PREFIX, OTHER_BRANCH_PREFIX
 from cmux_team.store.files import atomic_write, file_signature
 from cmux_team.store.team import OWNER_FILE, Team, common_git_folder, git_folder
@@ -28,7 +29,7 @@ def install_git(team: Team) -> None:
     folder = team.run / "bin"
     elsewhere = os.pathsep.join(entry for entry in os.get_exec_path() if Path(entry) != folder)
     real = os.path.abspath(shutil.which("git", path=elsewhere) or "/usr/bin/git")
-    values = {"real": real, "owner_file": OWNER_FILE, "stash_folder": _PRIVATE_FOLDER}
+    values = {"real": real, "owner_file": OWNER_FILE, "stash_folder": _PRIVATE_FOLDER, "verifier": VERIFIER}
     header = " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
     script = os.fsencode(f"#!/bin/sh\n{header}\n") + Path(__file__).with_name("git.sh").read_bytes()
     if not (folder / "git").exists() or (folder / "git").read_bytes() != script:

@@ -111,7 +111,7 @@ def setup_inputs_differ(git: Git, old: str, new: str, settings: Settings) -> boo
 def write_excludes(worktree: Worktree) -> None:
     """Our excludes file replaces the user's global one, so it begins with a copy of theirs."""
     names = worktree.state.copied + worktree.state.excluded
-    if not names or worktree.for_review:
+    if not names or worktree.copy:
         return
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     theirs = Path(worktree.repository.query("config", "--path", "core.excludesFile") or config / "git/ignore")

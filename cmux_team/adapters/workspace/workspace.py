@@ -1,5 +1,6 @@
 """The `Workspace` of one task, as a git worktree."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from anyio import to_thread
@@ -7,16 +8,18 @@ from anyio import to_thread
 from cmux_team.adapters.concurrency import concurrency
 from cmux_team.adapters.environment import process_tag
 from cmux_team.adapters.shell import run_command, run_teardown
-from cmux_team.adapters.workspace import commits, stash, untracked
+from cmux_team.adapters.workspace import commits, stash, untracked, verifier_tests
 from cmux_team.adapters.workspace.checkout import link_siblings
 from cmux_team.adapters.workspace.commit_message import landing_message
 from cmux_team.adapters.workspace.hooks import find_hook
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
 from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree, empty_trash
+from cmux_team.model.agent import Copy
 from cmux_team.model.candidate import Candidate, CannotMerge, SavedWork
 from cmux_team.model.job import CommandResult, JobResult, Step
 from cmux_team.model.run import Run
 from cmux_team.model.text import list_some, valid_text
+from cmux_team.model.verification import VerifierTests
 from cmux_team.store.live import LiveTeam
 from cmux_team.system import process_tree
 from cmux_team.system.waiting import in_thread
@@ -28,8 +31,7 @@ class GitWorkspace:
     def __init__(self, live: LiveTeam, run: Run) -> None:
         self._live, self._run = live, run
         self._worktree = Worktree(live.team, run)
-        self._review_worktree = Worktree(live.team, run, for_review=True)
-        self._setup_tag = process_tag(live.team, run.id, "(shell)")
+        self._copies = {copy: Worktree(live.team, run, copy) for copy in Copy}
 
     @property
     def is_valid(self) -> bool:
@@ -103,9 +105,32 @@ class GitWorkspace:
         with self._worktree.without_symlinks():
             self._worktree.git("reset", "--quiet", "--mixed", candidate.baseline)
 
-    async def prepare_review(self, candidate: Candidate) -> CommandResult | None:
-        await self._check_out_for_review(candidate)
-        return await self._set_up(self._review_worktree)
+    @in_thread
+    def head(self) -> str:
+        return self._worktree.head()
+
+    async def prepare_copy(self, copy: Copy, commit: str) -> CommandResult | None:
+        await self._check_out(self._copies[copy], commit)
+        return await self._set_up(self._copies[copy])
+
+    @in_thread
+    def verifier_tests(self, base: str) -> VerifierTests | None:
+        if not (copy := self._copies[Copy.VERIFY]).is_valid:
+            return None
+        files = verifier_tests.new_tests(copy, base)
+        return VerifierTests(verifier_tests.commit_files(copy, base, files), tuple(files))
+
+    @in_thread
+    def taken_names(self, commit: str, paths: Collection[str]) -> list[str]:
+        return verifier_tests.taken_names(self._worktree, commit, paths)
+
+    @in_thread
+    def restore_files(self, commit: str, paths: Collection[str]) -> None:
+        verifier_tests.restore_files(self._worktree, commit, paths)
+
+    @in_thread
+    def commit_files(self, base: str, paths: Collection[str]) -> str:
+        return verifier_tests.commit_files(self._worktree, base, paths)
 
     async def save(self) -> SavedWork:
         saved = await to_thread.run_sync(commits.save_work, self._worktree)
@@ -125,13 +150,18 @@ class GitWorkspace:
         return untracked.keep_ignored_files(worktree), branches
 
     async def remove(self, *, keep_branch: bool) -> None:
-        await self._tear_down(self._worktree)
-        await self._tear_down(self._review_worktree)
+        for worktree in (self._worktree, *self._copies.values()):
+            await self._tear_down(worktree)
         await self._remove(keep_branch=keep_branch)
+
+    def _tag(self, worktree: Worktree) -> str:
+        """The tag of the project's commands there. Two worktrees of one task may be set up at once."""
+        return process_tag(self._live.team, self._run.id, f"({worktree.copy or 'shell'})")
 
     async def _tear_down(self, worktree: Worktree) -> None:
         if worktree.is_valid and not self._live.settings.executor.runs_agents:
-            result = await run_teardown(self._live, self._run, folder=worktree.path, tag=self._setup_tag)
+            run = self._run.in_copy(worktree.copy)
+            result = await run_teardown(self._live, run, folder=worktree.path, tag=self._tag(worktree))
             if result and result.failure:
                 self._run.notes.append(valid_text(f"`teardown` may have left something: {result.describe()}"))
 
@@ -139,8 +169,9 @@ class GitWorkspace:
     def _remove(self, *, keep_branch: bool) -> None:
         shared_git_folder(self._live.team).put_back()
         self._worktree.remove()
-        if self._review_worktree.path.exists():
-            self._review_worktree.remove()
+        for copy in self._copies.values():
+            if copy.path.exists():
+                copy.remove()
         branches = [commits.stopped_branch(self._run.branch), *([] if keep_branch else [self._run.branch])]
         deletions = "".join(f"delete refs/heads/{branch}\n" for branch in branches)
         with WORKTREE_ADMIN_LOCK:
@@ -151,14 +182,13 @@ class GitWorkspace:
         empty_trash(self._run, max_spares=self._live.settings.max_conductors)
 
     @in_thread
-    def _check_out_for_review(self, candidate: Candidate) -> None:
-        worktree = self._review_worktree
+    def _check_out(self, worktree: Worktree, commit: str) -> None:
         if worktree.is_valid:
-            worktree.reset(candidate.head)
+            worktree.reset(commit)
             return
         if worktree.path.exists():  # unlike the task's own worktree, it holds nothing to keep
             worktree.remove()
-        worktree.create(at=candidate.head)
+        worktree.create(at=commit)
 
     async def _set_up(self, worktree: Worktree) -> CommandResult | None:
         """Copy files in, and run `setup` unless it has passed on the same inputs."""
@@ -171,14 +201,12 @@ class GitWorkspace:
             return None
         if not await self._begin_setup(worktree):
             return None
+        run, step, tag = self._run.in_copy(worktree.copy), Step("setup", command), self._tag(worktree)
 
         async def set_up() -> JobResult:
-            step, folder = Step("setup", command), worktree.path
-            return JobResult(
-                (await run_command(self._live, self._run, step, folder=folder, tag=self._setup_tag),)
-            )
+            return JobResult((await run_command(self._live, run, step, folder=worktree.path, tag=tag),))
 
-        result = await concurrency(self._live).run(self._run, self._setup_tag, set_up, is_check=False)
+        result = await concurrency(self._live).run(run, tag, set_up, is_check=False)
         return await self._end_setup(worktree, result.commands[0])
 
     @in_thread
@@ -196,7 +224,7 @@ class GitWorkspace:
         last = worktree.state.setup_sha
         if last and not untracked.setup_inputs_differ(worktree.git, last, "HEAD", self._live.settings):
             return False
-        process_tree.kill_tagged(self._setup_tag)  # a killed manager's `setup` may still be running
+        process_tree.kill_tagged(self._tag(worktree))  # a killed manager's `setup` may still be running
         self._note_agents_files(worktree)
         return True
 

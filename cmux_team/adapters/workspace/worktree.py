@@ -18,6 +18,7 @@ from cmux_team.adapters.sandbox import sandbox_argv
 from cmux_team.adapters.workspace import spares
 from cmux_team.adapters.workspace.status import hide_false_edits, read_status
 from cmux_team.errors import TeamError
+from cmux_team.model.agent import Copy, output_name
 from cmux_team.model.run import Run
 from cmux_team.store import links
 from cmux_team.store.files import atomic_write, file_signature
@@ -49,14 +50,15 @@ class WorktreeState:
 
 
 class Worktree:
-    """A task's worktree, or its Reviewer's, which is on no branch. Every method blocks on git."""
+    """A task's worktree, or a copy, which is on no branch. Every method blocks on git."""
 
-    def __init__(self, team: Team, run: Run, *, for_review: bool = False) -> None:
-        self.team, self.run, self.for_review = team, run, for_review
-        self.path = Path(run.review_worktree if for_review else run.worktree)
+    def __init__(self, team: Team, run: Run, copy: Copy | None = None) -> None:
+        self.team, self.run, self.copy = team, run, copy
+        self.path = Path(run.in_copy(copy).worktree)
+        self.output_name = output_name(run.verifier_id if copy is Copy.VERIFY else run.lead_id)
         self.repository = Git(team.repository)
         self._git_file_signature = self._owner_file = ""
-        self._state_file = run_folder(team, run.id) / ("review.json" if for_review else "worktree.json")
+        self._state_file = run_folder(team, run.id) / f"{copy or 'worktree'}.json"
 
     @cached_property
     def state(self) -> WorktreeState:
@@ -125,7 +127,7 @@ class Worktree:
         else:
             self._write_files()
         links.remove_folder(self.path)
-        links.create_symlinks(self.team, self.run.id, self.path)
+        links.create_symlinks(self.team, self.output_name, self.path)
         self.state.setup_sha = ""
         atomic_write(git_folder(self.path) / OWNER_FILE, os.fsencode(self.team.root), durable=False)
 
@@ -149,14 +151,14 @@ class Worktree:
 
     @contextmanager
     def without_symlinks(self) -> Iterator[None]:
-        links.remove_symlinks(self.team, self.run.id, self.path)
+        links.remove_symlinks(self.team, self.output_name, self.path)
         try:
             yield
         finally:
             if (self.path / ".team").exists():  # git has written tracked files there
                 self.skip_team_files()
                 links.remove_folder(self.path)
-            links.create_symlinks(self.team, self.run.id, self.path)
+            links.create_symlinks(self.team, self.output_name, self.path)
 
     def clear_stale_locks(self) -> None:
         """Remove what a killed git left. Call it only when no process of the task is at work."""
@@ -169,7 +171,7 @@ class Worktree:
 
     def reset(self, commit: str) -> None:
         """Go to a commit, and drop every change but the ignored files."""
-        place = ["--detach"] if self.for_review else ["-B", self.run.branch]
+        place = ["--detach"] if self.copy else ["-B", self.run.branch]
         self.clear_stale_locks()
         with self.without_symlinks():
             self.git("checkout", "--quiet", "--force", *place, commit)
@@ -188,7 +190,7 @@ class Worktree:
         """This is quick: the files only move to the trash, which `empty_trash` deletes."""
         own = git_folder(self.path).resolve() if self.is_valid else None
         if self.path.is_dir():
-            links.remove_symlinks(self.team, self.run.id, self.path)
+            links.remove_symlinks(self.team, self.output_name, self.path)
             trash = _trash_folder(self.run)
             trash.mkdir(exist_ok=True)
             self.path.rename(trash / f"{self.path.name}-{time.time_ns()}")

@@ -106,7 +106,7 @@ def test_setup_in_a_new_pod_keeps_the_work_that_the_lost_one_had_not_committed(p
     project.configure(setup="touch made; echo changed > lock", teardown='touch "$OUTSIDE/torn"')
     task = worktrees.start()
     workspace, repo = (
-        PodWorkspace(project.team, task.live.settings, task.run, for_review=False),
+        PodWorkspace(project.team, task.live.settings, task.run, None),
         pod.folder / "repo",
     )
 
