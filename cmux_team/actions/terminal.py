@@ -1,5 +1,7 @@
 """The team's tmux session: attaching to it, and showing or reading an agent's pane."""
 
+import os
+
 from cmux_team.errors import TeamError
 from cmux_team.model.agent import Agent
 from cmux_team.model.permissions import Caller
@@ -23,6 +25,11 @@ def attach_command(team: Team, message: str = "") -> list[str]:
     """
     command = Tmux(team.key).attach_command()
     return [*command, ";", "display-message", "-d", "2000", message] if message else command
+
+
+def zoom_if_narrow(team: Team) -> None:
+    """For a program in one of the team's panes: take the whole window, if the pane is too narrow to use."""
+    Tmux(team.key).zoom_if_narrow(os.environ["TMUX_PANE"])
 
 
 def detach(team: Team) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from functools import partial
 
 import anyio
 from anyio import to_thread
@@ -61,7 +62,8 @@ class ServiceSupervisor:
         await self.master.save()
         if with_dashboard and not is_locked(watchdog_lock(team, "dashboard")):
             async with self._panes.window_locks[""]:
-                await to_thread.run_sync(tmux.open_pane, HOME_WINDOW, service_command(team, "dashboard"), {})
+                command = service_command(team, "dashboard")
+                await to_thread.run_sync(partial(tmux.open_pane, HOME_WINDOW, command, {}, select=True))
 
     async def _take_environment(self) -> None:
         """Take the environment of the latest `start`.

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import ClassVar, NamedTuple
@@ -22,6 +23,7 @@ HOME_WINDOW = "team"
 SERVICES_WINDOW = "services"
 MAX_PANES = 6  # more would fit, but nobody could read them
 USABLE_HEIGHT = 10
+USABLE_WIDTH = 90  # of the dashboard. tmux.conf has it too
 TIMEOUT = 10.0
 
 _HERE = Path(__file__).parent
@@ -100,23 +102,33 @@ class Tmux:
         return dict(marshal.loads(bytes.fromhex(stored)))
 
     def open_pane(
-        self, window: str, argv: Sequence[str], env: Mapping[str, str], *, alone: bool = False
+        self,
+        window: str,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        alone: bool = False,
+        select: bool = False,
     ) -> None:
         """Tile a pane into a window of this name, or into another where there is none with room."""
+        place = partial(self._place_pane, window, argv, env, alone=alone, select=select)
         try:
-            self._place_pane(window, argv, env, alone)
+            place()
         except ToolError as error:
             if isinstance(error, ToolTimeout) or self.is_up():
                 raise
             self.boot(SERVICES_WINDOW, ["cat"], os.environ)  # a manager in the foreground outlives the server
-            self._place_pane(window, argv, env, alone)
+            place()
 
-    def _place_pane(self, window: str, argv: Sequence[str], env: Mapping[str, str], alone: bool) -> None:
+    def _place_pane(
+        self, window: str, argv: Sequence[str], env: Mapping[str, str], *, alone: bool, select: bool
+    ) -> None:
         command = [*(word for name, value in env.items() for word in ("-e", f"{name}={value}")), *argv]
         layout = "even-horizontal" if window == HOME_WINDOW else "tiled"
+        split = ["split-window"] if select else ["split-window", "-d"]
         for target in [] if alone else self._windows_with_room(window):
             try:
-                self("split-window", "-d", "-t", target, *command, ";", "select-layout", "-t", target, layout)
+                self(*split, "-t", target, *command, ";", "select-layout", "-t", target, layout)
             except ToolTimeout:
                 raise
             except ToolError:
@@ -138,6 +150,12 @@ class Tmux:
         """Make the pane tall enough. A small terminal can shrink it until its agent draws no input box."""
         is_low = f"#{{e|<:#{{pane_height}},{USABLE_HEIGHT}}}"
         self("if-shell", "-F", "-t", pane, is_low, f"resize-pane -t {pane} -y {USABLE_HEIGHT}")
+
+    def zoom_if_narrow(self, pane: str) -> None:
+        """Let a narrow pane fill its window, if it has the focus. Going to another pane there undoes that."""
+        is_narrow = f"#{{e|<:#{{pane_width}},{USABLE_WIDTH}}}"
+        is_due = f"#{{?window_zoomed_flag,0,#{{&&:#{{pane_active}},{is_narrow}}}}}"
+        self("if-shell", "-F", "-t", pane, is_due, f"resize-pane -Z -t {pane}")
 
     def last_keystroke(self, pane: str) -> float:
         """When a person who is at this pane last pressed a key; 0 if nobody is."""

@@ -48,6 +48,12 @@ class Period(NamedTuple):
         return riskiest_first(filter(is_to_read, self.landed + self.closed))
 
     @property
+    def ended(self) -> list[TaskEntry]:
+        """Every task that ended, in the report's order: failed, to read, landed, and then the others."""
+        others = (entry for entry in riskiest_first(self.landed) + self.closed if not is_to_read(entry))
+        return [*self.failed, *self.to_read, *others, *self.aborted]
+
+    @property
     def drafts(self) -> list[TaskEntry]:
         """The raised tasks that nobody has started or dropped. Blockers are under attention instead."""
         drafts = (entry for entry in self.raised if entry.status is Status.DRAFT)

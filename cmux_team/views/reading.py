@@ -22,8 +22,8 @@ def reasons_to_read(entry: TaskEntry) -> list[str]:
 
 
 def describe_reasons(entry: TaskEntry) -> str:
-    reasons = reasons_to_read(entry)
-    return f"Worth a second look: {'; '.join(reasons)}." if reasons else ""
+    """One sentence, for as long as the task is to be read."""
+    return f"Worth a second look: {'; '.join(reasons_to_read(entry))}." if is_to_read(entry) else ""
 
 
 def describe_change(entry: TaskEntry) -> str:

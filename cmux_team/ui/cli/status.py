@@ -6,15 +6,16 @@ import click
 
 from cmux_team.model.run import Run
 from cmux_team.model.spend import format_usd
-from cmux_team.model.task import TaskEntry
-from cmux_team.model.text import counted, one_line
+from cmux_team.model.task import Status, TaskEntry, TaskType
+from cmux_team.model.text import counted, list_some, one_line
 from cmux_team.model.times import clock_time, format_duration
 from cmux_team.ui.cli.options import since_option
 from cmux_team.ui.cli.output import echo, echo_attention, echo_json, echo_table, heading, json_option
 from cmux_team.ui.context import team_and_caller
 from cmux_team.views.logs import read_log
-from cmux_team.views.period import Period, period_start, read_period, spend_since
+from cmux_team.views.period import Period, period_start, read_period, spend_since, unread_before
 from cmux_team.views.quota import read_quotas
+from cmux_team.views.reading import describe_change, describe_reasons
 from cmux_team.views.states import TaskStates, ending
 from cmux_team.views.status import Overview, count_tasks, read_overview, status_json
 from cmux_team.views.tasks import task_json
@@ -77,7 +78,11 @@ def _show_team(overview: Overview) -> None:
 
 def _describe_tasks(overview: Overview) -> str:
     counts = count_tasks(overview.store)
-    kinds = ", ".join(f"{counts[name]} {name}" for name in ("assigned", "ready", "draft") if counts[name])
+    drafts = (entry for entry in overview.store.entries.values() if entry.status is Status.DRAFT)
+    questions = sum(entry.task.type is TaskType.BLOCKER for entry in drafts)
+    counts["draft"] -= questions
+    parts = [f"{counts[name]} {name}" for name in ("assigned", "ready", "draft") if counts[name]]
+    kinds = ", ".join([*parts, counted(questions, "question")] if questions else parts)
     still_open = f"{counts['open']} open ({kinds})" if kinds else "0 open"
     return f"{still_open}, {counts['closed']} closed, {counts['aborted']} aborted"
 
@@ -94,22 +99,24 @@ def _show_period(overview: Overview, period: Period, limit: int | None) -> None:
     spend = spend_since(overview.store.team, period.since)
     cost = f"; {spend.describe()}, at list prices" if spend else ""
     heading(f"\n{period.describe().capitalize()}: {period.describe_counts()}{cost}")
-    ended = period.landed + period.closed + period.failed + period.aborted
-    ended.sort(key=lambda entry: not entry.flags)
-    raised = [entry for entry in period.raised if entry.is_open]
+    # A raised task that is no draft shows elsewhere: as a question, as running or as queued.
+    ended, drafts = period.ended, period.drafts
     rows = [(str(ending(entry)), entry.id, entry.task.title, _detail(entry)) for entry in ended[:limit]]
     rows += [
-        ("raised", entry.id, entry.task.title, f"({entry.task.type}, {entry.status})")
-        for entry in raised[:limit]
+        ("raised", entry.id, entry.task.title, f"({entry.task.type}, draft)") for entry in drafts[:limit]
     ]
     echo_table(((what, task_id, one_line(title, 60), rest) for what, task_id, title, rest in rows), "  ")
-    if unlisted := len(ended) + len(raised) - len(rows):
+    if unlisted := len(ended) + len(drafts) - len(rows):
         echo(f"  and {unlisted} more; see `cmux-team report`")
+    if earlier := [entry.id for entry in unread_before(overview.store, period.since)]:
+        echo(f"  Still to read from earlier: {list_some(earlier, 10)}.")
 
 
 def _detail(entry: TaskEntry) -> str:
-    second_look = f" Worth a second look: {'; '.join(entry.flags)}." if entry.flags else ""
-    return one_line(entry.journal.partition("\n")[0], 100) + second_look
+    result = one_line(entry.journal.partition("\n")[0], 100)
+    if change := describe_change(entry):
+        result = f"{result.rstrip('.')} ({change})."
+    return f"{result} {describe_reasons(entry)}".strip()
 
 
 def _show_runs(overview: Overview) -> None:

@@ -66,6 +66,10 @@ class Dashboard(App[None]):
         preload = partial(import_module, "cmux_team.ui.dashboard.actions")
         self.set_timer(PRELOAD_AFTER, partial(LatestOnlyWorker().submit, preload))
 
+    def on_resize(self) -> None:
+        if self.is_home and terminal.is_inside_session(self.team):
+            self.run_worker(partial(terminal.zoom_if_narrow, self.team), thread=True, exit_on_error=False)
+
     def on_key(self) -> None:
         """Only a key press counts as a look, so a dashboard that is left open all night hides nothing."""
         if time.time() > self._last_look + LOOK_INTERVAL:

@@ -34,7 +34,7 @@ from cmux_team.views.team import Team
 
 WELCOME = """[b]No tasks yet.[/]
 
-Press [b $primary]n[/] to write one, tell the Master what you want, or run
+Press [b $primary]n[/] to write one, [b $primary]Enter[/] to tell the Master what you want, or run
 
 [$accent]cmux-team create-task --title "Add a --verbose flag" --ready[/]"""
 WIDE, TALL = 140, 40

@@ -125,8 +125,7 @@ ALWAYS_SHOWN = (
     Key("q", "quit", "leave", "Leave; the team runs on"),
 )
 NAVIGATION_KEYS = (
-    ("↑ ↓ j k", "Move in the list"),
-    ("g G", "First row, last row"),
+    ("↑ ↓ j k", "Move; g to top, G to end"),
     ("← → h l", "Choose a tab; also 1-8"),
     ("J K [ ]", "Scroll, choose in the tab"),
     ("tab", "Move the focus"),

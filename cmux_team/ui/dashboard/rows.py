@@ -1,8 +1,8 @@
-"""The rows of the list (needs you, running, queued, drafts, finished)."""
+"""The rows of the list (needs you, to read, running, queued, drafts, finished)."""
 
 import time
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse, groupby
 from typing import NamedTuple
 
 from cmux_team.model.agent import Agent
@@ -12,6 +12,8 @@ from cmux_team.model.text import counted
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.ui.dashboard import theme
 from cmux_team.ui.dashboard.theme import Icon
+from cmux_team.views.period import Period
+from cmux_team.views.reading import describe_change, describe_reasons, is_to_read
 from cmux_team.views.states import State, TaskState, TaskStates
 from cmux_team.views.status import Overview
 
@@ -25,13 +27,14 @@ class Row(NamedTuple):
     label: str = ""
     state: str = ""
     aside: str = ""
+    change: str = ""  # the proof and size of finished work
     since: float = 0  # shown as a running clock
     note: str = ""  # a second line
     branch: str = ""  # the tree line that joins an agent to its task
     task_id: str = ""
     agent_id: str = ""
     item: Attention | None = None
-    is_unread: bool = False  # an open finding or decision
+    is_unread: bool = False  # an open finding or decision, or finished work to read
 
 
 class Section(NamedTuple):
@@ -44,7 +47,7 @@ def task_key(task_id: str) -> str:
     return f"task {task_id}"
 
 
-def sections_of(overview: Overview, last_look: float) -> tuple[Section, ...]:
+def sections_of(overview: Overview, period: Period) -> tuple[Section, ...]:
     entries, states = overview.store.listed(), TaskStates(overview)
     asked = {item.blocker_id for item in overview.attention}
     order = list(Priority)
@@ -52,17 +55,20 @@ def sections_of(overview: Overview, last_look: float) -> tuple[Section, ...]:
     ready = [entry for entry in by_priority if entry.status is Status.READY]
     drafts = [entry for entry in entries if entry.status is Status.DRAFT and entry.id not in asked]
     assigned = [entry for entry in entries if entry.status is Status.ASSIGNED]
-    ended = [entry for entry in entries if not entry.is_open]
-    ended.sort(key=lambda entry: entry.ended_at, reverse=True)
-    recent = sum(epoch(entry.ended_at) >= last_look for entry in ended)
-    finished = [[_finished(overview, entry, states[entry.id])] for entry in ended]
+    earlier = [entry for entry in entries if not entry.is_open and epoch(entry.ended_at) < period.since]
+    earlier.sort(key=lambda entry: entry.ended_at, reverse=True)
+
+    def finished(ended: Iterable[TaskEntry]) -> list[list[Row]]:
+        return [[_finished(overview, entry, states[entry.id])] for entry in ended]
+
     return (
         Section("Needs you", theme.ATTENTION, [[_attention(overview, item)] for item in overview.attention]),
+        Section("To read", theme.FLAGGED, finished(period.to_read)),
         (_running_section if overview.manager else _stopped_section)(overview, assigned, states),
         Section("Queued", theme.QUEUED, [[_queued(overview, entry, states[entry.id])] for entry in ready]),
         Section("Drafts", theme.DRAFT, [[_draft(entry, states[entry.id])] for entry in drafts]),
-        Section("Finished", theme.DONE, finished[:recent]),
-        Section("Finished earlier", Icon(), finished[recent:]),
+        Section("Finished", theme.DONE, finished(filterfalse(is_to_read, period.ended))),
+        Section("Finished earlier", Icon(), finished(earlier)),
     )
 
 
@@ -107,13 +113,13 @@ def next_to_handle(rows: Sequence[Row], current: Row) -> list[Row]:
 
 
 def _matches(section: Section, group: list[Row], words: list[str]) -> bool:
-    shown = (f"{row.label} {row.title} {row.state} {row.note}" for row in group)
+    shown = (f"{row.label} {row.title} {row.state} {row.change} {row.note}" for row in group)
     text = " ".join((section.title, *shown)).casefold()
     return all(word in text for word in words)
 
 
 def task_icon(entry: TaskEntry, state: TaskState) -> Icon:
-    return theme.FLAGGED if entry.flags else theme.TASK_ICONS[state.kind]
+    return theme.FLAGGED if is_to_read(entry) else theme.TASK_ICONS[state.kind]
 
 
 def _task(entry: TaskEntry, state: TaskState, aside: str = "") -> Row:
@@ -184,7 +190,9 @@ def _finished(overview: Overview, entry: TaskEntry, state: TaskState) -> Row:
     moment = epoch(entry.ended_at)
     when = clock_time(moment).partition(" ")[0][-5:] if moment else ""  # today's time, else the date
     row = _task(entry, state, f"{_spent(overview, entry)} {when:>7}")
-    return row._replace(note=f"Worth a second look: {'; '.join(entry.flags)}") if entry.flags else row
+    return row._replace(
+        change=describe_change(entry), note=describe_reasons(entry), is_unread=is_to_read(entry)
+    )
 
 
 def _spent(overview: Overview, entry: TaskEntry) -> str:

@@ -34,7 +34,7 @@ def read_state(team: Team, last: DashboardState) -> DashboardState:
         overview = read_overview(team)
         period = read_period(overview.store, last_looked(team))
         spend = last.spend if _has_same_spend(last, overview, period) else spend_since(team, period.since)
-        return DashboardState(overview, sections_of(overview, period.since), period, spend, read_at=now)
+        return DashboardState(overview, sections_of(overview, period), period, spend, read_at=now)
     except Exception as error:  # noqa: BLE001  show any error, so the screen is never silently stale
         return last._replace(problem=explain(error), read_at=now)
 

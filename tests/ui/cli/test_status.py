@@ -4,13 +4,18 @@ import json
 import time
 from datetime import datetime, timedelta, timezone
 
+from click.testing import CliRunner
+
 from cmux_team.model.permissions import PERSON, Caller, CallerKind
 from cmux_team.model.progress import CommandProgress
 from cmux_team.model.spend import UsageLimit, UsageSnapshot
+from cmux_team.model.task import Status, Task
 from cmux_team.store.check_cache import CheckCache, save_check_cache
 from cmux_team.store.log import log
 from cmux_team.store.runs import running_command_path
+from cmux_team.store.task_sync import edit_tasks
 from cmux_team.store.usage import write_usage
+from cmux_team.ui.cli import status
 from cmux_team.views import period
 
 HOUR = 3600
@@ -37,15 +42,29 @@ def test_it_shows_what_happened_since_the_last_look_whatever_the_date(project, m
         assert "1 landed, 1 needed no change, " in said
         assert "1 new draft" in said
     assert row_of(said, "001").startswith("landed 001 Add a Landed on main")
-    assert row_of(said, "001").endswith("Worth a second look: its check needed a rerun.")
+    assert row_of(said, "001").endswith("(+0 -0 in 1 file). Worth a second look: its check needed a rerun.")
     assert row_of(said, "002").startswith("no change needed 002")
     assert row_of(said, "003") == "raised 003 Later (task, draft)"
 
     monkeypatch.setattr(time, "time", lambda: now + 30 * HOUR)
-    assert ": 0 landed\n" in project.arrange("status")
+    assert ": 0 landed\n  Still to read from earlier: 001.\n" in project.arrange("status")
     since = project.json("status", "--since", "2d")["since"]
     assert [task["flags"] for task in since["landed"]] == [["its check needed a rerun"]]
     assert [task["ending"] for task in since["closed"]] == ["no change needed"]
+
+
+def test_a_raised_task_is_listed_once_and_a_question_is_no_draft(sim, monkeypatch):
+    sim.task("## Outcome\nBlocked: Which one?\n")
+    sim.run_until(lambda: sim.attention() == ["blocker"])
+    with edit_tasks(sim.team) as store:
+        raised = store.add(Task(title="Raised", role="implementer"), "", Status.READY, "001-implementer")
+    sim.world.turns[raised.id] = [{"file": "good"}]
+    sim.run_until(lambda: raised.id in sim.overview().runs)
+    monkeypatch.setattr(status, "team_and_caller", lambda: (sim.team, PERSON))
+
+    said = CliRunner().invoke(status.status, ["--log", "0"], catch_exceptions=False).output
+    assert "3 open (2 assigned, 1 question)" in said
+    assert (said.count("Raised"), said.count("Which one?"), said.count("draft")) == (1, 1, 0)
 
 
 def test_only_a_persons_look_counts(project, monkeypatch):

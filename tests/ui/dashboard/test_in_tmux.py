@@ -24,6 +24,23 @@ def test_in_the_teams_pane_enter_and_f12_go_there_and_back_and_q_detaches(projec
         terminal.shows("001 長い仕事")
 
 
+@pytest.mark.end_to_end
+def test_at_120_columns_the_dashboard_has_the_window_until_the_person_goes_to_the_master(project):
+    title = "Retry the uploads that time out, and say in the log how often each one was tried"
+    project.script("master", "echo the Master speaks\ngate never")
+    project.configure(master=True)
+    project.task(title=title, ready=False)
+    with Terminal("cmux-team start", project.root, (120, 35)) as terminal:
+        project.reached("never")
+        assert "the Master speaks" not in terminal.shows(f"◇ 001 {title}")
+        terminal.shows("8 Timeline")
+        terminal.shows("● Master")
+        terminal.press("g", "Enter")
+        terminal.shows("the Master speaks")
+        terminal.press("F12")
+        assert "the Master speaks" not in terminal.shows(f"◇ 001 {title}")
+
+
 @pytest.mark.slow
 def test_from_outside_enter_lends_the_terminal_and_q_leaves_the_team_running(project):
     project.start().task(AT_WORK)

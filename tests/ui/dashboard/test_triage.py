@@ -146,10 +146,38 @@ async def test_the_morning_shows_the_night_and_what_deserves_a_second_look(
     visit = project.team.run / "visit.json"
     before = visit.read_text()
     async with dashboard(size) as person:
-        seen = await person.sees("Since 2020-01-01 22:00: 2 landed", "= no change needed · 2020-01-02 02:00")
-        order = ["= 004", "✓ 003", "⚑ 002", "second look: it made tests weaker", "FINISHED EARLIER", "✓ 001"]
+        seen = await person.sees("Since 2020-01-01 22:00: 2 landed", "⚑ landed")
+        order = [
+            "TO READ",
+            "⚑ 002",
+            "look: it made tests weaker",
+            "✓ 003",
+            "= 004",
+            "FINISHED EARLIER",
+            "✓ 001",
+        ]
         assert sorted(order, key=seen.index) == order
         assert visit.read_text() == before  # nobody may be there
         await person.press("j", "j")
         await person.until(lambda: visit.read_text() != before)
-        await person.sees("Since 2020-01-01 22:00: 2 landed", "⚑ Worth a second look")
+        await person.sees("Since 2020-01-01 22:00: 2 landed", "= no change needed · 2020-01-02 02:00")
+        await person.press("g")
+        await person.sees("⚑ Worth a second look", "M mark read")
+        await person.press("M")
+        assert "TO READ" not in await person.sees("Task 002 is marked as read.", "✓ 002")
+
+
+async def test_a_finished_task_opens_on_its_result(project, dashboard):
+    project.start()
+    project.wait(project.task("touch work; printf 'I made the file.' > $OUTPUT"))
+    async with dashboard((120, 60)) as person:
+        order = ["+0 -0 in 1 file", "I made the file.", "Landed on main", "$ touch work"]
+        seen = await person.sees(*order)
+        assert sorted(order, key=seen.index) == order
+
+
+async def test_a_narrow_screen_keeps_every_tab_and_gives_titles_the_room(project, dashboard, draft):
+    title = "Retry the uploads that time out at night"
+    draft(title, priority="high")
+    async with dashboard((59, 35)) as person:
+        await person.sees(f"◇ 001 {title}", "1 Tas", "8 Tim")

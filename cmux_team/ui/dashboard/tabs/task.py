@@ -20,6 +20,7 @@ from cmux_team.ui.dashboard.rows import task_icon
 from cmux_team.ui.dashboard.selection import Selection
 from cmux_team.ui.dashboard.tabs.content import TabContent, TabRequest, placeholder
 from cmux_team.ui.dashboard.theme import ATTENTION, FLAGGED, MUTED
+from cmux_team.views.reading import describe_change, describe_reasons
 from cmux_team.views.states import TaskStates
 from cmux_team.views.tasks import read_summary, task_body, task_outputs
 from cmux_team.views.team import Team
@@ -68,6 +69,7 @@ def _status_line(selection: Selection, entry: TaskEntry) -> Text:
     state, spend = TaskStates(overview)[entry.id], overview.usage.task(entry.id)
     details = (
         state.wait,
+        describe_change(entry),
         "" if task.priority is Priority.MEDIUM else f"{task.priority} priority",
         f"after {', '.join(task.depends_on)}" if task.depends_on else "",
         f"raised by {entry.raised_by}" if entry.raised_by else "",
@@ -82,7 +84,8 @@ def _status_line(selection: Selection, entry: TaskEntry) -> Text:
 
 def _notes(selection: Selection, entry: TaskEntry) -> Iterator[Text]:
     overview = selection.overview
-    yield from (plain(f"{FLAGGED.shape} Worth a second look: {flag}", FLAGGED.colour) for flag in entry.flags)
+    if reasons := describe_reasons(entry):
+        yield plain(f"{FLAGGED.shape} {reasons}", FLAGGED.colour)
     if entry.task.accept:
         yield plain(f"It must pass: {entry.task.accept}", "magenta")
     if command := overview.commands.get(entry.id):
@@ -116,8 +119,10 @@ def _texts(selection: Selection, entry: TaskEntry) -> Iterator[tuple[str, str]]:
     team = selection.team
     if (blocker := selection.blocker) and blocker is not entry:
         yield f"Blocker {blocker.id}", task_body(selection.overview, blocker)
-    yield "Task" if blocker and blocker is not entry else "", task_body(selection.overview, entry)
-    if not entry.is_open:
-        yield "Summary", read_summary(team, entry).body
+    if not entry.is_open:  # what became of it matters more now than what it asked for
+        summary = read_summary(team, entry)
+        yield from (("", summary.lead_summary), ("", summary.body))
+    is_first = entry.is_open and not (blocker and blocker is not entry)
+    yield "" if is_first else "Task", task_body(selection.overview, entry)
     role_id = selection.row.agent_id.partition("-")[2]
     yield from task_outputs(team, entry.id, first=role_id).items()

@@ -18,9 +18,25 @@ from cmux_team.ui.dashboard.widgets.page import Page
 from cmux_team.ui.dashboard.widgets.row_list import RowList
 from cmux_team.ui.dashboard.worker import LatestOnlyWorker
 
+LABEL_EXTRA = 4  # columns for a tab's number, the space after it, and its padding
+
 
 class TabBar(Tabs, can_focus=False):
     """Keys choose a tab from anywhere, so it needs no focus."""
+
+    def __init__(self) -> None:
+        super().__init__(*(Tab(_label(name), id=name) for name in TABS))
+
+    def on_resize(self) -> None:
+        """Where the names do not fit, each is shortened, so that no tab is lost."""
+        room = self.size.width // len(TABS) - LABEL_EXTRA
+        do_all_fit = sum(len(name) + LABEL_EXTRA for name in TABS) <= self.size.width
+        for tab in self.query(Tab):
+            tab.label = _label(tab.id or "", None if do_all_fit else max(room, 0))
+
+
+def _label(name: str, letters: int | None = None) -> str:
+    return f"[dim]{TABS.index(name) + 1}[/] {name.title()[:letters]}".strip()
 
 
 class Detail(Vertical):
@@ -34,7 +50,7 @@ class Detail(Vertical):
         super().__init__()
         self.tab = "task"
         self.selection: Selection | None = None
-        self.tabs = TabBar(*(Tab(f"[dim]{at}[/] {name.title()}", id=name) for at, name in enumerate(TABS, 1)))
+        self.tabs = TabBar()
         self.search = Input(placeholder="s searches every request of this task", id="search", compact=True)
         self.choices, self.page = RowList("choices"), Page("page")
         # One for each tab, so that a hung tmux holds up its own tab only.

@@ -25,7 +25,7 @@ from cmux_team.ui.dashboard.theme import MARKED, MUTED, Icon
 
 FAR = 10**9
 ASIDE_WIDTH = 15  # the columns of cost and time
-NARROW = 58
+NARROW = 68  # a narrower list gives those columns to the titles
 
 
 class RowList(ScrollView, can_focus=True):
@@ -179,8 +179,16 @@ def _draw(row: Row, is_note: bool, is_selected: bool, clock: str, width: int) ->
         indent = 10 if row.branch else 3 + len(row.label)
         body = fitted(Text(" " * indent) + single_line(row.note, MUTED), width - 2)
     else:
-        body = left_and_right(_subject(row, is_selected), _status_columns(row, clock, width), width - 2)
+        body = _title_line(row, is_selected, clock, width)
     return line(Text.assemble(("▌" if is_selected else " ", "blue"), body))
+
+
+def _title_line(row: Row, is_selected: bool, clock: str, width: int) -> Text:
+    """A change's proof and size are left out where they would cut its title."""
+    subject, status = _subject(row, is_selected), _status_columns(row, clock, width)
+    with_change = Text.assemble((f"{row.change}  " if row.change else "", MUTED), status)
+    does_fit = subject.cell_len + with_change.cell_len < width - 2
+    return left_and_right(subject, with_change if does_fit else status, width - 2)
 
 
 def _subject(row: Row, is_selected: bool) -> Text:
