@@ -16,9 +16,9 @@ from cmux_team.engine.conflicts import send_back_conflict
 from cmux_team.engine.delivery import deliver, is_checked_in_queue
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import landed_result, teardown
-from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError
+from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, JobLost
 from cmux_team.model.candidate import CannotMerge, MergeConflict, Objection, ReworkReason, ReworkRequired
-from cmux_team.model.job import CommandResult
+from cmux_team.model.job import CommandResult, wait_after_lost_job
 from cmux_team.model.run import Phase
 from cmux_team.model.task import Deliverable
 from cmux_team.model.text import last_lines, valid_text
@@ -258,10 +258,13 @@ def _is_broken(task: RunningTask) -> bool:
 
 async def _retry_with_backoff(task: RunningTask, step: Step) -> None:
     """A failure that is not the work's fault costs no attempt. It is shown, and tried again."""
-    failures = 0
+    failures = lost_jobs = 0
     while True:
         try:
             return await step(task)
+        except JobLost as error:
+            lost_jobs += 1
+            wait, delay = wait_after_lost_job(task.run.id, valid_text(str(error)), lost_jobs)
         except RETRYABLE_ERRORS as error:
             failures += 1
             kind = AttentionKind.EXECUTOR if isinstance(error, ExecutorError) else AttentionKind.ERROR
@@ -277,9 +280,11 @@ async def _retry_with_backoff(task: RunningTask, step: Step) -> None:
 
 
 async def _sleep_unless_a_person_acts(task: RunningTask, seconds: float) -> None:
-    settings = task.live.settings
+    settings, was_taken, was_reopened = task.live.settings, task.is_taken, lead.is_reopened(task)
 
     def has_acted() -> bool:
+        if (task.is_taken, lead.is_reopened(task)) != (was_taken, was_reopened):
+            return True
         return task.live.settings is not settings or bool(task.entry.requested_result and not task.run.result)
 
     await task.live.changes.wait_for(has_acted, seconds=seconds)

@@ -4,7 +4,7 @@ It does so once for each part of the base. The proof gate has it do the same for
 """
 
 import socket
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 
 import anyio
 from anyio import to_thread
@@ -69,7 +69,7 @@ class Prover:
 
     # The parts of the base.
 
-    async def try_base_forever(self) -> None:
+    async def try_base_forever(self, kill_processes: Callable[[str], Awaitable[None]]) -> None:
         """At the start, and whenever `setup` or `check` changes. What it leaves open, the next task does."""
         live = self._live
         while True:
@@ -80,6 +80,8 @@ class Prover:
                     await self._try_green_base(run_without_task(live, base))
             except RETRYABLE_ERRORS as error:
                 live.log("base_not_tried", reason=error)
+            if key and live.settings.executor.kind == "kubernetes":
+                await kill_processes(NO_TASK)  # Nobody will come back for a Job that is still pending.
             await to_thread.run_sync(remove_run_folder, live.team, NO_TASK)
             while key == self._key() and not self._has_reopened:
                 await live.changes.next_change().wait()

@@ -22,6 +22,7 @@ from cmux_team.model.attempts import attempt_limit, escalation, fresh_lead
 from cmux_team.model.candidate import Candidate, Objection, ReworkReason
 from cmux_team.model.events import Event, SentBack, Started, after_last, last_report, of_kind
 from cmux_team.model.run import Phase, Run
+from cmux_team.model.schedule import is_checked_in_job
 from cmux_team.model.task import RunResult, Status, TaskEntry
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.wait import SLOT, Wait
@@ -136,7 +137,11 @@ class RunningTask:
         assert run.phase.may_lead_to(phase), f"{run.phase} cannot lead to {phase}"
         if phase is not run.phase:
             run.history.append((phase, time.time()))
+        had_job_slot = self.slot.is_held and is_checked_in_job(self.live.settings, run)
         run.phase = phase
+        if had_job_slot and not is_checked_in_job(self.live.settings, run):
+            self.slot.release()  # Another task may have taken its Conductor's slot meanwhile.
+            self.slot.try_acquire()
         self._end_wait()
         run.waiting = None if self.slot.is_held else _WITHOUT_SLOT.get(phase, SLOT)
         await self.save(*events)

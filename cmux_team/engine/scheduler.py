@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -15,7 +15,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.events import Advised, Started, after_last, of_kind
 from cmux_team.model.parts import with_finished_parts
 from cmux_team.model.run import Phase, Run
-from cmux_team.model.schedule import find_red_bases, has_room
+from cmux_team.model.schedule import find_red_bases, has_room, job_slots_in_use
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import slug
 from cmux_team.model.wait import SLOT, AttentionKind, Wait
@@ -75,7 +75,11 @@ class Scheduler:
             self.live.changes.notify_all()
 
     def has_room_for(self, task: Task) -> bool:
-        return has_room(task, self.holders.values(), self.live.settings.max_conductors)
+        return has_room(task, self.holders.values(), self._slots_for([*self.holders, task.id]))
+
+    def _slots_for(self, task_ids: Iterable[str]) -> int:
+        runs = (self.runs[task_id] for task_id in task_ids if task_id in self.runs)
+        return self.live.settings.max_conductors + job_slots_in_use(self.live.settings, runs)
 
     async def recover(self) -> list[Run]:
         """The runs that an earlier manager left. Those that were at work get their slots back."""
@@ -128,7 +132,8 @@ class Scheduler:
         live, known = self.live, self.runs.keys() | refused.keys()
         if taken := [entry for entry in live.index.taken if entry.id not in known]:
             return taken  # a person needs no slot
-        if sum(run.waiting is None for run in self.runs.values()) >= live.settings.max_conductors:
+        at_work = [run.id for run in self.runs.values() if run.waiting is None]
+        if len(at_work) >= self._slots_for(at_work):
             return []  # planning a long backlog takes time, and this runs after every change
         not_yet = dict.fromkeys([*self.unsettled_tasks(), *self.runs], Wait("a moment"))
         runs = list(self.runs.values())

@@ -1,6 +1,6 @@
 """Which tasks start next, and what each of the others waits for. A pure function."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,7 +11,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.graph import in_order, with_dependencies
 from cmux_team.model.parts import wait_for_parts
 from cmux_team.model.profiles import Profile
-from cmux_team.model.run import Run
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import AgentChoice, Settings
 from cmux_team.model.spend import UsageLimit, UsageSnapshot, reached_cap, reached_limit, reached_reserve
 from cmux_team.model.task import Priority, Status, Task, TaskEntry
@@ -143,6 +143,19 @@ def has_room(task: Task, holders: Collection[Task], slots: int) -> bool:
     if holders and any(each.exclusive for each in (task, *holders)):
         return False
     return len(holders) < slots
+
+
+def is_checked_in_job(settings: Settings, run: Run) -> bool:
+    """Whether the task now needs only the cluster, and next to nothing of this machine."""
+    return settings.executor.kind == "kubernetes" and run.phase in (Phase.CHECKING, Phase.LANDING)
+
+
+def job_slots_in_use(settings: Settings, runs: Iterable[Run]) -> int:
+    """How many of these tasks count against `max_jobs`, and not against `max_conductors`.
+
+    Any beyond `max_jobs` keep a Conductor's slot. Otherwise work would pile up in front of a slow cluster.
+    """
+    return min(settings.executor.max_jobs, sum(is_checked_in_job(settings, run) for run in runs))
 
 
 def team_pause(settings: Settings, usage: UsageSnapshot, paused: bool) -> Wait | None:

@@ -32,12 +32,12 @@ from cmux_team.model.events import (
 from cmux_team.model.job import RunningCommand
 from cmux_team.model.progress import CommandProgress
 from cmux_team.model.run import Run
-from cmux_team.model.schedule import Plan, held_by_usage_limits, plan, team_pause
+from cmux_team.model.schedule import Plan, held_by_usage_limits, job_slots_in_use, plan, team_pause
 from cmux_team.model.settings import Settings
 from cmux_team.model.spend import UsageSnapshot
 from cmux_team.model.task import Status, TaskEntry
 from cmux_team.model.text import last_lines, one_line, without_terminal_escapes
-from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.model.wait import SLOT, AttentionKind, Wait
 from cmux_team.remedies import START, Remedy
 from cmux_team.store.check_cache import read_check_cache, reason_to_take_turns
 from cmux_team.store.files import is_locked, read_or_none
@@ -73,7 +73,8 @@ class Overview(Struct):
 
     @property
     def slots_in_use(self) -> int:
-        return sum(run.waiting is None for run in self.runs.values())
+        at_work = [run for run in self.runs.values() if run.waiting is None]
+        return len(at_work) - job_slots_in_use(self.settings, at_work)
 
     def describe_slots(self) -> str:
         in_use, limit = self.slots_in_use, self.settings.max_conductors
@@ -180,10 +181,11 @@ def plan_team(
     default_base = ""
     with suppress(TeamError):  # it shows when a task is to start
         default_base = base_branch(store.team, settings)
+    in_jobs = job_slots_in_use(settings, (run for run in runs if run.waiting in (None, SLOT)))
     return plan(
         store.entries,
         runs,
-        slots=settings.max_conductors,
+        slots=settings.max_conductors + in_jobs,
         held={**held_by_usage_limits(store.entries, settings, usage, time.time()), **held, **store.held},
         pause=pause or team_pause(settings, usage, is_paused(store.team)),
         default_base=default_base,
