@@ -47,7 +47,7 @@ def create_task(team: Team, caller: Caller, /, *, body: str = "", ready: bool = 
 
         settings = _settings(team)
         body, fields["title"] = hide_secrets(settings, body), hide_secrets(settings, fields.get("title", ""))
-    task = Task(**_checked(team, {"title": "", **fields}), created_by=caller.name)
+    task = Task(**_checked(team, caller, {"title": "", **fields}), created_by=caller.name)
     status = Status.READY if ready and _may_start(team, caller, task) else Status.DRAFT
     with edit_tasks(team) as store:
         if existing := _raised_before(store, caller, task):
@@ -86,7 +86,7 @@ def update_tasks(
     **fields: Any,
 ) -> Done:
     """Updates all of the tasks or none: each is validated before any file is written."""
-    changes = _checked(team, fields)
+    changes = _checked(team, caller, fields)
     with edit_tasks(team, thorough=True) as store:
         entries = [store[task_id] for task_id in task_ids]
         if "depends_on" in changes:
@@ -188,11 +188,13 @@ def _check_editable(team: Team, caller: Caller, entry: TaskEntry, status: Status
         raise TeamError(f"Task {entry.id} is running.", *remedies)
 
 
-def _checked(team: Team, fields: dict[str, Any]) -> dict[str, Any]:
+def _checked(team: Team, caller: Caller, fields: dict[str, Any]) -> dict[str, Any]:
     typed = msgspec.convert(fields, Task)
     fields = {
         name: getattr(typed, name) for name in fields.keys() - {"id", "status", "created_at", "created_by"}
     }
+    if caller.task_id and False in (fields.get("verify"), fields.get("review")):
+        raise TeamError("A task's agent may not turn off a Verifier or a Reviewer. Leave that to a person.")
     if "title" in fields:
         fields["title"] = one_line(fields["title"])
         if not 0 < len(fields["title"]) <= MAX_TITLE:

@@ -148,6 +148,7 @@ class Settings:
     min_proof: Literal["none", "reached", "tested", "verified"] = "reached"
     guard_tests: bool = True
     guard_secrets: bool = True
+    verify: bool = False
     review: bool = False
     approve: bool = False
     protected: tuple[str, ...] = PROTECTED

@@ -80,6 +80,8 @@ class Task(Struct, frozen=True, omit_defaults=True):
     exclusive: bool = False
     run_after_all: bool = False
     read_only: bool = False  # its agents only report: their edits are thrown away
+    verify: bool | None = None  # None leaves these two to the team's settings
+    review: bool | None = None
     created_at: str = ""
     created_by: str = ""
     status: str = ""

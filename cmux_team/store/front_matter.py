@@ -277,7 +277,10 @@ class Fields:
         return self.items(key) if isinstance(self._value(key), list) else self.words(key)
 
     def flag(self, key: str) -> bool:
-        return self.read(key, lambda text: _BOOLEANS[_one_of(text, list(_BOOLEANS))], False)
+        return bool(self.optional_flag(key))
+
+    def optional_flag(self, key: str) -> bool | None:
+        return self.read(key, lambda text: _BOOLEANS[_one_of(text, list(_BOOLEANS))], None)
 
     def choice(self, key: str, default: E) -> E:
         enum = type(default)

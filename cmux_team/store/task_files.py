@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 MARKDOWN = (".md", ".markdown")
 MAX_HEADER = 64 * 1024  # what `front_matter` reads
 # Raise this when files are read differently, so that each is read again.
-READER_VERSION = 2
+READER_VERSION = 3
 ARCHIVE = "archived"
 
 _NUMBERED = re.compile(r"[Tt]?([0-9]{1,12})(?!-\d\d-\d\d\b)[-_./ ]")  # a number, but not 2027-01-31
@@ -61,6 +61,7 @@ _IMPORTANT_KEYS = (
     "status",
     "accept",
 )
+_OVERRIDES = ("verify", "review")  # They override a setting of the team, so `false` has to be written too.
 _WORDS_THAT_ARE_NO_TYPOS = ("mode", "accepted", "stats")
 
 _PLAIN_YAML = re.compile(r"(?!(?:true|false|yes|no|on|off|null)$)[^\W\d][\w ./()-]*(?<! )", re.IGNORECASE)
@@ -149,6 +150,8 @@ def parse_task_file(team: Team, name: str, text: str) -> TaskFile:
         exclusive=fields.flag("exclusive"),
         run_after_all=fields.flag("run_after_all"),
         read_only=fields.flag("read_only"),
+        verify=fields.optional_flag("verify"),
+        review=fields.optional_flag("review"),
         created_at=fields.time("created_at") or fields.time("created"),
         created_by=fields.text("created_by"),
         status=fields.read("status", _checked_status, ""),
@@ -194,8 +197,9 @@ def _nearest(word: str, known: list[str]) -> str:
 def render_task_file(file: TaskFile) -> bytes:
     """Writes our own keys without YAML's library, whose import would be a quarter of `create-task`."""
     values = {key: getattr(file.task, key) for key in Task.__struct_fields__}
-    header = "".join(f"{key}: {_yaml(value)}\n" for key, value in values.items() if value)
-    if own_keys := {key: value for key, value in file.own_keys.items() if not values.get(key)}:
+    values = {key: value for key, value in values.items() if value or (value is False and key in _OVERRIDES)}
+    header = "".join(f"{key}: {_yaml(value)}\n" for key, value in values.items())
+    if own_keys := {key: value for key, value in file.own_keys.items() if key not in values}:
         from cmux_team.store import front_matter
 
         header += front_matter.render_fields(own_keys)

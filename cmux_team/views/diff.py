@@ -95,7 +95,12 @@ def find_comparison(team: Team, task_id: str) -> Comparison | None:
         from cmux_team.adapters.workspace.commits import working_tree
         from cmux_team.adapters.workspace.worktree import Worktree
 
-        if run.candidate and run.phase not in (Phase.PREPARING, Phase.WORKING, Phase.COMMITTING):
+        if run.candidate and run.phase not in (
+            Phase.PREPARING,
+            Phase.WORKING,
+            Phase.VERIFYING,
+            Phase.COMMITTING,
+        ):
             return Comparison(run.candidate.base, run.candidate.head, run.revision, run.candidate.change_id)
         if (worktree := Worktree(team, run)).is_valid:
             start = worktree.git("merge-base", "HEAD", worktree.base_sha())

@@ -85,6 +85,8 @@ def task_json(entry: TaskEntry) -> Json:
         "base_branch": task.base_branch or None,
         "exclusive": task.exclusive,
         "run_after_all": task.run_after_all,
+        "verify": task.verify,
+        "review": task.review,
         "created_at": task.created_at or None,
         "created_by": task.created_by or None,
         "journal": entry.journal or None,

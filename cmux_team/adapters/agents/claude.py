@@ -39,7 +39,6 @@ from cmux_team.model.agent import Agent, AgentEvent, ApiError, EventType
 from cmux_team.model.settings import Profile, Settings
 from cmux_team.skills.injection import claude_plugin, skill_folders
 from cmux_team.store.files import atomic_write, read_or_none, read_text, write_record
-from cmux_team.store.links import own_folders
 from cmux_team.store.services import base_branch
 from cmux_team.store.team import Team, common_git_folder
 from cmux_team.system import bubblewrap
@@ -72,6 +71,7 @@ _EDITING_TOOLS = (*_READING_TOOLS, "Edit", "NotebookEdit")
 _TOOLS = {
     **dict.fromkeys(("conductor", "implementer", "tester", "dockeeper", "architect"), _EDITING_TOOLS),
     **dict.fromkeys(("reviewer", "researcher", "task-manager", "planner"), _READING_TOOLS),
+    "verifier": ("Bash", "Read", "Write", "Edit"),
 }
 _LONGEST_COMMAND_MS = 600_000  # the most that its Bash tool accepts
 _CHOOSES_ACCOUNT = ("ANTHROPIC_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_OAUTH_")
@@ -313,7 +313,7 @@ def _permission_flags(launch: Launch) -> list[str]:
         # Nobody is there to answer: a question is a blocker.
         flags += ["--disallowedTools", "AskUserQuestion", "EnterPlanMode"]
     if launch.agent.task_id and launch.permissions != "sandboxed":  # a sandbox would put placeholders there
-        flags += ["--add-dir", *map(str, own_folders(launch.team, launch.agent.task_id))]
+        flags += ["--add-dir", *map(str, launch.environment.own_folders)]
     return flags
 
 
@@ -478,9 +478,7 @@ def _permissions(launch: Launch, policy: PermissionPolicy) -> dict[str, list[str
 def _edit_rules(launch: Launch) -> list[str]:
     """A file behind a link needs a rule for each of its two paths."""
     links = [launch.cwd / ".team" / name for name in ("output", "artifacts", "specs")]
-    return [
-        f"Edit({_rule(folder)}/**)" for folder in (*own_folders(launch.team, launch.agent.task_id), *links)
-    ]
+    return [f"Edit({_rule(folder)}/**)" for folder in (*launch.environment.own_folders, *links)]
 
 
 def _command_rules(allowed: list[str]) -> list[str]:

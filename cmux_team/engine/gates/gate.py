@@ -40,7 +40,7 @@ class Policy(NamedTuple):
             min_proof=Proof(settings.min_proof),
             guard_tests=settings.guard_tests,
             guard_secrets=settings.guard_secrets,
-            review=settings.review,
+            review=settings.review if run.task.review is None else run.task.review,
             approve=settings.approve,
             protected=settings.protected,
         )

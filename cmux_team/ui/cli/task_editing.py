@@ -32,6 +32,8 @@ _OPTIONS = (
     click.option("--base-branch", help="Land on this branch instead of the team's."),
     click.option("--exclusive/--no-exclusive", default=None, help="Run last, and alone."),
     click.option("--run-after-all/--no-run-after-all", default=None, help="Run after every ordinary task."),
+    click.option("--verify/--no-verify", default=None, help="Have a Verifier write its tests, or not."),
+    click.option("--review/--no-review", default=None, help="Have a Reviewer judge its work, or not."),
     click.option("--status", type=_choice([Status.DRAFT, Status.READY]), help="Only a ready task starts."),
     click.option("--ready", is_flag=True, help="The same as --status ready."),
     click.option("--wait", is_flag=True, help="Make it ready, then wait as await-task does."),
