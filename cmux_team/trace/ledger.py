@@ -27,6 +27,10 @@ _ROWS_SINCE = f"""(
         1, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, coalesce(cost_usd, 0.0)
     FROM requests WHERE time >= :since AND time + coalesce(duration_ms, 0) / 1000.0 < :midnight
 )"""
+_MAIN_MODEL = """
+    SELECT model FROM requests WHERE task_id = ? AND agent_id = ? AND time >= ? AND time < ? AND model != ''
+    GROUP BY model ORDER BY sum(input_tokens + output_tokens + cache_read_tokens + cache_write_tokens) DESC
+"""
 
 
 class Total(msgspec.Struct, frozen=True):
@@ -96,6 +100,13 @@ def totals(
 
 def task_spend(team: Team, task_id: str) -> Spend:
     return sum((total.spend for total in totals(team, "task", task_id)), Spend())
+
+
+def main_model(team: Team, task_id: str, agent_id: str, start: float, end: float) -> str:
+    """The model for which the agent used the most tokens in that time. Empty if no such request is kept."""
+    with opened(team) as db:
+        row = db.execute(_MAIN_MODEL, (task_id, agent_id, start, end)).fetchone()
+    return row[0] if row else ""
 
 
 def _models_by_key(

@@ -59,6 +59,7 @@ SECTIONS = {
         "artifacts": "artifacts",
         "trace": "trace",
         "cost": "cost",
+        "stats": "stats",
     },
     "Direct agents (leads and people)": {
         "spawn-agent": "agents",
