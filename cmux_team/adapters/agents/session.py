@@ -18,8 +18,9 @@ from cmux_team.adapters.agents.turns import TurnMonitor, judge_turn_end
 from cmux_team.adapters.environment import team_environment
 from cmux_team.adapters.workspace.worktree import task_git
 from cmux_team.analysis.secrets import hide_secrets
-from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, TeamError
+from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, JobLost, TeamError
 from cmux_team.model.agent import Agent, AgentEvent, AgentState, ApiError, EventType, HandOver
+from cmux_team.model.job import wait_after_lost_job
 from cmux_team.model.run import Run
 from cmux_team.model.schedule import available_fallback, has_fallback_with_quota
 from cmux_team.model.spend import reached_cap, reached_limit, reached_reserve
@@ -71,6 +72,8 @@ class PaneSession:
         self._saved_state = agent.state
         self._save_lock, self._kill_lock = anyio.Lock(), anyio.Lock()
         self._claim_deadline = self._next_probe = self._next_try = 0.0
+        # After a lost pod, it is launched at this time, or as soon as these settings are replaced.
+        self._next_pod = (0.0, self._live.settings)
         self._failed_start = ""  # why its profile could not start
         self._exited_at: float | None = None
         self._may_have_processes = agent.launches > 0 or is_locked(self._files.pane_lock)
@@ -165,6 +168,8 @@ class PaneSession:
             self._turns.note_reply()
         elif event.type is EventType.CLEARED:
             self._live.log("agent_cleared", agent=agent.id)
+        elif event.type is EventType.LOST and event.text and self._is_in_pod:
+            self._note_lost_pod(event.text)
         elif event.type is EventType.LOST and agent.lost_pane_count > MAX_LOST_PANES:
             agent.lost_pane_count = 0
             agent.crash(f"lost its pane {MAX_LOST_PANES} times in a row", event.text)
@@ -174,6 +179,17 @@ class PaneSession:
                 agent.set_state(AgentState.QUEUED)  # it gave up on a request that we or the API held back
             elif was_starting or event.code in CANNOT_EXECUTE:
                 self._note_failed_start(agent.last_output)
+
+    @property
+    def _is_in_pod(self) -> bool:
+        return self._run is not None and self._live.settings.executor.runs_agents
+
+    def _note_lost_pod(self, reason: str) -> None:
+        agent, live = self.agent, self._live
+        if agent.state is AgentState.QUEUED:
+            wait, seconds = wait_after_lost_job(agent.task_id, reason, agent.lost_pane_count)
+            agent.set_state(AgentState.QUEUED, wait if seconds else None)
+            self._next_pod = (live.clock() + seconds, live.settings)
 
     def _wrapper_died(self) -> bool:
         """Whether the pane's wrapper has gone without an event, as after a SIGKILL or a reboot."""
@@ -263,6 +279,8 @@ class PaneSession:
         live = self._live
         if not self._may_act(self.agent) or live.clock() < self._next_try:
             return False
+        if live.clock() < self._next_pod[0] and live.settings is self._next_pod[1]:
+            return False
         if self._run and (self._is_at_cap() or self._is_at_usage_limit()):
             return False
         return not live.settings.trace.enabled or proxy_is_up(live.team)
@@ -272,10 +290,13 @@ class PaneSession:
         try:
             if self._may_launch() and self._may_have_processes:
                 await self._kill_processes()
-            if self._run and self._live.settings.executor.runs_agents and self._may_launch():
+            if self._run and self._is_in_pod and self._may_launch():
                 await self._open_pod(self._run)
             if agent.state is AgentState.QUEUED and self._may_launch():  # either may have changed meanwhile
                 await self._launch()
+        except JobLost as error:
+            agent.lost_pane_count += 1
+            self._note_lost_pod(str(error))
         except (InfraError, OSError) as error:
             is_cluster = isinstance(error, ExecutorError)
             self._next_try = self._live.clock() + (CLUSTER_RETRY_SECONDS if is_cluster else RETRY_SECONDS)
