@@ -19,6 +19,7 @@ from cmux_team.model.events import (
     pending_rejections,
 )
 from cmux_team.model.graph import dependants_of, reachable
+from cmux_team.model.not_done import NOT_DONE_GATE
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import (
@@ -79,14 +80,39 @@ def _awaits_approval(subject: Subject) -> bool:
 )
 def approve(team: Team, caller: Caller, task_ids: Sequence[str], *, revision: int | None = None) -> Done:
     """`revision` is the one that the person was shown."""
+    lines = []
     with edit_tasks(team) as store:
         for run in [_run_to_judge(store, task_id, revision, as_shown=True) for task_id in task_ids]:
             assert run.candidate
             _refuse_if_rejected(store.history.events(run.id), run)
             change = (run.revision, run.candidate.change_id)
-            store.record(Approved(*change, run.awaits_approval_of, task_id=run.id, by=caller.name))
+            rest = _file_rest(store, run, caller) if NOT_DONE_GATE in run.awaits_approval_of else ""
+            store.record(Approved(*change, run.awaits_approval_of, rest, task_id=run.id, by=caller.name))
+            draft = f" Draft {rest} has what is not done." if rest else ""
+            lines.append(f"Task {run.id} is approved.{draft}")
     log(team, "task_approved", task=",".join(task_ids))
-    return Done("\n".join(f"Task {task_id} is approved." for task_id in task_ids), if_stopped(team))
+    return Done("\n".join(lines), if_stopped(team))
+
+
+def _file_rest(store: TaskStore, run: Run, caller: Caller) -> str:
+    """File what the work lacks as a draft, and return its id. A later approval files no second one."""
+    assert run.candidate
+    points, entry = run.candidate.not_done, store[run.id]
+    for earlier in of_kind(store.history.events(run.id, kinds=(Approved,)), Approved):
+        if earlier.rest and points in store.text(store[earlier.rest]):
+            return earlier.rest
+    task = Task(
+        title=clean_title(f"Finish {run.id}: {run.task.title}", MAX_TITLE),
+        priority=run.task.priority,
+        depends_on=(run.id,),
+        base_branch=run.task.base_branch,
+        created_by=caller.name,
+    )
+    body = (
+        f"Do what task {run.id} left undone. Its lead said that this is missing:\n\n{points}\n\n"
+        f"## Task {run.id}: {run.task.title}\n\n{_quoted_task(store, entry)}\n"
+    )
+    return store.add(task, body, Status.DRAFT, run.lead_id).id
 
 
 @action(
@@ -294,7 +320,10 @@ def create_follow_up(
     parts = [body.strip()]
     if comments:
         parts += [f"## Comments on task {earlier.id}", quote_comments(team, earlier.id, comments)]
-    parts += [f"## This follows task {earlier.id}: {earlier.task.title}", _quoted_task(team, earlier)]
+    parts += [
+        f"## This follows task {earlier.id}: {earlier.task.title}",
+        _quoted_task(read_tasks(team), earlier),
+    ]
     parts += ["Its work is in your worktree already. It changed this:", _quoted_diff(team, earlier)]
     defaults: dict[str, Any] = {
         "title": clean_title(f"Follow up on {earlier.id}: {earlier.task.title}", MAX_TITLE),
@@ -319,8 +348,8 @@ def _require_landed(entry: TaskEntry) -> None:
     )
 
 
-def _quoted_task(team: Team, entry: TaskEntry) -> str:
-    text = _cut(read_tasks(team).file(entry).body.strip(), MAX_QUOTED_TASK, f"cmux-team show-task {entry.id}")
+def _quoted_task(store: TaskStore, entry: TaskEntry) -> str:
+    text = _cut(store.file(entry).body.strip(), MAX_QUOTED_TASK, f"cmux-team show-task {entry.id}")
     return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
 
 

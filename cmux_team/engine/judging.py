@@ -194,6 +194,9 @@ class TaskFacts:
     def lead_report(self) -> str:
         return self._task.lead_report
 
+    def task_text(self) -> str:
+        return self._task.text()
+
     def title_of(self, task_id: str) -> str:
         entry = self._task.live.tasks.entries.get(task_id)
         return entry.task.title if entry else ""

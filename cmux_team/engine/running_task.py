@@ -21,6 +21,7 @@ from cmux_team.model.agent import HandOver
 from cmux_team.model.attempts import attempt_limit, escalation, fresh_lead
 from cmux_team.model.candidate import Candidate, Objection, ReworkReason
 from cmux_team.model.events import Event, SentBack, Started, after_last, last_report, of_kind
+from cmux_team.model.not_done import find_admission, read_not_done
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.schedule import is_checked_in_job
 from cmux_team.model.task import RunResult, Status, TaskEntry
@@ -206,12 +207,20 @@ class RunningTask:
     async def update_candidate(self) -> None:
         """Merge the base into the work, and record the result as what the gates judge."""
         run, candidate = self.run, await self.workspace.merge_base_branch()
+        not_done = read_not_done(self.lead_report)
         if not run.candidate or run.candidate.change_id != candidate.change_id:
             run.revision += 1
+        elif not self.is_taken:  # the same work lacks the same things, whatever its lead says now
+            not_done = not_done or run.candidate.not_done
         run.before_conflict = run.before_conflict or candidate.before_merge
         run.is_candidate_stale = False
         run.candidate = replace(
-            candidate, before_merge=run.before_conflict, outcome=run.outcome, unclear_words=run.unclear_words
+            candidate,
+            before_merge=run.before_conflict,
+            outcome=run.outcome,
+            unclear_words=run.unclear_words,
+            not_done=not_done,
+            admission=find_admission(self.lead_report),
         )
         await self.save()
 

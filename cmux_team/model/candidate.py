@@ -50,6 +50,7 @@ class Candidate(Struct, frozen=True):
     outcome: Outcome | None = None
     unclear_words: str = ""
     not_done: str = ""  # what the task asks for and the work lacks
+    admission: str = ""  # a sentence elsewhere in its report that suggests such a lack
 
     def __post_init__(self) -> None:
         force_setattr(self, "baseline", self.baseline or self.base)

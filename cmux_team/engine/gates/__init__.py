@@ -5,10 +5,11 @@ from cmux_team.engine.gates.check import ACCEPT, CHECK
 from cmux_team.engine.gates.gate import Gate, Policy
 from cmux_team.engine.gates.hygiene import HYGIENE
 from cmux_team.engine.gates.lost_work import LOST_WORK
+from cmux_team.engine.gates.not_done import NOT_DONE
 from cmux_team.engine.gates.outcome import OUTCOME
 from cmux_team.engine.gates.proof import NEW_TESTS, PROOF
 from cmux_team.engine.gates.review import REVIEW
-from cmux_team.engine.gates.stray_work import IGNORED_FILES, STASH
+from cmux_team.engine.gates.stray_work import IGNORED_FILES, SCRATCH, STASH
 from cmux_team.engine.gates.test_guard import TEST_GUARD, TEST_REPORT
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.evidence import Judgement
@@ -19,6 +20,8 @@ GATES = (
     STASH,
     IGNORED_FILES,
     OUTCOME,
+    NOT_DONE,
+    SCRATCH,
     LOST_WORK,
     TEST_GUARD,
     PROOF,

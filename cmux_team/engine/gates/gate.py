@@ -19,6 +19,7 @@ class Policy(NamedTuple):
     check: str  # empty if none runs
     is_check_set: bool  # `"check": "true"` is set, though nothing runs
     accept: str  # as it was when the task started, so that no agent can change it
+    expected_files: tuple[str, ...]  # the task's `files`
     check_report: str
     check_environment: str  # stands for all else that a command's result depends on
     min_proof: Proof
@@ -35,6 +36,7 @@ class Policy(NamedTuple):
             check=settings.check_command,
             is_check_set=bool((settings.check or "").strip()),
             accept=run.task.accept,
+            expected_files=run.task.files,
             check_report=settings.check_report or "",
             check_environment=settings.check_environment,
             min_proof=Proof(settings.min_proof),
@@ -73,6 +75,9 @@ class Facts(Protocol):
 
     def lead_report(self) -> str:
         """The lead's output. It is empty if the work has no lead."""
+
+    def task_text(self) -> str:
+        """The task's title and body."""
 
     def title_of(self, task_id: str) -> str: ...
 

@@ -1,8 +1,9 @@
-"""What lands has to be the agents' work: all of it, and nobody else's."""
+"""What lands has to be the agents' work: all of it, nobody else's, and no scratch file."""
 
 import re
 from pathlib import PurePosixPath
 
+from cmux_team.analysis.scope import looks_like_scratch, module_name, refers_to
 from cmux_team.engine.gates.gate import Facts, Gate, Policy
 from cmux_team.model.candidate import (
     Candidate,
@@ -61,5 +62,27 @@ async def _stash(candidate: Candidate, policy: Policy, facts: Facts) -> GateResu
     return Objection(ReworkReason.STASH, cause, "\n".join(files[:LISTED]), concern=concern, flag=flag)
 
 
+def _scratch_key(candidate: Candidate, policy: Policy) -> str | None:
+    return candidate.change_id if any(map(looks_like_scratch, candidate.own_files)) else None
+
+
+async def _scratch(candidate: Candidate, policy: Policy, facts: Facts) -> GateResult:
+    stats = await facts.commits.file_stats(candidate.baseline, candidate.head)
+    suspects = [each.path for each in stats if each.is_new and looks_like_scratch(each.path)][:LISTED]
+    asked_for = "\n".join([facts.task_text(), *policy.expected_files, policy.check, policy.accept])
+    unused = []
+    for path in suspects:
+        lines = await facts.commits.lines_with(candidate.head, module_name(path), except_in=suspects)
+        if not refers_to(path, f"{asked_for}\n{lines}"):
+            unused.append(path)
+    if not unused:
+        return Pass()
+    if not facts.was_sent_back(ReworkReason.SCRATCH):
+        cause = "it has scratch files"
+        return Objection(ReworkReason.SCRATCH, cause, "\n".join(unused), costs_attempt=False)
+    return Pass(flag=f"it added {list_some(unused, 3)}, which nothing refers to")
+
+
+SCRATCH = Gate("scratch files", Phase.COMMITTING, _scratch_key, _scratch)
 IGNORED_FILES = Gate("ignored files", Phase.COMMITTING, _ignored_key, _ignored)
 STASH = Gate("stash", Phase.COMMITTING, _stash_key, _stash)
