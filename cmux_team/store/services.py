@@ -179,13 +179,19 @@ def _stop_lock(team: Team, service: str) -> Path:
 
 @contextmanager
 def published_address(team: Team, url: str) -> Iterator[None]:
-    with locked(team.run / "web.lock", shared=True):
-        write_record(team.run / "web.json", url, durable=False)
-        yield
+    """Several pages may be served at once, so each has a record of its own, and a lock beside it."""
+    record = team.run / "web" / f"{time.time_ns()}.json"
+    try:
+        with locked(record.with_suffix(".lock")):
+            write_record(record, url, durable=False)
+            yield
+    finally:
+        for path in (record, record.with_suffix(".lock")):
+            path.unlink(missing_ok=True)
 
 
 def page_link(team: Team, task_id: str | None) -> str | None:
-    """A link to the team's web page, without its token. None while the page is not served."""
-    is_served = is_locked(team.run / "web.lock", shared=True)
-    url = read_or_none(team.run / "web.json", str) if is_served else None
+    """A link to the newest of the team's web pages, without its token. None while none is served."""
+    served = [path for path in team.run.glob("web/*.json") if is_locked(path.with_suffix(".lock"))]
+    url = read_or_none(max(served), str) if served else None
     return url and (f"{url}/tasks/{task_id}" if task_id else f"{url}/")
