@@ -248,6 +248,7 @@ def restart_tasks(
         when=lambda subject: subject.status in (Status.DRAFT, Status.ABORTED),
         key="D",
         confirm="It is removed from the list. Its file moves to .team/tasks/archived/.",
+        warnings=lambda overview, task_id: _left_waiting(overview.store, [task_id]),
     ),
 )
 def delete_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: str = "") -> Done:
@@ -257,7 +258,22 @@ def delete_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: s
         # The ready ones too, or they would start in the slots that become free.
         active = [entry.id for entry in entries if entry.status in (Status.READY, Status.ASSIGNED)]
         _request_result(team, active, RunResult(Status.ABORTED, "Aborted, to be deleted."), caller)
-    return _ended(_request_result(team, task_ids, RunResult(Status.DELETED, journal), caller), "deleted")
+    done = _ended(_request_result(team, task_ids, RunResult(Status.DELETED, journal), caller), "deleted")
+    done.hints += [Hint(f"Warning: {warning}") for warning in _left_waiting(store, task_ids)]
+    return done
+
+
+def _left_waiting(store: TaskStore, deleted: Sequence[str]) -> list[str]:
+    waiting = [
+        f"{entry.id} {one_line(entry.task.title, 60)}"
+        for entry in store.listed()
+        if entry.is_open and entry.id not in deleted and not set(deleted).isdisjoint(entry.task.depends_on)
+    ]
+    return (
+        [f"These depend on it, and cannot start until you edit them: {list_some(waiting, 20)}."]
+        if waiting
+        else []
+    )
 
 
 def check_length(text: str, what: str) -> None:
