@@ -1,6 +1,7 @@
 """Why a task or an agent is not moving, and whether it takes a person to move it."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -66,11 +67,22 @@ class Wait(Struct, frozen=True):
     def facts(self) -> str:
         return self.reason if self.attention_kind else f"waits for {self.reason}"
 
+    @property
+    def subject(self) -> str:
+        """What is waited for, in a few words that follow "for"."""
+        return f"a person ({self.attention_kind.replace('_', ' ')})" if self.attention_kind else self.reason
+
     def __str__(self) -> str:
         """The facts, with the command of each remedy."""
         if self.attention_kind:
             return describe(self.reason, self.remedies, gap="\n")
         return self.facts + "".join(f", with {remedy.command}" for remedy in self.remedies)
+
+
+class PastWait(NamedTuple):
+    start: float
+    end: float
+    subject: str = ""  # empty in the record of an earlier version
 
 
 SLOT = Wait("a free slot")

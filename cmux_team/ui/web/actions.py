@@ -7,7 +7,7 @@ from cmux_team.actions import review, tasks
 from cmux_team.actions.review import LineComment
 from cmux_team.actions.table import Done, all_actions
 from cmux_team.errors import TeamError
-from cmux_team.model.task import Priority, Status
+from cmux_team.model.task import Priority, Status, parse_id
 from cmux_team.ui.web.rendering import Visit, by_button, fingerprint
 from cmux_team.views.status import read_overview
 from cmux_team.views.tasks import task_details
@@ -20,7 +20,16 @@ class Toast(NamedTuple):
 
 def carry_out(visit: Visit) -> Toast:
     done = _OWN_FORMS.get(visit.text("action"), _from_table)(visit)
+    if visit.text("reading"):
+        return _go_on_reading(visit, done)
     return Toast(done.describe(by_button(done.show)), f"/tasks/{done.show}" if done.show else "")
+
+
+def _go_on_reading(visit: Visit, done: Done) -> Toast:
+    """A person who has followed up on a task, or reverted it, has read it too."""
+    review.mark_read(visit.team, visit.caller, [parse_id(visit.text("reading"))])
+    following = f"/{parse_id(visit.text('next'))}" if visit.text("next") else ""
+    return Toast(done.describe(by_button()), f"/read{following}")
 
 
 def _from_table(visit: Visit) -> Done:
@@ -58,6 +67,12 @@ def _reject(visit: Visit) -> Done:
         team, caller, [visit.task_id], why, revision=_revision(visit), comments=_comments(visit)
     )
     return _after_review(visit, done)
+
+
+def _mark_read(visit: Visit) -> Done:
+    if visit.text("text").strip() or _comments(visit):
+        raise TeamError("That would not send what you wrote. Start a follow-up, or clear it first.")
+    return _from_table(visit)
 
 
 def _follow_up(visit: Visit) -> Done:
@@ -112,6 +127,7 @@ _OWN_FORMS: dict[str, Callable[[Visit], Done]] = {
     "answer": _answer,
     "approve": _approve,
     "reject": _reject,
+    "mark_read": _mark_read,
     "follow_up": _follow_up,
     "create": _create,
     "edit": _edit,

@@ -1,11 +1,11 @@
 """Lays out the page's two drawings: the dependency graph and the timeline."""
 
-from collections import Counter
+from collections import defaultdict
 from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
-from cmux_team.model.graph import connected_tasks, graph_rows, in_order
+from cmux_team.model.graph import dependants_of, graph_rows, in_order, reachable
 from cmux_team.model.task import TaskEntry
 from cmux_team.views.timeline import Span
 
@@ -30,6 +30,7 @@ class Graph(NamedTuple):
 
 class Bar(NamedTuple):
     activity: str
+    subject: str
     seconds: float
     left: float  # in percent
     width: float
@@ -39,7 +40,18 @@ class Timeline(NamedTuple):
     start: float
     end: float
     rows: list[tuple[Span, list[Bar]]]
-    seconds: Counter[str]  # by activity
+    seconds: dict[str, float]  # by activity
+
+
+def chain_of(task_id: str, entries: list[TaskEntry]) -> list[TaskEntry]:
+    """The task, all that it waits for and all that it holds up. Of a very long chain, the nearest."""
+    needs = {entry.id: entry.task.depends_on for entry in entries}
+    dependants = dependants_of(entry.task for entry in entries)
+    before = list(reachable([task_id], lambda each: needs.get(each, ())))
+    after = list(reachable([task_id], lambda each: dependants.get(each, ())))
+    half = MAX_NODES // 2
+    chain = {*before[: max(half, MAX_NODES - len(after))], *after[: max(half, MAX_NODES - len(before))]}
+    return [entry for entry in entries if entry.id in chain]
 
 
 def lay_out_graph(entries: list[TaskEntry]) -> Graph:
@@ -48,7 +60,7 @@ def lay_out_graph(entries: list[TaskEntry]) -> Graph:
     In each column that it crosses, an edge has a lane where no task is. Only edges from the same task share
     a lane. So a line never passes behind a task, and it can be followed to true dependants only.
     """
-    by_id = {entry.id: entry for entry in connected_tasks(entries)}
+    by_id = {entry.id: entry for entry in entries}
     rows = graph_rows(entry.task for entry in by_id.values())[:MAX_NODES]
     drawn = {row.task.id for row in rows}
     after = {row.task.id: [other for other in row.after if other in drawn] for row in rows}
@@ -109,12 +121,14 @@ def _edge(first_column: int, heights: list[int]) -> str:
 def lay_out_timeline(spans: list[Span]) -> Timeline:
     start, end = min((span.start for span in spans), default=0), max((span.end for span in spans), default=0)
     scale = 100 / max(end - start, 1)
-    timeline = Timeline(start, end, [], Counter())
+    timeline = Timeline(start, end, [], defaultdict(float))
     for span in spans:
         bars = []
-        for activity, begins, ends in span.intervals:
-            timeline.seconds[activity] += int(ends - begins)
+        for activity, begins, ends, subject in span.intervals:
+            timeline.seconds[activity] += ends - begins
             width = max((ends - begins) * scale, 0.2)  # a short phase stays visible
-            bars.append(Bar(activity, ends - begins, round((begins - start) * scale, 2), round(width, 2)))
+            bars.append(
+                Bar(activity, subject, ends - begins, round((begins - start) * scale, 2), round(width, 2))
+            )
         timeline.rows.append((span, bars))
     return timeline

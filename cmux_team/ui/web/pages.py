@@ -1,5 +1,6 @@
 """Each page: what it reads of the team, and the template that shows it."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -13,6 +14,7 @@ from cmux_team.model.agent_output import read_short_summary
 from cmux_team.model.attention import Attention
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.change import parse_patch
+from cmux_team.model.graph import connected_tasks
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import last_lines, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind
@@ -25,8 +27,11 @@ from cmux_team.ui.web.rendering import Visit, by_button, fingerprint, render
 from cmux_team.views.agents import agent_output
 from cmux_team.views.diff import Comparison, find_comparison, is_same_change, read_change, read_comparison
 from cmux_team.views.logs import LOG_TAIL, task_log, task_log_names, task_log_size
-from cmux_team.views.period import last_looked, read_period
+from cmux_team.views.period import last_looked, period_start, read_period, spend_since, unread_before
 from cmux_team.views.questions import Question, read_question
+from cmux_team.views.reading import is_to_read, riskiest_first
+from cmux_team.views.report import TaskReport, report_task, spend_by_task
+from cmux_team.views.states import TaskStates
 from cmux_team.views.status import Overview, read_overview
 from cmux_team.views.tasks import latest_run, read_summary, task_body, task_details, task_outputs
 from cmux_team.views.team import Team
@@ -35,6 +40,7 @@ from cmux_team.views.timeline import ACTIVITIES, latest_spans
 MAX_ITEMS = 50
 MAX_ROWS = 100  # of one state, until "Show all"
 MAX_INLINE_DIFF = 60  # lines; a longer one is read on its own page
+MAX_WHOLE_GRAPH = 40  # tasks
 MAX_SPANS = 100
 MAX_REQUESTS = 100
 MAX_LOG = 4 * 1024 * 1024  # bytes
@@ -80,16 +86,51 @@ def needs_you(visit: Visit) -> str:
     overview = read_overview(visit.team)
     needs = [_need(overview, item) for item in overview.attention[:MAX_ITEMS]]
     period = read_period(overview.store, last_looked(visit.team))
-    ended = sorted(period.landed + period.failed, key=lambda entry: entry.ended_at, reverse=True)
-    return render("needs_you", visit, overview, needs=needs, period=period, ended=ended[:12])
+    to_read = _to_read(visit.team, overview)
+    rest = [entry for entry in riskiest_first(period.landed) if not is_to_read(entry)]
+    return render(
+        "needs_you",
+        visit,
+        overview,
+        needs=needs,
+        period=period,
+        to_read=_reports(visit.team, to_read[:MAX_ITEMS]),
+        count_to_read=len(to_read),
+        landed=_reports(visit.team, rest[:MAX_ITEMS]),
+        count_landed=len(rest),
+    )
+
+
+def read(visit: Visit) -> str:
+    """One of the tasks to read, by default the first. It stays on the screen after it is marked as read."""
+    overview = read_overview(visit.team)
+    ids = [entry.id for entry in _to_read(visit.team, overview)]
+    if not (task_id := visit.task_id if "task" in visit.values else next(iter(ids), "")):
+        return needs_you(visit._replace(path="/"))
+    entry = overview.store[task_id]
+    [report] = _reports(visit.team, [entry])
+    return render(
+        "read", visit, overview, entry=entry, report=report, ids=ids, diff=_open_diff(visit, entry.id)
+    )
+
+
+def _to_read(team: Team, overview: Overview) -> list[TaskEntry]:
+    """In the report's order: those of its period, and then those that are left from earlier."""
+    since = last_looked(team)
+    return read_period(overview.store, since).to_read + unread_before(overview.store, since)
+
+
+def _reports(team: Team, entries: list[TaskEntry]) -> list[TaskReport]:
+    spends = spend_by_task(team) if entries else {}
+    return [report_task(team, entry, spends.get(entry.id)) for entry in entries]
 
 
 def tasks(visit: Visit) -> str:
     overview, words = read_overview(visit.team), visit.text("q").casefold().split()
+    states = TaskStates(overview)
     groups: dict[Status, list[TaskEntry]] = {status: [] for status in _GROUPS}
     for entry in overview.store.listed():
-        text = f"{entry.id} {entry.task.title} {entry.status} {entry.task.type}".casefold()
-        if entry.status in groups and all(word in text for word in words):
+        if entry.status in groups and all(_is_found(word, entry, states) for word in words):
             groups[entry.status].append(entry)
     groups[Status.CLOSED].sort(key=lambda entry: entry.ended_at, reverse=True)
     listed = [(_GROUPS[status], entries) for status, entries in groups.items() if entries]
@@ -103,9 +144,38 @@ def tasks(visit: Visit) -> str:
     )
 
 
+def _is_found(word: str, entry: TaskEntry, states: TaskStates) -> bool:
+    """A search looks at all that a row shows. `#2` is task 002, and no other."""
+    task, state = entry.task, states[entry.id]
+    if re.fullmatch("#[0-9]+", word):
+        return word[1:].lstrip("0") == entry.id.lstrip("0") or word in task.title.split()
+    shown = (
+        entry.id,
+        task.title,
+        entry.status,
+        task.type,
+        task.priority,
+        *state,
+        "to read" * is_to_read(entry),
+    )
+    return word in " ".join(shown).casefold()
+
+
 def graph(visit: Visit) -> str:
+    """A graph that is too large to follow opens on one task: one that needs a person, or is at work."""
     overview = read_overview(visit.team)
-    return render("graph", visit, overview, graph=charts.lay_out_graph(overview.store.listed()))
+    listed = overview.store.listed()
+    entries = connected = connected_tasks(listed)
+    chosen = overview.store[visit.task_id].id if visit.text("task") else ""
+    if not (chosen or visit.text("all")) and len(connected) > MAX_WHOLE_GRAPH:
+        open_ids = dict.fromkeys(entry.id for entry in connected if entry.is_open)
+        urgent = (*(item.task_id or "" for item in overview.attention), *overview.runs, *open_ids)
+        chosen = next(task_id for task_id in urgent if task_id in open_ids)
+    if chosen:
+        entries = charts.chain_of(chosen, listed)
+    return render(
+        "graph", visit, overview, graph=charts.lay_out_graph(entries), chosen=chosen, total=len(connected)
+    )
 
 
 def task(visit: Visit) -> str:
@@ -122,6 +192,8 @@ def task(visit: Visit) -> str:
         entry=entry,
         run=run,
         needs=[_need(overview, item) for item in items],
+        waits_for=[overview.store.entries[each] for each in entry.needs if each in overview.store.entries],
+        holds_up=[each for each in overview.store.listed() if entry.id in each.needs],
         body=task_body(overview, entry),
         summary=summary,
         outputs=outputs,
@@ -182,15 +254,20 @@ def log(visit: Visit) -> str:
 
 
 def night(visit: Visit) -> str:
-    overview = read_overview(visit.team)
+    """By default, its period is the report's."""
+    team, overview = visit.team, read_overview(visit.team)
+    since = period_start(team, visit.caller, visit.text("since") or None, is_look=False)
     groupings: tuple[Grouping, ...] = ("task", "role", "model")
     return render(
         "night",
         visit,
         overview,
-        timeline=charts.lay_out_timeline(latest_spans(overview, MAX_SPANS)),
+        period=read_period(overview.store, since),
+        timeline=charts.lay_out_timeline(latest_spans(overview, MAX_SPANS, since)),
+        limit=MAX_SPANS,
         activities=dict.fromkeys(ACTIVITIES.values()),
-        costs={by: sorted(totals(visit.team, by), key=lambda total: -total.usd) for by in groupings},
+        spend=spend_since(team, since),
+        costs={by: sorted(totals(team, by, since=since), key=lambda total: -total.usd) for by in groupings},
     )
 
 
@@ -263,6 +340,8 @@ def _pane_text(team: Team, agent: Agent) -> str:
 
 ROUTES: dict[str, Callable[[Visit], str]] = {
     "/": needs_you,
+    "/read": read,
+    "/read/{task}": read,
     "/tasks": tasks,
     "/tasks/graph": graph,
     "/tasks/new": task_form,

@@ -19,6 +19,7 @@ from cmux_team.model.times import clock_time, epoch, format_duration
 from cmux_team.remedies import Remedy, Wording, describe
 from cmux_team.views.markdown import MARKDOWN
 from cmux_team.views.questions import find_options
+from cmux_team.views.reading import describe_reasons, is_to_read
 from cmux_team.views.states import State, TaskStates
 from cmux_team.views.status import Overview
 from cmux_team.views.team import Team
@@ -136,6 +137,8 @@ _TEMPLATES.filters |= {
     "with_code": _with_code,
     "plain": _plain,
     "marked": _marked,
+    "describe_reasons": describe_reasons,
+    "is_to_read": is_to_read,
     "find_options": find_options,
     "tone": lambda state: _TONES.get(state.kind, "quiet"),
     "one_line": one_line,

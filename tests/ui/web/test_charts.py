@@ -3,8 +3,10 @@ import re
 
 import pytest
 
+from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import Status, Task, TaskEntry
-from cmux_team.ui.web.charts import NODE_HEIGHT, NODE_WIDTH, lay_out_graph
+from cmux_team.ui.web.charts import NODE_HEIGHT, NODE_WIDTH, lay_out_graph, lay_out_timeline
+from cmux_team.views.timeline import Span
 
 
 def graph_of(needs):
@@ -55,3 +57,10 @@ def test_each_edge_is_a_dependency_and_passes_no_task_and_no_lane_of_another(nee
 def test_the_tasks_of_a_cycle_are_drawn_too():
     graph = graph_of({1: [2], 2: [1], 3: [2]})
     assert (len(graph.nodes), len(graph.edges)) == (3, 2)
+
+
+def test_many_short_phases_add_up():
+    history = [(phase, 0.75 * at) for at, phase in enumerate([Phase.WORKING, Phase.CHECKING] * 4)]
+    names = dict.fromkeys(("key", "lead", "base", "branch", "worktree"), "")
+    run = Run(task=Task(), number=1, port=0, history=history, **names)
+    assert lay_out_timeline([Span(run, 6, [])]).seconds == {"work": 3, "check": 3}

@@ -64,7 +64,7 @@ def _bar(span: Span, origin: float, seconds_a_cell: float, cells: int) -> Text:
         return max(0, min(cells, int((moment - origin) / seconds_a_cell)))
 
     painted, reached = [_EMPTY] * cells, 0
-    for activity, start, end in span.intervals:
+    for activity, start, end, _ in span.intervals:
         left = min(max(cell(start), reached), cells - 1)
         reached = max(cell(end), left + 1)  # a short phase keeps a cell, even beside a long one
         painted[left:reached] = [BARS[activity]] * (reached - left)

@@ -333,6 +333,7 @@ if (await loadPage()) {
   for (const code of $$("[data-source]")) comesIntoView.observe(code);
   if (sessionStorage.getItem("toast")) say(sessionStorage.getItem("toast"));
   sessionStorage.removeItem("toast");
+  $$("#steps ~ .review button").forEach(holdBriefly); // the last task's button was in the same place
   scrollToStart();
   keepListening();
 }
