@@ -72,7 +72,8 @@ class Backlog:
 
 _STATES = {
     ItemState.FINISHED: (
-        "done complete completed closed finished resolved fixed shipped released merged x 完了"
+        "done complete completed closed finished resolved fixed shipped released merged x 完了 "
+        "recentlydone recentlycompleted recentlyshipped"
     ),
     ItemState.DROPPED: "canceled cancelled dropped wontdo wontfix willnotdo rejected duplicate obsolete "
     "abandoned archived deleted tombstone invalid skipped aborted",
@@ -83,7 +84,10 @@ _PRIORITIES = {
     Priority.MEDIUM: "medium normal should shouldhave p2 2 中",
     Priority.LOW: "lowest low minor trivial optional nicetohave someday could couldhave p3 p4 p5 3 4 5 低",
 }
-_LIST_NAMES = "todo todos tasks tasklist backlog inprogress doing next now later today thisweek thismonth"
+_LIST_NAMES = (
+    "todo todos tasks tasklist backlog inprogress doing next upnext now soon later today thisweek thismonth "
+    "priority priorities planned future"
+)
 _STATE_OF = {word: state for state, words in _STATES.items() for word in words.split()}
 _PRIORITY_OF = {word: priority for priority, words in _PRIORITIES.items() for word in words.split()}
 
@@ -136,7 +140,8 @@ def priority_of(text: str) -> Priority | None:
 def is_list_name(heading: str) -> bool:
     """Whether a heading, such as `Done` or `High priority`, says only when its items are due."""
     is_status = fold(heading) in _LIST_NAMES.split() or state_of(heading) is not ItemState.OPEN
-    return is_status or priority_of(heading) is not None
+    names = heading.split("/")  # as in `Low priority / Nice to have`
+    return is_status or all(priority_of(name) is not None for name in names)
 
 
 def new_task(title: str, priority: Priority | None = None, files: tuple[str, ...] = ()) -> Task:

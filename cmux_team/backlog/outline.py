@@ -39,7 +39,9 @@ _FIELD = re.compile(
 _STATUS_LINE = re.compile(r"\W*status\W*:\W*([\w' ]+)", re.I)
 _DEPENDS_ON = re.compile(r"\b(?:depends on|blocked by)\b[\s:*]*([^;`\n]+)", re.I)
 _PLACEHOLDER = re.compile(r"[\W_]*|(?:tbd|todo|none|n/a)\W*|\[[^]]*\]|<[^>]*>", re.I)
-_TICKED_HEADING = re.compile(r"✅|✔|[(\[](?i:done|completed?)[)\]]|\bDONE\b")
+_TICKED_HEADING = re.compile(
+    r"✅|✔|[(\[](?i:done|completed?)[)\]]|\bDONE\b|[-–—] (?:COMPLETED?|DELIVERED|SHIPPED)\b"
+)
 _TESTS_FIRST = re.compile(r"\btests?\W+first\b|\bfailing tests\b|\btests\b.*\b(?:TDD|must fail)\b", re.I)
 _HIGH = re.compile(r"\b(?:high(?:est)?\W+priority|priority\W+high|urgent|critical|must.haves?)\b", re.I)
 _LOW = re.compile(r"\b(?:low(?:est)?\W+priority|priority\W+low|nice.to.haves?|optional|someday)\b", re.I)
@@ -78,6 +80,11 @@ class _Levels:
         self._names = Counter(fold(heading.text) for heading in self._headings)
         self._words = Counter(heading.label.word for heading in self._headings)
         self._criteria = self._find_criteria()
+        # Sections under headings such as `High priority` are the work, if they outnumber the numbered ones.
+        numbered = self._numbered(self._title)
+        listed = filter(_is_listed, self._headings)
+        self._listed = [each for each in listed if set(numbered).isdisjoint(each.walk())]
+        self._numbered_work = [] if len(self._listed) > len(numbered) else numbered
 
     def guess(self) -> tuple[str, str]:
         """The likeliest format, and another if that one is likely too."""
@@ -85,7 +92,11 @@ class _Levels:
             return self._guess_without_boxes()
         if spec_format := self._spec_format():
             return spec_format, ""
-        numbered = self._numbered(self._title)
+        open_boxes = [box for box in self._items if _state_of_box(box) is ItemState.OPEN]
+        without_boxes = [section for section in self._listed if not section.boxes]
+        if len(without_boxes) > max(len(open_boxes), 1) and not self._numbered_work:
+            return "headings", "checklist" if open_boxes else ""
+        numbered = self._numbered_work
         sections = numbered or self._outermost(self._title)
         inside = [box for section in sections for box in section.list_items]
         outside = set(self._items).difference(inside, self._criteria)
@@ -113,11 +124,13 @@ class _Levels:
             return "checklist", ""
         if _most(sections, lambda section: section.label.word):
             return "headings", ""
+        are_lists = _most(sections, lambda each: each.list_items and not self._document.paragraphs(each))
+        if are_lists and any(map(_is_listed, self._items)):  # then `Bugs` is one more list, beside `Later`
+            return "checklist", ""
         if _most(sections, lambda section: len(self._subjects(section)) > 1) and sections[0].level < len(
             LEVELS
         ):
             return "headings", f"h{sections[0].level + 1}"
-        are_lists = _most(sections, lambda each: each.list_items and not self._document.paragraphs(each))
         return "headings", "checklist" if are_lists else ""
 
     def _spec_format(self) -> str:
@@ -143,7 +156,7 @@ class _Levels:
             return boxes
         if format_name in SPEC_FORMATS:
             return self._phases(format_name)
-        numbered = self._numbered(self._title)
+        numbered = self._numbered_work
         if not numbered:
             sections = self._outermost(self._title)
             has_parts = _most(self._items, self._is_part)
@@ -282,7 +295,7 @@ class _Reader:
         words = {node.label.word for node in work} - {""}
         left_over = []
         for box in self._document.root.list_items:
-            if box in inside or box.mark is None:
+            if box in inside or (box.mark is None and not _is_listed(box)):
                 continue
             if box.label.word and _name(box) in by_name:
                 by_name[_name(box)].append(box)
@@ -290,16 +303,26 @@ class _Reader:
                 pieces.append([box])
             elif _state_of_boxes(box.boxes) is ItemState.OPEN:
                 left_over.append(box)
-        if in_order and not self._has_boxes:
-            parents = {node.parent for node in work}
-            beside = (each for each in self._document.root.walk() if each.level and each.parent in parents)
-            left_over += [each for each in beside if inside.isdisjoint(each.walk())]
+        left_over += self._other_sections(work, inside, in_order)
         pieces.sort(key=lambda nodes: nodes[0].line)
         if in_order and all(any(node.is_item for node in nodes) for nodes in pieces):
             pieces.sort(
                 key=lambda nodes: next(node.line for node in nodes if node.is_item)
             )  # as the overview
-        return pieces, left_over
+        return pieces, [each for each in left_over if each.mark is not None or self._is_open(each)]
+
+    def _other_sections(self, work: list[Node], inside: set[Node], in_order: bool) -> list[Node]:
+        """The sections that look like work, and are in no piece of it."""
+        parents = {node.parent for node in work} if in_order and not self._has_boxes else set()
+        return [
+            each
+            for each in self._document.root.walk()
+            if each.level and (each.parent in parents or (self._format == "headings" and _is_listed(each)))
+            if inside.isdisjoint(each.walk())
+        ]
+
+    def _is_open(self, node: Node) -> bool:
+        return self._state(node, node.boxes) is ItemState.OPEN
 
     def _item(self, nodes: list[Node]) -> Item:
         node, is_spec = nodes[0], self._format in SPEC_FORMATS
@@ -361,6 +384,13 @@ def _most(nodes: Sequence[Node], test: Callable[[Node], object]) -> bool:
 def _name(node: Node) -> str:
     """What other text calls a numbered node, such as `phase 2` or `shop-4`."""
     return f"{node.label.word}{' ' * node.label.word.isalpha()}{node.label.number}"
+
+
+def _is_listed(node: Node) -> bool:
+    """Whether it stands right under a heading, below the title, such as `Later` or `High priority`."""
+    parent = node.parent
+    is_group = node.level and is_list_name(node.text)
+    return parent is not None and parent.level > 1 and is_list_name(parent.text) and not is_group
 
 
 def _stands_alone(heading: Node) -> bool:

@@ -40,6 +40,19 @@ Blocked by APP-9
 ## One day
 ### APP-9 Load lazily
 """
+BY_PRIORITY = """# Backlog
+## High priority
+### A bot
+It comes in phases.
+#### Phase 1: Answer
+#### Phase 2: Ask
+### Alerts - SHIPPED
+### Export
+## Low priority
+### Search
+## Completed
+- [x] Phase 1: Storage
+"""
 PHASES = "## Phase 1\n{0}- [ ] A\n- [ ] B\n## Phase 2\n{0}- [ ] C\n"
 
 
@@ -74,6 +87,13 @@ def titles(backlog):
         ),
         ("## Phase 1\n- [ ] APP-1 A\n## Phase 2\n- [ ] APP-2 B\n", ["APP-1 A", "APP-2 B"], False),
         ("## UTF-8 names\nText.\n## Undo\nText.\n", ["UTF-8 names", "Undo"], False),
+        (
+            "## High priority\n- A\n- B\n## Bugs\n- C\n  - Why\n## Recently completed\n- D\n",
+            list("ABC"),
+            False,
+        ),
+        ("## Later\n- A\n## Undo\nText.\n## Redo\nText.\n", ["A", "Undo", "Redo"], False),
+        (BY_PRIORITY, ["A bot", "Export", "Search"], False),
     ],
 )
 def test_the_level_is_found(text, wanted, in_order):
@@ -85,6 +105,11 @@ def test_an_item_keeps_all_that_is_below_it_and_its_line_in_the_overview():
     assert "An empty note gives an empty row.\n\n- [ ] **Step 2" in read(PLAN).items[0].body
     tags = read(ROADMAP).items[1]
     assert all(text in tags.body for text in ("find a note again", "A note can have several.", "02-01"))
+
+
+def test_a_listed_section_that_is_in_no_phase_is_named():
+    [warning] = read(f"{ROADMAP}## Later\n### Undo\nText.\n").warnings
+    assert "'Undo' is in no phase" in warning
 
 
 def test_a_ticket_waits_for_the_tickets_that_it_names():
