@@ -46,8 +46,8 @@ class Pod:
         """Have the pod run this command when it is deleted, evicted or left unused. None withdraws that."""
         script = b""
         if command:
-            end_commands = shlex.join(_verb_argv("end_commands"))
-            script = f"{end_commands}\ncd {WORKSPACE} && CI=true sh -c {shlex.quote(command)}".encode()
+            prepare = shlex.join(_verb_argv("prepare_to_end"))
+            script = f"{prepare}\ncd {WORKSPACE} && CI=true sh -c {shlex.quote(command)}".encode()
         await self.call("put_teardown", str(len(script)), stdin=script)
 
     async def run_command(self, live: LiveTeam, run: Run, step: Step, key: str) -> CommandResult:

@@ -55,13 +55,18 @@ verb_run() {
   while [ ! -e "$step/ended" ] && [ $((polls += 1)) -le 25 ]; do sleep 0.2; done
   code=- until=$(date +%s)
   [ ! -e "$step/ended" ] || read -r code until <"$step/ended"
+  # A command that was ended with its pod has not failed, so no exit code may be reported for it.
+  [ ! -e /work/is-ending ] || { echo "The pod is ending." >&2; exit 1; }
   size=$(($(wc -c <"$step/log")))
   from=$(($2 > size - 1048576 ? $2 : size - 1048576))
   echo "$code $((until - $(cat "$step/started"))) $size"
   tail -c +$((from + 1)) "$step/log" | head -c $((size - from))
 }
 
-verb_end_commands() { end_commands; }
+verb_prepare_to_end() {
+  : >/work/is-ending
+  end_commands
+}
 
 # Keeps the script on stdin, which the pod runs before it ends.
 verb_put_teardown() {

@@ -161,7 +161,9 @@ def test_an_agent_whose_pod_is_refused_starts_once_it_is_allowed(project, namesp
 
 def test_an_acp_agent_whose_pod_is_lost_loses_one_turn_and_no_attempt(project, namespace):
     namespace.executor(agents=True)
-    project.start(agents={"acp": ACP_AGENT}, agent="acp", permissions="full", max_attempts=1)
+    project.start(
+        agents={"acp": ACP_AGENT}, agent="acp", permissions="full", max_attempts=1, setup="touch made"
+    )
     project.task("run test -e first || echo first turn > first")
     project.attention("no_output")
     project.run(
@@ -194,3 +196,59 @@ def test_a_conductor_its_sub_agent_and_a_reviewer_work_in_pods(project, namespac
     spawn = f"cmux-team spawn-agent --role implementer --wait --prompt '{steps}'"
     project.wait(project.task(f"touch begun; {spawn} | grep Made; test -e part", role=""))
     assert project.git("ls-files").split() == ["README.md", "begun", "part"]
+
+
+def test_proof_is_found_in_jobs_and_untested_work_waits(project, namespace):
+    project.commit({"shop.py": "PRICE = 1\n", "test_shop.py": "import shop\n", ".gitignore": "__pycache__\n"})
+    project.start(check="python3 test_shop.py", min_proof="reached")
+    tested = project.task("echo 'TAX = 2' >> shop.py; echo 'assert shop.TAX == 2' >> test_shop.py")
+    project.wait(tested)
+    untested = project.task("echo 'UNUSED = 1' > unused.py")
+    assert "too little proof" in project.attention("approval")["reason"]
+    assert {task["id"]: task["proof"] for task in project.json("tasks")} == {
+        tested: "tested",
+        untested: "none",
+    }
+    assert project.landed() == [tested]
+    assert namespace.becomes_empty()
+
+
+def test_one_conductor_has_two_checks_running_at_once(project, namespace):
+    project.start(check=f"if [ -e a -o -e b ]; then {HELD_CHECK}; fi", max_conductors=1)
+    tasks = [project.task("touch a"), project.task("touch b")]
+
+    def checking():
+        return [pod for pod in namespace.pod_names() if namespace.run_in(pod, "ls runs")]
+
+    project.until(lambda: len(checking()) == 2)
+
+    def have_landed():
+        for pod in checking():
+            namespace.run_in(pod, "touch go")
+        return sorted(project.landed()) == tasks
+
+    project.until(have_landed)
+
+
+def test_every_command_in_a_job_has_the_same_variables_and_teardown_comes_last(project, namespace):
+    say = "echo {} $CI $CMUX_TEAM_TASK_ID $CMUX_TEAM_PORT $PWD $USERS_SECRET"
+    in_pod = "if [ $PWD = /work/repo ]; then {} | tee -a /work/said; fi".format
+    commands = {name: in_pod(say.format(name)) for name in ("setup", "check")}
+    project.start(**commands, teardown="if [ $PWD = /work/repo ]; then cat /work/said; exit 3; fi")
+    project.wait(project.task("touch work"))
+    said = "".join(log.read_text() for log in project.team.folder.glob("output/001/teardown*.log"))
+    assert said == "setup true 001 20000 /work/repo\ncheck true 001 20000 /work/repo\n"
+    assert ("teardown_failed" in project.log(), project.landed()) == (True, ["001"])
+
+
+@pytest.mark.parametrize("agents", [False, True])
+def test_the_pod_of_an_aborted_task_runs_teardown(project, namespace, agents):
+    namespace.executor(agents=agents)
+    teardown = "if [ $PWD = /work/repo ]; then touch /work/torn-down; sleep 25; fi"
+    project.configure(agents=project.settings["agents"] | {"shell": SHELL_AGENT})
+    project.start(check=HELD_CHECK, teardown=teardown, agent="shell" if agents else "scripted")
+    project.task(HELD_CHECK if agents else "touch work")
+    pod = namespace.pod_with("runs")
+    project.run("abort-task", "1")
+    project.until(lambda: namespace.run_in(pod, "ls torn-down"))
+    assert namespace.becomes_empty()

@@ -15,6 +15,7 @@ from cmux_team.adapters.kubernetes.cluster import Cluster
 from cmux_team.adapters.kubernetes.manifest import WAIT_SCRIPT
 from cmux_team.adapters.kubernetes.pod import Pod
 from cmux_team.adapters.kubernetes.workspace import PodWorkspace
+from cmux_team.errors import ExecutorError
 from cmux_team.model.job import Job, Step
 from tests.support.project import eventually, is_alive
 
@@ -31,7 +32,8 @@ class ScratchPod(Pod):
             stdin = stdin.read()
         argv = args[args.index("--") + 1 :]
         done = await to_thread.run_sync(partial(subprocess.run, argv, input=stdin, capture_output=True))
-        assert done.returncode == 0, done.stderr
+        if done.returncode:
+            raise ExecutorError(done.stderr.decode())
         return done.stdout
 
     def replace(self):
@@ -98,6 +100,15 @@ def test_a_cancelled_job_ends_its_check_and_then_runs_teardown(project, worktree
     anyio.run(cancel_once_it_runs)
     assert (project.scratch / "torn").read_text() == "it's true in repo\n"
     assert not is_alive(pid_file.read_text())
+
+
+def test_a_command_that_fails_as_its_pod_ends_is_no_result(project, worktrees, pod):
+    task, step = worktrees.start(), Step("check", "exit 137")
+    anyio.run(pod.owe_teardown, "true")
+    assert anyio.run(pod.run_command, task.live, task.run, step, "0").failure
+    pod.end()
+    with pytest.raises(ExecutorError, match="The pod is ending"):
+        anyio.run(pod.run_command, task.live, task.run, step, "0")
 
 
 def test_setup_in_a_new_pod_keeps_the_work_that_the_lost_one_had_not_committed(project, worktrees, pod):

@@ -61,6 +61,32 @@ def test_a_killed_manager_finds_its_job_and_says_why_its_pod_cannot_start(projec
     assert_nothing_is_lost(namespace)
 
 
+def test_one_conductor_keeps_max_jobs_checks_going(project, namespace):
+    namespace.executor(max_jobs=3)
+    project.start(check="exit 0", max_conductors=1)
+    tasks = {project.task(f"touch {name}") for name in "abc"}
+
+    def tasks_with_jobs():
+        return {job["metadata"]["labels"]["cmux-team/task"] for job in namespace.items("jobs")}
+
+    project.until(lambda: tasks_with_jobs() == tasks)
+    assert "0 of 1 slots in use" in project.run("status").stdout
+
+
+@pytest.mark.parametrize("agents", [False, True])
+def test_a_pod_that_is_lost_twice_shows_and_is_replaced(project, namespace, agents):
+    namespace.executor(agents=agents)
+    project.configure(agents=project.settings["agents"] | {"shell": SHELL_AGENT})
+    project.start(check="exit 0", agent="shell" if agents else "scripted").task("touch work")
+    pod = None
+    for _ in range(2):
+        pod = next_pod(namespace, after=pod)
+        namespace.kubectl("delete", "pod", pod["metadata"]["name"])
+    assert namespace.shows("This is tried again by itself")
+    project.configure(max_attempts=2)  # A change of the settings ends the wait.
+    next_pod(namespace, after=pod)
+
+
 def test_abort_and_stop_delete_their_jobs(project, namespace):
     project.start(check="exit 0").task("touch work")
     next_pod(namespace)
