@@ -29,6 +29,7 @@ from cmux_team.views.diff import Comparison, find_comparison, is_same_change, re
 from cmux_team.views.logs import LOG_TAIL, task_log, task_log_names, task_log_size
 from cmux_team.views.period import last_looked, period_start, read_period, spend_since, unread_before
 from cmux_team.views.questions import Question, read_question
+from cmux_team.views.quota import read_quotas
 from cmux_team.views.reading import is_to_read, riskiest_first
 from cmux_team.views.report import TaskReport, report_task, spend_by_task
 from cmux_team.views.states import TaskStates
@@ -267,6 +268,7 @@ def night(visit: Visit) -> str:
         limit=MAX_SPANS,
         activities=dict.fromkeys(ACTIVITIES.values()),
         spend=spend_since(team, since),
+        quotas=read_quotas(overview),
         costs={by: sorted(totals(team, by, since=since), key=lambda total: -total.usd) for by in groupings},
     )
 

@@ -1,9 +1,14 @@
 """Nothing that a person reads on the page is changed or cut."""
 
+import time
+
 from playwright.sync_api import expect
 
 from cmux_team.actions.tasks import create_task
 from cmux_team.model.permissions import PERSON
+from cmux_team.model.profiles import Profile
+from cmux_team.model.spend import UsageSnapshot, UsageWindow, account_key
+from cmux_team.store.usage import write_usage
 from tests.support.browser import press, visit
 from tests.support.project import ACP_PROFILE
 from tests.support.tracing import compact, record_request
@@ -65,3 +70,13 @@ def test_a_permission_request_shows_its_whole_command(project, open_page):
     project.start(agents={"acp": ACP_PROFILE}, agent="acp").task(f"run {command}")
     with open_page() as page:
         assert page.locator(".need pre").inner_text().endswith(command)
+
+
+def test_the_night_shows_how_much_of_a_subscription_is_used(project, open_page):
+    project.configure(budget={"reserve_percent": 10})
+    windows = [UsageWindow("5-hour", 93, time.time() + 600), UsageWindow("weekly", 41, time.time() + 9e4)]
+    write_usage(project.team, UsageSnapshot(windows={account_key(Profile("claude")): windows}))
+    with open_page() as page:
+        visit(page, "/night")
+        expect(page.locator("#quota")).to_contain_text("claude 5-hour: 93% used, resets at")
+        expect(page.locator("#quota")).to_contain_text("The rest is your reserve")
