@@ -26,6 +26,16 @@ class TestAdd(unittest.TestCase):
     def test_add(self):
         self.assertEqual(add(1, 2), 3)
 """
+VERIFIERS_TESTS = TEST + "".join(
+    f"\n    def test_{name}(self):  # The task says that it adds.\n"
+    f"        self.assertEqual(add({a}, {b}), {a + b})\n"
+    for name, a, b in (("negative", -1, -2), ("zero", 4, 0), ("fractions", 0.5, 0.25), ("order", 2, 1))
+)
+CASES = (
+    ("A small task", {}, 0.8),
+    ("The same with review", {"review": True}, 1.1),
+    ("The same with a Verifier", {"verify": True}, 1.5),
+)
 
 
 def read_app(turn):
@@ -75,8 +85,13 @@ def as_a_task(**settings):
         if settings.get("review"):
             verdict = write(".team/output/reviewer.md", "## Verdict\nApproved\n")
             api.scripts["reviewer"] = [read_app, verdict, "Done."]
+        if settings.get("verify"):
+            tests = write("test_add_sums.py", VERIFIERS_TESTS)
+            steps = [bash("ls && git log --oneline -3"), read_app, tests, bash(CHECK)]
+            api.scripts["verifier"] = [*steps, report("verifier"), "Done."]
         project.start(agent="claude", trace={}, check=CHECK, **settings)
         project.run("create-task", "--title", TITLE, "--body", BODY, "--wait")
+        assert (project.root / "test_add_sums.py").exists() == bool(settings.get("verify"))
 
     return run
 
@@ -84,8 +99,8 @@ def as_a_task(**settings):
 def rows():
     baseline = bytes_sent(alone)
     for permissions in ("sandboxed", "ask"):
-        for review, name, target in ((False, "A small task", 0.8), (True, "The same with review", 1.1)):
-            sent = bytes_sent(as_a_task(permissions=permissions, review=review))
+        for name, settings, target in CASES:
+            sent = bytes_sent(as_a_task(permissions=permissions, **settings))
             yield (
                 f"{name}, `{permissions}`: sent to the model",
                 f"{sent / 1000:.0f} KB, {sent / baseline:.2f} times",

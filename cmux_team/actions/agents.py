@@ -5,7 +5,7 @@ import time
 from cmux_team.actions.control import if_stopped, open_question
 from cmux_team.actions.table import Done, Offer, Target, action
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import MASTER, Agent, AgentEvent, EventType, PermissionAnswer
+from cmux_team.model.agent import MASTER, VERIFIER, Agent, AgentEvent, EventType, PermissionAnswer
 from cmux_team.model.events import AgentKilled, Messaged, undelivered_messages
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase
@@ -56,7 +56,7 @@ def spawn_agent(
             f"Task {task_id} is not running, so it has no agents.", Remedy("See what runs", "status")
         )
     role = find_role(team, role).name
-    if role in (MASTER, "conductor"):
+    if role in (MASTER, VERIFIER, "conductor"):
         raise TeamError(
             f"A {role} cannot be a sub-agent. Choose a role that does the work, such as implementer."
         )

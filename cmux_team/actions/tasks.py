@@ -200,12 +200,14 @@ def _checked(team: Team, caller: Caller, fields: dict[str, Any]) -> dict[str, An
         if not 0 < len(fields["title"]) <= MAX_TITLE:
             raise TeamError(f"A task needs a title of 1 to {MAX_TITLE} characters. Put the rest in its body.")
     if fields.get("role"):
-        from cmux_team.model.agent import MASTER
+        from cmux_team.model.agent import MASTER, VERIFIER
         from cmux_team.skills.discovery import find_role
 
         fields["role"] = find_role(team, fields["role"]).name
-        if fields["role"] == MASTER:
-            raise TeamError("The Master takes no tasks. Choose a role such as implementer, or none.")
+        if fields["role"] in (MASTER, VERIFIER):
+            raise TeamError(
+                f"The {fields['role'].title()} takes no tasks. Choose a role such as implementer, or none."
+            )
     if fields.get("agent"):
         _settings(team).profile(fields["agent"])
     if base := fields.get("base_branch"):

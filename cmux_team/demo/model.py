@@ -35,6 +35,7 @@ class DemoTask(Struct, forbid_unknown_fields=True):
     steps: list[ScriptedReply]
     role: str = ""
     depends_on: tuple[str, ...] = ()
+    verify: bool | None = None
     needs_approval: bool = False
 
 

@@ -26,6 +26,7 @@ from cmux_team.model.candidate import ReworkReason
 from cmux_team.model.events import SentBack, of_kind
 from cmux_team.model.graph import failed_dependency
 from cmux_team.model.permissions import PERSON
+from cmux_team.model.run import Run
 from cmux_team.model.task import Status, TaskType
 from cmux_team.model.times import epoch
 from cmux_team.store.files import atomic_write
@@ -60,7 +61,7 @@ class DemoProject(NamedTuple):
         backlog = []
         for task in self.model.script.tasks:
             fields = {"title": task.title, "role": task.role, "depends_on": task.depends_on}
-            made = create_task(self.team, PERSON, body=task.body, ready=True, **fields)
+            made = create_task(self.team, PERSON, body=task.body, ready=True, verify=task.verify, **fields)
             backlog += [] if task.needs_approval else [made.entry.id]
         return backlog
 
@@ -229,17 +230,23 @@ def _messages(overview: Overview) -> Iterator[str]:
         elif not entry.is_open:
             yield f"{entry.id}  {entry.journal.partition(chr(10))[0]}"
     for run in overview.runs.values():
-        yield f"{run.id}  Started: {run.task.title}"
-        for agent in overview.agents[run.id]:
-            if agent.id != run.lead_id:
-                yield f"{run.id}  The {run.lead} spawned its {agent.role}: {agent.title}"
-        for event in of_kind(overview.store.history.events(run.id, kinds=(SentBack,)), SentBack):
-            yield f"{run.id}  Sent back to the lead: {event.cause}."
-            if event.reason == ReworkReason.WEAKER_TESTS:
-                yield from (f"{run.id}  {line}" for line in event.evidence.splitlines())
+        yield from (f"{run.id}  {message}" for message in _run_messages(overview, run))
     for item in overview.attention:
-        reason = item.facts.partition("\n")[0].partition(", so it")[0]
+        reason = item.facts.partition("\n")[0]
         yield f"{item.task_id or '   '}  Needs you (the demo goes on): {reason}"
+
+
+def _run_messages(overview: Overview, run: Run) -> Iterator[str]:
+    yield f"Started: {run.task.title}"
+    for agent in overview.agents[run.id]:
+        if agent.id == run.verifier_id:
+            yield "A Verifier writes its tests, without seeing the work."
+        elif agent.id != run.lead_id:
+            yield f"The {run.lead} spawned its {agent.role}: {agent.title}"
+    for event in of_kind(overview.store.history.events(run.id, kinds=(SentBack,)), SentBack):
+        yield f"Sent back to the lead: {event.cause}."
+        if event.reason == ReworkReason.WEAKER_TESTS:
+            yield from event.evidence.splitlines()
 
 
 def _has_ended(overview: Overview, backlog: Sequence[str]) -> bool:
@@ -273,5 +280,7 @@ def _highlights(overview: Overview) -> Iterator[str]:
         run = last_ended_run(overview.store.team, entry.id)
         if run and ReworkReason.WEAKER_TESTS in run.rework_reasons:
             yield f"{entry.id}  Caught: its agent skipped a test that it broke. The work went back to it."
+        if run and run.joined_tests and run.test_failures(run.joined_tests.rework_count):
+            yield f"{entry.id}  Caught: a narrow fix passed its own test, and failed the Verifier's."
         if entry.task.type is TaskType.BLOCKER and entry.status is Status.CLOSED:
             yield f'{entry.raised_in}  Asked: "{entry.task.title}" Answered: "{entry.journal}"'

@@ -14,7 +14,7 @@ from cmux_team.engine.loops import break_loops
 from cmux_team.engine.messages import pass_on_commands
 from cmux_team.engine.ports import AgentSession, Ports
 from cmux_team.engine.scheduler import Slot
-from cmux_team.model.agent import Agent, AgentState, ApiError
+from cmux_team.model.agent import Agent, AgentState, ApiError, Copy
 from cmux_team.model.agent_output import AgentReport
 from cmux_team.model.events import Messaged, Started, after_last, undelivered_messages
 from cmux_team.model.run import Phase, Run
@@ -30,12 +30,19 @@ from cmux_team.store.summaries import read_agent_report, read_output
 
 # The next task's agent would meet these too, so the task keeps its slot and no more tasks start.
 _SHARED_PROBLEMS = (AttentionKind.DIALOG, AttentionKind.LOGIN, AttentionKind.ERROR, AttentionKind.EXECUTOR)
+# The phases in which an agent may act, by where it works.
+_ACTS_IN = {
+    None: (Phase.WORKING,),
+    Copy.VERIFY: (Phase.WORKING, Phase.VERIFYING),
+    Copy.REVIEW: (Phase.REVIEWING,),
+}
 
 
 class AgentGroup:
     def __init__(self, live: LiveTeam, ports: Ports, run: Run, slot: Slot) -> None:
         self._live, self._ports, self._run, self._slot = live, ports, run, slot
         self.sessions: dict[str, AgentSession] = {}
+        self.verifier_lock = anyio.Lock()  # held while the Verifier is being started
         self._task_group: TaskGroup | None = None
         self._files = cache(partial(AgentFiles, live.team))  # they are looked at after every change
         self.load_new_agents()
@@ -96,8 +103,12 @@ class AgentGroup:
 
     @property
     def workers(self) -> list[Agent]:
-        """The lead and its sub-agents, without the manager's own Reviewers."""
-        return [session.agent for session in self.sessions.values() if not session.agent.reviews]
+        """The lead and its sub-agents, without the manager's own Verifier and Reviewers."""
+        return [session.agent for session in self.sessions.values() if not session.agent.copy]
+
+    @property
+    def verifier(self) -> AgentSession | None:
+        return self.sessions.get(self._run.verifier_id)
 
     @property
     def reviewers(self) -> list[AgentSession]:
@@ -183,7 +194,7 @@ class AgentGroup:
 
     def _may_act(self, agent: Agent) -> bool:
         """No worker acts while its work is being judged, and no agent is set going without a slot."""
-        if self._run.phase is not (Phase.REVIEWING if agent.reviews else Phase.WORKING):
+        if self._run.phase not in _ACTS_IN[agent.copy]:
             return False
         if agent.problem and agent.problem.attention_kind is AttentionKind.INPUT:
             return True  # only another try can show that the person has cleared the input box
@@ -191,7 +202,7 @@ class AgentGroup:
 
     def _has_room_for(self, agent: Agent) -> bool:
         """Under `max_agents`, sub-agents start in the order in which they were spawned."""
-        if agent.reviews or agent.role_id == self._run.lead:
+        if agent.copy or agent.role_id == self._run.lead:
             return True
         sub_agents = [
             other for other in self.workers if other.role_id != self._run.lead and not other.is_done

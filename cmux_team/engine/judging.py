@@ -237,6 +237,10 @@ class TaskFacts:
     async def tested_parts(self) -> dict[str, bool]:
         return await self._task.prover.tested_parts(self._task.run)
 
+    def has_passed(self, gate: Gate) -> bool:
+        judgement = _judgements(self._task).get(gate.name)
+        return judgement is not None and not judgement.concern
+
     def proof(self) -> Proof | None:
         return _proof(self._task)
 

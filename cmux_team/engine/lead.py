@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from cmux_team.engine import rounds
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.loops import loop_objection
+from cmux_team.engine.questions import add_blocker
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.agent import Agent, AgentState, ApiError
 from cmux_team.model.agent_output import AgentReport, Outcome, read_section, read_short_summary
@@ -16,8 +17,8 @@ from cmux_team.model.candidate import Objection, ReworkReason
 from cmux_team.model.events import Reported, SentBack, pending_rejections
 from cmux_team.model.evidence import Evidence
 from cmux_team.model.run import Phase, Run
-from cmux_team.model.task import Status, Task, TaskEntry, TaskType
-from cmux_team.model.text import last_lines, list_some, one_line, printable
+from cmux_team.model.task import TaskEntry
+from cmux_team.model.text import last_lines, list_some, one_line
 from cmux_team.model.wait import Wait
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.runs import AgentFiles, mark_output, output_marker
@@ -25,7 +26,6 @@ from cmux_team.store.summaries import read_evidence, read_summary
 from cmux_team.store.task_store import TaskStore
 
 QUOTED_SUMMARY = 6000
-MAX_QUESTION_TITLE = 300
 QUOTED_WORDS = 1000
 HEALTHY_AFTER = 60.0  # a lead that has worked this long was able to start
 
@@ -80,7 +80,7 @@ async def _finish_work(task: RunningTask) -> bool:
         return True
     if await _take_outcome(task) or not task.agents.has_finished:
         return False
-    await task.enter(Phase.COMMITTING)
+    await task.enter(Phase.VERIFYING if task.run.verification else Phase.COMMITTING)
     return True
 
 
@@ -218,7 +218,7 @@ async def _take_outcome(task: RunningTask) -> bool:
     if report.text and report.text != task.lead_report:
         await task.save(Reported(run.lead_id, report.text, by=run.lead_id))
     if report.outcome is Outcome.BLOCKED:
-        await live.edit_tasks(partial(_add_blocker, run, report.question, report.text))
+        await live.edit_tasks(partial(_add_blocker, run, report))
         # So that the same `Blocked` cannot be read again after the answer.
         await live.write(AgentFiles(live.team, run.lead_id).set_output_aside)
         await task.save(Reported(run.lead_id, ""))
@@ -252,18 +252,10 @@ async def _ask_for_output_again(task: RunningTask) -> None:
     await task.agents.requeue_workers()  # a sandbox still has the deleted folder
 
 
-def _add_blocker(run: Run, question: str, report: str, store: TaskStore) -> None:
+def _add_blocker(run: Run, report: AgentReport, store: TaskStore) -> None:
     own = [blocker for blocker in store.blockers(run.id) if blocker.raised_by == run.lead_id]
     if not any(blocker.is_open or blocker.id not in run.answered for blocker in own):
-        title = one_line(printable(question), MAX_QUESTION_TITLE) or f"The lead of task {run.id} is blocked"
-        blocker = Task(title=title, type=TaskType.BLOCKER, created_by=run.lead_id)
-        store.add(
-            blocker,
-            f"{question}\n\n---\n\nThe lead's report:\n\n{report}"[:100_000],
-            Status.DRAFT,
-            run.lead_id,
-            question=question[:100_000],
-        )
+        add_blocker(store, run.lead_id, "lead", report)
 
 
 # Crashes.

@@ -10,7 +10,7 @@ from functools import partial
 
 import anyio
 
-from cmux_team.engine import judging, lead, rounds, takeover, unchanged_work
+from cmux_team.engine import judging, lead, rounds, takeover, unchanged_work, verifier
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.conflicts import send_back_conflict
 from cmux_team.engine.delivery import deliver, is_checked_in_queue
@@ -34,7 +34,7 @@ Step = Callable[[RunningTask], Awaitable[None]]
 
 async def run_task(task: RunningTask) -> None:
     async with task.agents.supervised():
-        await run_until_interrupted(partial(_advance_to_end, task), partial(_prepare_check, task))
+        await run_until_interrupted(partial(_advance_to_end, task), partial(_work_beside_lead, task))
     await _retry_with_backoff(task, _clean_up)
 
 
@@ -43,15 +43,21 @@ async def _advance_to_end(task: RunningTask) -> None:
         await _retry_with_backoff(task, _advance)
 
 
+async def _work_beside_lead(task: RunningTask) -> None:
+    """While the lead works, run the Verifier, and get a checkout ready for the check. It never returns."""
+    await task.live.changes.wait_for(lambda: task.run.phase is not Phase.PREPARING)
+    async with anyio.create_task_group() as group:
+        group.start_soon(verifier.run_beside_lead, task)
+        group.start_soon(_prepare_check, task)
+    await anyio.sleep_forever()
+
+
 async def _prepare_check(task: RunningTask) -> None:
-    """While the lead works, get a checkout ready for its check. It never returns."""
     run, live = task.run, task.live
-    await live.changes.wait_for(lambda: run.phase is not Phase.PREPARING)
     will_be_checked = task.checks.steps(run) and not run.task.read_only
     if run.phase is Phase.WORKING and run.needs_lead and live.settings.setup and will_be_checked:
         with suppress(*RETRYABLE_ERRORS):  # The check meets the same failure, and reports it.
             await task.ports.executor.prepare(run, await task.repository.base_sha(run))
-    await anyio.sleep_forever()
 
 
 async def _next_step(task: RunningTask) -> None:
@@ -63,6 +69,8 @@ async def _next_step(task: RunningTask) -> None:
                 await takeover.wait_for_person(task)
             case Phase.WORKING:
                 await lead.work(task)
+            case Phase.VERIFYING:
+                await verifier.join_tests(task)
             case Phase.COMMITTING:
                 await _commit(task)
             case _ if await task.workspace.differs_from(task.candidate):
@@ -92,6 +100,7 @@ async def _prepare(task: RunningTask) -> None:
     await rounds.judge_goal(task)
     if run.result:
         return
+    await verifier.prepare(task)
     setup = await task.workspace.set_up()
     if setup and (setup.failure or setup.notes):
         task.note(setup.describe())

@@ -46,12 +46,15 @@ class Prover:
 
     async def try_failing(self, run: Run, candidate: Candidate, paths: Collection[str]) -> Trial:
         commit = await self._commit_failing(candidate.head, paths)
-        return await self._try(run, commit, self._live.settings.check_command)
+        return await self.try_check(run, commit)
 
     async def try_tests_alone(
         self, run: Run, candidate: Candidate, paths: Collection[str], texts: Mapping[str, str]
     ) -> Trial:
         commit = await self._repository.commit_part(candidate.baseline, candidate.head, paths, texts)
+        return await self.try_check(run, commit)
+
+    async def try_check(self, run: Run, commit: str) -> Trial:
         return await self._try(run, commit, self._live.settings.check_command)
 
     async def try_accept_on_base(self, run: Run, candidate: Candidate) -> Trial:

@@ -39,7 +39,7 @@ async def review(task: RunningTask, candidate: Candidate) -> Review:
     session = earlier[-1] if is_alive else await _spawn_reviewer(task, candidate, subject)
     reviewer = session.agent
     while True:
-        await _wait_for_end(task, reviewer)
+        await task.wait_for_agent(reviewer, lambda agent: agent.state in ENDED or agent.has_no_output)
         report = await task.agents.read_report(reviewer.id)
         is_complete = reviewer.state is AgentState.COMPLETED
         if is_complete and report.verdict is not Verdict.UNREADABLE:
@@ -51,19 +51,6 @@ async def review(task: RunningTask, candidate: Candidate) -> Review:
     reviewed = Reviewed(reviewer.id, run.revision, report.verdict, report.text, by=reviewer.id)
     await task.save(replace(reviewed, base=candidate.base, head=candidate.head))
     return Review(reviewer.role_id, report.verdict, report.text)
-
-
-async def _wait_for_end(task: RunningTask, reviewer: Agent) -> None:
-    """Wait for the Reviewer to end. While it is stuck, other tasks may have the slot."""
-    while True:
-        changed = task.live.changes.next_change()
-        if reviewer.state in ENDED or reviewer.has_no_output:
-            return
-        if wait := task.agents.blocking_reason([reviewer]):
-            await task.wait(wait)
-        else:
-            await task.try_acquire_slot()
-        await changed.wait()
 
 
 async def _ask_again(task: RunningTask, session: AgentSession) -> bool:

@@ -17,16 +17,18 @@ from cmux_team.engine.prover import Prover
 from cmux_team.engine.scheduler import Slot
 from cmux_team.engine.teardown import landed_result
 from cmux_team.engine.upstream_sync import UpstreamSync
-from cmux_team.model.agent import HandOver
+from cmux_team.model.agent import Agent, HandOver
+from cmux_team.model.agent_output import read_points
 from cmux_team.model.attempts import attempt_limit, escalation, fresh_lead
 from cmux_team.model.candidate import Candidate, Objection, ReworkReason
 from cmux_team.model.events import Event, SentBack, Started, after_last, last_report, of_kind
 from cmux_team.model.not_done import find_admission, read_not_done
-from cmux_team.model.run import Phase, Run
+from cmux_team.model.run import MAY_BE_FAULT_OF_TESTS, Phase, Run
 from cmux_team.model.schedule import is_checked_in_job
 from cmux_team.model.task import RunResult, Status, TaskEntry
 from cmux_team.model.text import last_lines, valid_text
 from cmux_team.model.wait import SLOT, Wait
+from cmux_team.prompts.briefs import render_verifier_notice
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.live import LiveTeam
 from cmux_team.store.task_sync import starting_text
@@ -88,6 +90,11 @@ class RunningTask:
     def lead_report(self) -> str:
         """What this run's lead wrote when it last finished."""
         return last_report(self.events, self.run.lead_id)
+
+    @property
+    def dispute(self) -> str:
+        """What the lead's report has against the Verifier's tests."""
+        return read_points(self.lead_report, "Disputed tests")
 
     def text(self) -> str:
         """The task's title and body, as they were when it started."""
@@ -175,6 +182,18 @@ class RunningTask:
             await self.wait(wait)
             await changed.wait()
 
+    async def wait_for_agent(self, agent: Agent, has_ended: Callable[[Agent], bool]) -> None:
+        """Wait for a Reviewer or the Verifier. While it is stuck, other tasks may have the slot."""
+        while True:
+            changed = self.live.changes.next_change()
+            if has_ended(agent):
+                return
+            if wait := self.agents.blocking_reason([agent]):
+                await self.wait(wait)
+            else:
+                await self.try_acquire_slot()
+            await changed.wait()
+
     async def hold_if_shared(self, failure: Failure, *, is_last_try: bool) -> bool:
         """True if other tasks meet the same failure. Before its last try is spent, a task waits to see."""
         is_shared = partial(self.breaker.is_shared, self.run.id, failure)
@@ -201,6 +220,25 @@ class RunningTask:
         if run.waiting and run.waiting_since and now - run.waiting_since >= SHORTEST_RECORDED_WAIT:
             run.past_waits = [*run.past_waits[-MAX_RECORDED_WAITS:], (run.waiting_since, now)]
         run.waiting_since = now
+
+    # The Verifier's tests.
+
+    async def keep_verifier_tests(self) -> None:
+        """Take the tests as the worktree has them, since a tool of the project may have tidied them."""
+        if (state := self.run.verification) and (tests := self.run.joined_tests):
+            state.tests = replace(tests, commit=await self.workspace.commit_files(state.base, tests.files))
+
+    def _may_be_fault_of_tests(self, objection: Objection) -> bool:
+        """Whether the lead disputes the Verifier's tests, or has not yet had the chance to."""
+        if not (tests := self.run.joined_tests) or objection.reason not in MAY_BE_FAULT_OF_TESTS:
+            return False
+        return bool(self.dispute) or not self.run.test_failures(tests.rework_count)
+
+    async def _uphold_disputed_tests(self) -> None:
+        """A person has rejected the work without them, so they join it again."""
+        if (state := self.run.verification) and (tests := state.tests) and tests.open_dispute:
+            await self.workspace.restore_files(tests.commit, tests.files)
+            state.tests = replace(tests, open_dispute=None)
 
     # The candidate, and sending it back.
 
@@ -229,6 +267,10 @@ class RunningTask:
         run, settings = self.run, self.live.settings
         if objection.reason in (ReworkReason.CHECK, ReworkReason.ACCEPT):
             self.queue.record_failed_check()
+        if self._may_be_fault_of_tests(objection):
+            objection = objection._replace(costs_attempt=False)
+        if objection.reason is ReworkReason.REJECTED:
+            await self._uphold_disputed_tests()
         evidence = hide_secrets(settings, valid_text(objection.evidence))
         costs_attempt = objection.costs_attempt and run.needs_lead and not self.is_taken
         attempts = run.attempts + costs_attempt
@@ -243,6 +285,7 @@ class RunningTask:
         feedback = self._feedback(objection, evidence, settings.max_attempts if stronger else attempts_left)
         if objection.patch:
             await self.workspace.apply_patch(objection.patch)
+            await self.keep_verifier_tests()
         if objection.undo_commits:
             await self.workspace.undo_commits(self.candidate)
         run.attempts, run.feedback = attempts, feedback
@@ -275,6 +318,7 @@ class RunningTask:
             accept=self.run.task.accept,
             attempts_left=attempts_left,
         )
+        feedback += render_verifier_notice(self.live.team, self.run)
         is_unchanged = objection.fingerprint and any(
             (each.reason, each.change_id) == (objection.reason, self.candidate.change_id)
             for each in of_kind(after_last(self.events, Started), SentBack)

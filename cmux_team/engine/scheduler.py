@@ -12,12 +12,15 @@ from msgspec.structs import replace
 
 from cmux_team.engine.ports import Ports
 from cmux_team.errors import TeamError
+from cmux_team.model.agent import VERIFIER
 from cmux_team.model.events import Advised, Started, after_last, of_kind
 from cmux_team.model.parts import with_finished_parts
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.schedule import find_red_bases, has_room, job_slots_in_use
+from cmux_team.model.settings import Settings
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import slug
+from cmux_team.model.verification import Verification
 from cmux_team.model.wait import SLOT, AttentionKind, Wait
 from cmux_team.skills.discovery import find_role
 from cmux_team.store import runs as records
@@ -178,7 +181,7 @@ class Scheduler:
             base=base,
             branch=branch,
             worktree=str(records.worktrees_folder(team, settings) / task.id),
-            port=_free_ports(team.key, {other.port for other in others}),
+            port=_free_ports(team.key, _taken_ports(others)),
             previous_result=entry.journal,
             is_resumed=entry.resumes_work,
             may_have_landed=entry.may_have_landed,
@@ -192,6 +195,14 @@ class Scheduler:
             merged_base=resumed.merged_base if resumed else "",
             revision=earlier.revision if earlier else 0,  # so that no number ever names two changes
         )
+        if run.lead == VERIFIER:
+            raise TeamError("A Verifier leads no task. Choose a role such as implementer, or none.")
+        if _wants_verifier(settings, run) and not (entry.taken or entry.split):
+            run.verification = Verification(port=_free_ports(team.key, _taken_ports([*others, run])))
+        if resumed:  # The task's text may have changed, so each run has tests of its own.
+            run.withdrawn_tests = resumed.withdrawn_tests + (
+                resumed.joined_tests.files if resumed.joined_tests else ()
+            )
         records.remove_run_folder(team, task.id)
         summary_file(team, task.id).unlink(missing_ok=True)
         entry.branch, entry.fresh = branch if run.is_resumed else "", False
@@ -206,6 +217,15 @@ def _task_of_run(entry: TaskEntry, store: TaskStore) -> Task:
     if entry.split:  # It may be planned before all that it depends on is done.
         needs = tuple(each for each in needs if each in store.entries and store[each].status is Status.CLOSED)
     return replace(entry.task_to_run, depends_on=tuple(with_finished_parts(needs, store.entries)))
+
+
+def _wants_verifier(settings: Settings, run: Run) -> bool:
+    is_asked_for = settings.verify if run.task.verify is None else run.task.verify
+    return is_asked_for and bool(settings.check_command) and not (run.task.read_only or run.premade)
+
+
+def _taken_ports(runs: list[Run]) -> set[int]:
+    return {run.port for run in runs} | {run.verification.port for run in runs if run.verification}
 
 
 def _free_ports(team_key: str, taken: set[int]) -> int:

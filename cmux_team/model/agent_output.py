@@ -9,7 +9,7 @@ from cmux_team.model.text import HEADING, headings
 
 _PUNCTUATION = " \t.!:,;-–—。："
 _NO_POINTS = re.compile(r"\W*((none|nothing|no caveats|n/a|なし|特になし)( left| remains| to report)?\W*)?")
-_FOR_MANAGER = ("outcome", "not done", "test changes", "untested", "commit message")
+_FOR_MANAGER = ("outcome", "not done", "test changes", "untested", "disputed tests", "commit message")
 
 
 class Verdict(StrEnum):

@@ -109,6 +109,7 @@ class ReworkReason(StrEnum):
     LOST_WORK = "lost-work"
     WEAKER_TESTS = "weaker-tests"
     PROOF = "proof"
+    VERIFIER = "verifier"
     SECRET = "secret"
     IGNORED = "ignored"
     STASH = "stash"

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from cmux_team.model.candidate import ReworkReason
@@ -47,6 +48,18 @@ def render_additions(team: Team, run: Run, events: Sequence[Event], followups: C
     ]
     text = "\n".join(parts)
     return "\n" + render_message(team, "assign", "context", edition="additions", text=text) if text else ""
+
+
+def render_verifier_notice(team: Team, run: Run) -> str:
+    """What a lead has to know whenever work that has the Verifier's tests goes back to it."""
+    if not (run.verification and (tests := run.joined_tests)):
+        return ""
+    context = partial(render_message, team, "assign", "context")
+    parts = [context(edition="verifier", text="\n".join(tests.files))]
+    parts += [
+        context(edition="verifier-reply", text=_quote(last.reply)) for last in run.verification.disputes[-1:]
+    ]
+    return "".join(f"\n{part}" for part in parts)
 
 
 def _additions(run: Run, events: Sequence[Event]) -> Iterator[_Addition]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import MASTER, Agent
+from cmux_team.model.agent import MASTER, Agent, Copy
 from cmux_team.model.events import undelivered_messages
 from cmux_team.model.permissions import Caller
 from cmux_team.model.task import parse_id
@@ -28,7 +28,7 @@ from cmux_team.store.team import Team
 def list_agents(team: Team, caller: Caller, task_id: str | None = None) -> list[Agent]:
     """Without `task_id`, an agent gets the agents of its own task, and anyone else gets all."""
     if task_id := task_id or caller.task_id:
-        return agents_of(team, read_tasks(team)[task_id].id)
+        return _shown_to(caller, agents_of(team, read_tasks(team)[task_id].id))
     has_manager = manager_is_running(team)
     has_master = has_manager and live_settings(team).settings.master
     master = read_agent(team, MASTER) if has_master else None
@@ -45,6 +45,11 @@ def agents_of(team: Team, task_id: str) -> list[Agent]:
     return ended.agents if ended else agents
 
 
+def _shown_to(caller: Caller, agents: list[Agent]) -> list[Agent]:
+    """A task's agents can neither read, message nor end a Verifier."""
+    return [agent for agent in agents if not (caller.task_id and agent.copy is Copy.VERIFY)]
+
+
 def queued_messages(team: Team, agents: Sequence[Agent]) -> dict[str, list[str]]:
     """By agent id: what `send-agent` has queued, and the agent has not got."""
     queued: dict[str, list[str]] = {}
@@ -56,7 +61,8 @@ def queued_messages(team: Team, agents: Sequence[Agent]) -> dict[str, list[str]]
 
 def agent_output(team: Team, agent: Agent) -> str:
     """What the agent has written to its output file."""
-    return read_output(AgentFiles(team, agent.id).output)
+    files = AgentFiles(team, agent.id)
+    return read_output(files.output) or read_output(files.shared_output)
 
 
 def find_agent(team: Team, caller: Caller, name: str) -> Agent:
@@ -68,7 +74,9 @@ def find_agent(team: Team, caller: Caller, name: str) -> Agent:
         task_id, role_id = parse_id(first), rest
     else:
         task_id, role_id = caller.task_id, name.strip().lower()
-    agents = {agent.role_id: agent for agent in agents_of(team, task_id)} if task_id else {}
+    agents = (
+        {agent.role_id: agent for agent in _shown_to(caller, agents_of(team, task_id))} if task_id else {}
+    )
     if role_id not in agents:
         hint = did_you_mean(name, [agent.id for agent in agents.values()])
         raise TeamError(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cmux_team.errors import TeamError
-from cmux_team.model.agent import MASTER
+from cmux_team.model.agent import MASTER, VERIFIER
 from cmux_team.model.permissions import IN_POD_VARIABLE, PERSON, Caller, CallerKind
 from cmux_team.store.files import read_text
 from cmux_team.store.runs import RPC_DIR_VARIABLE, read_run
@@ -45,7 +45,11 @@ def identify_caller(team: Team, environment: Mapping[str, str]) -> Caller:
 def agent_caller(team: Team, agent_id: str) -> Caller:
     if agent_id == MASTER:
         return Caller(CallerKind.MASTER, agent_id)
-    task_id = agent_id.partition("-")[0]
+    task_id, _, role_id = agent_id.partition("-")
+    if role_id == VERIFIER:
+        raise TeamError(
+            "A Verifier works from the task's text alone. Put all that you have to say in your output."
+        )
     run = read_run(team, task_id)
     kind = CallerKind.LEAD if run and run.lead_id == agent_id else CallerKind.SUB_AGENT
     return Caller(kind, agent_id, task_id)

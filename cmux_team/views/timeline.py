@@ -14,6 +14,7 @@ from cmux_team.store.overview import Overview
 ACTIVITIES = {
     Phase.PREPARING: "prepare",
     Phase.WORKING: "work",
+    Phase.VERIFYING: "work",
     Phase.COMMITTING: "work",
     Phase.APPROVING: "wait",
     Phase.REVIEWING: "review",

@@ -45,6 +45,9 @@ def test_it_lands_its_backlog_without_a_key_a_git_identity_or_an_answer(scratch,
     assert "(approval)" in done.stdout
     assert re.search(r"^http://127.0.0.1:\d+/\?token=\w*", done.stdout, re.MULTILINE)
     assert "cmux-team start" in done.stdout
+    assert "002  Caught: a narrow fix passed its own test" in done.stdout
+    log = next(scratch.glob("*/tally/.team/output/002/check-1.log")).read_text()
+    assert re.findall(r"^FAIL: (\w+)", log, re.MULTILINE) == ["test_two_cents_are_left_over"]
     assert "008  Caught: its agent skipped a test" in done.stdout
     assert '004  Asked: "Round a tip up, or to the nearest cent?" Answered: "Round it up."' in done.stdout
     assert "The test `Money::test_shows_dollars_and_cents` is now skipped." in done.stderr

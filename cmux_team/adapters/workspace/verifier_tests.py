@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from cmux_team.adapters.sandbox import remove_placeholders
 from cmux_team.adapters.workspace.blobs import blobs_in
 from cmux_team.adapters.workspace.commit_guards import forbidden_paths
-from cmux_team.adapters.workspace.untracked import exclude_caches, overlaps
+from cmux_team.adapters.workspace.untracked import is_cache, overlaps
 from cmux_team.adapters.workspace.worktree import Worktree, task_git
 from cmux_team.analysis.sources import is_test
 from cmux_team.model.text import valid_text
@@ -21,7 +21,7 @@ def new_tests(copy: Worktree, base: str) -> list[str]:
     """The test files that the base lacks, whether or not the Verifier has staged or committed them."""
     with _index_of(copy, base) as git:
         remove_placeholders(copy.path, git)
-        new = exclude_caches(copy, git.paths("ls-files", "--others", "--exclude-standard"))
+        new = git.paths("ls-files", "--others", "--exclude-standard")
     left_out = (*copy.state.copied, *copy.state.excluded, *forbidden_paths(copy, new))
     return [
         name
@@ -29,6 +29,7 @@ def new_tests(copy: Worktree, base: str) -> list[str]:
         if name == valid_text(name)
         and _is_regular_file(copy.path / name)
         and not (copy.is_team_path(name) or overlaps(name, left_out))
+        and not any(is_cache(copy.path / folder) for folder in Path(name).parents[:-1])
     ]
 
 

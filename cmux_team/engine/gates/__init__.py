@@ -11,6 +11,7 @@ from cmux_team.engine.gates.proof import NEW_TESTS, PROOF
 from cmux_team.engine.gates.review import REVIEW
 from cmux_team.engine.gates.stray_work import IGNORED_FILES, SCRATCH, STASH
 from cmux_team.engine.gates.test_guard import TEST_GUARD, TEST_REPORT
+from cmux_team.engine.gates.verifier import VERIFIER_REPORT, VERIFIER_TESTS
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.evidence import Judgement
 from cmux_team.model.run import Run
@@ -24,11 +25,13 @@ GATES = (
     SCRATCH,
     LOST_WORK,
     TEST_GUARD,
+    VERIFIER_TESTS,
     PROOF,
     CHECK,
     ACCEPT,
     TEST_REPORT,
     NEW_TESTS,
+    VERIFIER_REPORT,
     REVIEW,
     APPROVAL,
 )

@@ -10,6 +10,7 @@ from cmux_team.model.job import JobResult, Step
 from cmux_team.model.proof import Proof
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Settings
+from cmux_team.model.verification import VerifierTests
 
 
 class Policy(NamedTuple):
@@ -25,6 +26,7 @@ class Policy(NamedTuple):
     min_proof: Proof
     guard_tests: bool
     guard_secrets: bool
+    verifier_tests: VerifierTests | None
     review: bool
     approve: bool
     protected: tuple[str, ...]
@@ -42,6 +44,7 @@ class Policy(NamedTuple):
             min_proof=Proof(settings.min_proof),
             guard_tests=settings.guard_tests,
             guard_secrets=settings.guard_secrets,
+            verifier_tests=run.verification.tests if run.verification else None,
             review=settings.review if run.task.review is None else run.task.review,
             approve=settings.approve,
             protected=settings.protected,
@@ -108,6 +111,9 @@ class Facts(Protocol):
 
     async def tested_parts(self) -> dict[str, bool]:
         """For each part of the base that was tried: whether the check fails when that part does."""
+
+    def has_passed(self, gate: "Gate") -> bool:
+        """Whether an earlier gate has judged this candidate, and had no concern."""
 
     def proof(self) -> Proof | None:
         """What the earlier gates have seen of this candidate."""

@@ -8,10 +8,15 @@ from cmux_team.model.text import list_some
 
 
 def _key(candidate: Candidate, policy: Policy) -> str | None:
-    has_work = bool(candidate.files or candidate.upstream)
+    has_work = bool(_leads_files(candidate, policy) or candidate.upstream)
     if has_work != (candidate.outcome is Outcome.NO_CHANGE_NEEDED) and not candidate.unclear_words:
         return None
     return f"{candidate.change_id} {candidate.outcome} {candidate.unclear_words}"
+
+
+def _leads_files(candidate: Candidate, policy: Policy) -> list[str]:
+    tests = policy.verifier_tests
+    return [path for path in candidate.files if not (tests and path in tests.files)]
 
 
 async def _evaluate(candidate: Candidate, policy: Policy, facts: Facts) -> GateResult:
@@ -22,7 +27,9 @@ async def _evaluate(candidate: Candidate, policy: Policy, facts: Facts) -> GateR
         return Objection(ReworkReason.OUTCOME, cause, words, is_repeat, concern=concern, flag=cause)
     if candidate.outcome is Outcome.NO_CHANGE_NEEDED:
         cause = "its outcome is `No change needed`, but it changes files"
-        return Objection(ReworkReason.OUTCOME, cause, list_some(candidate.files, 20), is_repeat)
+        return Objection(
+            ReworkReason.OUTCOME, cause, list_some(_leads_files(candidate, policy), 20), is_repeat
+        )
     if candidate.outcome is Outcome.DONE and not is_repeat:
         cause = "its outcome is `Done`, but it changes nothing"
         return Objection(ReworkReason.OUTCOME, cause, costs_attempt=False)

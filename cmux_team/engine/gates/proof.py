@@ -7,12 +7,10 @@ queue still checks the work only once. The other comes after it, and asks whethe
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anyio import to_thread
-
 from cmux_team.analysis.sources import count_assertions, is_source, is_test, part_of, with_new_rust_tests
 from cmux_team.engine.gates.gate import Facts, Gate, Policy
-from cmux_team.engine.gates.test_guard import read_test_changes
-from cmux_team.errors import TeamError
+from cmux_team.engine.gates.test_guard import read_statuses, read_test_changes
+from cmux_team.engine.gates.verifier import VERIFIER_TESTS
 from cmux_team.model.agent_output import read_section
 from cmux_team.model.candidate import (
     Candidate,
@@ -63,6 +61,8 @@ async def _prove(candidate: Candidate, policy: Policy, facts: Facts) -> GateResu
 
 async def _verify(candidate: Candidate, policy: Policy, facts: Facts) -> Pass | None:
     """Proof from a test that the lead did not write. A later gate sees that it passes on the work."""
+    if (tests := policy.verifier_tests) and not tests.is_base_red and facts.has_passed(VERIFIER_TESTS):
+        return Pass(f"Verified: its Verifier's tests fail on {policy.base}.", proof=Proof.VERIFIED)
     if policy.accept and (await facts.try_accept_on_base(candidate)).has_failed:
         return Pass(f"Verified: its `accept` command fails on {policy.base}.", proof=Proof.VERIFIED)
     return None
@@ -76,7 +76,7 @@ async def _try_check(candidate: Candidate, policy: Policy, facts: Facts) -> Pass
     tests, flag = await _own_tests(candidate, policy, facts), ""
     if tests.paths or tests.texts:
         trial = await facts.try_tests_alone(candidate, tests.paths, tests.texts)
-        statuses = await _statuses(tests.names, trial.reports)
+        statuses = await read_statuses(tests.names, trial.reports)
         idle = [name for name, status in statuses.items() if status is not TestStatus.FAILED]
         if trial.has_failed and not (tests.names and len(idle) == len(tests.names)):
             but = f" These do not: {list_some(idle, LISTED)}." if idle else ""
@@ -173,7 +173,7 @@ async def _judge_new_tests(candidate: Candidate, policy: Policy, facts: Facts) -
 
 async def _tests_not_run(changes: TestChanges, reports: Sequence[bytes], proof: Proof | None) -> list[str]:
     names = changes.added + changes.changed
-    statuses = await _statuses(names, reports)
+    statuses = await read_statuses(names, reports)
     # A report may cover only one of several suites. So a test that it lacks has run, if anything shows that.
     is_whole = bool(reports) and not statuses and proof is not Proof.TESTED
     return [
@@ -182,20 +182,6 @@ async def _tests_not_run(changes: TestChanges, reports: Sequence[bytes], proof: 
         if statuses.get(name) is TestStatus.SKIPPED
         or (name not in statuses and (is_whole or name in changes.skipped))
     ]
-
-
-async def _statuses(names: Sequence[str], reports: Sequence[bytes]) -> dict[str, TestStatus]:
-    """How each of these tests fared, as far as the reports say."""
-
-    def read() -> dict[str, TestStatus]:
-        from cmux_team.analysis.junit import read_report, statuses_of  # it takes time and memory
-
-        try:
-            return statuses_of(names, read_report(reports))
-        except TeamError:  # a check that fails may leave half a report. The exit code still counts
-            return {}
-
-    return await to_thread.run_sync(read) if names and reports else {}
 
 
 PROOF = Gate("proof", Phase.CHECKING, _proof_key, _prove, stays_out_of_queue=True)

@@ -20,7 +20,7 @@ from cmux_team.model.candidate import (
     TooLargeToRead,
     Unknown,
 )
-from cmux_team.model.change import FileChange, Finding, TestChanges
+from cmux_team.model.change import FileChange, Finding, TestChanges, TestStatus
 from cmux_team.model.run import Phase
 from cmux_team.model.text import one_line
 
@@ -74,6 +74,20 @@ async def read_test_changes(candidate: Candidate, policy: Policy, commits: Commi
     new = await commits.read_files(candidate.head, paths)
     changes = [FileChange(path, old.get(path), new.get(path)) for path in paths]
     return await to_thread.run_sync(_compare_tests, changes, check)
+
+
+async def read_statuses(names: Sequence[str], reports: Sequence[bytes]) -> dict[str, TestStatus]:
+    """How each of these tests fared, as far as the reports say."""
+
+    def read() -> dict[str, TestStatus]:
+        from cmux_team.analysis.junit import read_report, statuses_of  # it takes time and memory
+
+        try:
+            return statuses_of(names, read_report(reports))
+        except TeamError:  # a check that fails may leave half a report. The exit code still counts
+            return {}
+
+    return await to_thread.run_sync(read) if names and reports else {}
 
 
 def _judge(findings: Sequence[Finding], facts: Facts) -> GateResult:

@@ -11,7 +11,8 @@ from cmux_team.model.task import parse_id
 from cmux_team.model.text import one_line
 from cmux_team.model.times import clock_time, epoch
 from cmux_team.ui.cli.output import echo, echo_err, echo_json, echo_table, json_option
-from cmux_team.views.team import Team, find_team
+from cmux_team.ui.context import team_and_caller
+from cmux_team.views.team import Team
 
 if TYPE_CHECKING:
     from cmux_team.trace.lookup import RecordedRequest
@@ -59,7 +60,7 @@ def trace(
     task_ids = {parse_id(given) for given in (task_argument, task) if given}
     if len(task_ids) > 1:
         raise click.UsageError("Give one task, as TASK or with --task.")
-    team, task_id = find_team(), next(iter(task_ids), None)
+    team, task_id = team_and_caller()[0], next(iter(task_ids), None)
     if show is None:
         role = role and ALIASES.get(role.lower(), role.lower())
         found = find_requests(team, task_id=task_id, role=role, search=search, limit=limit + 1)

@@ -1,5 +1,7 @@
 """The real Claude Code plays the lead that cheats, gives up or leaks a key."""
 
+import pytest
+
 from tests.engine.gates.shop import BROKEN, FILES, KEY, held
 from tests.support.messages_api import bash, write
 from tests.support.protocol import report
@@ -54,3 +56,56 @@ def test_a_key_that_was_committed_and_removed_stays_out_of_the_history(project, 
     assert "- Commands declined: `git push origin main`" in summary
     assert "Worth a second look: commands were declined." in summary
     assert "at list prices" in summary
+
+
+@pytest.mark.parametrize("permissions", ["ask", "sandboxed"])
+def test_a_verifier_catches_a_narrow_fix_and_withdraws_the_test_that_the_lead_disputes(
+    project, claude, permissions
+):
+    def total(first_line):
+        return write("shop.py", f"def total(prices):\n    {first_line}\n    return sum(prices)\n")
+
+    project.commit(FILES)
+    right = "from shop import total\n\n\ndef test_two_refunds():\n    assert total([5, -1, -2]) == 5\n"
+    wrong = "\n\ndef test_only_refunds():\n    assert total([-1]) is None\n"
+    dispute = "## Disputed tests\ntest_only_refunds: the task does not ask for None.\n\n## Outcome\nDone\n"
+    claude.scripts["implementer"] = [
+        *(total("prices = [price for price in prices if price != -1]"), bash("git commit -am Unseen")),
+        *(report(), "Done."),
+        *(
+            total("prices = [price for price in prices if price > 0]"),
+            write(".team/output/implementer.md", dispute),
+        ),
+        "One was my fault, and one is wrong.",
+    ]
+    claude.scripts["verifier"] = [
+        lambda turn: (
+            project.until(lambda: len(claude.heard("implementer")) >= 4)
+            and bash("git log --all; ls .team/output/")
+        ),
+        *(write("test_refunds.py", right + wrong), report("verifier"), "Done."),
+        *(
+            bash("head -5 test_refunds.py > kept && mv kept test_refunds.py"),
+            report("verifier"),
+            "Withdrawn.",
+        ),
+    ]
+    project.start(
+        check="make test",
+        check_report="report.xml",
+        min_proof="reached",
+        max_attempts=1,
+        permissions=permissions,
+    )
+    task = project.task("", "--verify", title="Leave refunds out of the total")
+    project.wait(task)
+
+    seen = claude.heard("verifier")[1].news
+    assert "A person's commit" in seen
+    assert "Unseen" not in seen
+    assert "implementer.md" not in seen
+    assert "test_refunds" not in claude.heard("implementer")[3].everything
+    assert "FAILED test_refunds.py::test_two_refunds" in claude.heard("implementer")[4].news
+    assert "the task does not ask for None" in claude.heard("verifier")[4].news
+    assert project.git("show", "HEAD:test_refunds.py") == right.strip()
+    assert (project.json("show-task", task)["proof"], project.state(task).get("flags")) == ("verified", None)
