@@ -259,7 +259,8 @@ def delete_tasks(team: Team, caller: Caller, task_ids: Sequence[str], journal: s
         active = [entry.id for entry in entries if entry.status in (Status.READY, Status.ASSIGNED)]
         _request_result(team, active, RunResult(Status.ABORTED, "Aborted, to be deleted."), caller)
     done = _ended(_request_result(team, task_ids, RunResult(Status.DELETED, journal), caller), "deleted")
-    done.hints += [Hint(f"Warning: {warning}") for warning in _left_waiting(store, task_ids)]
+    deleted = [entry.id for entry in done.tasks]
+    done.hints += [Hint(f"Warning: {warning}") for warning in _left_waiting(store, deleted)]
     return done
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgspec.structs import replace
+
 from cmux_team.actions.control import check_length, if_stopped, open_question
 from cmux_team.actions.table import Done, Offer, Subject, Target, action
 from cmux_team.actions.tasks import create_task
@@ -20,9 +22,11 @@ from cmux_team.model.events import (
 )
 from cmux_team.model.graph import dependants_of, reachable
 from cmux_team.model.not_done import NOT_DONE_GATE
+from cmux_team.model.parts import delivered_work
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import (
+    IN_PARTS,
     MAX_TITLE,
     Premade,
     Priority,
@@ -112,7 +116,10 @@ def _file_rest(store: TaskStore, run: Run, caller: Caller) -> str:
         f"Do what task {run.id} left undone. Its lead said that this is missing:\n\n{points}\n\n"
         f"## Task {run.id}: {run.task.title}\n\n{_quoted_task(store, entry)}\n"
     )
-    return store.add(task, body, Status.DRAFT, run.lead_id).id
+    rest, parent = store.add(task, body, Status.DRAFT, run.lead_id), store.entries.get(entry.parent)
+    if parent and parent.status not in (Status.CLOSED, Status.DELETED):  # It is not done without the rest.
+        rest.parent, parent.parts = parent.id, (*parent.parts, rest.id)
+    return rest.id
 
 
 @action(
@@ -337,6 +344,10 @@ def create_follow_up(
 def _require_landed(entry: TaskEntry) -> None:
     if entry.status is Status.CLOSED and entry.deliverable and entry.deliverable.sha:
         return
+    if entry.deliverable == IN_PARTS:
+        raise TeamError(
+            f"Task {entry.id} was done in parts. Follow up on one of them: {list_some(entry.parts)}."
+        )
     if entry.status is Status.ASSIGNED:
         raise TeamError(
             f"Task {entry.id} has not landed yet.",
@@ -375,20 +386,39 @@ def _revert_warnings(overview: "Overview", task_id: str) -> list[str]:
         "Revert",
         "Revert landed work",
         Target.TASK,
-        _has_landed,
+        lambda subject: _has_landed(subject) or bool(subject.entry and subject.entry.deliverable == IN_PARTS),
         key="u",
         confirm="A new task undoes it with one commit, which goes through the gates.",
         warnings=_revert_warnings,
     ),
 )
 def revert_task(team: Team, caller: Caller, task_id: str) -> Done:
-    """File a task whose work is the revert. Asked again while that task is open, it returns the same one."""
+    """File a task whose work is the revert. Asked again while that task is open, it returns the same one.
+
+    For a task that was split, there is one for each part, and the part that landed last is reverted first.
+    """
+    reverts: list[TaskEntry] = []
     with edit_tasks(team) as store:
-        landed = store[task_id]
-        entry = _earlier_revert(store, task_id) or _add_revert(store, landed)
-    log(team, "revert_filed", task=entry.id, reverts=task_id)
+        for landed in _work_to_revert(store, store[task_id]):
+            after = tuple(entry.id for entry in reverts[-1:])
+            reverts.append(_earlier_revert(store, landed.id) or _add_revert(store, landed, after))
+    ids = list_some([entry.id for entry in reverts])
+    log(team, "revert_filed", task=ids, reverts=task_id)
     hints = [Hint(f"Warning: {warning}") for warning in _dependants_warnings(store, task_id)]
-    return Done(f"Task {entry.id} reverts task {task_id}.", hints + if_stopped(team), [entry], show=entry.id)
+    return Done(f"Task {ids} reverts task {task_id}.", hints + if_stopped(team), reverts, show=reverts[0].id)
+
+
+def _work_to_revert(store: TaskStore, entry: TaskEntry) -> list[TaskEntry]:
+    if not (work := delivered_work(entry.parts, store.entries)):
+        return [entry]
+    if entry.is_open:
+        raise TeamError(f"Task {entry.id} is still open.", Remedy("End it first,", "abort", entry.id))
+    if not (left := [each for each in reversed(work) if not each.reverted_by]):
+        reverts = list_some([each.reverted_by for each in work], 50)
+        raise TeamError(
+            f"Task {entry.id} was reverted already. To bring its work back, revert task {reverts}."
+        )
+    return left
 
 
 def _earlier_revert(store: TaskStore, task_id: str) -> TaskEntry | None:
@@ -403,7 +433,7 @@ def _earlier_revert(store: TaskStore, task_id: str) -> TaskEntry | None:
     return next((entry for entry in reverts if entry.is_open), None)
 
 
-def _add_revert(store: TaskStore, landed: TaskEntry) -> TaskEntry:
+def _add_revert(store: TaskStore, landed: TaskEntry, after: tuple[str, ...]) -> TaskEntry:
     """The revert is a child of the landed commit. Merging the base into it then keeps all later work."""
     git, work = Git(store.team.repository), landed.deliverable
     if not work or work.kind not in ("merged", "pr") or not work.sha:
@@ -422,7 +452,7 @@ def _add_revert(store: TaskStore, landed: TaskEntry) -> TaskEntry:
         f"revert. Keep the work of all later tasks. `cmux-team diff {landed.id}` shows what is to go.\n"
         "The task's own change, which a review is shown, is what differs from git's own revert.\n"
     )
-    task = Task(title=title, priority=Priority.HIGH, base_branch=base, created_by="person")
+    task = Task(title=title, priority=Priority.HIGH, depends_on=after, base_branch=base, created_by="person")
     entry = store.add(task, body, Status.READY)
     hold(store.team, entry.id, commit)
     entry.premade = Premade(commit, reverts=landed.id)
@@ -449,6 +479,6 @@ def _dependants_warnings(store: TaskStore, task_id: str) -> list[str]:
 
 def _dependants(store: TaskStore, task_id: str) -> list[TaskEntry]:
     """Every task that depends on this one, directly or not."""
-    direct = dependants_of(entry.task for entry in store.entries.values())
+    direct = dependants_of(replace(entry.task, depends_on=entry.needs) for entry in store.entries.values())
     found = set(reachable([task_id], lambda each: direct.get(each, ())))
     return [store[each] for each in sorted(found - {task_id}, key=int)]

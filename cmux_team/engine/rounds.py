@@ -63,6 +63,12 @@ async def judge_goal(task: RunningTask) -> None:
     run, split = task.run, _split(task)
     if not (split and run.task.accept):
         return
+    if run.conflicted_with:
+        reason = (
+            f"The goal cannot be judged, since the work on its branches conflicts. Merge it into {run.base}."
+        )
+        await _stop(task, reason)
+        return
     commit = (await task.workspace.merge_base_branch()).head
     result = await task.checks.try_commit(run, commit, Step("accept", run.task.accept))
     verdict, output = _describe(task, result)

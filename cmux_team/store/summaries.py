@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cmux_team.model.agent_output import AgentReport, demote_headings, read_report, read_short_summary
 from cmux_team.model.events import Started, Summarized
 from cmux_team.model.evidence import Contribution, Evidence, ImportedSummary
-from cmux_team.model.task import TaskEntry
+from cmux_team.model.task import IN_PARTS, TaskEntry
 from cmux_team.model.text import list_some, one_line
 from cmux_team.store.files import atomic_write
 from cmux_team.store.history import History
@@ -92,6 +92,9 @@ def _result_lines(evidence: Evidence) -> Iterator[str]:
 
 
 def _evidence_lines(evidence: Evidence, *, is_short: bool) -> Iterator[str]:
+    if evidence.result.deliverable == IN_PARTS:
+        yield "Each part has passed the gates by itself, and has a summary of its own."
+        return
     yield f"Outcome: {evidence.outcome or 'none stated'}"
     yield from _gate_lines(evidence)
     tests = {

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cmux_team.errors import TeamError
 from cmux_team.model.events import Shown
+from cmux_team.model.parts import delivered_work
 from cmux_team.model.permissions import Caller
 from cmux_team.model.run import Phase
 from cmux_team.store.history import History
@@ -54,6 +55,12 @@ def show_change(team: Team, caller: Caller, task_id: str, *, stat: bool = False)
 
 
 def read_change(team: Team, task_id: str, *, stat: bool = False) -> Change:
+    """The change of a task that is split is that of each finished part, one after the other."""
+    store = read_tasks(team)
+    if store[task_id].split and (work := delivered_work(store[task_id].parts, store.entries)):
+        changes = [read_change(team, part.id, stat=stat) for part in work]
+        files = dict.fromkeys(path for change in changes for path in change.files)
+        return Change("\n".join(change.patch for change in changes), list(files))
     return read_comparison(team, find_comparison(team, task_id), stat=stat)
 
 

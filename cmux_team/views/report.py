@@ -22,7 +22,7 @@ from cmux_team.trace.ledger import totals
 from cmux_team.views.period import read_period, spend_since, unread_before
 from cmux_team.views.questions import read_question
 from cmux_team.views.reading import describe_change, describe_reasons, is_to_read, riskiest_first
-from cmux_team.views.states import TaskStates, ending
+from cmux_team.views.states import State, TaskStates, ending
 from cmux_team.views.status import attention_json
 from cmux_team.views.tasks import Json
 
@@ -80,6 +80,7 @@ class Report(Struct, kw_only=True):
     failed: list[Need]  # however long ago, until someone restarts or drops them
     to_read: list[TaskReport]  # riskiest first. Each is in one of the next two lists as well
     landed: list[TaskReport]
+    done_in_parts: list[TaskReport]  # Their parts are among the landed tasks.
     ended_otherwise: list[TaskReport]
     drafts: list[TaskReport]
     running: list[TaskReport]
@@ -92,6 +93,7 @@ class Report(Struct, kw_only=True):
         return [
             ("To read", self.to_read),
             ("Landed", [task for task in self.landed if not task.is_to_read]),
+            ("Done in parts", self.done_in_parts),
             ("Ended without landing", [task for task in self.ended_otherwise if not task.is_to_read]),
         ]
 
@@ -116,6 +118,8 @@ def build_report(team: Team, since: float) -> Report:
     needs = [_need(overview, item, spends) for item in overview.attention]
     landed, others = riskiest_first(period.landed), period.closed + period.aborted
     ended = {entry.id: report_task(team, entry, spends.get(entry.id)) for entry in landed + others}
+    parents = [task_id for task_id in overview.waits if overview.store[task_id].parts]
+    started = {task_id: overview.store[task_id] for task_id in (*parents, *overview.runs)}
     return Report(
         project=team.root.name,
         since=since,
@@ -127,18 +131,22 @@ def build_report(team: Team, since: float) -> Report:
         failed=[need for need in needs if need.item["kind"] is AttentionKind.ABORTED],
         to_read=[ended[entry.id] for entry in period.to_read],
         landed=[ended[entry.id] for entry in landed],
-        ended_otherwise=[ended[entry.id] for entry in others],
+        done_in_parts=[ended[entry.id] for entry in others if ending(entry) is State.DONE_IN_PARTS],
+        ended_otherwise=[ended[entry.id] for entry in others if ending(entry) is not State.DONE_IN_PARTS],
         drafts=[
             TaskReport(entry.id, entry.task.title, f"a {entry.task.type} from task {entry.raised_in}")
             for entry in period.drafts
         ],
         running=[
             TaskReport(
-                run.id, run.task.title, one_line(states[run.id].describe(), 100), spend=spends.get(run.id)
+                entry.id,
+                entry.task.title,
+                one_line(states[entry.id].describe(), 100),
+                spend=spends.get(entry.id),
             )
-            for run in overview.runs.values()
+            for entry in started.values()
         ],
-        queued=len(overview.waits.keys() - overview.runs.keys()),
+        queued=len(overview.waits.keys() - started.keys()),
         unread_earlier=[entry.id for entry in unread_before(overview.store, since)],
     )
 

@@ -139,6 +139,15 @@ def test_a_task_whose_parts_are_all_deleted_is_a_whole_draft_again(sim):
     assert sim.world.landed() == [parent]
 
 
+def test_what_an_approved_part_left_undone_is_one_more_part(sim):
+    parent = split(sim, plan("a"), ready=True)
+    script(sim, t2={"a": "1", "output": "## Not done\n- The docs\n## Outcome\nDone"})
+    sim.run_until(lambda: "approval" in sim.attention())
+    sim.approve("002")
+    until(sim, "002", Status.CLOSED)
+    assert (question(sim).task_id, sim.entry(parent).parts) == (parent, ("002", "003"))
+
+
 def test_a_planner_that_proposes_nothing_does_not_close_the_task(sim):
     parent = split(sim, "## Outcome\nNo change needed")
     entry = until(sim, parent, Status.ABORTED)
@@ -233,6 +242,17 @@ def test_a_goal_stops_after_a_round_that_lands_nothing(sim, turn):
     script(sim, t2=turn)
     assert "after round 1, which landed nothing" in until(sim, task, Status.ABORTED).journal
     assert sim.world.launches["001-planner"] == 1
+
+
+def test_a_goal_waits_under_attention_at_the_cap_and_goes_on_when_it_is_raised(sim):
+    task = goal(sim, plan("a"), plan("b"))
+    script(sim, t2={"a": "fixed"}, t3={"b": "fixed"})
+    sim.run_until(lambda: sim.world.launches["002-conductor"])
+    sim.configure(budget={"day_usd": 0})
+    sim.run(600)
+    assert (sim.world.launches["001-planner"], "budget" in sim.attention()) == (1, True)
+    sim.configure(budget={})
+    until(sim, task, Status.CLOSED)
 
 
 def test_the_next_round_takes_the_place_of_a_failed_part_and_of_those_behind_it(sim):

@@ -134,12 +134,13 @@ def revert_task(ids: list[str], wait: bool, timeout: float | None) -> int:
     """
     team, caller = team_and_caller()
     done = review.revert_task(team, caller, ids[0])
-    echo(f"TASK_ID={done.entry.id} FILE={done.entry.path}")
+    for entry in done.tasks:
+        echo(f"TASK_ID={entry.id} FILE={entry.path}")
     echo_hints(done.hints, will_wait=wait)
     if wait:
         from cmux_team.ui.cli.await_task import wait_for_tasks
 
-        return wait_for_tasks(team, caller, [done.entry.id], timeout)
+        return wait_for_tasks(team, caller, [entry.id for entry in done.tasks], timeout)
     return 0
 
 

@@ -79,3 +79,27 @@ def test_a_review_files_a_gap_once_and_lands_nothing(project, github):
 
     project.script("reviewer", "echo 'Hard to say' > $OUTPUT")
     assert "neither approved nor named a gap" in project.run("review", "--project", PROJECT, code=1).stderr
+
+
+@pytest.mark.slow
+def test_the_rounds_go_on_without_the_command(project, github):
+    github.issue()
+    project.configure(max_attempts=1)
+    project.script("conductor", "echo try $LAUNCH >> hello.txt; [ $LAUNCH = 2 ]")
+    project.run("iterate", "--issue", 1, "--timeout", 0, code=2)
+    project.wait("2")
+    assert (project.landed(), project.status()["attention"]) == (["001"], [])
+
+
+@pytest.mark.slow
+def test_an_issue_that_is_done_in_parts_closes_once_they_are_pushed(project, github):
+    issue = github.issue()
+    plan = '## Plan\n[{"key": 1, "title": "Half", "done": "Yes"}]\n## Outcome\nBlocked: too large'
+    project.script("conductor", f"[ $CMUX_TEAM_TASK_ID = 001 ] && echo '{plan}' > $OUTPUT || touch half")
+    project.run("iterate", "--issue", 1, "--timeout", 0, code=2)
+    project.attention("parts")
+    project.run("update-task", 1, "--ready")
+    assert "push it" in project.run("iterate", "--issue", 1).stdout
+    assert issue.state == "OPEN"
+    project.git("push", "-q")
+    assert "done and closed" in project.run("iterate", "--issue", 1).stdout

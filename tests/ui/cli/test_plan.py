@@ -1,6 +1,7 @@
 """`plan`, from the request to landed work."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -75,7 +76,7 @@ def test_a_bare_number_is_refused_with_the_flag_that_was_meant(project):
     assert "no task 005" in project.run("plan", "--task-id", 5, code=1).stderr
 
 
-def test_an_item_of_a_backlog_is_split_and_ticked_as_a_whole(project):
+def test_an_item_of_a_backlog_is_split_ticked_and_reverted_as_a_whole(project):
     (project.scratch / "plan").write_text(output(PLAN))
     project.script("planner", 'cp "$SCRATCH/plan" "$OUTPUT"')
     project.write({"TODO.md": "- [ ] Greet\n  In two lines.\n"})
@@ -93,9 +94,15 @@ def test_an_item_of_a_backlog_is_split_and_ticked_as_a_whole(project):
     assert "It was done in parts 2-3." in project.wait("1")
     assert project.landed() == ["002", "003"]
     assert "> In two lines." in project.prompts("002-conductor")[0].replace(">   ", "> ")
-    assert "import TODO.md --tick" in project.run("report").stdout
+    report = project.run("report").stdout
+    assert ("import TODO.md --tick" in report, "Done in parts (1)\n  001 Greet" in report) == (True, True)
+    assert re.findall(r"(?m)^\+(\w+)", project.run("diff", 1).stdout) == ["one", "two"]
     project.run("import", "TODO.md", "--tick")
     assert (project.root / "TODO.md").read_text() == "- [x] Greet\n  In two lines.\n"
+
+    project.run("revert-task", 1, "--wait")
+    assert not (project.root / "greeting.txt").exists()
+    assert project.json("show-task", 1)["reverted_by"] == "005"
 
 
 def test_what_depends_on_a_parent_gets_the_work_that_its_parts_left_on_branches(project):
@@ -107,6 +114,15 @@ def test_what_depends_on_a_parent_gets_the_work_that_its_parts_left_on_branches(
     project.start(delivery="branch")
     project.wait(dependant)
     assert (project.scratch / "greeting.txt").read_text() == "one\ntwo\n"
+
+
+def test_a_goal_stops_if_the_branches_of_its_parts_conflict(project):
+    other = {"key": "other", "title": "Write another", "done": "Yes", "body": steps("echo 1 > greeting.txt")}
+    (project.scratch / "plan").write_text(output([PLAN[0], other]))
+    project.script("planner", 'cp "$SCRATCH/plan" "$OUTPUT"')
+    project.start(delivery="branch")
+    stopped = project.run("plan", "Greet", "--accept", "test -e greeting.txt", "--ready", "--wait", code=1)
+    assert "the work on its branches conflicts" in stopped.stderr
 
 
 # It plans a task for each of the first two files that the linter names, so three files need two rounds.
