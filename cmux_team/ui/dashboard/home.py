@@ -167,6 +167,8 @@ class Home(Screen[None]):
             existing = {group[0].task_id for section in state.sections for group in section.groups}
             self.tasks.mark(self.tasks.marked & existing)
         has_tasks = any(group[0].task_id or group[0].item for it in state.sections for group in it.groups)
+        if has_tasks and self.has_class("empty"):  # or the tabs would stay on the Master, whom nobody chose
+            self.tasks.select_first(row.key for row in self.tasks.selectable if row.task_id or row.item)
         self.set_class(state.overview is not None and not has_tasks, "empty")
         if has_tasks and not self.focused:
             self.set_focus(self.tasks)

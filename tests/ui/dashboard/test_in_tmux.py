@@ -29,10 +29,11 @@ def test_at_120_columns_the_dashboard_has_the_window_until_the_person_goes_to_th
     title = "Retry the uploads that time out, and say in the log how often each one was tried"
     project.script("master", "echo the Master speaks\ngate never")
     project.configure(master=True)
-    project.task(title=title, ready=False)
     with Terminal("cmux-team start", project.root, (120, 35)) as terminal:
         project.reached("never")
-        assert "the Master speaks" not in terminal.shows(f"◇ 001 {title}")
+        terminal.shows("Master working")
+        project.task(title=title, ready=False)
+        assert "the Master speaks" not in terminal.shows(f"▌◇ 001 {title}")
         terminal.shows("8 Timeline")
         terminal.shows("● Master")
         terminal.press("g", "Enter")
