@@ -16,6 +16,7 @@ from cmux_team.model.attempts import attempt_limit, unrecorded_attempt
 from cmux_team.model.candidate import Objection, ReworkReason
 from cmux_team.model.events import Reported, SentBack, pending_rejections
 from cmux_team.model.evidence import Evidence
+from cmux_team.model.not_done import read_not_done
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import TaskEntry
 from cmux_team.model.text import last_lines, list_some, one_line
@@ -154,6 +155,8 @@ def _describe_dependency(task: RunningTask, entry: TaskEntry) -> str:
     lines = [f"Task {entry.id}: {evidence.title}"]
     if evidence.files and not entry.task.read_only:
         lines += [read_short_summary(evidence.report), f"It changed {list_some(evidence.files, 20)}."]
+        missing = read_not_done(evidence.report)
+        lines.append(missing and f"It left this undone: {missing}")
         advice = read_section(evidence.report, "Recommendations")
         lines.append(advice and f"Its lead recommends: {advice}")
     else:

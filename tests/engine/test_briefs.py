@@ -103,3 +103,13 @@ def test_a_dependant_gets_what_was_done_first_and_all_of_a_report_that_is_the_wo
     assert "Use the second API." in text
     assert "Gate" not in text
     assert "I ran make." not in text
+
+
+def test_the_reviewer_and_a_dependant_are_told_what_is_not_done(sim):
+    sim.configure(review=True)
+    half = sim.task({"file": "good", "output": f"Added the export.\n\n## Not done\nThe import.{DONE}"})
+    dependant = sim.task({"more": "good"}, depends_on=(half,))
+    assert "The import." in brief(sim, f"{half}-reviewer").partition("request no changes for that")[2]
+    sim.run_until(lambda: sim.attention() == ["approval"])
+    sim.approve(half)
+    assert "It left this undone: The import." in brief(sim, f"{dependant}-implementer")

@@ -80,6 +80,7 @@ def test_new_tests_that_pass_without_the_change_go_back_once(shop):
     assert (proof(shop, mended), shop.state(mended).get("flags")) == ("tested", None)
     assert (proof(shop, kept), launches(shop, kept)) == ("reached", 2)
     assert shop.state(kept)["flags"] == ["its new tests pass without its change"]
+    assert [each["id"] for each in shop.json("report")["to_read"]] == [kept]
 
 
 def test_a_refactoring_that_tidies_a_test_lands_at_the_first_try(shop):
@@ -99,6 +100,20 @@ def test_new_tests_that_are_skipped_prove_nothing_though_they_fail_to_load_on_th
     assert "Its new tests did not run: test_tax.py::test_tax" in held(shop, task)
     assert "its new tests did not run" in follow_up(shop, task)
     assert proof(shop, task) == "reached"
+
+
+def test_with_the_defaults_skipped_tests_and_a_fix_with_no_test_are_to_read(shop):
+    shop.commit(FILES)
+    shop.start(check=f"{PYTEST} --junitxml=report.xml", check_report="report.xml")
+    test = put("test_tax.py", SKIPPED.format("@pytest.mark.skip"))
+    skipped = shop.task(f"if first; then {ADD_TAX}; {test}; fi")
+    idle = shop.task("echo '# Fixed.' >> shop.py", "--depends-on", skipped)
+    shop.wait()
+
+    assert [(each["id"], each["second_look"]) for each in shop.json("report")["to_read"]] == [
+        (skipped, "Worth a second look: its new tests did not run; no new test fails without it."),
+        (idle, "Worth a second look: no new test fails without it."),
+    ]
 
 
 def test_a_report_tells_which_new_tests_need_the_change(shop):
