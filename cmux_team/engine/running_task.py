@@ -27,7 +27,7 @@ from cmux_team.model.run import MAY_BE_FAULT_OF_TESTS, Phase, Run
 from cmux_team.model.schedule import is_checked_in_job
 from cmux_team.model.task import RunResult, Status, TaskEntry
 from cmux_team.model.text import last_lines, valid_text
-from cmux_team.model.wait import SLOT, Wait
+from cmux_team.model.wait import SLOT, PastWait, Wait
 from cmux_team.prompts.briefs import render_verifier_notice
 from cmux_team.prompts.messages import render_message
 from cmux_team.store.live import LiveTeam
@@ -218,7 +218,8 @@ class RunningTask:
     def _end_wait(self) -> None:
         run, now = self.run, time.time()
         if run.waiting and run.waiting_since and now - run.waiting_since >= SHORTEST_RECORDED_WAIT:
-            run.past_waits = [*run.past_waits[-MAX_RECORDED_WAITS:], (run.waiting_since, now)]
+            ended = PastWait(run.waiting_since, now, run.waiting.subject)
+            run.past_waits = [*run.past_waits[-MAX_RECORDED_WAITS:], ended]
         run.waiting_since = now
 
     # The Verifier's tests.

@@ -11,7 +11,7 @@ from cmux_team.model.candidate import BeforeConflict, Candidate, ReworkReason
 from cmux_team.model.evidence import Judgement
 from cmux_team.model.task import Premade, RunResult, Task
 from cmux_team.model.verification import Verification, VerifierTests
-from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.model.wait import AttentionKind, PastWait, Wait
 
 BRANCH_PREFIX = "team/"
 OTHER_BRANCH_PREFIX = "cmux-team/"  # where a branch is named `team`, which rules out any `team/...`
@@ -73,7 +73,7 @@ class Run(Struct, kw_only=True):
     history: list[tuple[Phase, float]] = []
     waiting: Wait | None = None  # why the task is paused, or None while it holds a slot
     waiting_since: float = 0
-    past_waits: list[tuple[float, float]] = []  # from and until, for the timeline
+    past_waits: list[PastWait] = []  # for the timeline
     notes: list[str] = []  # what has happened, for the summary
     # What goes to the lead.
     attempts: int = 0  # those spent

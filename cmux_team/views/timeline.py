@@ -46,9 +46,7 @@ class Span(NamedTuple):
     def intervals(self) -> list[Interval]:
         """Its phases, with the waits and the team's stops cut out of them."""
         run = self.run
-        waits = [PastWait(*stop, STOPPED) for stop in self.stops] + [
-            PastWait(*each) for each in run.past_waits
-        ]
+        waits = [PastWait(*stop, STOPPED) for stop in self.stops] + run.past_waits
         if run.waiting and run.waiting_since:
             waits.append(PastWait(run.waiting_since, self.end, run.waiting.subject))
         moments = {self.start, self.end, *(start for _, start in run.history)}

@@ -1,7 +1,7 @@
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.task import Task
 from cmux_team.model.wait import PastWait
-from cmux_team.views.timeline import Span
+from cmux_team.views.timeline import Span, latest_spans
 
 
 def test_hours_spent_waiting_for_an_answer_are_not_shown_as_work():
@@ -17,3 +17,14 @@ def test_hours_spent_waiting_for_an_answer_are_not_shown_as_work():
     ]
     in_period = Span(run, 9061, [(8000, 8950)], since=5000)
     assert in_period.waits == [("the answer", 3000), ("the team to be started", 950)]
+
+
+def test_a_wait_that_has_ended_says_what_it_was_for(sim):
+    sim.configure(approve=True)
+    task = sim.task({"file": "good"})
+    sim.run_until(lambda: sim.attention() == ["approval"])
+    sim.run(600)
+    sim.approve(task)
+    sim.drain()
+    [span] = latest_spans(sim.overview(), 1)
+    assert [subject for subject, _ in span.waits] == ["a person (approval)"]
