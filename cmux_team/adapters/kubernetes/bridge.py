@@ -28,7 +28,7 @@ from cmux_team.adapters.kubernetes.pod import Pod
 from cmux_team.adapters.kubernetes.relay import STDERR, STDOUT, decode_frame, encode_frame
 from cmux_team.adapters.kubernetes.workspace import PodWorkspace
 from cmux_team.errors import ExecutorError, TeamError
-from cmux_team.model.agent import AgentEvent, EventType
+from cmux_team.model.agent import AgentEvent, Copy, EventType
 from cmux_team.model.permissions import IN_POD_VARIABLE
 from cmux_team.store.inbox import publish_event
 from cmux_team.store.runs import read_run
@@ -213,6 +213,9 @@ def _print(data: bytes, *, to_stderr: bool) -> None:
 
 
 async def main(plan: BridgePlan) -> None:
+    # We keep the worktree for the manager, so our git must not get the refs that a Verifier has to itself.
+    if plan.copy is Copy.VERIFY:
+        os.environ.pop("CMUX_TEAM_ROLE", None)
     try:
         async with anyio.create_task_group() as group:
             code = await Bridge(plan, group).run()

@@ -252,3 +252,28 @@ def test_the_pod_of_an_aborted_task_runs_teardown(project, namespace, agents):
     project.run("abort-task", "1")
     project.until(lambda: namespace.run_in(pod, "ls torn-down"))
     assert namespace.becomes_empty()
+
+
+@pytest.mark.parametrize("agents", [False, True])
+def test_a_verifiers_tests_send_wrong_work_back_and_land_with_the_right_work(project, namespace, agents):
+    namespace.executor(agents=agents)
+    project.commit({"shop.py": "PRICE = 1\n", "test_price.py": "import shop\n"})
+    write_tests = f"""! grep TAX shop.py || exit 1
+        echo 'import shop; assert shop.TAX == 2' > test_tax.py; echo 'TAX = 2  # mine' >> shop.py
+        git add --all; git commit -qm Tests; {REPORT}"""
+    project.start(
+        agents={"shell": SHELL_AGENT, "verifier": {"command": ["sh", "-ec", write_tests]}},
+        agent="shell",
+        roles={"verifier": {"agent": "verifier"}},
+        setup="touch test_made_by_setup.txt",
+        check="for test in test_*.py; do python3 -B $test || exit; done",
+        min_proof="verified",
+        verify=True,
+    )
+    task = project.task(f"""if [ -e test_tax.py ]; then tax=2; else tax=1; fi
+        printf 'PRICE = 1\\nTAX = %s\\n' $tax > shop.py; {REPORT}""")
+    assert "Sent back for: check (1)" in project.wait(task)
+    assert project.json("show-task", task)["proof"] == "verified"
+    assert project.git("ls-files").split() == ["README.md", "shop.py", "test_price.py", "test_tax.py"]
+    assert project.git("show", "HEAD:shop.py") == "PRICE = 1\nTAX = 2"
+    assert namespace.becomes_empty()
