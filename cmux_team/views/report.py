@@ -202,7 +202,7 @@ def report_task(team: Team, entry: TaskEntry, spend: Spend | None) -> TaskReport
         marks=record.marks if record else (),
         change=describe_change(entry),
         is_to_read=is_to_read(entry),
-        second_look=describe_reasons(entry) if is_to_read(entry) else "",
+        second_look=describe_reasons(entry),
         notes=[one_line(note, MAX_NOTE) for note in _notes(record)] if record else [],
     )
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from cmux_team.adapters.workspace.hooks import Hook, find_message_hook
 from cmux_team.adapters.workspace.worktree import Worktree
 from cmux_team.analysis.secrets import hide_secrets
-from cmux_team.model.agent_output import read_section
+from cmux_team.model.agent_output import read_section, read_short_summary
 from cmux_team.model.candidate import KEY_TRAILER, TRAILER, Objection, ReworkReason, ReworkRequired
 from cmux_team.model.settings import Settings
-from cmux_team.model.text import last_lines, printable
+from cmux_team.model.text import last_lines, one_line, printable
 from cmux_team.store.runs import AgentFiles
 from cmux_team.store.summaries import read_output
 from cmux_team.store.team import git_folder
@@ -52,10 +52,14 @@ def landing_message(worktree: Worktree, settings: Settings, summary: str) -> str
 
 def _messages(worktree: Worktree, settings: Settings, *, with_last_resort: bool) -> Iterator[str]:
     run = worktree.run
-    section = read_section(read_output(AgentFiles(worktree.team, run.lead_id).output), "Commit message")
-    if given := _tidy(hide_secrets(settings, section)):
+    output = read_output(AgentFiles(worktree.team, run.lead_id).output)
+    if given := _tidy(hide_secrets(settings, read_section(output, "Commit message"))):
         yield given
     title = printable(run.task.title)
+    if title.endswith("…"):  # it was cut, as `import` cuts a long item
+        sentence = one_line(hide_secrets(settings, read_short_summary(output))).partition(". ")[0]
+        if (subject := _tidy(sentence.rstrip("."))) and len(subject) < len(title):
+            yield subject
     yield title
     not_own = (worktree.state.merge_base_sha, run.premade.commit if run.premade else "")
     own_commits = ("HEAD", "--not", worktree.base_sha(), *filter(None, not_own))
