@@ -11,6 +11,7 @@ from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.agent_group import AgentGroup
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.circuit_breaker import HELD, CircuitBreaker, Failure
+from cmux_team.engine.gates.verifier import VERIFIER_TESTS
 from cmux_team.engine.merge_queue import MergeQueue
 from cmux_team.engine.ports import Ports
 from cmux_team.engine.prover import Prover
@@ -21,7 +22,7 @@ from cmux_team.model.agent import Agent, HandOver
 from cmux_team.model.agent_output import read_points
 from cmux_team.model.attempts import attempt_limit, escalation, fresh_lead
 from cmux_team.model.candidate import Candidate, Objection, ReworkReason
-from cmux_team.model.events import Event, SentBack, Started, after_last, last_report, of_kind
+from cmux_team.model.events import Event, SentBack, Started, after_last, approval_of, last_report, of_kind
 from cmux_team.model.not_done import find_admission, read_not_done
 from cmux_team.model.run import MAY_BE_FAULT_OF_TESTS, Phase, Run
 from cmux_team.model.schedule import is_checked_in_job
@@ -235,9 +236,15 @@ class RunningTask:
             return False
         return bool(self.dispute) or not self.run.test_failures(tests.rework_count)
 
-    async def _uphold_disputed_tests(self) -> None:
-        """A person has rejected the work without them, so they join it again."""
-        if (state := self.run.verification) and (tests := state.tests) and tests.open_dispute:
+    async def _follow_decision_on_tests(self, objection: Objection) -> None:
+        """A person who approved the work without them has dropped them. One who rejected it upholds them."""
+        state, candidate = self.run.verification, self.run.candidate
+        if not (state and candidate and (tests := state.tests)):
+            return
+        approval = approval_of(self.events, candidate.change_id)
+        if approval and VERIFIER_TESTS.name in approval.gates:
+            state.tests = None
+        elif tests.open_dispute and objection.reason is ReworkReason.REJECTED:
             await self.workspace.restore_files(tests.commit, tests.files)
             state.tests = replace(tests, open_dispute=None)
 
@@ -268,10 +275,9 @@ class RunningTask:
         run, settings = self.run, self.live.settings
         if objection.reason in (ReworkReason.CHECK, ReworkReason.ACCEPT):
             self.queue.record_failed_check()
+        await self._follow_decision_on_tests(objection)
         if self._may_be_fault_of_tests(objection):
             objection = objection._replace(costs_attempt=False)
-        if objection.reason is ReworkReason.REJECTED:
-            await self._uphold_disputed_tests()
         evidence = hide_secrets(settings, valid_text(objection.evidence))
         costs_attempt = objection.costs_attempt and run.needs_lead and not self.is_taken
         attempts = run.attempts + costs_attempt

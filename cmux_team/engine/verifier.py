@@ -12,7 +12,7 @@ from cmux_team.engine.ports import AgentSession
 from cmux_team.engine.questions import add_blocker
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.errors import RETRYABLE_ERRORS
-from cmux_team.model.agent import VERIFIER, Agent, AgentState, Copy
+from cmux_team.model.agent import ENDED, VERIFIER, Agent, AgentState, ApiError, Copy
 from cmux_team.model.agent_output import AgentReport, Outcome, read_short_summary
 from cmux_team.model.events import Reported, last_report
 from cmux_team.model.run import Phase
@@ -50,7 +50,8 @@ async def prepare(task: RunningTask) -> None:
 
 async def run_beside_lead(task: RunningTask) -> None:
     """Start the Verifier, and pass on its question at once. The verifying phase does all that is left."""
-    if not (state := task.run.verification) or state.has_finished or task.is_taken:
+    state = task.run.verification
+    if not state or state.has_finished or task.is_taken or task.run.phase is not Phase.WORKING:
         return
     with suppress(*RETRYABLE_ERRORS):
         session = await _start(task, state)
@@ -239,10 +240,10 @@ async def _has_changed(task: RunningTask, state: Verification, old: VerifierTest
 
 
 def _has_ended(verifier: Agent) -> bool:
-    """One that hangs has ended too, since it must not hold the task up."""
-    return verifier.is_done or bool(
-        verifier.problem and verifier.problem.attention_kind is AttentionKind.QUIET
-    )
+    """One that hangs or is refused has ended too. An outage or an expired login is waited out."""
+    kind = verifier.problem.attention_kind if verifier.problem else None
+    is_refused = verifier.has_given_up and verifier.error is ApiError.OTHER
+    return verifier.state in ENDED or is_refused or kind in (AttentionKind.NO_OUTPUT, AttentionKind.QUIET)
 
 
 async def _wait_for_report(task: RunningTask, session: AgentSession) -> AgentReport | None:

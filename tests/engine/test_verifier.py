@@ -191,6 +191,17 @@ def test_a_person_who_rejects_the_work_upholds_the_test(sim):
     assert (landed(sim), sim.entry(task).proof) == ({"tax.py": "right"} | RIGHT_TEST, "verified")
 
 
+def test_a_dispute_that_a_person_has_decided_is_not_raised_again_after_a_conflict(sim):
+    task = file(sim, [RIGHT, DISPUTE], [WRONG_TEST, KEEP])
+    waiting(sim)
+    sim.world.commit_to_base({"tax.py": "theirs"})
+    sim.world.turns[task] = [{"tax.py": "theirs\nright"}]
+    sim.approve(task)
+    sim.drain(300)
+
+    assert landed(sim) == {"tax.py": "theirs\nright"}
+
+
 def test_a_dispute_that_never_ends_comes_to_a_person_and_aborts_nothing(sim):
     sim.configure(max_attempts=1)
     task = file(sim, [RIGHT, DISPUTE], [{TEST: f"wants {number}"} for number in range(9)])

@@ -16,6 +16,7 @@ from cmux_team.adapters.kubernetes.manifest import WAIT_SCRIPT
 from cmux_team.adapters.kubernetes.pod import Pod
 from cmux_team.adapters.kubernetes.workspace import PodWorkspace
 from cmux_team.errors import ExecutorError
+from cmux_team.model.agent import Copy
 from cmux_team.model.job import Job, Step
 from tests.support.project import eventually, is_alive
 
@@ -136,3 +137,24 @@ def test_setup_in_a_new_pod_keeps_the_work_that_the_lost_one_had_not_committed(p
     assert not (project.scratch / "torn").exists()
     pod.end()
     assert (project.scratch / "torn").exists()
+
+
+def test_a_verifiers_pod_has_none_of_the_work_and_its_tests_and_output_come_back(project, worktrees, pod):
+    task, repo = worktrees.start("touch work; echo Mine > .team/output/implementer.md"), pod.folder / "repo"
+    candidate = task.commit()
+    workspace = PodWorkspace(project.team, task.live.settings, task.run, Copy.VERIFY)
+
+    async def turn():
+        await task.workspace.prepare_copy(Copy.VERIFY, candidate.base)
+        await workspace.open(task.live, is_first_launch=False)
+        (repo / "test_work.py").write_text("assert work\n")
+        (repo / ".team/output/verifier.md").write_text("One test\n")
+        await workspace.fetch(pod)
+        return await task.workspace.verifier_tests(candidate.base)
+
+    tests = anyio.run(turn)
+    assert candidate.head not in project.git("cat-file", "--batch-check", "--batch-all-objects", cwd=repo)
+    assert [path.name for path in (repo / ".team/output").iterdir()] == ["verifier.md"]
+    assert tests.files == ("test_work.py",)
+    assert (project.team.output(task.run.verifier_id) / "verifier.md").read_text() == "One test\n"
+    assert not (project.team.output(task.run.id) / "verifier.md").exists()

@@ -85,7 +85,8 @@ def test_a_verifier_catches_a_narrow_fix_and_withdraws_the_test_that_the_lead_di
         ),
         *(write("test_refunds.py", right + wrong), report("verifier"), "Done."),
         *(
-            bash("head -5 test_refunds.py > kept && mv kept test_refunds.py"),
+            bash("rm test_refunds.py"),
+            write("test_two_refunds.py", right),
             report("verifier"),
             "Withdrawn.",
         ),
@@ -107,5 +108,6 @@ def test_a_verifier_catches_a_narrow_fix_and_withdraws_the_test_that_the_lead_di
     assert "test_refunds" not in claude.heard("implementer")[3].everything
     assert "FAILED test_refunds.py::test_two_refunds" in claude.heard("implementer")[4].news
     assert "the task does not ask for None" in claude.heard("verifier")[4].news
-    assert project.git("show", "HEAD:test_refunds.py") == right.strip()
+    assert project.git("show", "HEAD:test_two_refunds.py") == right.strip()
+    assert not (project.root / "test_refunds.py").exists()
     assert (project.json("show-task", task)["proof"], project.state(task).get("flags")) == ("verified", None)
