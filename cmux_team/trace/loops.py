@@ -27,6 +27,8 @@ QUOTED_RESULT = 1500
 # A shell command that waits, or an agent program's tool that asks after a command in the background.
 _WAITS = re.compile(r"\b(sleep|wait|watch|write_stdin|BashOutput|TaskOutput|read_bash)\b")
 _AWAITS_THE_TEAM = re.compile(r"\bcmux-team\s+await-")
+# An argument of a shell tool, or the same inside the JavaScript with which Codex calls its tools.
+_COMMAND = re.compile(r'^(?:command|cmd): (.+)|\bcmd"?: ?"((?:[^"\\]|\\.)+)"', re.MULTILINE)
 # The model's own words about a call, which it may vary.
 _COMMENT = re.compile(r"^(description|justification|explanation): .*$", re.MULTILINE)
 # What differs between two runs of one command, and shows no progress.
@@ -118,5 +120,5 @@ class LoopWatch:
 
 def _describe(call: str) -> str:
     """The command, if it is a call of a shell. Otherwise the tool with its arguments."""
-    command = re.search(r"^(?:command|cmd): (.+)", call, re.MULTILINE)
-    return one_line(printable(command[1] if command else call), QUOTED_CALL)
+    command = _COMMAND.search(call)
+    return one_line(printable(command[1] or command[2] if command else call), QUOTED_CALL)

@@ -1,15 +1,7 @@
-"""Loops, a fresh lead and escalation, with the real agent programs and a scripted model."""
+"""Loops, a fresh lead and escalation, with the real Claude Code and a scripted model."""
 
 from tests.support.messages_api import bash, write
-from tests.support.protocol import report
-
-TOLD, TAKES_OVER = "You were interrupted, because you have got the same result", "You take over this work"
-
-
-def repeating(call, until, then):
-    """A script that makes one call again and again, until its conversation has these words."""
-    rest = list(then)
-    return [lambda turn: (rest.pop(0) if rest else "Done.") if until in turn.text else call()] * 200
+from tests.support.protocol import TAKES_OVER, TOLD, repeating, report
 
 
 def test_claude_code_is_told_of_its_loop_then_ended_and_a_fresh_lead_finishes(project, claude):

@@ -23,6 +23,13 @@ PROTOCOL_STEPS = [
     bash("git status && git diff && git log --oneline"),
     bash("python3 -c 'print(1)' && sh -c true"),
 ]
+TOLD, TAKES_OVER = "You were interrupted, because you have got the same result", "You take over this work"
+
+
+def repeating(call, until, then):
+    """A script that makes one call again and again, until its conversation has these words."""
+    rest = list(then)
+    return [lambda turn: (rest.pop(0) if rest else "Done.") if until in turn.text else call()] * 200
 
 
 def report(role="implementer", outcome="Done"):

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import cycle
 from typing import NamedTuple
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from tests.support import chat_api, gemini_api, messages_api
 from tests.support.chat_api import ChatApi, tool
 from tests.support.messages_api import Refusal
+from tests.support.protocol import TOLD, repeating
 from tests.support.tracing import Upstream
 
 REPORT = "The report\n\n## Outcome\nDone\n"
@@ -214,3 +216,13 @@ def test_a_task_begun_by_claude_code_is_finished_by_opencode_after_a_usage_limit
     note = model.api.heard("implementer")[0].text
     assert "You take over this work from another agent, `claude`" in note
     assert "?? work" in note
+
+
+@pytest.mark.parametrize("model", [slow(gemini), slow(opencode), slow(qwen), slow(copilot)], indirect=True)
+def test_an_agent_in_a_loop_is_told_and_goes_on(project, model):
+    report = write_in_worktree(project, model, ".team/output/implementer.md", "## Outcome\nNo change needed")
+    # Some programs notice one repeated call by themselves, so it goes round two.
+    commands = cycle(["ls missing", "ls absent"])
+    model.api.scripts["implementer"] = repeating(lambda: model.shell(next(commands)), TOLD, [report])
+    summary = project.start(max_attempts=1).wait(project.task())
+    assert "got the same result from `ls " in summary

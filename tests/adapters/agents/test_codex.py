@@ -8,7 +8,7 @@ import pytest
 from cmux_team.system import bubblewrap
 from tests.support import messages_api
 from tests.support.messages_api import Refusal
-from tests.support.protocol import report
+from tests.support.protocol import TOLD, repeating, report
 from tests.support.responses_api import CONFIG, patch, shell
 
 DONE = (patch(".team/output/implementer.md", "All done.\n\n## Outcome\nDone"), "Done.")
@@ -232,3 +232,9 @@ def test_claude_code_implements_and_codex_reviews(project, codex, claude, config
     costs = {each["role"]: each["cost_usd"] for each in project.json("cost", "--by", "role")}
     assert costs["implementer"] > 0
     assert costs["reviewer"] > 0
+
+
+def test_a_loop_is_noticed_though_each_result_has_its_own_id_and_time(project, codex):
+    codex.scripts["implementer"] = repeating(lambda: shell("ls missing"), TOLD, UNCHANGED)
+    summary = project.start(max_attempts=1).wait(project.task())
+    assert "got the same result from `ls missing`" in summary

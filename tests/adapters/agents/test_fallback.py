@@ -1,4 +1,4 @@
-"""A second profile takes over when the first is at its usage limit or cannot start."""
+"""A second profile takes over when the first is at its usage limit, cannot start, or has used up its attempts."""
 
 import time
 
@@ -46,8 +46,31 @@ def test_a_chain_of_profiles_that_cannot_start_costs_no_attempt(project):
         ({"a": "codexx"}, "no agent profile 'codexx'"),
     ],
 )
-def test_a_chain_that_loops_or_leads_nowhere_is_a_settings_error(project, fallbacks, message):
-    profiles = {name: {"command": ["true"], "fallback": other} for name, other in fallbacks.items()}
+@pytest.mark.parametrize("link", ["fallback", "escalate"])
+def test_a_chain_that_loops_or_leads_nowhere_is_a_settings_error(project, link, fallbacks, message):
+    profiles = {name: {"command": ["true"], link: other} for name, other in fallbacks.items()}
     project.configure(agents=with_profiles(project, **profiles))
     with pytest.raises(TeamError, match=message):
         load_settings(project.team)
+
+
+def test_a_stronger_profile_that_falls_back_to_the_cheap_one_gets_the_task_only_once(project):
+    cheap = {"command": ["touch", "bad"], "escalate": "strong"}
+    strong = {"command": ["no-such-agent"], "fallback": "cheap"}
+    project.start(agents={"cheap": cheap, "strong": strong}, agent="cheap", check="! ls bad", max_attempts=1)
+    project.wait(task := project.task(), code=1)
+    assert project.state(task)["journal"].startswith("Gave up at attempt 2")
+
+
+def test_a_fallback_that_fails_escalates_as_the_first_profile_would(project):
+    first = {"command": ["no-such-agent"], "fallback": "second", "escalate": "scripted"}
+    agents = with_profiles(project, first=first, second={"command": ["touch", "bad"]})
+    project.start(agents=agents, agent="first", check="! ls bad", max_attempts=1)
+    assert "`scripted` took over from `second`" in project.wait(project.task("rm bad; touch work"))
+    assert "Its commits:\n(none)" not in project.prompts("001-implementer")[0]
+
+
+def test_start_refuses_a_ladder_whose_top_is_not_installed(project):
+    cheap, strong = {"command": ["true"], "escalate": "strong"}, {"command": ["no-such-agent"]}
+    project.configure(agents={"cheap": cheap, "strong": strong}, agent="cheap")
+    assert "`no-such-agent` was not found" in project.run("start", code=1).stderr
