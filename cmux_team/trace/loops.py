@@ -69,10 +69,12 @@ class LoopDetector:
 
     def add_step(self, results: Sequence[str], reply: Sequence[ContentBlock], time: float) -> Loop | None:
         """The loop that the agent is in after this step, if any."""
+        if not results:
+            return None  # It begins a conversation, which may be one on the side.
         calls = [_COMMENT.sub("", block.text) for block in reply if block.kind is ContentKind.TOOL_CALL]
         call, result = "\n".join(calls), "\n".join(results)
         has_image = "[image" in result  # Its pixels are not read, so two images cannot be compared.
-        if not (calls and results) or has_image or _AWAITS_THE_TEAM.search(call):
+        if not calls or has_image or _AWAITS_THE_TEAM.search(call):
             self.reset()
             return None
         digest = hashlib.sha256(repr((call, _NOISE.sub("", result))).encode()).digest()

@@ -95,6 +95,12 @@ def in_responses_that_the_server_keeps(result):
     return path, {"input": request["input"][1:], "previous_response_id": "resp_1"}, reply
 
 
+def as_codex_sends_it(result):
+    path, request, reply = in_responses(result)
+    tools = {"type": "additional_tools", "role": "developer", "tools": [{"name": "exec"}]}
+    return path, {"input": [tools, *request["input"]], "tools": None}, reply
+
+
 def in_chat_completions(result):
     call = chat_api.bash("make")
     messages = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": result}]
@@ -122,7 +128,7 @@ def take_steps(team, upstream, proxy):
             path, request, events = wire(result)
             stream = [b"data: %s\n\n" % compact(event) for event in events]
             upstream.script = lambda handler, stream=stream: handler.reply(stream, status)
-            send(url, compact(BODY | request | {"tools": [{"name": "shell"}]}), path=path)
+            send(url, compact(BODY | {"tools": [{"name": "shell"}]} | request), path=path)
             sent = next(requests)
         until(lambda: read_usage(team).task("001").requests == sent)
         return read_usage(team).loops.get(AGENT)
@@ -135,6 +141,7 @@ def test_a_loop_is_found_in_every_wire_format(take_steps):
         in_messages,
         in_responses,
         in_responses_that_the_server_keeps,
+        as_codex_sends_it,
         in_chat_completions,
         in_gemini,
     ):

@@ -37,6 +37,7 @@ class Segment(NamedTuple):
 
 class _Fields(msgspec.Struct, rename="camel"):
     model: object = None
+    text: object = None  # the Responses API's options for the reply's text
     system: Raw = Raw()
     instructions: Raw = Raw()
     system_instruction: Raw = Raw()
@@ -47,6 +48,10 @@ class _Fields(msgspec.Struct, rename="camel"):
     request: Raw = Raw()  # Gemini Code Assist has every field but the model in here
 
 
+class _InputItem(msgspec.Struct):
+    tools: list[Raw] | None = None
+
+
 def requested_model(body: bytes) -> str:
     _, fields = _decode(body)
     return fields.model if isinstance(fields.model, str) else ""
@@ -54,7 +59,15 @@ def requested_model(body: bytes) -> str:
 
 def has_tools(body: bytes) -> bool:
     _, fields = _decode(body)
-    return bytes(fields.tools) not in (b"", b"[]", b"null")
+    if bytes(fields.tools) not in (b"", b"[]", b"null"):
+        return True
+    # For its newer models, Codex lists them in an item of the input. It does so even where it asks for a
+    # reply in a fixed format, such as a title, which makes no use of them.
+    if isinstance(fields.text, dict) and fields.text.get("format"):
+        return False
+    with suppress(*_DECODE_ERRORS):
+        return any(item.tools for item in msgspec.json.decode(fields.input, type=list[_InputItem]))
+    return False
 
 
 def segments_of(body: bytes) -> list[Segment]:

@@ -1,4 +1,4 @@
-"""A second profile takes over when the first is at its usage limit, cannot start, or has used up its attempts."""
+"""A second profile takes over when the first is at its usage limit, cannot start, or fails the task."""
 
 import time
 
