@@ -13,6 +13,7 @@ NAMES = (
     "repository",
     "secrets",
     "speculation",
+    "attempts",
     "traces",
     "dashboard",
     "web",

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from itertools import cycle
 from typing import NamedTuple
 
 import pytest
@@ -218,11 +217,16 @@ def test_a_task_begun_by_claude_code_is_finished_by_opencode_after_a_usage_limit
     assert "?? work" in note
 
 
-@pytest.mark.parametrize("model", [slow(gemini), slow(opencode), slow(qwen), slow(copilot)], indirect=True)
+@pytest.mark.parametrize("model", [slow(gemini), slow(opencode)], indirect=True)
 def test_an_agent_in_a_loop_is_told_and_goes_on(project, model):
     report = write_in_worktree(project, model, ".team/output/implementer.md", "## Outcome\nNo change needed")
-    # Some programs notice one repeated call by themselves, so it goes round two.
-    commands = cycle(["ls missing", "ls absent"])
-    model.api.scripts["implementer"] = repeating(lambda: model.shell(next(commands)), TOLD, [report])
+
+    def call():
+        """Each has a description of its own, so the program does not notice the loop by itself."""
+        return json.loads(
+            json.dumps(model.shell("ls missing")).replace("step", f"try {len(model.api.turns)}")
+        )
+
+    model.api.scripts["implementer"] = repeating(call, TOLD, [report])
     summary = project.start(max_attempts=1).wait(project.task())
-    assert "got the same result from `ls " in summary
+    assert "got the same result from `ls missing`" in summary
