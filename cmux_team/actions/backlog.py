@@ -148,8 +148,8 @@ def _read(store: TaskStore, paths: Sequence[Path], text: str | None, format_name
     for name, backlogs in found.items():
         if not any(backlog.items for backlog in backlogs):
             raise TeamError(
-                f"No items were found in {name}. Write each as `- [ ] text`, or as a heading. "
-                "If the whole file is one task, add `--format folder`."
+                f"No items were found in {name}. In a table, each row needs a title. In Markdown, write each "
+                "as `- [ ] text`, or as a heading. If the whole file is one task, add `--format folder`."
             )
     return formats.without_repeats([backlog for backlogs in found.values() for backlog in backlogs])
 

@@ -37,7 +37,8 @@ _FIELD = re.compile(
     r"\W*(?:details?|description|notes?|context|problem|solution|goal|steps|why|what)\W*", re.I
 )
 _STATUS_LINE = re.compile(r"\W*status\W*:\W*([\w' ]+)", re.I)
-_DEPENDS_ON = re.compile(r"\b(?:depends on|blocked by)\b[\s:*]*([^;`\n]+)", re.I)
+_DEPENDS_ON = re.compile(r"\b(?:depends\son|blocked\sby)\b(?P<gap>[\s:*]*)(?=(?P<text>.+))", re.I)
+_NO_DEPENDENCY = re.compile(r"\W*(?:(?:none|nothing|no|n/a)\b|$)", re.I)
 _PLACEHOLDER = re.compile(r"[\W_]*|(?:tbd|todo|none|n/a)\W*|\[[^]]*\]|<[^>]*>", re.I)
 _TICKED_HEADING = re.compile(
     r"✅|✔|[(\[](?i:done|completed?)[)\]]|\bDONE\b|[-–—] (?:COMPLETED?|DELIVERED|SHIPPED)\b"
@@ -258,11 +259,11 @@ class _Reader:
         in_order = is_spec or _most(work, _is_in_sequence)
         pieces, left_over = self._with_other_boxes(work, in_order)
         items = [self._item(nodes) for nodes in pieces]
-        if in_order:
-            items = _join_tests_first(items)
-        else:
-            _read_dependencies(items)
         backlog = Backlog(self._format, self._path, items, in_order=in_order)
+        if in_order:
+            backlog.items = _join_tests_first(items)
+        else:
+            backlog.warnings += _read_dependencies(items)
         if is_spec:
             backlog.title = next((each.text for each in self._document.root.children if each.level == 1), "")
         if left_over:
@@ -437,17 +438,24 @@ def _join_tests_first(phases: Sequence[Item]) -> list[Item]:
     return joined
 
 
-def _read_dependencies(items: Sequence[Item]) -> None:
-    """Read `Depends on: SHOP-4`. It is prose, so only the id or the title of another item counts."""
-    by_name = {name.casefold(): item for item in items for name in (*item.names, item.task.title)}
+def _read_dependencies(items: Sequence[Item]) -> list[str]:
+    """Read `Depends on: SHOP-4`, and return warnings. It is prose, so only an item's id or title counts."""
+    known = {words_key(name): (name, item) for item in items for name in (*item.names, item.task.title)}
+    known.pop("", None)
+    warnings = []
     for item in items:
-        for text in _DEPENDS_ON.findall(item.body):
-            names = (
-                text.strip(" .*)"),
-                *map(str.strip, text.split(",")),
-                *re.findall(r"[\w-]+-\d+|#\d+", text),
-            )
-            item.waits_for += [name for name in names if by_name.get(name.casefold(), item) is not item]
+        for match in _DEPENDS_ON.finditer(item.body):
+            line, text = match["text"], re.split("[;`]", match["text"])[0]
+            names = (line, text, *text.split(","), *re.findall(r"[\w-]+-\d+|#\d+", text))
+            found = dict(known[key] for key in map(words_key, names) if key in known)
+            item.waits_for += [name for name, other in found.items() if other is not item]
+            is_meant = ":" in match["gap"] and not _NO_DEPENDENCY.match(line)
+            if is_meant and not found and item.state is ItemState.OPEN:
+                warnings.append(
+                    f"{item.task.title!r} depends on {line.strip()[:80]!r}, which is no item's title or id. "
+                    "It will not wait for that."
+                )
+    return warnings
 
 
 def _state_of_box(box: Node) -> ItemState:

@@ -113,7 +113,26 @@ def test_a_listed_section_that_is_in_no_phase_is_named():
 
 
 def test_a_ticket_waits_for_the_tickets_that_it_names():
-    assert set(read(TICKETS).items[0].waits_for) == {"APP-9"}
+    assert read(TICKETS).items[0].waits_for == ["app-9"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Depends on: Add a `--café` flag",
+        "Depends on: add a `--cafe\u0301` flag.",
+        "**Blocked\xa0by:**\xa0Add\xa0a --café flag; ask first",
+    ],
+)
+def test_a_title_is_recognised_however_it_is_typed(words):
+    backlog = read(f"- [ ] Add a `--café` flag\n- [ ] Describe it\n  {words}\n")
+    assert (backlog.items[1].waits_for, backlog.warnings) == (["Add a `--café` flag"], [])
+
+
+def test_a_dependency_that_names_no_item_is_reported_unless_it_is_prose():
+    text = "- [ ] A\n  Depends on: the flag\n- [ ] B\n  It depends on luck.\n- [ ] C\n  Depends on: none\n"
+    [warning] = read(text).warnings
+    assert warning.startswith("'A' depends on 'the flag', which is no item's")
 
 
 @pytest.mark.parametrize(
