@@ -54,7 +54,10 @@ class Attention(Struct, frozen=True):
 
 
 def by_urgency(items: Sequence[Attention], entries: Mapping[str, TaskEntry]) -> list[Attention]:
-    """Sort the items: the whole team's first, then those that hold up the most tasks, then by priority."""
+    """Sort the items: the whole team's first, then those that hold up the most tasks, then by priority.
+
+    A permission request comes before the other items of tasks, since it is declined if it waits too long.
+    """
     if len(items) < 2:
         return list(items)
     dependants = dependants_of(
@@ -67,7 +70,12 @@ def by_urgency(items: Sequence[Attention], entries: Mapping[str, TaskEntry]) -> 
         if not (entry := entries.get(item.task_id or "")):
             return (0,)
         held = reachable([entry.id], lambda task_id: dependants.get(task_id, ()))
-        return 1, -len(held), list(Priority).index(entry.task.priority)
+        return (
+            1,
+            item.kind is not AttentionKind.PERMISSION,
+            -len(held),
+            list(Priority).index(entry.task.priority),
+        )
 
     return sorted(items, key=rank)
 
