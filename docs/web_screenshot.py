@@ -19,7 +19,8 @@ def picture(browser, url, **options):
     page.goto(url)
     page.get_by_role("button", name="Answer").wait_for(timeout=120_000)
     page.get_by_role("button", name="Approve").wait_for(timeout=120_000)
-    page.locator("#ended .row").nth(2).wait_for(timeout=120_000)
+    page.locator("#landed .row").nth(1).wait_for(timeout=120_000)
+    page.locator("button:disabled").first.wait_for(state="detached")
     return f"data:image/png;base64,{base64.b64encode(page.screenshot()).decode()}"
 
 

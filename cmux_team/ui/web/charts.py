@@ -45,8 +45,8 @@ class Timeline(NamedTuple):
 
 def chain_of(task_id: str, entries: list[TaskEntry]) -> list[TaskEntry]:
     """The task, all that it waits for and all that it holds up. Of a very long chain, the nearest."""
-    needs = {entry.id: entry.task.depends_on for entry in entries}
-    dependants = dependants_of(entry.task for entry in entries)
+    needs = {entry.id: entry.needs for entry in entries}
+    dependants = dependants_of(entry.task_in_graph for entry in entries)
     before = list(reachable([task_id], lambda each: needs.get(each, ())))
     after = list(reachable([task_id], lambda each: dependants.get(each, ())))
     half = MAX_NODES // 2
@@ -61,7 +61,7 @@ def lay_out_graph(entries: list[TaskEntry]) -> Graph:
     a lane. So a line never passes behind a task, and it can be followed to true dependants only.
     """
     by_id = {entry.id: entry for entry in entries}
-    rows = graph_rows(entry.task for entry in by_id.values())[:MAX_NODES]
+    rows = graph_rows(entry.task_in_graph for entry in by_id.values())[:MAX_NODES]
     drawn = {row.task.id for row in rows}
     after = {row.task.id: [other for other in row.after if other in drawn] for row in rows}
     columns: dict[str, int] = {}

@@ -84,8 +84,10 @@ class AttentionCard(NamedTuple):
 
 
 def needs_you(visit: Visit) -> str:
+    """The report as a page, in the same order."""
     overview = read_overview(visit.team)
-    needs = [_need(overview, item) for item in overview.attention[:MAX_ITEMS]]
+    failed_last = sorted(overview.attention, key=lambda item: item.kind is AttentionKind.ABORTED)
+    needs = [_need(overview, item) for item in failed_last[:MAX_ITEMS]]
     period = read_period(overview.store, last_looked(visit.team))
     to_read = _to_read(visit.team, overview)
     rest = [entry for entry in riskiest_first(period.landed) if not is_to_read(entry)]
@@ -95,6 +97,7 @@ def needs_you(visit: Visit) -> str:
         overview,
         needs=needs,
         period=period,
+        spend=spend_since(visit.team, period.since),
         to_read=_reports(visit.team, to_read[:MAX_ITEMS]),
         count_to_read=len(to_read),
         landed=_reports(visit.team, rest[:MAX_ITEMS]),

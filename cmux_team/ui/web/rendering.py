@@ -131,6 +131,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {"offered": offered, "offered_for_team": offered_for_team, "Target": Target}
+_TEMPLATES.tests |= {"to_read": is_to_read}
 _TEMPLATES.filters |= {
     "fingerprint": fingerprint,
     "markdown": _markdown,
@@ -138,7 +139,6 @@ _TEMPLATES.filters |= {
     "plain": _plain,
     "marked": _marked,
     "describe_reasons": describe_reasons,
-    "is_to_read": is_to_read,
     "find_options": find_options,
     "tone": lambda state: _TONES.get(state.kind, "quiet"),
     "one_line": one_line,

@@ -19,8 +19,8 @@ def test_the_landings_are_read_in_the_reports_order_and_marked_followed_up_or_re
     first, *_ = to_read = build_report(project.team, 0).to_read
     with open_page(PHONE) as page:
         expect(page.locator("#to-read .id")).to_have_text([task.id for task in to_read])
-        expect(page.locator("#ended .id")).to_have_text(["003"])
-        page.get_by_role("link", name="Read them").click()
+        expect(page.locator("#landed .id")).to_have_text(["003"])
+        page.get_by_role("link", name="Read 3 landings").click()
         expect(page.locator("#steps")).to_contain_text("1 of 3")
         expect(page.locator("#evidence")).to_contain_text(first.second_look)
         expect(page.locator("#evidence")).to_contain_text(first.facts)
