@@ -22,6 +22,10 @@ from cmux_team.system.git import Git
 DAILY_CAP_USD = 50
 # With a cap for each task, one that goes wrong cannot use up the day.
 PROPOSED_BUDGET = {"day_usd": DAILY_CAP_USD, "task_usd": DAILY_CAP_USD // 5, "reserve_percent": 10}
+VERIFIER_NOTE = (
+    "A second agent, the Verifier, writes each task's tests without seeing its work. For a small task, that "
+    'sends about 60% more to the model. To do without, set "verify" to false.'
+)
 
 
 class Proposal(NamedTuple):
@@ -84,6 +88,7 @@ def _propose(team: Team, folder: Path, progress: Callable[[str], None]) -> Propo
         "setup": commands.setup,
         "check": commands.check,
         "check_report": commands.check_report,
+        "verify": bool(commands.check),
         "budget": PROPOSED_BUDGET,
         "permissions": None if sandbox_problem else "sandboxed",
         "allow": commands.allow if sandbox_problem else None,
@@ -99,7 +104,9 @@ def _notes(commands: Commands, sandbox_problem: str) -> list[str]:
             f"This project uses {' and '.join(commands.missing)}, which this machine lacks. "
             "After you install that, `cmux-team doctor` suggests the commands."
         )
-    if not commands.check:
+    if commands.check:
+        notes.append(VERIFIER_NOTE)
+    else:
         notes.append(
             'No test command that can run here was found. Set "check", or all work waits for your approval.'
         )

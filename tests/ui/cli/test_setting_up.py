@@ -33,13 +33,15 @@ def test_init_writes_a_cap_and_the_sandbox_and_is_safe_to_repeat(project):
     project.commit({"Cargo.toml": ""})
     for name in ("cargo", "gemini"):
         env = install(project.scratch, name)
-    project.run("init", env=env | {"LANG": "ja_JP.UTF-8"})
+    said = project.run("init", env=env | {"LANG": "ja_JP.UTF-8"}).stderr
+    assert "60% more to the model" in said
     assert json.loads(project.team.settings_file.read_text()) == {
         "base_branch": "main",
         "language": "ja",
         "agent": "gemini",
         "setup": "cargo fetch",
         "check": "cargo test",
+        "verify": True,
         "budget": {"day_usd": 50, "task_usd": 10, "reserve_percent": 10},
         "permissions": "sandboxed",
     }
