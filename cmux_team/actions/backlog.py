@@ -1,6 +1,7 @@
 """Making many tasks at once: from a backlog that the user has, or by asking a planner."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from cmux_team.backlog.merge import ImportResult as ImportResult
 from cmux_team.backlog.merge import Merge
 from cmux_team.errors import TeamError
 from cmux_team.model.parts import parts_of
-from cmux_team.model.permissions import Caller, Permission
+from cmux_team.model.permissions import PERSON, Caller, Permission
 from cmux_team.model.task import (
     PLAN_SOURCE,
     Priority,
@@ -191,6 +192,8 @@ def split_task(team: Team, caller: Caller, task_id: str, *, accept: str = "", re
             file = store.file(entry)._replace(task=replace(entry.task, accept=accept.strip()))
             store.rewrite(entry, file, by=caller.name)
         caller.require_person_for_accept(entry.task)
+        if not accept.strip():
+            _refuse_unread_accept(entry)
         if entry.status is not Status.READY:
             store.request(entry, RunResult(Status.READY, by=caller.name))
         entry.split = Split(starts_parts=ready)
@@ -211,6 +214,17 @@ def _check_can_be_split(entry: TaskEntry) -> None:
         restart = Remedy("Try again", "restart", entry.id)
         remedy = restart if entry.status is Status.ABORTED else Remedy("Drop them first,", "delete", ids)
         raise TeamError(f"Task {entry.id} has parts already: {ids}.", remedy)
+
+
+def _refuse_unread_accept(entry: TaskEntry) -> None:
+    """Planning runs the command at once, and nothing shows that a person has read one of an agent's."""
+    was_started = entry.status is Status.READY or entry.assigned_at
+    if entry.task.accept and entry.task.created_by not in ("", PERSON.name) and not was_started:
+        flags = f"--task-id {entry.id} --accept {shlex.quote(entry.task.accept)}"
+        raise TeamError(
+            f"An agent wrote the `accept` of task {entry.id}, which planning would run: {entry.task.accept}",
+            Remedy("Once you have read it, go on", "plan", flags=flags),
+        )
 
 
 def planned_tasks(team: Team, parent_id: str) -> list[TaskEntry]:

@@ -233,6 +233,9 @@ def restart_tasks(
         )
         done.message = "\n".join(lines)
     store = read_tasks(team)
+    for entry in (store[task_id] for task_id in task_ids):
+        if entry.task.accept:
+            done.hints.append(Hint(f"Task {entry.id} will run its `accept` command: {entry.task.accept}"))
     done.hints += filter(None, (open_question(store, task_id) for task_id in task_ids))
     done.hints += if_stopped(team)
     return done

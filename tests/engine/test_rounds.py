@@ -289,3 +289,24 @@ def test_no_command_runs_that_a_person_has_not_read(sim):
     assert (sim.world.landed(), sim.entry(by_master.id).status) == (["002"], "draft")
     with pytest.raises(TeamError, match="only a person"):
         backlog.split_task(sim.team, MASTER, by_master.id)
+    with pytest.raises(TeamError, match="which planning would run: the planner's"):
+        backlog.split_task(sim.team, PERSON, "003")
+    assert backlog.split_task(sim.team, PERSON, "003", accept="the planner's").entry.is_goal
+
+
+def test_a_part_can_be_split_again(sim):
+    parent = split(sim, plan("a", "b"))
+    question(sim)
+    script(sim, t2={"a": "1"}, t3=plan("c", "d"), t4={"c": "1"}, t5={"d": "1"})
+    backlog.split_task(sim.team, PERSON, "003")
+    sim.run_until(lambda: sim.entry("003").parts and sim.entry("003").status is Status.READY)
+    tasks.make_ready(sim.team, PERSON, [parent])
+    sim.drain()
+    assert (sorted(sim.world.landed()), is_landed(sim, parent)) == (["002", "004", "005"], True)
+
+
+def test_a_task_is_not_verified_while_it_is_planned(sim):
+    sim.configure(verify=True)
+    split(sim, plan("a"))
+    question(sim)
+    assert list(sim.world.launches) == ["001-planner"]

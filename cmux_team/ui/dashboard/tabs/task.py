@@ -72,6 +72,7 @@ def _status_line(selection: Selection, entry: TaskEntry) -> Text:
         describe_change(entry),
         "" if task.priority is Priority.MEDIUM else f"{task.priority} priority",
         f"after {', '.join(task.depends_on)}" if task.depends_on else "",
+        f"part of {entry.parent}" if entry.parent else "",
         f"raised by {entry.raised_by}" if entry.raised_by else "",
         spend.describe() if spend.requests else "",
         f"kept on {entry.branch}" if entry.branch and not run else "",
