@@ -63,7 +63,7 @@ def simulate(first, escalate=None):
     world.usd, world.work_seconds, world.check_seconds = usd, 1, 1
     tasks = [file_task(behaviour) for count, behaviour in MIX.values() for _ in range(count)]
     sim.run(2)
-    sim.run_until(lambda: all(map(is_at_rest, tasks)), seconds=24 * 3600)
+    sim.run_until(lambda: all(map(is_at_rest, tasks)))
     night = Night(len(world.landed()), sum(sim.live.usage.task(task).usd for task in tasks), len(world.jobs))
     sim.close()
     return night

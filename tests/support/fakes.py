@@ -528,7 +528,7 @@ class FakeSession:
         while True:
             if not reached_cap(self._live.settings.budget, self._live.usage, self._run.id):
                 self._pass_proxy(LOOP, detector.add_step(["No rule to make"], reply, self._live.clock()))
-            await self._world.keep_busy(self._run.id, 2)
+            await self._world.keep_busy(self._run.id, self._world.work_seconds / 5)
 
     def _pass_proxy(self, turn, loop=None):
         usage, task_id = read_usage(self._live.team), self._run.id
@@ -536,6 +536,7 @@ class FakeSession:
         usage.loops |= {self.agent.id: loop} if loop else {}
         write_usage(self._live.team, usage)
         self._live.reload_usage()
+        self._live.changes.notify_all()
 
     def _write(self, files):
         world, tree = self._world, self._world.worktrees[self._run.id]

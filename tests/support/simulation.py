@@ -53,7 +53,7 @@ class Simulation:
         self.manager = None
         self.writes = self.kills = 0
         self._kill_at = None  # counts the sides of writes: before the first, after it, before the second...
-        self._is_dead = False
+        self._is_dead = self._is_closed = False
         self._exits.enter_context(patch("anyio.to_thread.run_sync", _call_inline))
         self._exits.enter_context(patch("os.fsync", lambda descriptor: None))
         self._loop = VirtualTimeLoop()
@@ -61,7 +61,7 @@ class Simulation:
         self._main = self._loop.create_task(self._run_managers())
 
     def close(self):
-        self._is_dead = True
+        self._is_dead = self._is_closed = True
         self._main.cancel()
         self._loop.run_until_complete(asyncio.wait([self._main]))
         self._loop.close()
@@ -142,7 +142,7 @@ class Simulation:
     # The manager's process.
 
     async def _run_managers(self):
-        while True:
+        while not self._is_closed:  # a write that is under way turns the cancellation into a kill
             self._is_dead, self._between = False, lambda: None
             record = ManagerRecord(pid=os.getpid(), tmux_socket="")
             with manager_lock(self.team, record), anyio.CancelScope() as self._scope:
