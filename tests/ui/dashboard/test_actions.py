@@ -22,7 +22,7 @@ async def test_a_task_is_written_made_ready_and_seen_to_land(project, dashboard)
         await person.is_back_home()
         await person.press("r")
         await person.sees("FINISHED", "1 landed")
-        await person.until(lambda: "I greeted them" in person.home.detail.page.text)
+        await person.until(lambda: "I **greeted** them" in person.home.detail.page.text)
         await person.sees("landed " + project.git("rev-parse", "--short=7", "HEAD"))
         await person.press("3")
         await person.sees("1 +hello")
@@ -72,7 +72,7 @@ async def test_a_pasted_answer_to_a_blocker_reaches_the_lead_whole(project, dash
     async with dashboard() as person:
         await person.select("blocker")
         await person.press("b")
-        await person.reads("Which one?\nChoose")
+        await person.reads("Which one?\n\nChoose")
         await person.paste("青い方\nand quickly")
         await person.press("enter")
         await person.until(lambda: project.state(task)["status"] == "closed")
@@ -129,7 +129,7 @@ async def test_a_pause_holds_a_new_task_until_the_palette_resumes(project, dashb
         await person.press("ctrl+p", *"pause")
         await person.sees("Key: p")
         await person.press("enter")
-        await person.sees("Manager running", "FINISHED")
+        await person.sees("Manager running", "TO READ", "nothing was changed")
         await person.press("q")
     assert project.status()["manager"]["running"]
 
