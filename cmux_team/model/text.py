@@ -75,6 +75,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     choices = sorted(known)
-    if nearest := get_close_matches(word, choices, n=1):
+    same_letters = [choice for choice in choices if sorted(choice) == sorted(word)]
+    if nearest := same_letters or get_close_matches(word, choices, n=1):
         return f" Did you mean {nearest[0]!r}?"
     return f" Choose from: {', '.join(choices)}." if choices else ""
