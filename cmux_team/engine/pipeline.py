@@ -129,8 +129,10 @@ async def _commit(task: RunningTask) -> None:
 
 async def _pass_gates_and_deliver(task: RunningTask) -> None:
     judging.raise_on_rejection(task)
-    unchanged_work.raise_on_known_failure(task, judging.pending_gates(task))
-    while (gates := judging.pending_gates(task)) and not is_checked_in_queue(task, gates):
+    while gates := judging.pending_gates(task):
+        unchanged_work.raise_on_known_failure(task, gates)
+        if is_checked_in_queue(task, gates):
+            break
         gate = gates[0]
         if gate.phase is not Phase.APPROVING:  # that phase begins when a person is asked
             await task.enter(gate.phase)

@@ -9,6 +9,7 @@ from cmux_team.engine.gates.review import REVIEW
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.candidate import Objection, ReworkReason, ReworkRequired
 from cmux_team.model.events import Answered, Event, Messaged, SentBack, Started, of_kind
+from cmux_team.model.run import Phase
 
 MAX_FAILURES = 2  # the first, and one rerun
 # The gates that take time or money, each with the reason of its plain failure.
@@ -31,6 +32,8 @@ def failures_of_same_work(task: RunningTask, gate: Gate) -> list[SentBack]:
 
 def raise_on_known_failure(task: RunningTask, pending: Sequence[Gate]) -> None:
     """Raises `ReworkRequired` if one of these gates has failed this very work, and again in a rerun."""
+    if pending[0].phase is Phase.COMMITTING:
+        return  # These gates come first, since they read what the lead says, which may be new.
     for gate in filter(_COSTLY.__contains__, pending):
         if len(failures := failures_of_same_work(task, gate)) >= MAX_FAILURES:
             last = failures[MAX_FAILURES - 1]

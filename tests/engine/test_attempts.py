@@ -112,6 +112,22 @@ def test_unchanged_work_with_a_reason_waits_for_a_person_at_no_cost(sim):
     assert leads(sim) == [(1, "claude")]
 
 
+def test_what_a_lead_says_of_work_that_has_failed_twice_is_still_heard(sim):
+    not_done = {"output": "## Not done\n- The check still fails.\n\n## Outcome\nDone"}
+    task = sim.task(BAD, BAD, not_done, GOOD | {"output": "## Outcome\nDone"})
+    sim.drain()
+    assert sim.world.landed() == [task]
+    assert "Sent back for: check (2), not-done (1)" in summary(sim, task)
+
+
+def test_the_verifiers_tests_can_be_disputed_after_the_same_work_has_failed_them_twice(sim):
+    work, dispute = {"tax.py": "right"}, {"output": "## Disputed tests\nToo much.\n\n## Outcome\nDone"}
+    task = sim.task(work, work, dispute, verify=True)
+    sim.world.verifiers[task] = [{"tests/tax.txt": "wants too much"}, {"tests/tax.txt": "wants right"}]
+    sim.drain()
+    assert sim.entry(task).proof == "verified"
+
+
 # A fresh lead.
 
 
