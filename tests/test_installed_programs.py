@@ -42,6 +42,7 @@ def land_after_a_failed_check(project, claude):
     assert (project.settings.get("permissions"), project.settings["check"]) == ("sandboxed", "make test"), (
         said
     )
+    claude.scripts["verifier"] = [report("verifier", "No change needed"), "No test can tell."]
     claude.scripts["implementer"] = [
         bash("echo hullo > greeting; git add greeting; git update-ref refs/heads/main HEAD^"),
         report(),

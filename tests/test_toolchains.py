@@ -161,7 +161,7 @@ def test_a_breaking_change_is_refused_and_the_right_one_lands(project, claude, i
     ]
     project.patience = 270  # On a busy machine, each start of Gradle takes a minute.
     project.run("start", "--detach", "--no-dashboard")
-    project.wait(task := project.task())
+    project.wait(task := project.task("", "--no-verify"))  # a Verifier's `setup` would fetch packages too
 
     assert FAILED_TEST.search(seen["broken"][0]), seen["broken"][0]
     assert seen["broken"][2] == seen["start"][2], "the agent's tests fetched what `setup` had fetched"

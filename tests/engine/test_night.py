@@ -83,7 +83,7 @@ def test_ten_tasks_end_with_nine_landed_one_question_and_no_wait_at_a_prompt(pro
     model = Model()
     claude.scripts["conductor"] = [model] * 200
     titles = ["Use tiny", "Show prices", *(f"Part {number}" for number in range(1, 9))]
-    tasks = {title: project.task(title=title, role=None) for title in titles}
+    tasks = {title: project.task("", "--no-verify", title=title, role=None) for title in titles}
     project.run("start", "--detach", "--no-dashboard")
     kinds = set()
 
