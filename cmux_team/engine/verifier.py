@@ -152,10 +152,8 @@ async def _confirmed_tests(
     run = task.run
     while report := await _wait_for_report(task, session):
         tests = await task.workspace.verifier_tests(state.base)
-        has_nothing = report.outcome in (Outcome.NO_CHANGE_NEEDED, Outcome.BLOCKED)
-        if not tests or (not tests.files if state.tests else has_nothing):
-            words = one_line(read_short_summary(report.text), QUOTED_WORDS)
-            task.note(f"The Verifier has no tests for it. {words}".strip())
+        if not tests or _has_no_tests(state, report, tests):
+            task.note(f"The Verifier has no tests for it. {_words(report)}".strip())
             return None
         fault, files = await _find_fault(task, state, tests)
         if not fault:
@@ -172,6 +170,13 @@ async def _confirmed_tests(
     output = one_line(last_lines(session.agent.last_output, 3, 300))
     task.note(f"The Verifier ended without tests. {output}".strip())
     return None
+
+
+def _has_no_tests(state: Verification, report: AgentReport, tests: VerifierTests) -> bool:
+    """After a dispute only its files count, since `No change needed` may then mean that they are right."""
+    if state.tests:
+        return not tests.files
+    return report.outcome in (Outcome.NO_CHANGE_NEEDED, Outcome.BLOCKED)
 
 
 async def _find_fault(task: RunningTask, state: Verification, tests: VerifierTests) -> tuple[str, list[str]]:
@@ -211,9 +216,7 @@ async def _settle(task: RunningTask, state: Verification, reason: str) -> None:
             additions = render_additions(task.live.team, run, task.events)
             await _tell(task, session, key, "dispute", text=reason, additions=additions)
         report = await _wait_for_report(task, session)
-        reply = (
-            read_short_summary(report.text, QUOTED_WORDS) or report.question if report else ""
-        ) or NO_REPLY
+        reply = _words(report) or NO_REPLY
         if report and await _has_changed(task, state, old):
             new = await _confirmed_tests(task, state, session)
         await _end_round(task, session)
@@ -251,6 +254,14 @@ async def _wait_for_report(task: RunningTask, session: AgentSession) -> AgentRep
     await task.wait_for_agent(session.agent, _has_ended)
     is_complete = session.agent.state is AgentState.COMPLETED
     return await task.agents.read_report(session.agent.id) if is_complete else None
+
+
+def _words(report: AgentReport | None) -> str:
+    return (
+        one_line(read_short_summary(report.text, QUOTED_WORDS) or report.question, QUOTED_WORDS)
+        if report
+        else ""
+    )
 
 
 async def _tell(task: RunningTask, session: AgentSession, key: str, edition: str, **variables: str) -> bool:

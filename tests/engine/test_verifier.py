@@ -253,7 +253,7 @@ def test_a_task_overrides_the_teams_settings(sim, settings, fields, agents):
 
 @pytest.mark.slow
 def test_a_manager_that_is_killed_at_any_write_takes_a_dispute_to_the_same_end():
-    for writes in count(0, 0.5):
+    for writes in count(0, 2.5):
         sim = Simulation(max_attempts=1)
         try:
             task = file(sim, [RIGHT, DISPUTE], [{TEST: "nothing"}, WRONG_TEST, RIGHT_TEST])

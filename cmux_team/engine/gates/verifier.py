@@ -46,7 +46,8 @@ async def _evaluate(candidate: Candidate, policy: Policy, facts: Facts) -> GateR
         return Unknown(concern, "its lead disputed the Verifier's tests")
     written = await facts.commits.blobs_in(tests.commit, tests.files)
     in_work = await facts.commits.blobs_in(candidate.head, tests.files)
-    if changed := [blob.path for blob in written if blob not in in_work]:
+    intact = {blob.path for blob in written if blob in in_work}
+    if changed := [path for path in tests.files if path not in intact]:
         concern = f"The Verifier's tests were changed or removed: {list_some(changed, LISTED)}."
         return Unknown(concern, "the Verifier's tests were changed")
     own_files = [path for path in candidate.own_files if path not in tests.files]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cmux_team.adapters.sandbox import sandbox_problem
 from tests.engine.gates.shop import FILES, follow_up, held, put, says, summary
 
 SCRIPTS = "for test in test_*.py; do python -B -S $test || exit; done"
@@ -118,6 +119,17 @@ def test_a_formatter_in_a_hook_or_in_the_check_may_tidy_the_tests(shop):
 
     assert shop.git("show", "HEAD:test_tax.py") == f"{TEST_TAX}# hook\n# check"
     assert proof(shop, task) == "verified"
+
+
+@pytest.mark.slow
+def test_it_all_works_in_our_sandbox(shop):
+    if problem := sandbox_problem(shop.team):
+        pytest.skip(problem)
+    shop.script("verifier", f"{WRITE_TEST}; git add -A; git commit -qm Tests; {DONE}")
+    shop.start(sandbox=True, writable=[str(shop.scratch)])
+    shop.wait(task := shop.task(f"if first; then {NARROW}; else {RIGHT}; rm test_tax.py; fi"))
+
+    assert (shop.git("show", "HEAD:test_tax.py"), proof(shop, task)) == (TEST_TAX.strip(), "verified")
 
 
 def test_a_person_decides_a_dispute_and_the_work_lands_without_the_test(shop):
