@@ -20,6 +20,7 @@ def picture(browser, url, **options):
     page.get_by_role("button", name="Answer").wait_for(timeout=120_000)
     page.get_by_role("button", name="Approve").wait_for(timeout=120_000)
     page.locator("#landed .row").nth(1).wait_for(timeout=120_000)
+    page.locator("#to-read").wait_for(timeout=120_000)
     page.locator("button:disabled").first.wait_for(state="detached")
     return f"data:image/png;base64,{base64.b64encode(page.screenshot()).decode()}"
 
@@ -27,8 +28,8 @@ def picture(browser, url, **options):
 if __name__ == "__main__":
     with demo_project(dashboard=False) as project, web_page(project) as url, chromium() as browser:
         project.create_tasks()
-        desk = picture(browser, url, viewport={"width": 1120, "height": 720})
+        desk = picture(browser, url, viewport={"width": 1120, "height": 800})
         phone = picture(browser, url, color_scheme="dark", **PHONE)
-        page = browser.new_page(viewport={"width": 1525, "height": 768}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1413, "height": 768}, device_scale_factor=1.5)
         page.set_content(SIDE_BY_SIDE.format(desk, phone))
         page.screenshot(path=Path(__file__).with_name("web.png"))
