@@ -9,13 +9,15 @@ from tests.support.project import PATIENCE
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory):
     """One for each file. While it runs, Playwright's event loop would be in the way of other files' tests."""
     if not find_chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium")
     expect.set_options(timeout=PATIENCE * 1000)
-    with chromium() as started:
-        yield started
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))  # it starts before any test has its own
+        with chromium() as started:
+            yield started
 
 
 @pytest.fixture
