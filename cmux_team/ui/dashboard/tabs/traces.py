@@ -36,12 +36,11 @@ def draw(request: TabRequest) -> TabContent:
 def _row(request: RecordedRequest) -> Row:
     tokens = request.input_tokens + request.cache_read_tokens + request.cache_write_tokens
     sizes = f"{format_tokens(tokens)} in, {format_tokens(request.output_tokens)} out"
-    is_good = request.status == 200 and not request.error
     return Row(
         str(request.id),
         f"{request.role}: {request.excerpt or request.model}",
-        theme.DONE if is_good else theme.FAILED,
+        theme.FAILED if request.failure else theme.DONE,
         label=clock_time(epoch(request.time)),
-        state=sizes if is_good else request.error or f"status {request.status}",
+        state=request.failure or sizes,
         aside=describe_cost(request),
     )
