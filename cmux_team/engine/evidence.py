@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cmux_team.analysis.scope import find_marks
 from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.analysis.sources import is_test
 from cmux_team.engine.gates import current_judgements
 from cmux_team.engine.gates.gate import Policy
 from cmux_team.engine.gates.test_guard import read_test_changes
@@ -49,15 +50,22 @@ class FinalChange(NamedTuple):
 
 
 async def read_final_change(run: Run, settings: Settings, repository: Repository) -> FinalChange:
-    change = FinalChange()
-    with suppress(TeamError):  # a summary without it is better than a task that cannot end
-        if candidate := run.candidate:
-            stats, own = await repository.file_stats(candidate.base, candidate.head), set(candidate.own_files)
-            marks = find_marks([each for each in stats if each.path in own], run.task.files)
-            change = FinalChange(Size.of(stats), marks)
-            tests = await read_test_changes(candidate, Policy.of(settings, run), repository)
-            change = change._replace(tests=tests)
-    return change
+    if not (candidate := run.candidate):
+        return FinalChange()
+    tests = TestChanges()
+    with suppress(TeamError):  # a summary without them is better than a task that cannot end
+        tests = await read_test_changes(candidate, Policy.of(settings, run), repository)
+    try:
+        stats = await repository.file_stats(candidate.base, candidate.head)
+    except TeamError:
+        return FinalChange(tests=tests)
+    # A file of tests needs no mark if they have moved, or if their loss has a flag of its own.
+    moved = {old.partition("::")[0] for old, _ in tests.renamed}
+    accounted_for = moved | {each.path for each in tests.findings if not each.is_unknown}
+    own = set(candidate.own_files) - {path for path in accounted_for if is_test(path)}
+    return FinalChange(
+        Size.of(stats), find_marks([each for each in stats if each.path in own], run.task.files), tests
+    )
 
 
 def collect_evidence(
