@@ -3,7 +3,8 @@
     python -m benchmarks.proof REPOSITORY --check COMMAND [--setup COMMAND] [--check-report GLOB]
 
 Each change that came with tests is played as it was, and in three wrong ways. The scripted lead hands in the
-same work again when it is sent back. The commands run with a scratch home.
+same work again when it is sent back. The commands run with a scratch home. A landing counts as marked if the
+report lists it among those to read.
 """
 
 import argparse
@@ -18,7 +19,10 @@ from typing import NamedTuple
 from benchmarks.scratch import scratch_project
 from cmux_team.adapters.workspace.variants import commit_part
 from cmux_team.analysis.sources import is_source, is_test
+from cmux_team.model.task import Status
+from cmux_team.store.task_sync import read_tasks
 from cmux_team.system.git import Git
+from cmux_team.views.reading import is_to_read, reasons_to_read
 
 RIGHT, LEFT_OUT, BROKEN = "As it was", "Source left out", "Narrow or broken"
 UNTESTED = "Narrow or broken, and tests left out"
@@ -105,10 +109,10 @@ class Replay:
         return tasks
 
     def result(self, task):
-        state = self.project.state(task)
-        if state["status"] != "closed":
+        entry = read_tasks(self.project.team)[task]
+        if entry.status is not Status.CLOSED:
             return "Held"
-        if state.get("flags"):
+        if is_to_read(entry):
             return "Landed, marked"
         return RESULTS[len(self.project.prompts(f"{task}-implementer")) > 1]
 
@@ -139,12 +143,12 @@ def report(replay, tasks):
     counts, proofs = Counter(), Counter()
     reasons = {item["task_id"]: item["reason"] for item in replay.project.status()["attention"]}
     for task, play in tasks.items():
-        result, state = replay.result(task), replay.project.state(task)
+        result, entry = replay.result(task), read_tasks(replay.project.team)[task]
         counts[play.way, result] += 1
         if play.way == RIGHT:
-            proofs[state.get("proof")] += 1
+            proofs[str(entry.proof)] += 1
             if result != "Landed":
-                print(f"{play.change[:9]}: {result}: {reasons.get(task) or state.get('flags')!r}")
+                print(f"{play.change[:9]}: {result}: {reasons.get(task) or reasons_to_read(entry)!r}")
         elif result in RESULTS[:2] and not replay.passes(play.with_tests):
             counts[play.way, "missed"] += 1
     print(f"| Played | {' | '.join(RESULTS)} | Landed unmarked, though its real tests fail |")
