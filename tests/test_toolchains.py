@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
+from cmux_team.store.check_cache import read_tried_parts
 from tests.conftest import ROOT
 from tests.support.messages_api import bash, tool
 from tests.support.package_index import PackageIndex
@@ -161,6 +162,7 @@ def test_a_breaking_change_is_refused_and_the_right_one_lands(project, claude, i
     ]
     project.patience = 270  # On a busy machine, each start of Gradle takes a minute.
     project.run("start", "--detach", "--no-dashboard")
+    project.until(lambda: read_tried_parts(project.team).key)  # the trial of the base fetches packages
     project.wait(task := project.task("", "--no-verify"))  # a Verifier's `setup` would fetch packages too
 
     assert FAILED_TEST.search(seen["broken"][0]), seen["broken"][0]

@@ -24,7 +24,12 @@ def held_under_one_item(project, kind, count):
         status = project.status()
         items = [item for item in status["attention"] if (item["kind"], item["task_id"]) == (kind, None)]
         is_settled = items == status["attention"] and len(status["conductors"]) >= count
-        return is_settled and items and items[0]["reason"].rpartition("\n")[2].count("00") >= count and items
+        return (
+            is_settled
+            and items
+            and items[0]["reason"].rpartition("Waiting:")[2].partition("\n")[0].count("00") >= count
+            and items
+        )
 
     [item] = project.until(only_item)
     assert "aborted" not in statuses(project)

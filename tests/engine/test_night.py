@@ -71,6 +71,7 @@ def registry(home, monkeypatch):
 
 @pytest.mark.usefixtures("registry")
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_ten_tasks_end_with_nine_landed_one_question_and_no_wait_at_a_prompt(project, claude):
     if problem := sandboxed_permissions_problem(Settings()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
