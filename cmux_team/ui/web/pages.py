@@ -15,7 +15,7 @@ from cmux_team.model.attention import Attention
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.change import parse_patch
 from cmux_team.model.graph import connected_tasks
-from cmux_team.model.task import Status, Task, TaskEntry
+from cmux_team.model.task import Status, Task, TaskEntry, TaskType
 from cmux_team.model.text import last_lines, without_terminal_escapes
 from cmux_team.model.wait import AttentionKind
 from cmux_team.remedies import describe
@@ -46,6 +46,7 @@ MAX_SPANS = 100
 MAX_REQUESTS = 100
 MAX_LOG = 4 * 1024 * 1024  # bytes
 PANE_LINES = 60
+_QUESTIONS = "Questions"
 _GROUPS = {
     Status.ASSIGNED: "In progress",
     Status.READY: "Ready",
@@ -132,12 +133,13 @@ def _reports(team: Team, entries: list[TaskEntry]) -> list[TaskReport]:
 def tasks(visit: Visit) -> str:
     overview, words = read_overview(visit.team), visit.text("q").casefold().split()
     states = TaskStates(overview)
-    groups: dict[Status, list[TaskEntry]] = {status: [] for status in _GROUPS}
+    groups: dict[str, list[TaskEntry]] = {label: [] for label in (_QUESTIONS, *_GROUPS.values())}
     for entry in overview.store.listed():
-        if entry.status in groups and all(_is_found(word, entry, states) for word in words):
-            groups[entry.status].append(entry)
-    groups[Status.CLOSED].sort(key=lambda entry: entry.ended_at, reverse=True)
-    listed = [(_GROUPS[status], entries) for status, entries in groups.items() if entries]
+        if entry.status in _GROUPS and all(_is_found(word, entry, states) for word in words):
+            is_question = entry.status is Status.DRAFT and entry.task.type is TaskType.BLOCKER
+            groups[_QUESTIONS if is_question else _GROUPS[entry.status]].append(entry)
+    groups[_GROUPS[Status.CLOSED]].sort(key=lambda entry: entry.ended_at, reverse=True)
+    listed = [(label, entries) for label, entries in groups.items() if entries]
     return render(
         "tasks",
         visit,

@@ -59,6 +59,9 @@ def test_a_question_is_shown_once_with_its_summary_and_an_option_answers_it(proj
     with open_page() as page:
         text = page.locator(".need").inner_text()
         assert [text.count(words) for words in ("Both stores work.", "Which?", "Redis", "SQLite")] == [1] * 4
+        visit(page, "/tasks")
+        page.locator("#Questions a").click()
+        assert page.locator("#story").inner_text().count("Redis") == 1
         page.get_by_label("Your answer").fill("In one file")
         press(page, "2. SQLite")
         expect(page.locator("#toast")).to_contain_text("answered")
