@@ -10,6 +10,7 @@ from cmux_team.actions.control import check_length, if_stopped, open_question
 from cmux_team.actions.table import Done, Offer, Subject, Target, action
 from cmux_team.actions.tasks import create_task
 from cmux_team.errors import TeamError
+from cmux_team.model.agent_output import NOT_DONE_GATE
 from cmux_team.model.events import (
     Approved,
     Event,
@@ -21,7 +22,6 @@ from cmux_team.model.events import (
     pending_rejections,
 )
 from cmux_team.model.graph import dependants_of, reachable
-from cmux_team.model.not_done import NOT_DONE_GATE
 from cmux_team.model.parts import delivered_work
 from cmux_team.model.permissions import Caller, Permission
 from cmux_team.model.run import Phase, Run

@@ -1,9 +1,10 @@
-"""Runs the project's own shell commands: a job's steps in order, and each within limits on this machine."""
+"""Runs the project's own shell commands: a job's steps in order, each within limits and with a log."""
 
 import os
 import subprocess
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import ExitStack, nullcontext
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -11,15 +12,18 @@ import anyio
 from anyio import to_thread
 from anyio.abc import Process
 
-from cmux_team.adapters.command_log import MAX_OUTPUT, MB, command_log, tidy_log
 from cmux_team.adapters.concurrency import concurrency
 from cmux_team.adapters.environment import Environment
 from cmux_team.adapters.sandbox import command_sandbox
 from cmux_team.adapters.workspace.shared_git_folder import shared_git_folder
-from cmux_team.model.job import MAX_REPORT_MB, CommandResult, Step
+from cmux_team.analysis.secrets import hide_secrets
+from cmux_team.model.job import MAX_REPORT_MB, CommandResult, RunningCommand, Step
 from cmux_team.model.run import Run
-from cmux_team.model.text import how_it_ended
+from cmux_team.model.text import how_it_ended, last_lines
+from cmux_team.store.files import atomic_write, write_record
 from cmux_team.store.live import LiveTeam
+from cmux_team.store.log import read_tail
+from cmux_team.store.runs import next_log_path, running_command_path
 from cmux_team.system import process_tree
 from cmux_team.system.memory import total_memory
 
@@ -28,6 +32,10 @@ MEMORY_SHARE = 0.75
 MAX_REPORT_BYTES = MAX_REPORT_MB * 2**20
 
 RunCommand = Callable[[Step], Awaitable[CommandResult]]
+
+MB = 1024 * 1024
+KEPT_OUTPUT = 1 * MB
+MAX_OUTPUT = 512 * MB
 
 
 async def run_command(live: LiveTeam, run: Run, step: Step, *, folder: Path, tag: str) -> CommandResult:
@@ -135,3 +143,28 @@ async def _run_with_retries(run_command: RunCommand, step: Step, retries: int) -
             )
             result = await run_command(step)
     return result._replace(notes=tuple(reruns))
+
+
+@contextmanager
+def command_log(live: LiveTeam, run: Run, step: Step) -> Iterator[Path]:
+    """Gives `output/<id>/<name>-N.log`. Meanwhile `status` shows the command as running."""
+    team = live.team
+    log = next_log_path(team, run.id, step.name)
+    shown = RunningCommand(step.name, str(log.relative_to(team.root)), time.time())
+    live.log(f"{step.name}_started", task=run.id, log=shown.log)
+    write_record(running_command_path(team, run.id), shown, durable=False)
+    try:
+        yield log
+    finally:
+        running_command_path(team, run.id).unlink(missing_ok=True)
+
+
+def tidy_log(live: LiveTeam, log: Path) -> str:
+    """Keep only the end of a long log, without credentials. Returns its last lines."""
+    tail = read_tail(log, KEPT_OUTPUT)
+    output = hide_secrets(live.settings, tail)
+    if log.stat().st_size > KEPT_OUTPUT:
+        atomic_write(log, f"[earlier output cut]\n{output}", durable=False)
+    elif output != tail:
+        atomic_write(log, output, durable=False)
+    return last_lines(output, 80)

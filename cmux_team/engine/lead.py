@@ -1,4 +1,4 @@
-"""The working phase: the lead gets its task, answers and rework, and ends with an outcome."""
+"""The working phase: the lead gets its task and ends with an outcome, or a person does the work."""
 
 import time
 from functools import partial
@@ -8,20 +8,19 @@ from msgspec.structs import replace
 from cmux_team.engine import rounds
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.loops import loop_objection
-from cmux_team.engine.questions import add_blocker
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.model.agent import Agent, AgentState, ApiError
-from cmux_team.model.agent_output import AgentReport, Outcome, read_section, read_short_summary
+from cmux_team.model.agent_output import AgentReport, Outcome, read_not_done, read_section, read_short_summary
 from cmux_team.model.attempts import attempt_limit, unrecorded_attempt
 from cmux_team.model.candidate import Objection, ReworkReason
 from cmux_team.model.events import Reported, SentBack, pending_rejections
 from cmux_team.model.evidence import Evidence
-from cmux_team.model.not_done import read_not_done
 from cmux_team.model.run import Phase, Run
-from cmux_team.model.task import TaskEntry
-from cmux_team.model.text import last_lines, list_some, one_line
-from cmux_team.model.wait import Wait
+from cmux_team.model.task import Status, Task, TaskEntry, TaskType
+from cmux_team.model.text import last_lines, list_some, one_line, printable
+from cmux_team.model.wait import AttentionKind, Wait
 from cmux_team.prompts.messages import render_message
+from cmux_team.remedies import Remedy
 from cmux_team.store.runs import AgentFiles, mark_output, output_marker
 from cmux_team.store.summaries import read_evidence, read_summary
 from cmux_team.store.task_store import TaskStore
@@ -29,6 +28,9 @@ from cmux_team.store.task_store import TaskStore
 QUOTED_SUMMARY = 6000
 QUOTED_WORDS = 1000
 HEALTHY_AFTER = 60.0  # a lead that has worked this long was able to start
+
+MAX_TITLE = 300
+MAX_TEXT = 100_000
 
 
 async def work(task: RunningTask) -> None:
@@ -309,3 +311,40 @@ async def _handle_crash(task: RunningTask) -> None:
     await task.request_rework(
         Objection(ReworkReason.CRASH, "its lead crashed", lead.last_output, not is_shared)
     )
+
+
+async def wait_for_person(task: RunningTask) -> None:
+    run = task.run
+    for session in list(task.agents.sessions.values()):
+        if session.agent.launch or session.agent.problem or not session.agent.is_done:
+            await session.stop(AgentState.KILLED)
+    await task.ports.kill_processes(run.id)
+    # What the lead said is no longer true of the work, so it must not reach the commit or the summary.
+    await task.live.write(AgentFiles(task.live.team, run.lead_id).set_output_aside)
+    run.outcome, run.unclear_words = None, ""
+    if task.lead_report:
+        await task.save(Reported(run.lead_id, ""))
+    await task.wait_while(lambda: _describe_wait(task) if task.is_with_person else None)
+    if task.is_taken:
+        task.note("A person submitted it with `submit-task`.")
+        await task.enter(Phase.COMMITTING)
+
+
+def _describe_wait(task: RunningTask) -> Wait:
+    run = task.run
+    was_submitted = task.entry.submission > 0
+    lines = run.feedback if was_submitted else "", f"It is yours, in {run.worktree}"
+    remedies = (
+        Remedy("When it is done, hand it in", "submit", run.id),
+        Remedy("Give it back", "restart", run.id),
+    )
+    return Wait("\n".join(filter(None, lines)), AttentionKind.TAKEN, remedies=remedies)
+
+
+def add_blocker(store: TaskStore, agent_id: str, who: str, report: AgentReport) -> None:
+    """`who` is the word for the agent, such as "lead"."""
+    task_id, question = agent_id.partition("-")[0], report.question
+    title = one_line(printable(question), MAX_TITLE) or f"The {who} of task {task_id} is blocked"
+    blocker = Task(title=title, type=TaskType.BLOCKER, created_by=agent_id)
+    body = f"{question}\n\n---\n\nThe {who}'s report:\n\n{report.text}"
+    store.add(blocker, body[:MAX_TEXT], Status.DRAFT, agent_id, question=question[:MAX_TEXT])

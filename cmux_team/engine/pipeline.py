@@ -10,7 +10,7 @@ from functools import partial
 
 import anyio
 
-from cmux_team.engine import judging, lead, rounds, takeover, unchanged_work, verifier
+from cmux_team.engine import judging, lead, rounds, unchanged_work, verifier
 from cmux_team.engine.circuit_breaker import Failure
 from cmux_team.engine.conflicts import send_back_conflict
 from cmux_team.engine.delivery import deliver, is_checked_in_queue
@@ -66,7 +66,7 @@ async def _next_step(task: RunningTask) -> None:
             case Phase.PREPARING:
                 await _prepare(task)
             case Phase.WORKING if task.is_taken:
-                await takeover.wait_for_person(task)
+                await lead.wait_for_person(task)
             case Phase.WORKING:
                 await lead.work(task)
             case Phase.VERIFYING:

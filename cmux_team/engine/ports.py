@@ -10,9 +10,9 @@ from cmux_team.model.candidate import Blob, Candidate, Landing, SavedWork
 from cmux_team.model.events import Gap
 from cmux_team.model.job import CommandResult, Job, JobResult
 from cmux_team.model.marks import FileStat
+from cmux_team.model.proof import VerifierTests
 from cmux_team.model.pull_request import PullStatus
 from cmux_team.model.run import Run
-from cmux_team.model.verification import VerifierTests
 from cmux_team.model.wait import Wait
 from cmux_team.store.inbox import InboxEntry
 

@@ -19,11 +19,10 @@ from cmux_team.engine.scheduler import Slot
 from cmux_team.engine.teardown import landed_result
 from cmux_team.engine.upstream_sync import UpstreamSync
 from cmux_team.model.agent import Agent, HandOver
-from cmux_team.model.agent_output import read_points
+from cmux_team.model.agent_output import find_admission, read_not_done, read_points
 from cmux_team.model.attempts import attempt_limit, escalation, fresh_lead
 from cmux_team.model.candidate import Candidate, Objection, ReworkReason
 from cmux_team.model.events import Event, SentBack, Started, after_last, approval_of, last_report, of_kind
-from cmux_team.model.not_done import find_admission, read_not_done
 from cmux_team.model.run import MAY_BE_FAULT_OF_TESTS, Phase, Run
 from cmux_team.model.schedule import is_checked_in_job
 from cmux_team.model.task import RunResult, Status, TaskEntry

@@ -15,12 +15,12 @@ from cmux_team.errors import TeamError
 from cmux_team.model.agent import VERIFIER
 from cmux_team.model.events import Advised, Started, after_last, of_kind
 from cmux_team.model.parts import with_finished_parts
+from cmux_team.model.proof import Verification
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.schedule import find_red_bases, has_room, job_slots_in_use
 from cmux_team.model.settings import Settings
 from cmux_team.model.task import Status, Task, TaskEntry
 from cmux_team.model.text import slug
-from cmux_team.model.verification import Verification
 from cmux_team.model.wait import SLOT, AttentionKind, Wait
 from cmux_team.skills.discovery import find_role
 from cmux_team.store import runs as records

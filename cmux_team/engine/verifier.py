@@ -8,16 +8,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from cmux_team.engine.lead import add_blocker
 from cmux_team.engine.ports import AgentSession
-from cmux_team.engine.questions import add_blocker
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.errors import RETRYABLE_ERRORS
 from cmux_team.model.agent import ENDED, VERIFIER, Agent, AgentState, ApiError, Copy
 from cmux_team.model.agent_output import AgentReport, Outcome, read_short_summary
 from cmux_team.model.events import Reported, last_report
+from cmux_team.model.proof import Dispute, Verification, VerifierTests
 from cmux_team.model.run import Phase
 from cmux_team.model.text import last_lines, list_some, one_line
-from cmux_team.model.verification import Dispute, Verification, VerifierTests
 from cmux_team.model.wait import AttentionKind
 from cmux_team.prompts.briefs import render_additions
 from cmux_team.prompts.messages import render_message

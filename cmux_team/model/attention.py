@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cmux_team.model.agent import Agent
 from cmux_team.model.graph import dependants_of, reachable
-from cmux_team.model.progress import SILENT_SECONDS, CommandProgress
+from cmux_team.model.job import SILENT_SECONDS, CommandProgress
 from cmux_team.model.settings import Budget, Settings
 from cmux_team.model.spend import UsageSnapshot, reached_cap
 from cmux_team.model.task import Priority, Status, TaskEntry, TaskType

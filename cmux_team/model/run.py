@@ -9,8 +9,8 @@ from cmux_team.model.agent import VERIFIER, Agent, Copy, HandOver
 from cmux_team.model.agent_output import Outcome
 from cmux_team.model.candidate import BeforeConflict, Candidate, ReworkReason
 from cmux_team.model.evidence import Judgement
+from cmux_team.model.proof import Verification, VerifierTests
 from cmux_team.model.task import Premade, RunResult, Task
-from cmux_team.model.verification import Verification, VerifierTests
 from cmux_team.model.wait import AttentionKind, PastWait, Wait
 
 BRANCH_PREFIX = "team/"

@@ -29,8 +29,7 @@ from cmux_team.model.events import (
     pending_rejections,
     undelivered_messages,
 )
-from cmux_team.model.job import RunningCommand
-from cmux_team.model.progress import CommandProgress
+from cmux_team.model.job import CommandProgress, RunningCommand
 from cmux_team.model.run import Run
 from cmux_team.model.schedule import Plan, held_by_usage_limits, job_slots_in_use, plan, team_pause
 from cmux_team.model.settings import Settings

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cmux_team.model.attention import slow_check_items
-from cmux_team.model.progress import CommandProgress
+from cmux_team.model.job import CommandProgress
 from cmux_team.system import bubblewrap
 from tests.support.worktrees import Worktrees, shell, write_hook
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from cmux_team.adapters import shell
-from cmux_team.adapters.command_log import MB
+from cmux_team.adapters.shell import MB
 from cmux_team.system import memory
 from tests.adapters.test_local_executor import check_together
 from tests.support.worktrees import Worktrees

@@ -23,9 +23,9 @@ from cmux_team.model.candidate import (
 )
 from cmux_team.model.job import CommandResult, JobResult
 from cmux_team.model.marks import FileStat
+from cmux_team.model.proof import VerifierTests
 from cmux_team.model.spend import Spend, reached_cap
-from cmux_team.model.verification import VerifierTests
-from cmux_team.prompts.hand_over import WorkSoFar, render_hand_over
+from cmux_team.prompts.briefs import WorkSoFar, render_hand_over
 from cmux_team.store.files import atomic_write
 from cmux_team.store.runs import AgentFiles, save_agent
 from cmux_team.store.usage import read_usage, write_usage

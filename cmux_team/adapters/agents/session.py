@@ -26,7 +26,7 @@ from cmux_team.model.schedule import available_fallback, has_fallback_with_quota
 from cmux_team.model.spend import reached_cap, reached_limit, reached_reserve
 from cmux_team.model.text import one_line
 from cmux_team.model.wait import AttentionKind, Wait
-from cmux_team.prompts.hand_over import WorkSoFar, render_hand_over
+from cmux_team.prompts.briefs import WorkSoFar, render_hand_over
 from cmux_team.store.files import atomic_write, is_locked
 from cmux_team.store.inbox import InboxEntry, list_inbox
 from cmux_team.store.live import LiveTeam

@@ -11,10 +11,10 @@ from typing import IO
 
 from anyio import to_thread
 
-from cmux_team.adapters.command_log import MAX_OUTPUT, MB, command_log, tidy_log
 from cmux_team.adapters.kubernetes.kubectl import Kubectl
 from cmux_team.adapters.kubernetes.launching import WORKSPACE
 from cmux_team.adapters.kubernetes.manifest import CONTAINER
+from cmux_team.adapters.shell import MAX_OUTPUT, MB, command_log, tidy_log
 from cmux_team.errors import ExecutorError
 from cmux_team.model.job import CommandResult, Step
 from cmux_team.model.run import Run

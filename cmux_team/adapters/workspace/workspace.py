@@ -17,9 +17,9 @@ from cmux_team.adapters.workspace.worktree import WORKTREE_ADMIN_LOCK, Worktree,
 from cmux_team.model.agent import Copy
 from cmux_team.model.candidate import Candidate, CannotMerge, SavedWork
 from cmux_team.model.job import CommandResult, JobResult, Step
+from cmux_team.model.proof import VerifierTests
 from cmux_team.model.run import Run
 from cmux_team.model.text import list_some, valid_text
-from cmux_team.model.verification import VerifierTests
 from cmux_team.store.live import LiveTeam
 from cmux_team.system import process_tree
 from cmux_team.system.waiting import in_thread

@@ -7,10 +7,9 @@ from cmux_team.engine.ports import Commits
 from cmux_team.model.agent_output import Verdict
 from cmux_team.model.candidate import Candidate, GateResult, Pass, ReworkReason
 from cmux_team.model.job import JobResult, Step
-from cmux_team.model.proof import Proof
+from cmux_team.model.proof import Proof, VerifierTests
 from cmux_team.model.run import Phase, Run
 from cmux_team.model.settings import Settings
-from cmux_team.model.verification import VerifierTests
 
 
 class Policy(NamedTuple):

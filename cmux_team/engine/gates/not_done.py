@@ -1,8 +1,8 @@
 """Work that lacks a part of its task, by its own lead's account, does not land by itself."""
 
 from cmux_team.engine.gates.gate import Facts, Gate, Policy
+from cmux_team.model.agent_output import NOT_DONE_GATE
 from cmux_team.model.candidate import Candidate, GateResult, Objection, Pass, ReworkReason
-from cmux_team.model.not_done import NOT_DONE_GATE
 from cmux_team.model.run import Phase
 
 

@@ -19,10 +19,9 @@ from cmux_team.model.candidate import (
     Unknown,
 )
 from cmux_team.model.change import TestStatus
-from cmux_team.model.proof import Proof
+from cmux_team.model.proof import Dispute, Proof, VerifierTests
 from cmux_team.model.run import Phase
 from cmux_team.model.text import list_some, one_line
-from cmux_team.model.verification import Dispute, VerifierTests
 
 LISTED = 20
 QUOTED_REASON = 2000

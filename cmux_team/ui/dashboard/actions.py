@@ -20,10 +20,9 @@ from cmux_team.ui.dashboard.dialog import Choice, Dialog, Form, Reply
 from cmux_team.ui.dashboard.drawing import plain, single_line
 from cmux_team.ui.dashboard.keys import by_key
 from cmux_team.ui.dashboard.markdown import MAX_CHARACTERS
-from cmux_team.ui.dashboard.operation import Feedback, Operation
 from cmux_team.ui.dashboard.patch import draw_patch
 from cmux_team.ui.dashboard.review import NextStep, ReviewScreen
-from cmux_team.ui.dashboard.selection import Selection, Unsent
+from cmux_team.ui.dashboard.selection import Feedback, Operation, Selection, Unsent
 from cmux_team.ui.dashboard.team_dialogs import task_form
 from cmux_team.ui.dashboard.theme import MUTED
 from cmux_team.views.diff import Change, read_change

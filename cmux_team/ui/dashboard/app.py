@@ -23,8 +23,7 @@ from cmux_team.model.permissions import Caller
 from cmux_team.ui.dashboard import programs
 from cmux_team.ui.dashboard.home import Home
 from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, all_keys, describe_error
-from cmux_team.ui.dashboard.operation import Feedback, Operation
-from cmux_team.ui.dashboard.selection import Selection
+from cmux_team.ui.dashboard.selection import Feedback, Operation, Selection
 from cmux_team.ui.dashboard.theme import DARK, LIGHT
 from cmux_team.ui.dashboard.worker import LatestOnlyWorker
 from cmux_team.views.period import record_look

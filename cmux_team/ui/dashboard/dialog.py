@@ -21,7 +21,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.text import printable
 from cmux_team.ui.dashboard.drawing import lines
 from cmux_team.ui.dashboard.keys import describe_error
-from cmux_team.ui.dashboard.operation import Operation
+from cmux_team.ui.dashboard.selection import Operation
 from cmux_team.ui.dashboard.widgets.page import Page
 
 About = Callable[[], Sequence[RenderableType]]

@@ -18,9 +18,8 @@ from textual.widgets import Input, Static
 
 from cmux_team.model.permissions import Caller
 from cmux_team.ui.dashboard.drawing import lines, plain
-from cmux_team.ui.dashboard.operation import Feedback
 from cmux_team.ui.dashboard.rows import Row, listed, next_to_handle, section_around
-from cmux_team.ui.dashboard.selection import Selection, Unsent
+from cmux_team.ui.dashboard.selection import Feedback, Selection, Unsent
 from cmux_team.ui.dashboard.state import DashboardState, follow, read_state
 from cmux_team.ui.dashboard.tabs.content import TABS
 from cmux_team.ui.dashboard.tabs.timeline import timeline

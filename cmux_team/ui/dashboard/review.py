@@ -13,9 +13,8 @@ from textual.widget import Widget
 
 from cmux_team.ui.dashboard.dialog import Choice, Dialog, Form, Reply, button
 from cmux_team.ui.dashboard.drawing import lines, plain
-from cmux_team.ui.dashboard.operation import Feedback
 from cmux_team.ui.dashboard.patch import DrawnLine, patch_lines
-from cmux_team.ui.dashboard.selection import Place, Selection
+from cmux_team.ui.dashboard.selection import Feedback, Place, Selection
 from cmux_team.views.diff import Change
 
 FAR = 10**9

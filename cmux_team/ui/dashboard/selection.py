@@ -1,6 +1,7 @@
-"""What the keys act on: the marked tasks, or else the row under the cursor."""
+"""What the keys act on, which is the marked tasks or the row under the cursor, and what they ask."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -97,3 +98,13 @@ class Selection(NamedTuple):
         """The first marked task that does not offer the action."""
         target_in = all_actions()[action].target_in
         return next((each for each in self.marked if not target_in(subject_of(self.overview, each))), None)
+
+
+class Feedback(NamedTuple):
+    message: str = ""
+    select: str = ""  # the id of a task that the message names: the cursor goes to it
+    moves_on: bool = True  # the row is dealt with, so the cursor goes to the next one that needs a person
+
+
+# It runs outside the UI thread, and raises `TeamError` if it is refused.
+Operation = Callable[[], Feedback]

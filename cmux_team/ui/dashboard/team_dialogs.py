@@ -15,8 +15,7 @@ from cmux_team.model.text import list_some
 from cmux_team.ui.dashboard.dialog import About, Choice, Dialog, Form
 from cmux_team.ui.dashboard.drawing import plain
 from cmux_team.ui.dashboard.keys import ALWAYS_SHOWN, NAVIGATION_KEYS, all_keys, by_key
-from cmux_team.ui.dashboard.operation import Feedback
-from cmux_team.ui.dashboard.selection import Unsent
+from cmux_team.ui.dashboard.selection import Feedback, Unsent
 from cmux_team.views.team import Team
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from cmux_team.analysis.scope import find_marks, looks_like_scratch, refers_to
+from cmux_team.model.agent_output import find_admission, read_not_done
 from cmux_team.model.marks import FileStat, Mark, MarkKind
-from cmux_team.model.not_done import find_admission, read_not_done
 from cmux_team.store.summaries import read_evidence
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.ui.report import render_report

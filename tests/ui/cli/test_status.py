@@ -6,8 +6,8 @@ from datetime import datetime, timedelta, timezone
 
 from click.testing import CliRunner
 
+from cmux_team.model.job import CommandProgress
 from cmux_team.model.permissions import PERSON, Caller, CallerKind
-from cmux_team.model.progress import CommandProgress
 from cmux_team.model.spend import UsageLimit, UsageSnapshot
 from cmux_team.model.task import Status, Task
 from cmux_team.store.check_cache import CheckCache, save_check_cache

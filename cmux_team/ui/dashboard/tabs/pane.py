@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.text import Text
 
 from cmux_team.actions import terminal
-from cmux_team.model.progress import CommandProgress
+from cmux_team.model.job import CommandProgress
 from cmux_team.model.text import last_lines, without_terminal_escapes
 from cmux_team.ui.dashboard.drawing import divider, plain
 from cmux_team.ui.dashboard.selection import Selection
