@@ -14,7 +14,7 @@ demo: .venv/installed
 	@tests/install-programs git tmux
 	@$(BIN)/cmux-team demo
 
-test: lint .tools/installed $(RELEASES) .tools/kubernetes/installed .tools/newest/installed
+test: lint .tools/installed $(RELEASES) .tools/newest/installed
 	tests/isolated --in-memory $(BIN)/pytest -q -n 4
 
 test-slow: .venv/installed .tools/installed $(RELEASES) .tools/kubernetes/installed .tools/slow/installed .tools/toolchains/installed newest

@@ -58,6 +58,7 @@ def test_it_lands_its_backlog_without_a_key_a_git_identity_or_an_answer(scratch,
     assert os.listdir(home) == []
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_its_team_and_removes_its_folder(scratch):
     options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(["cmux-team", "demo"], **options) as demo:
@@ -68,6 +69,7 @@ def test_ctrl_c_stops_its_team_and_removes_its_folder(scratch):
     assert os.listdir(scratch) == []
 
 
+@pytest.mark.slow
 def test_a_backlog_that_does_not_land_is_an_error(monkeypatch):
     from cmux_team.errors import TeamError
     from cmux_team.ui.cli.demo import demo

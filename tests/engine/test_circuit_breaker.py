@@ -36,6 +36,7 @@ def held_under_one_item(project, kind, count):
     return item["reason"]
 
 
+@pytest.mark.slow
 def test_a_failing_setup_holds_the_backlog_until_the_machine_is_fixed(project):
     tasks = [project.task(f"touch {number}", title=str(number)) for number in range(6)]
     project.start(setup=f"cat '{project.scratch}/tool'", max_conductors=1)
@@ -47,6 +48,7 @@ def test_a_failing_setup_holds_the_backlog_until_the_machine_is_fixed(project):
     assert project.status()["attention"] == []
 
 
+@pytest.mark.slow
 def test_a_missing_program_costs_no_attempt_and_is_not_launched_in_a_loop(project):
     script = f'echo "$CMUX_TEAM_TASK_ID" >> "{project.scratch}/launches"; no-such-agent'
     working = project.settings["agents"]
@@ -62,6 +64,7 @@ def test_a_missing_program_costs_no_attempt_and_is_not_launched_in_a_loop(projec
     assert project.status()["attention"] == []
 
 
+@pytest.mark.slow
 def test_tasks_that_fail_alike_while_others_pass_are_aborted(project):
     broken = [project.task("echo cannot do this; exit 1", title=name) for name in "ab"]
     sound = project.task("touch work")

@@ -166,6 +166,7 @@ def test_tasks_that_finish_together_are_checked_side_by_side_and_once_each(proje
     assert (home / "runs").read_text().count("run") == 3
 
 
+@pytest.mark.slow
 def test_a_hung_check_does_not_hold_up_the_task_behind_it(project):
     project.start(check=f"test ! -e slow || {{ {gate_check(project, 'check')}; }}")
     project.task("touch slow")
@@ -237,6 +238,7 @@ def test_a_commit_hook_that_rejects_is_quoted_to_the_lead(project):
     assert "lint: ugly file" in project.prompts("001-implementer")[1]
 
 
+@pytest.mark.slow
 def test_landed_commits_are_signed_and_a_waiting_signer_is_named(project):
     signer = project.scratch / "signer"
     signature = "printf -- '-----BEGIN PGP SIGNATURE-----\\nx\\n-----END PGP SIGNATURE-----\\n'"

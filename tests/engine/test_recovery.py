@@ -17,7 +17,7 @@ from cmux_team.system.waiting import Clock
 from tests.support.project import is_alive
 
 
-@pytest.mark.end_to_end
+@pytest.mark.slow
 def test_a_task_lands_once_though_the_manager_dies_at_every_boundary(project, sabotage, home):
     sabotage("boundaries")
     project.script("reviewer", "printf '## Verdict\\nApproved\\n' > $OUTPUT")

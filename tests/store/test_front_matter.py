@@ -20,6 +20,7 @@ def fields_of(header):
 
 @thorough
 @given(texts, st.dictionaries(keys, values, max_size=4), texts)
+@pytest.mark.slow
 def test_what_is_rendered_is_read_back(title, others, body):
     fields = {"title": title, **others}
     assert parse(render(fields, body), "task.md") == (fields, body)

@@ -3,12 +3,14 @@
 from cmux_team.model.spend import Spend, UsageSnapshot
 from cmux_team.store.usage import write_usage
 from cmux_team.ui.dashboard.rows import listed, sections_of
+from cmux_team.views.period import read_period
 from cmux_team.views.report import build_report
 from cmux_team.views.states import TaskStates
 
 
 def dashboard_rows(sim):
-    rows = listed(sections_of(sim.overview(), 0), "")
+    overview = sim.overview()
+    rows = listed(sections_of(overview, read_period(overview.store, 0)), "")
     return {row.task_id: row for row in rows if row.task_id and not (row.item or row.agent_id)}
 
 

@@ -23,8 +23,7 @@ def test_a_wait_that_has_ended_says_what_it_was_for(sim):
     sim.configure(approve=True)
     task = sim.task({"file": "good"})
     sim.run_until(lambda: sim.attention() == ["approval"])
-    sim.run(600)
     sim.approve(task)
     sim.drain()
     [span] = latest_spans(sim.overview(), 1)
-    assert [subject for subject, _ in span.waits] == ["a person (approval)"]
+    assert "a person (approval)" in [interval.subject for interval in span.intervals]

@@ -27,6 +27,7 @@ def pane(project, *texts):
     return pane_id
 
 
+@pytest.mark.slow
 def test_a_person_sees_the_conversation_interrupts_it_and_types_to_it(project):
     project.start(permissions="full").task(
         "plan Read the code\nrun echo its output\nsay Thinking\nrun true\nhang"
@@ -40,6 +41,7 @@ def test_a_person_sees_the_conversation_interrupts_it_and_types_to_it(project):
     assert project.landed() == ["001"]
 
 
+@pytest.mark.slow
 def test_a_permission_request_is_answered_in_the_pane_from_a_front_end_or_by_the_clock(project):
     project.start().task(f"run touch first\nrun touch second\nrun touch third\nrun git status\n{DONE}")
     [first] = (
@@ -57,11 +59,13 @@ def test_a_permission_request_is_answered_in_the_pane_from_a_front_end_or_by_the
     assert project.git("ls-files").split() == ["README.md", "first", "third"]
 
 
+@pytest.mark.slow
 def test_an_unanswered_request_is_declined_and_the_agent_is_told_why(project):
     project.start(prompt_timeout=0.5).task("run touch work")
     pane(project, "Declined: touch work", "Nobody answered this permission prompt")
 
 
+@pytest.mark.slow
 def test_a_turn_that_ends_after_an_api_error_lands_nothing(project):
     project.start(permissions="full").task(f"run touch half\n{DONE}\nsay Error: 400 The prompt is too long")
     assert "The prompt is too long" in project.attention("api_error")["reason"]
@@ -77,6 +81,7 @@ def api(project):
     api.close()
 
 
+@pytest.mark.slow
 def test_a_good_turn_that_ends_by_quoting_an_error_lands(project, api):
     project.start().task(f"run touch work\n{DONE}\nask\nsay Error: 404 is what it used to print")
     project.wait()
@@ -84,6 +89,7 @@ def test_a_good_turn_that_ends_by_quoting_an_error_lands(project, api):
     assert "agent_stalled" not in project.log()
 
 
+@pytest.mark.slow
 def test_an_account_without_credit_hands_over_whatever_the_agent_says(project, api):
     api.scripts["master"] = [Refusal(429, "insufficient_quota")]  # its request names no role
     project.settings["agents"]["acp"]["fallback"] = "scripted"
@@ -92,6 +98,7 @@ def test_an_account_without_credit_hands_over_whatever_the_agent_says(project, a
     assert "`scripted` took over from `acp`" in project.wait()
 
 
+@pytest.mark.slow
 def test_a_character_cut_in_two_and_an_unknown_stop_reason_lose_no_work(project):
     chunks = r'["Party \ud83c", "\udf89 and half \ud83c"]'
     project.start(permissions="full", max_attempts=1)
@@ -101,6 +108,7 @@ def test_a_character_cut_in_two_and_an_unknown_stop_reason_lose_no_work(project)
     assert "Party 🎉 and half \ufffd" in last_ended_run(project.team, "001").agents[0].last_output
 
 
+@pytest.mark.slow
 def test_an_agent_that_prints_garbage_and_hangs_is_shown_with_it(project):
     project.start(quiet_timeout=4).task("garbage\nhang")
     project.until(lambda: "Not ACP: <html>Bad gateway</html>" in project.attention("quiet")["reason"])
@@ -118,6 +126,7 @@ def test_an_agent_that_prints_garbage_and_hangs_is_shown_with_it(project):
     ],
     ids=["dies", "is no ACP agent", "is missing"],
 )
+@pytest.mark.slow
 def test_an_agent_that_dies_or_cannot_start_is_shown_with_its_reason(project, command, reason):
     agents = project.settings["agents"] | {"broken": {"kind": "acp", "command": command}}
     project.start(agents=agents, max_attempts=1, quiet_timeout=4).task("die", "--agent", "broken")
@@ -129,12 +138,14 @@ def test_an_agent_that_cannot_be_traced_is_outside_the_cap_and_status_says_so(pr
     assert "has no OPENAI_BASE_URL" in project.attention("budget_gap")["reason"]
 
 
+@pytest.mark.slow
 def test_so_is_one_that_ignores_the_base_url(project):
     project.settings["agents"]["acp"]["env"] = {"OPENAI_BASE_URL": "http://127.0.0.1:9"}
     project.start(trace={}, budget={"task_usd": 1}).task("say Hello\nhang")
     assert "past the proxy" in project.attention("budget_gap")["reason"]
 
 
+@pytest.mark.slow
 def test_it_can_be_the_master_who_files_tasks(project):
     project.start(master=True).agent("master", "idle")
     project.run("send-agent", "master", "$ run cmux-team create-task --title Filed")

@@ -138,7 +138,7 @@ def proxy(monkeypatch):
         server.shutdown()
 
 
-@pytest.fixture(params=["claude", pytest.param("codex", marks=pytest.mark.slow)])
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.slow) for name in ("claude", "codex")])
 def agent(request):
     """The scripted API, with `run` for a command and `run_outside` for one that leaves the sandbox."""
     api = request.getfixturevalue(request.param)
@@ -213,7 +213,6 @@ def test_everyday_commands_run_without_asking_and_harmful_ones_have_no_effect(pr
     assert all(command in summary for command in seen["everyday"])
 
 
-@pytest.mark.slow
 def test_a_prompt_waits_if_notify_is_set_and_extending_allow_lets_it_through(project, agent):
     command = f"touch '{project.scratch}/outside'"
     steps = [agent.run_outside(command), agent.run_outside(command)]
@@ -227,7 +226,6 @@ def test_a_prompt_waits_if_notify_is_set_and_extending_allow_lets_it_through(pro
 
 
 @pytest.mark.parametrize("agent", ["claude"], indirect=True)
-@pytest.mark.slow
 def test_the_protocol_works_in_a_sandbox_that_the_user_turned_on(project, agent, home):
     (home / ".claude").mkdir()
     (home / ".claude/settings.json").write_text('{"sandbox": {"enabled": true}}')
@@ -248,7 +246,6 @@ def test_the_protocol_works_in_a_sandbox_that_the_user_turned_on(project, agent,
     assert project.git("ls-files").split() == ["README.md", "work"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["claude"], indirect=True)
 def test_the_editing_tools_reach_the_agents_own_files_and_no_others(project, agent, home):
     others = [project.root / "stray", home / "stray", project.team.tasks / "900-stray.md"]
@@ -262,7 +259,6 @@ def test_the_editing_tools_reach_the_agents_own_files_and_no_others(project, age
     assert project.git("ls-files").split() == ["README.md", "work"]
 
 
-@pytest.mark.slow
 def test_in_our_own_sandbox_commands_run_without_asking_and_a_push_fails(project, agent, proxy):
     agent.scripts["implementer"] = [
         agent.run("for name in work; do echo 1 > $name; done; git add -A && git commit -qm Work"),
@@ -278,7 +274,6 @@ def test_in_our_own_sandbox_commands_run_without_asking_and_a_push_fails(project
     assert project.git("ls-files").split() == ["README.md", "work"]
 
 
-@pytest.mark.slow
 def test_a_registry_on_loopback_is_reached(project, agent, home, proxy, monkeypatch):
     monkeypatch.delenv("HTTP_PROXY")
     monkeypatch.delenv("HTTPS_PROXY")

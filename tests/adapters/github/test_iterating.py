@@ -17,6 +17,7 @@ def _with_no_github_setting(project, github):
     project.start(github=None)
 
 
+@pytest.mark.slow
 def test_iterate_works_until_the_issue_is_done_within_its_limit_and_resumes(project, github):
     issue = github.issue(labels=())
     project.configure(max_attempts=1)
@@ -68,6 +69,7 @@ def test_iterate_starts_nothing_past_its_limit_and_stops_at_a_gap_that_stays(pro
     assert len(github.issues) == 2
 
 
+@pytest.mark.slow
 def test_a_review_files_a_gap_once_and_lands_nothing(project, github):
     github.project.append(github.issue())
     project.script("reviewer", WANTS_A_FAREWELL)

@@ -53,6 +53,7 @@ def test_an_issue_goes_to_a_pull_request_through_red_ci_to_merged_and_closed(pro
     assert (project.root / "hello.txt").read_text() == "try 1\ntry 2\n"
 
 
+@pytest.mark.slow
 def test_writers_comments_reach_the_lead_once_and_cost_no_attempt(project, github):
     project.script("conductor", f"{APPENDS}; git add .; git commit -qm Work $(first || echo --amend)")
     project.start(github=None, max_attempts=1).task(role=None)
@@ -78,6 +79,7 @@ def test_writers_comments_reach_the_lead_once_and_cost_no_attempt(project, githu
     assert "Noise" not in second + third
 
 
+@pytest.mark.slow
 def test_a_conflict_with_the_remote_base_goes_to_the_lead_and_a_colleague_s_push_is_kept(project, github):
     project.script("conductor", "if first; then echo ours > hello.txt; else echo both > hello.txt; fi")
     project.start().task(role=None)
@@ -92,6 +94,7 @@ def test_a_conflict_with_the_remote_base_goes_to_the_lead_and_a_colleague_s_push
     assert (project.root / "extra.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_checkout_in_the_way_is_left_alone_and_a_dependant_still_gets_the_work(project, github):
     project.start().task(role=None)
     project.task("cp hello.txt seen.txt", "--depends-on", 1)
@@ -108,6 +111,7 @@ def test_a_checkout_in_the_way_is_left_alone_and_a_dependant_still_gets_the_work
     assert "conflicts with origin/main" in project.prompts("002-implementer")[1]
 
 
+@pytest.mark.slow
 def test_closed_unmerged_it_aborts_with_the_work_kept_and_a_restart_opens_another(project, github):
     project.start().task(role=None)
     pull = github.pull()
@@ -122,6 +126,7 @@ def test_closed_unmerged_it_aborts_with_the_work_kept_and_a_restart_opens_anothe
     assert len(github.pulls) == 2
 
 
+@pytest.mark.slow
 def test_work_that_missed_the_merge_is_kept(project, github):
     project.script("conductor", f"first || gate mending; {APPENDS}")
     project.start().task(role=None)
@@ -135,6 +140,7 @@ def test_work_that_missed_the_merge_is_kept(project, github):
     assert len(github.pulls) == 1
 
 
+@pytest.mark.slow
 def test_red_ci_that_the_lead_leaves_shows_under_attention_and_costs_attempts(project, github):
     project.script("conductor", "echo hello > hello.txt")
     project.start(max_attempts=2).task(role=None)
@@ -145,6 +151,7 @@ def test_red_ci_that_the_lead_leaves_shows_under_attention_and_costs_attempts(pr
     assert "Gave up at attempt 2: CI failed" in ends(github, "001", "aborted")["journal"]
 
 
+@pytest.mark.slow
 def test_the_user_s_unpushed_commits_are_not_published(project, github):
     project.commit({"private.txt": "not yet"})
     project.start().task(role=None)
@@ -154,6 +161,7 @@ def test_the_user_s_unpushed_commits_are_not_published(project, github):
     assert github.git("diff", "--name-only", "main", github.pull().branch) == "hello.txt"
 
 
+@pytest.mark.slow
 def test_a_failure_in_github_s_merge_queue_goes_to_the_lead_with_its_log(project, github):
     project.start().task(role=None)
     pull = github.pull()
@@ -165,6 +173,7 @@ def test_a_failure_in_github_s_merge_queue_goes_to_the_lead_with_its_log(project
     assert "\nFAILED test_greeting\n" in prompt
 
 
+@pytest.mark.slow
 def test_behind_its_base_it_is_updated_without_the_lead_and_a_blocking_rule_is_shown(project, github):
     github.requires_up_to_date = True
     project.start(max_attempts=1).task(role=None)

@@ -1,5 +1,7 @@
 """What a running team tells an issue, and when."""
 
+import pytest
+
 from cmux_team.store.github import read_sync_state
 
 ASKS = """
@@ -8,6 +10,7 @@ else cp $PROMPT hello.txt; fi
 """
 
 
+@pytest.mark.slow
 def test_an_issue_is_closed_only_once_the_user_has_pushed_its_work(project, github):
     issue = github.issue()
     project.start()
@@ -30,6 +33,7 @@ def test_an_issue_is_closed_only_once_the_user_has_pushed_its_work(project, gith
     assert (issue.state, len(issue.comments), len(project.json("tasks"))) == ("OPEN", 1, 1)
 
 
+@pytest.mark.slow
 def test_a_blocker_is_a_comment_and_a_writer_s_reply_is_its_answer(project, github):
     issue = github.issue()
     project.script("conductor", ASKS)
@@ -48,6 +52,7 @@ def test_a_blocker_is_a_comment_and_a_writer_s_reply_is_its_answer(project, gith
     assert "rude" not in heard
 
 
+@pytest.mark.slow
 def test_local_work_goes_on_offline_and_github_catches_up(project, github):
     issue = github.issue()
     project.run("github", "sync")
@@ -62,6 +67,7 @@ def test_local_work_goes_on_offline_and_github_catches_up(project, github):
     assert len(issue.comments) == 1
 
 
+@pytest.mark.slow
 def test_a_task_that_changed_nothing_leaves_its_issue_open_and_a_locked_issue_holds_up_no_other(
     project, github
 ):

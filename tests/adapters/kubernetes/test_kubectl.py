@@ -15,7 +15,10 @@ from cmux_team.errors import ExecutorError
 from cmux_team.store.settings import load_settings
 from tests.support.cluster import PROGRAMS
 
-pytestmark = pytest.mark.skipif(not PROGRAMS.exists(), reason="needs `make`, with micromamba")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not PROGRAMS.exists(), reason="needs `make test-slow`, with micromamba"),
+]
 
 DISCOVERY = {
     "/api": {"versions": ["v1"]},

@@ -86,6 +86,7 @@ def test_teardown_runs_once_after_a_job_and_its_failure_changes_nothing(project,
     assert "teardown_failed" in project.log()
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_ends_its_check_and_then_runs_teardown(project, worktrees, pod):
     project.configure(teardown="""echo "it's $CI in $(basename "$PWD")" >> "$OUTSIDE/torn\"""")
     task, pid_file = worktrees.start(), project.scratch / "pid"

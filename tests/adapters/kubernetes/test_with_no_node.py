@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.cluster import REPORT, SHELL_AGENT
 
-pytestmark = pytest.mark.xdist_group("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
 
 
 def next_pod(namespace, after=None):
@@ -125,7 +125,6 @@ def test_doctor_names_the_access_that_is_missing(project, namespace):
     assert 'User "team" cannot' in project.run("doctor", "--quick", code=1).stdout
 
 
-@pytest.mark.slow
 def test_a_stopped_api_server_lands_nothing_and_its_job_is_found_again(project, namespace, cluster):
     project.start(check="exit 0", max_attempts=1).task("touch work")
     next_pod(namespace)

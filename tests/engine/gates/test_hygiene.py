@@ -1,5 +1,7 @@
 """No commit lands with a credential or a huge file, and no credential is repeated."""
 
+import pytest
+
 from tests.engine.gates.shop import KEY, follow_up, held
 
 COMMIT_AND_REMOVE = "git add -A; git commit -qm Add; git rm -q {0}; git commit -qm Remove"
@@ -31,6 +33,7 @@ def test_neither_the_tree_nor_the_history_gains_a_credential_or_a_huge_file(proj
     assert [name for name in (KEY, ".env", "debug.log", "data.bin") if name in history] == []
 
 
+@pytest.mark.slow
 def test_a_credential_is_repeated_in_no_message_log_summary_or_notification(project):
     (project.scratch / "key").write_text(KEY)
     key, notified = f"$(cat '{project.scratch}/key')", project.scratch / "notified"

@@ -116,6 +116,7 @@ def test_with_the_defaults_skipped_tests_and_a_fix_with_no_test_are_to_read(shop
     ]
 
 
+@pytest.mark.slow
 def test_a_report_tells_which_new_tests_need_the_change(shop):
     shop.commit(FILES | {"shop.py": BROKEN, "test_total.py": ""})
     shop.start(check=f"{PYTEST} --junitxml=report.xml", check_report="report.xml")

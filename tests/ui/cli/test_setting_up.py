@@ -63,6 +63,7 @@ def test_without_a_sandbox_init_says_what_to_install_and_allows_the_projects_too
     assert "cargo clippy" in settings["allow"]
 
 
+@pytest.mark.slow
 def test_the_check_for_a_monorepos_package_runs_its_tests_and_writes_the_report(project):
     shutil.rmtree(project.team.folder)
     project.commit({"libs/a/pyproject.toml": "", "libs/a/test_a.py": "def test_a(): pass\n"})

@@ -12,6 +12,7 @@ from cmux_team.views.diff import Change
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_work_is_commented_on_sent_back_approved_followed_up_and_reverted(project, dashboard, size):
     project.commit({"a.txt": "one\ntwo\nthree\n"})
     project.start(approve=True)
@@ -64,6 +65,7 @@ async def test_work_is_commented_on_sent_back_approved_followed_up_and_reverted(
     assert (project.root / "a.txt").read_text() == "one\ntwo\nthree\n"
 
 
+@pytest.mark.slow
 async def test_failures_get_advice_a_check_is_watched_and_a_stopped_team_stands_still(
     project, dashboard, size, monkeypatch
 ):
