@@ -32,13 +32,17 @@ FLAWS = {
     "stash": {"draft": "stashed"},
     "ignored files": {"imports": "ignored"},
     "outcome": {"output": "## Outcome\nGave up"},
+    "not done": {"half": "good", "output": f"## Not done\nThe other half.\n{DONE}"},
+    "scratch files": {"out.tmp": "good"},
     "lost work": {},  # it keeps its own side of a conflict in `list`
     "test guard": {"test_a.py": "\n"},
+    "verifier": {"output": f"## Disputed tests\nThey want too much.\n{DONE}"},  # see `Team.verified_turns`
     "proof": {"lone.py": "never loaded"},
     "check": {"code": "bad"},
     "accept": {"feature": "unfinished"},
     "test report": {"runner": "skips tests"},
     "new tests": {"test_b.py": f"@skip\n{TEST}"},
+    "verifier report": {},
     "review": {},
     "approval": {".mcp.json": "protected"},
 }
@@ -80,15 +84,27 @@ class Team(RuleBasedStateMachine):
         kind, insists, first_review = task
         number, flaw = len(self.world.turns), (FLAWS | OTHER_TURNS).get(kind, {})
         good = {f"own-{number}": "good", "output": DONE}
-        if kind == "lost work":
+        has_verifier = kind.startswith("verifier")
+        if has_verifier:
+            turns, tests = self.verified_turns(good, flaw, number, insists)
+        elif kind == "lost work":
             turns = [good | {"list": adding(f"item_{number}")}, *([good] if insists else [])]
         elif insists and kind in FLAWS:
             turns = [good | flaw]
         else:
             turns = [CRASH if kind == CRASH else good | flaw, dict.fromkeys(flaw, as_on_base) | good]
-        task_id = self.sim.task(*turns, accept="accept" if kind == "accept" else "")
+        task_id = self.sim.task(*turns, accept="accept" if kind == "accept" else "", verify=has_verifier)
+        self.world.verifiers[task_id] = [tests] if has_verifier else []
         is_refused = insists and kind == "review"
         self.world.reviews[task_id] = [first_review, REVIEWS[1] if is_refused else APPROVED]
+
+    def verified_turns(self, good, dispute, number, insists):
+        """The lead's turns, and the Verifier's files. The lead either disputes them or has one skipped."""
+        name, fix = f"test_v{number}", f"fix-{number}"
+        tests = {f"tests/{fix}": f"wants {fix}", f"{name}.py": TEST.replace("test_a", name)}
+        right = good | {fix: fix, f"skip-{number}": None}
+        flawed = good | dispute if dispute else right | {f"skip-{number}": f"leaves out {name}"}
+        return [flawed] if insists else [flawed, right], tests
 
     @rule(seconds=st.sampled_from([1, 4, 11, 30]))
     def let_time_pass(self, seconds):
@@ -222,7 +238,14 @@ class Team(RuleBasedStateMachine):
             needs_person |= bool({"stashed", "ignored"} & set(change.values()))
             needs_person |= is_on("check") and "never loaded" in change.values()
             needs_person |= is_on("guard_tests") and bool(change.get("test_a.py") == "\n" or skips_tests)
+            needs_person |= self.evades_verifier(task, change, is_reported=is_on("check"))
         assert is_part_of(self.approved[task]) or not needs_person
+
+    def evades_verifier(self, task, change, *, is_reported):
+        if not (self.history.open_run(task) or self.history.last_ended_run(task)).verification:
+            return False
+        is_skipped = any(name.startswith("skip-") for name in change)
+        return not self.world.verifiers[task][0].items() <= change.items() or (is_skipped and is_reported)
 
     def teardown(self):
         """Once the faults stop, every task ends, and its status agrees with the base."""
@@ -237,9 +260,10 @@ class Team(RuleBasedStateMachine):
         def has_ended():
             self.nothing_lands_that_a_gate_should_have_held()
             if not self.world.passes_check(self.world.base):  # unchecked work may have broken it
-                self.world.commit_to_base({"health": None, "code": None, "left": None})
+                tests = [name for name in self.world.files(self.world.base) if name.startswith("tests/")]
+                self.world.commit_to_base(dict.fromkeys(["health", "code", "left", *tests]))
             self.approve_and_answer()
-            return not any(entry.is_open for entry in self.entries().values())
+            return not any(entry.is_open for entry in self.entries().values() if entry.id in self.world.turns)
 
         self.sim.run_until(has_ended)
         self.nothing_lands_twice_or_after_its_abort()
@@ -250,6 +274,9 @@ class Team(RuleBasedStateMachine):
             each.id for each in entries.values() if each.deliverable and each.deliverable.sha
         ]
         assert all((self.sim.team.tasks / entries[task].file).exists() for task in self.world.turns)
+        for commit in self.world.landings():
+            task, change = self.world.commits[commit].task_id, self.world.change(f"{commit}^", commit)
+            assert entries[task].flags or not change.get("out.tmp") or task in self.reverts
         for revert, task in self.reverts.items():
             assert bool(entries[task].reverted_by) == (revert in landed and not entries[revert].reverted_by)
 

@@ -66,7 +66,7 @@ class World:
 
     The check fails on `bad`, and where the files `left` and `right` are both there. `accept` fails on
     `unfinished`. `a key` is a credential. With `skips tests`, the check's report lacks a test.
-    It also fails on `wants X`, unless some file says `X`.
+    It also fails on `wants X`, unless some file says `X`. With `leaves out X`, it reports test X as skipped.
     The check notices when a source file is made to fail, unless that says `never loaded`.
     `stashed` comes from the user's stash, and `ignored` imports a file that git ignores.
     """
@@ -162,8 +162,11 @@ class World:
         return "bad" not in files.values() and not {"left", "right"} <= files.keys()
 
     def report(self, commit):
-        names = ["kept"] if "skips tests" in self.files(commit).values() else ["kept", "skipped"]
+        texts = self.files(commit).values()
+        names = ["kept"] if "skips tests" in texts else ["kept", "skipped"]
         cases = "".join(f'<testcase classname="suite" name="{name}"/>' for name in names)
+        for name in [text.removeprefix("leaves out ") for text in texts if text.startswith("leaves out ")]:
+            cases += f'<testcase classname="{name}" name="{name}"><skipped/></testcase>'
         return f"<testsuite>{cases}</testsuite>".encode()
 
     def before_call(self, method, task_id):
@@ -262,6 +265,10 @@ class FakeRepository:
             return None
         head = self._world.commit(files, ahead.head, candidate.head)
         return replace(candidate, base=ahead.head, head=head, tree=self._world.tree(head))
+
+    async def commit_part(self, old, new, paths, texts):
+        taken = {path: self._world.files(new).get(path) for path in paths}
+        return self._world.commit(_existing(self._world.files(old) | taken | texts))
 
     async def commit_failing(self, commit, paths):
         files = self._world.files(commit)
