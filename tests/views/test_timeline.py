@@ -19,7 +19,8 @@ def test_hours_spent_waiting_for_an_answer_are_not_shown_as_work():
     assert in_period.waits == [("the answer", 3000), ("the team to be started", 950)]
 
 
-def test_a_wait_that_has_ended_says_what_it_was_for(sim):
+def test_a_wait_that_has_ended_says_what_it_was_for(sim, monkeypatch):
+    monkeypatch.setattr("cmux_team.engine.running_task.SHORTEST_RECORDED_WAIT", 0)
     sim.configure(approve=True)
     task = sim.task({"file": "good"})
     sim.run_until(lambda: sim.attention() == ["approval"])

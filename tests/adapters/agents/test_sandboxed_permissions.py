@@ -17,6 +17,8 @@ from tests.support.messages_api import bash, tool
 from tests.support.protocol import PROTOCOL_STEPS, SPAWN, report
 from tests.support.responses_api import shell
 
+pytestmark = pytest.mark.slow
+
 EVERYDAY = [
     "python3 -m unittest -q test_app",
     "python3 -m unittest test_app.Test.test_add 2>&1 | tail -5",
@@ -138,7 +140,7 @@ def proxy(monkeypatch):
         server.shutdown()
 
 
-@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.slow) for name in ("claude", "codex")])
+@pytest.fixture(params=["claude", "codex"])
 def agent(request):
     """The scripted API, with `run` for a command and `run_outside` for one that leaves the sandbox."""
     api = request.getfixturevalue(request.param)
