@@ -9,16 +9,18 @@ from cmux_team.model.text import HEADING, headings, one_line
 
 _PUNCTUATION = " \t.!:,;-–—。："
 _NO_POINTS = re.compile(r"\W*((none|nothing|no caveats|n/a|なし|特になし)( left| remains| to report)?\W*)?")
+# As in "None. Every point is done."
+_NONE_WITH_COMMENT = re.compile(
+    r"\W*(none|nothing|n/a)[*_]* ?[.,;:(–—-]"
+    r"(?!.*\b(but|except|apart|besides|other than|(al)?though|however|only|not)\b).*",
+    re.IGNORECASE,
+)
 _FOR_MANAGER = ("outcome", "not done", "test changes", "untested", "disputed tests", "commit message")
 
 NOT_DONE_GATE = "not done"  # approving its concern files the rest as a draft
 MAX_NOT_DONE = 10_000  # characters
 MAX_ADMISSION = 300
 _HEADINGS = ("Not done", "Not done yet", "Not implemented", "Remaining work", "Left to do")
-# As in "None. Every point is done."
-_NOTHING = re.compile(
-    r"\W*(none|nothing|n/a)[*_]* ?[.,;:(–—-](?!.*\b(but|except|apart|only|not)\b).*", re.IGNORECASE
-)
 _ADMISSION = re.compile(
     r"\b(did|have|could)( not|n['’]t)( yet)? (implement(ed)?|finish(ed)?|get to)\b"
     r"|\b((is|are)( still)? not( yet)?|not yet) (implemented|done)\b"
@@ -99,7 +101,8 @@ def read_points(output: str, name: str) -> str:
         if each.start() > own.start() and (len(each["level"]) <= len(own["level"]) or title in _FOR_MANAGER)
     )
     text = (own["text"].partition(":")[2].lstrip("*_") + output[own.end() : next(ends, None)]).strip()
-    return "" if len(text) < 100 and _NO_POINTS.fullmatch(_plain(text)) else text
+    is_none = len(text) < 100 and _NO_POINTS.fullmatch(_plain(text))
+    return "" if is_none or _NONE_WITH_COMMENT.fullmatch(text) else text
 
 
 def read_verdict(output: str) -> Verdict:
@@ -152,8 +155,7 @@ def _plain(line: str) -> str:
 
 def read_not_done(output: str) -> str:
     """The points under `## Not done`, or under a heading that means the same."""
-    sections = (read_points(output, heading) for heading in _HEADINGS)
-    text = "\n".join(each for each in sections if each and not _NOTHING.fullmatch(each))
+    text = "\n".join(filter(None, (read_points(output, heading) for heading in _HEADINGS)))
     return text if len(text) <= MAX_NOT_DONE else f"{text[:MAX_NOT_DONE]}\n[cut; its report has the rest]"
 
 

@@ -88,6 +88,7 @@ def test_no_change_with_a_part_not_done_closes_only_with_approval(sim):
         ("## Remaining work\nThe docs", "The docs"),
         ("## Not done\nNone of the docs.", "None of the docs."),
         ("## Not done\nNothing, except the docs.", "Nothing, except the docs."),
+        ("## Not done\nNothing, other than the docs.", "Nothing, other than the docs."),
         ("## Not done\nNone.\n- The docs", "None.\n- The docs"),
         ("## Not done\n- None", ""),
         ("## Not done\nNothing. Every point is in place.", ""),
