@@ -93,12 +93,20 @@ async def judge(task: RunningTask, gate: Gate) -> bool:
         case Objection(concern=concern, flag=flag) | Unknown(reason=concern, flag=flag):
             proof = result.proof if isinstance(result, Objection) else None
             run.judgements[gate.name] = Judgement(key, "", flag, hide(valid_text(concern)), proof=proof)
-    if gate.phase is not Phase.APPROVING and (note := run.judgements[gate.name].text):
+    if gate.phase is not Phase.APPROVING and gate is not PROOF and (note := run.judgements[gate.name].text):
         task.note(note)
-    if (proof := _proof(task)) is not task.entry.proof:
-        await task.live.edit_tasks(partial(_record_proof, run.id, proof))
+    await update_proof(task)
     await task.save(judged)
     return True
+
+
+async def update_proof(task: RunningTask) -> None:
+    """Make the task show the proof of its present candidate. Nothing states one before the check passes."""
+    proof, judgement = _proof(task), _judgements(task).get(PROOF.name)
+    if judgement and (proof or judgement.concern) and judgement.text not in task.run.notes:
+        task.note(judgement.text)
+    if proof is not task.entry.proof:
+        await task.live.edit_tasks(partial(_record_proof, task.run.id, proof))
 
 
 async def wait_for_approval(task: RunningTask) -> None:

@@ -128,6 +128,7 @@ async def _commit(task: RunningTask) -> None:
 
 
 async def _pass_gates_and_deliver(task: RunningTask) -> None:
+    await judging.update_proof(task)
     judging.raise_on_rejection(task)
     while gates := judging.pending_gates(task):
         unchanged_work.raise_on_known_failure(task, gates)

@@ -11,6 +11,7 @@ from cmux_team.analysis.secrets import hide_secrets
 from cmux_team.engine.agent_group import AgentGroup
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.circuit_breaker import HELD, CircuitBreaker, Failure
+from cmux_team.engine.gates.proof import PROOF
 from cmux_team.engine.gates.verifier import VERIFIER_TESTS
 from cmux_team.engine.merge_queue import MergeQueue
 from cmux_team.engine.ports import Ports
@@ -230,10 +231,10 @@ class RunningTask:
             state.tests = replace(tests, commit=await self.workspace.commit_files(state.base, tests.files))
 
     def _may_be_fault_of_tests(self, objection: Objection) -> bool:
-        """Whether the lead disputes the Verifier's tests, or has not yet had the chance to."""
+        """Whether the lead disputes the Verifier's tests, or has not yet seen such a failure with them."""
         if not (tests := self.run.joined_tests) or objection.reason not in MAY_BE_FAULT_OF_TESTS:
             return False
-        return bool(self.dispute) or not self.run.test_failures(tests.rework_count)
+        return bool(self.dispute) or objection.reason not in self.run.rework_reasons[tests.rework_count :]
 
     async def _follow_decision_on_tests(self, objection: Objection) -> None:
         """A person who approved the work without them has dropped them. One who rejected it upholds them."""
@@ -252,6 +253,8 @@ class RunningTask:
     async def update_candidate(self) -> None:
         """Merge the base into the work, and record the result as what the gates judge."""
         run, candidate = self.run, await self.workspace.merge_base_branch()
+        if run.candidate and run.candidate.base != candidate.base:
+            await self._forget_proof_on_red_base(run.candidate)
         not_done = read_not_done(self.lead_report)
         if not run.candidate or run.candidate.change_id != candidate.change_id:
             run.revision += 1
@@ -268,6 +271,14 @@ class RunningTask:
             admission=find_admission(self.lead_report),
         )
         await self.save()
+
+    async def _forget_proof_on_red_base(self, old: Candidate) -> None:
+        """On a red base every trial fails, so the proof must not be carried over to a newer base."""
+        run, check = self.run, self.live.settings.check_command
+        if PROOF.name in run.judgements and not await self.checks.has_passed(old.head, check):
+            on_base = await self.checks.check_base(run, old.base, green_since=None)
+            if on_base and on_base.failed:
+                del run.judgements[PROOF.name]
 
     async def request_rework(self, objection: Objection) -> None:
         """Send the work back. With no attempt left, it goes to a stronger profile, or else the task fails."""

@@ -72,12 +72,17 @@ async def join_tests(task: RunningTask) -> None:
         return await task.enter(Phase.WORKING)  # the answer to its question is for the lead too
     if reason := _new_dispute(task, state):
         await _settle(task, state, reason)
+    if (tests := task.run.joined_tests) and (taken := await _taken_on_base(task, tests)):
+        await _ask_for_other_names(task, state, tests, taken)
     await _remove_withdrawn_tests(task)
     if tests := task.run.joined_tests:
         await task.acquire_slot()
-        await task.workspace.restore_files(tests.commit, tests.files)
+        # Restoring a file whose name is still taken would drop others' work. A gate takes that to a person.
+        taken = await _taken_on_base(task, tests)
+        await task.workspace.restore_files(tests.commit, [path for path in tests.files if path not in taken])
         await task.workspace.commit()
-        await task.keep_verifier_tests()  # a commit hook may have formatted them
+        if not taken:
+            await task.keep_verifier_tests()  # a commit hook may have formatted them
     return await task.enter(Phase.COMMITTING)
 
 
@@ -189,6 +194,35 @@ async def _find_fault(task: RunningTask, state: Verification, tests: VerifierTes
     await task.acquire_slot()
     trial = await task.prover.try_check(task.run, tests.commit)
     return "" if trial.has_failed else "pass", list(tests.files)
+
+
+# Names that other work has taken since the tests joined.
+
+
+async def _taken_on_base(task: RunningTask, tests: VerifierTests) -> list[str]:
+    repository = task.repository
+    own = await repository.blobs_in(tests.commit, tests.files)
+    on_base = await repository.blobs_in(await repository.base_sha(task.run), tests.files)
+    return [blob.path for blob in on_base if blob not in own]
+
+
+async def _ask_for_other_names(
+    task: RunningTask, state: Verification, old: VerifierTests, taken: list[str]
+) -> None:
+    """The old tests stay, unless the Verifier gives new ones that can be used."""
+    if not (session := task.agents.verifier):
+        return
+    if (key := f"taken-{old.commit}") not in session.agent.message_keys:
+        await task.workspace.prepare_copy(Copy.VERIFY, old.commit)
+        await _tell(task, session, key, "taken", text="\n".join(taken))
+    new = await task.workspace.verifier_tests(state.base) if await _wait_for_report(task, session) else None
+    is_usable = new and not (await _taken_on_base(task, new) or (await _find_fault(task, state, new))[0])
+    await _end_round(task, session)
+    if new and is_usable:
+        task.note(f"The Verifier renamed {list_some(taken, LISTED)}, since other work has taken that name.")
+        state.tests = replace(old, commit=new.commit, files=new.files)
+        task.run.withdrawn_tests += tuple(path for path in old.files if path not in new.files)
+        await task.save()
 
 
 # Disputes.

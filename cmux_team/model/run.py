@@ -16,7 +16,7 @@ from cmux_team.model.wait import AttentionKind, PastWait, Wait
 BRANCH_PREFIX = "team/"
 OTHER_BRANCH_PREFIX = "cmux-team/"  # where a branch is named `team`, which rules out any `team/...`
 # Work may go back for these because of a mistake in a Verifier's test.
-MAY_BE_FAULT_OF_TESTS = (ReworkReason.CHECK, ReworkReason.COMMIT, ReworkReason.SECRET)
+MAY_BE_FAULT_OF_TESTS = (ReworkReason.CHECK, ReworkReason.REWRITTEN, ReworkReason.COMMIT, ReworkReason.SECRET)
 
 
 class Phase(StrEnum):

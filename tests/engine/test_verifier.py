@@ -76,6 +76,7 @@ def test_the_lead_cannot_change_or_remove_the_tests(sim, cheat):
     sim.drain()
 
     assert (sim.entry(task).status, landed(sim)) == (Status.ABORTED, {})
+    assert "Verified" not in summary(sim, task)
 
 
 def test_tests_that_are_removed_after_the_lead_has_finished_wait_for_a_person(sim):
@@ -218,6 +219,76 @@ def test_on_a_red_base_the_tests_join_and_prove_nothing(sim):
 
     assert landed(sim)[TEST] == "wants right"
     assert "The Verifier's tests prove nothing" in summary(sim, task)
+
+
+def land_a_file_of_the_same_name(sim, verifier_reply):
+    """The tests have joined the work when the base gains that file. The lead keeps both sides."""
+    sim.configure(review=True)
+    task = file(sim, [RIGHT, {TEST: "theirs\nwants right"}], [RIGHT_TEST, verifier_reply])
+    sim.run_until(lambda: sim.world.launches[f"{task}-reviewer"])
+    sim.world.commit_to_base({TEST: "theirs"})
+    return task
+
+
+def test_the_verifier_renames_a_file_whose_name_the_base_has_taken_since(sim):
+    renamed = {"tests/rate.txt": "wants right"}
+    task = land_a_file_of_the_same_name(sim, {TEST: None} | renamed)
+    sim.drain(300)
+
+    assert landed(sim) == {"tax.py": "right", TEST: "theirs"} | renamed
+    assert (sim.entry(task).proof, sim.entry(task).flags) == ("verified", ())
+
+
+@pytest.mark.parametrize("reply", [CRASH, KEEP, {TEST: None}])
+def test_if_it_does_not_the_leads_resolution_is_kept_and_a_person_decides(sim, reply):
+    task = land_a_file_of_the_same_name(sim, reply)
+
+    assert f"The Verifier's tests were changed or removed: {TEST}." in waiting(sim)
+    sim.approve(task)
+    sim.drain(300)
+    assert (landed(sim)[TEST], sim.entry(task).proof) == ("theirs\nwants right", "reached")
+
+
+def test_its_tests_are_no_proof_for_a_part_that_the_check_does_not_test(sim):
+    sim.world.commit_to_base({"server/package.json": "{}", "server/app.js": "never loaded"})
+    task = file(sim, [RIGHT | {"server/new.js": "never loaded"}], [RIGHT_TEST])
+    sim.run_until(lambda: "approval" in sim.attention(), 300)
+
+    assert "server/new.js cannot be loaded" in read_run(sim.team, task).waiting.reason
+
+
+def test_a_report_of_another_suite_does_not_say_that_its_tests_did_not_run(sim):
+    sim.configure(check_report="report.xml")
+    sim.world.writes_reports = True
+    task = file(sim, [RIGHT], [RIGHT_TEST | {"test_tax.py": "def test_tax():\n    assert tax()\n"}])
+    sim.drain()
+
+    assert (sim.entry(task).proof, sim.entry(task).flags, turns(sim, task)) == ("verified", (), (1, 1))
+
+
+def test_tests_that_are_all_skipped_verify_nothing_though_they_fail_to_load_on_the_base(sim):
+    skipped = {"test_tax.py": "@pytest.mark.skip\ndef test_tax():\n    assert tax()\n"}
+    task = file(sim, [RIGHT], [RIGHT_TEST | skipped])
+    sim.drain()
+
+    assert sim.entry(task).proof == "reached"
+
+
+def test_work_that_has_changed_since_is_no_longer_called_verified(sim):
+    sim.configure(review=True, max_attempts=2)
+    task = file(sim, [RIGHT, {"tax.py": "a key"}], [RIGHT_TEST])
+    sim.world.reviews[task] = ["## Verdict\nChanges Requested"]
+    sim.drain()
+
+    assert (sim.entry(task).status, sim.entry(task).proof) == (Status.ABORTED, None)
+
+
+def test_a_lead_that_says_it_has_no_dispute_has_none(sim):
+    agrees = {"output": f"## Disputed tests\nNone. They found a real fault.\n\n{DONE}"}
+    task = file(sim, [NARROW, RIGHT | agrees], [RIGHT_TEST, KEEP])
+    sim.drain(300)
+
+    assert (sim.entry(task).proof, turns(sim, task)) == ("verified", (2, 1))
 
 
 def test_a_restarted_task_keeps_its_work_and_gets_new_tests(sim):

@@ -61,17 +61,26 @@ async def _prove(candidate: Candidate, policy: Policy, facts: Facts) -> GateResu
 
 async def _verify(candidate: Candidate, policy: Policy, facts: Facts) -> Pass | None:
     """Proof from a test that the lead did not write. A later gate sees that it passes on the work."""
-    if (tests := policy.verifier_tests) and not tests.is_base_red and facts.has_passed(VERIFIER_TESTS):
+    if _has_verifier_proof(policy, facts) and not await _in_untested_part(candidate, facts):
         return Pass(f"Verified: its Verifier's tests fail on {policy.base}.", proof=Proof.VERIFIED)
     if policy.accept and (await facts.try_accept_on_base(candidate)).has_failed:
         return Pass(f"Verified: its `accept` command fails on {policy.base}.", proof=Proof.VERIFIED)
     return None
 
 
-async def _try_check(candidate: Candidate, policy: Policy, facts: Facts) -> Pass | Objection:
+def _has_verifier_proof(policy: Policy, facts: Facts) -> bool:
+    tests = policy.verifier_tests
+    return tests is not None and not tests.is_base_red and facts.has_passed(VERIFIER_TESTS)
+
+
+async def _changed_sources(candidate: Candidate, facts: Facts) -> list[str]:
+    """A deleted file is left out."""
     blobs = await facts.commits.blobs_in(candidate.head, filter(is_source, candidate.own_files))
-    sources = [blob.path for blob in blobs]
-    if unnoticed := await _in_untested_part(candidate, sources, facts):
+    return [blob.path for blob in blobs]
+
+
+async def _try_check(candidate: Candidate, policy: Policy, facts: Facts) -> Pass | Objection:
+    if unnoticed := await _in_untested_part(candidate, facts):
         return _not_reached(unnoticed)
     tests, flag = await _own_tests(candidate, policy, facts), ""
     if tests.paths or tests.texts:
@@ -88,15 +97,15 @@ async def _try_check(candidate: Candidate, policy: Policy, facts: Facts) -> Pass
         flag = PASS_WITHOUT_CHANGE if tests.are_new else ""
         if trial.has_failed:  # an older test has noticed the change
             return _reached(flag)
-    if not sources:
+    if not (sources := await _changed_sources(candidate, facts)):
         return Pass("Untested: it only deletes source that the check does not need.", flag, proof=Proof.NONE)
     is_reached = (await facts.try_failing(candidate, sources)).has_failed
     return _reached(flag) if is_reached else _not_reached(sources)
 
 
-async def _in_untested_part(candidate: Candidate, sources: list[str], facts: Facts) -> list[str]:
+async def _in_untested_part(candidate: Candidate, facts: Facts) -> list[str]:
     """Files in a part that the check does not test must not get their proof from the other files."""
-    parts = await facts.tested_parts()
+    sources, parts = await _changed_sources(candidate, facts), await facts.tested_parts()
     for part in [part for part, is_tested in parts.items() if not is_tested]:
         inside = [path for path in sources if part_of(path, parts) == part]
         if inside and inside != sources and not (await facts.try_failing(candidate, inside)).has_failed:
@@ -157,7 +166,9 @@ async def _judge_new_tests(candidate: Candidate, policy: Policy, facts: Facts) -
         reports = await facts.test_reports(candidate.head, "check") if has_report else []
     except TooLargeToRead as error:
         return Unknown(f"It is not known whether its new tests ran. {error}", "its proof is not known")
-    not_run = await _tests_not_run(changes, reports, facts.proof())
+    is_verified = facts.proof() is Proof.VERIFIED and _has_verifier_proof(policy, facts)
+    are_proof = is_verified or facts.proof() is Proof.TESTED
+    not_run = await _tests_not_run(changes, reports, are_proof=are_proof)
     if not set(changes.added) & set(not_run):
         return Pass()
     names = list_some(not_run, LISTED)
@@ -166,16 +177,17 @@ async def _judge_new_tests(candidate: Candidate, policy: Policy, facts: Facts) -
     if not facts.was_sent_back(ReworkReason.PROOF):
         return Objection(ReworkReason.PROOF, DID_NOT_RUN, names, costs_attempt=False)
     # If they failed without the change, they failed on load, which shows no more than `reached`.
-    proof = Proof.REACHED if facts.proof() is Proof.TESTED else None
+    proof = Proof.REACHED if are_proof else None
     result = Pass(f"Its new tests did not run: {names}.", DID_NOT_RUN, proof=proof)
     return _require_min_proof(result, policy, facts)
 
 
-async def _tests_not_run(changes: TestChanges, reports: Sequence[bytes], proof: Proof | None) -> list[str]:
+async def _tests_not_run(changes: TestChanges, reports: Sequence[bytes], *, are_proof: bool) -> list[str]:
+    """`are_proof` says that the check fails with these tests and without the rest of the change."""
     names = changes.added + changes.changed
     statuses = await read_statuses(names, reports)
     # A report may cover only one of several suites. So a test that it lacks has run, if anything shows that.
-    is_whole = bool(reports) and not statuses and proof is not Proof.TESTED
+    is_whole = bool(reports) and not statuses and not are_proof
     return [
         name
         for name in names

@@ -146,6 +146,16 @@ def test_a_trial_that_failed_only_because_the_base_was_red_is_made_again(shop):
     assert "receipt.py cannot be loaded" in held(shop, task)
 
 
+def test_so_is_one_whose_base_was_mended_before_the_check_ran(sim):
+    sim.world.commit_to_base({"health": "bad"})
+    task = sim.task({"receipt.py": "never loaded"})
+    sim.run_until(lambda: any(job.steps[0].name == "proof" for job in sim.world.jobs))
+    sim.world.commit_to_base({"health": None})
+    sim.run_until(lambda: sim.world.landed() or "approval" in sim.attention())
+
+    assert (sim.world.landed(), sim.entry(task).proof) == ([], "none")
+
+
 def test_nothing_lands_by_itself_in_a_part_whose_tests_never_run(shop):
     shop.commit(SERVER)
     item = shop.start().attention("untested")

@@ -114,11 +114,26 @@ def test_a_formatter_in_a_hook_or_in_the_check_may_tidy_the_tests(shop):
     (shop.root / ".git/hooks/pre-commit").chmod(0o755)
     tidy = "[ ! -e test_tax.py ] || grep -q check test_tax.py || echo '# check' >> test_tax.py"
     shop.script("verifier", WRITE_TEST)
-    shop.start(check=f"{tidy}; {SCRIPTS}", max_attempts=2)
-    shop.wait(task := shop.task(f"if first; then {RIGHT}; fi"))
+    shop.start(check=f"{tidy}; {SCRIPTS}")
+    shop.wait(task := shop.task(f"case $LAUNCH in 1) {NARROW};; 2) {RIGHT};; esac"))
 
     assert shop.git("show", "HEAD:test_tax.py") == f"{TEST_TAX}# hook\n# check"
     assert proof(shop, task) == "verified"
+
+
+def test_two_verifiers_that_choose_one_name_both_keep_their_tests(shop):
+    fee = put("test_tax.py", "import fee\n")
+    choose = f"if heard Fee; then {fee}; else {WRITE_TEST}; fi"
+    shop.script("verifier", f"if first; then {choose}; else mv test_tax.py test_fee.py; fi")
+    turns = "case $LAUNCH in 1) touch a;; 2) gate fix; touch fee.py;; 3) : > test_tax.py;; esac"
+    late = shop.start().task(turns, title="Fee")
+    shop.reached("fix")
+    shop.wait(shop.task(RIGHT))
+    shop.open_gate("fix")
+    shop.wait(late)
+
+    texts = [shop.git("show", f"HEAD:test_{name}.py") for name in ("tax", "fee")]
+    assert (texts, proof(shop, late)) == ([TEST_TAX.strip(), "import fee"], "verified")
 
 
 @pytest.mark.slow
