@@ -366,7 +366,9 @@ def working_tree(worktree: Worktree) -> tuple[str, list[str]]:
         )
         not_added = [*left_out, *read_status(git).false_edits]
         git("add", "--all", "--", ".", *(f":(exclude,literal){name}" for name in not_added))
-        staged = git.paths("diff", "--cached", "--name-only")
+        # In the middle of a merge, HEAD's `.team/` would undo what the base has committed there since.
+        source = "MERGE_HEAD" if worktree.is_merging else "HEAD"
+        staged = git.paths("diff", "--cached", "--name-only", "--no-renames", source, "--")
         if team_files := [name for name in staged if worktree.is_team_path(name)]:
-            git.for_paths("reset", "--quiet", paths=team_files)
+            git.for_paths("reset", "--quiet", source, paths=team_files)
         return git("write-tree"), left_out

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from cmux_team.model.candidate import ReworkRequired
+from cmux_team.model.candidate import MergeConflict, ReworkRequired
 
 
 def test_a_link_to_the_users_node_modules_is_left_out(project, worktrees):
@@ -42,3 +42,13 @@ def test_saved_work_holds_no_unsafe_link(project, worktrees):
     task = worktrees.start(f"ln -s {project.root} node_modules; touch work")
     anyio.run(task.workspace.save)
     assert project.git("ls-tree", "--name-only", "team/001").split() == ["README.md", "work"]
+
+
+def test_work_that_is_saved_in_a_conflict_keeps_what_the_base_has_committed_in_the_teams_folder(
+    project, worktrees
+):
+    task = worktrees.start("echo mine > README.md")
+    project.commit({"README.md": "theirs\n", ".team/specs/cart.md": "A cart.\n"})
+    with pytest.raises(MergeConflict):
+        task.commit()
+    assert anyio.run(task.workspace.save).files == ["README.md"]
