@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from cmux_team.backlog.dependencies import ItemGraph
 from cmux_team.backlog.item import SPEC_FORMATS, Backlog, Item, ItemState, sections
 from cmux_team.backlog.matching import SOURCE_HEADING, Matcher, is_editable, path_in
-from cmux_team.backlog.ticking import Tick
+from cmux_team.backlog.ticking import Tick, finished_task_ids
 from cmux_team.errors import TeamError
-from cmux_team.model.parts import has_landed
 from cmux_team.model.permissions import Caller, CallerKind
 from cmux_team.model.schedule import find_cycle
 from cmux_team.model.task import MAX_OPEN_TASKS, Status, TaskEntry, format_id
@@ -96,12 +95,13 @@ class Merge:
         return ImportResult(formats, tasks, left_out, list(dict.fromkeys(self._warnings)), self._ticks())
 
     def _ticks(self) -> list[Tick]:
+        finished = finished_task_ids(self._store)
         return [
             Tick(entry.id, entry.task.title, str(backlog.path), item.open_boxes)
             for backlog in self._backlogs
             for item in backlog.items
             if backlog.path and item.state is ItemState.OPEN
-            if (entry := self._matcher.tasks.get(item)) and has_landed(entry, self._store.entries)
+            if (entry := self._matcher.tasks.get(item)) and entry.id in finished
         ]
 
     def _assign_ids(self) -> dict[Item, str]:

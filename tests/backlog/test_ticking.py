@@ -5,8 +5,9 @@ import pytest
 from cmux_team.actions.backlog import import_backlog
 from cmux_team.backlog.ticking import Tick, tick_boxes, tick_notices
 from cmux_team.errors import TeamError
+from cmux_team.model.events import Approved
 from cmux_team.model.permissions import PERSON
-from cmux_team.model.task import Deliverable, Status
+from cmux_team.model.task import Deliverable, Status, Task
 from cmux_team.store.task_sync import edit_tasks, read_tasks
 
 LANDED = Deliverable("merged", "main", "abc")
@@ -51,6 +52,18 @@ def test_a_box_that_was_added_after_the_landing_is_not_ticked(project, load):
     load({"a.md": "- [ ] Translate\n  - [ ] German\n"})
     close(project, "001")
     assert load({"a.md": "- [ ] Translate\n  - [ ] German\n  - [ ] French\n"}, tick=True).ticks == []
+
+
+def test_an_item_is_not_ticked_until_what_its_task_left_undone_is_done(project, load):
+    files = {"a.md": "- [ ] Export and import\n"}
+    load(files)
+    with edit_tasks(project.team) as store:
+        rest = store.add(Task(title="Finish 001"), "The import.", Status.DRAFT, "person")
+        store.record(Approved(1, "change", ("not done",), rest=rest.id, task_id="001"))
+    close(project, "001")
+    assert (tick_notices(read_tasks(project.team)), load(files, tick=True).ticks) == ([], [])
+    close(project, rest.id)
+    assert [tick.task_id for tick in load(files, tick=True).ticks] == ["001"]
 
 
 def test_what_has_no_box_is_named(project, load):
