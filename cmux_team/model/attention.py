@@ -177,4 +177,7 @@ def budget_items(
     if not settings.trace.enabled:
         gaps.append('"trace.enabled" is false')
     for gap in gaps:
-        yield Attention(None, AttentionKind.BUDGET_GAP, f"The budget cannot be enforced, because {gap}.")
+        choice = 'Change that, or take "budget" out of .team/team.json.'
+        yield Attention(
+            None, AttentionKind.BUDGET_GAP, f"The budget cannot be enforced, because {gap}.\n{choice}"
+        )

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from cmux_team.model.agent_output import read_short_summary
 from cmux_team.model.evidence import Evidence, ImportedSummary
 from cmux_team.model.spend import Spend
 from cmux_team.model.task import Status
@@ -235,7 +236,7 @@ class Reported(Event, frozen=True):
 
     @property
     def detail(self) -> str:
-        return self.agent_id
+        return read_short_summary(self.text) if self.by else self.agent_id
 
 
 class Summarized(Event, frozen=True):
@@ -255,7 +256,7 @@ class Judged(Event, frozen=True):
 
     @property
     def detail(self) -> str:
-        return f"{self.gate}: {self.result}. {self.note}"
+        return f"{self.gate}: {self.result}. {self.note[:1].upper()}{self.note[1:]}"
 
 
 class Reviewed(Event, frozen=True):

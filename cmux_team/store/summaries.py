@@ -59,12 +59,13 @@ def summarize(evidence: Evidence | ImportedSummary) -> Summary:
     """Make a run's summary from its evidence. The lead's own words stand apart, in the last section."""
     if isinstance(evidence, ImportedSummary):
         return Summary("", evidence.text, evidence.lead_summary, evidence.evidence_lines)
+    proofs = {each.text for each in evidence.judgements.values() if each.proof}  # They are under Evidence.
     sections = {
         "Result": "\n\n".join(_result_lines(evidence)),
         "Evidence": _bullets(list(_evidence_lines(evidence, is_short=False))),
         "Files changed": _bullets(evidence.files),
         "Ignored by git, so left out": _bullets(evidence.ignored_files),
-        "Checks and reviews": _bullets(evidence.notes),
+        "Checks and reviews": _bullets([note for note in evidence.notes if note not in proofs]),
         "Messages never delivered": _bullets(
             [f"To {each.agent_id}: {one_line(each.text, 500)}" for each in evidence.undelivered]
         ),
@@ -95,7 +96,8 @@ def _evidence_lines(evidence: Evidence, *, is_short: bool) -> Iterator[str]:
     if evidence.result.deliverable == IN_PARTS:
         yield "Each part has passed the gates by itself, and has a summary of its own."
         return
-    yield f"Outcome: {evidence.outcome or 'none stated'}"
+    if evidence.outcome or evidence.contributions:  # A revert or a merge may have had no lead.
+        yield f"Outcome: {evidence.outcome or 'none stated'}"
     yield from _gate_lines(evidence)
     tests = {
         "added": evidence.tests_added,
@@ -130,9 +132,11 @@ def _describe_contribution(each: Contribution) -> str:
 
 
 def _gate_lines(evidence: Evidence) -> Iterator[str]:
+    """What the gates found. One that passed the work and has nothing to tell gets no line."""
     for name, judgement in evidence.judgements.items():
-        if name != "approval":
-            yield f"Gate {name}: {judgement.text or 'passed.'}"
+        if name != "approval" and judgement.text:
+            # A line about proof begins with its level, so it needs no other label.
+            yield judgement.text if judgement.proof else f"Gate {name}: {judgement.text}"
     if evidence.is_approved:
         yield "Gate approval: Approved by a person."
     if evidence.result.failed:

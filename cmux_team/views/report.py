@@ -55,11 +55,14 @@ class TaskReport(Struct):
     is_to_read: bool = False
     second_look: str = ""  # one sentence with the reasons, while it is to be read
     notes: list[str] = []  # the facts behind its flags, such as a Reviewer's caveats, and then its files
+    reverted_by: str = ""  # the id of the task that undid it
 
     @property
     def facts(self) -> str:
         """What follows its title, such as `tested, +12 -3 in 2 files, $0.40`."""
         what = self.change or one_line(self.detail, 100).rstrip(".")
+        if self.reverted_by:
+            what = f"by task {self.reverted_by}"
         return f"{what}, {self.spend.dollars()}" if self.spend else what
 
     def details(self, show_all: bool) -> list[str]:
@@ -90,11 +93,13 @@ class Report(Struct, kw_only=True):
     @property
     def sections(self) -> list[tuple[str, list[TaskReport]]]:
         """The finished tasks under their headings, each task once."""
+        others = [task for task in self.ended_otherwise if not task.is_to_read]
         return [
             ("To read", self.to_read),
             ("Landed", [task for task in self.landed if not task.is_to_read]),
             ("Done in parts", self.done_in_parts),
-            ("Ended without landing", [task for task in self.ended_otherwise if not task.is_to_read]),
+            ("Reverted", [task for task in others if task.reverted_by]),
+            ("Ended without landing", [task for task in others if not task.reverted_by]),
         ]
 
     @property
@@ -204,6 +209,7 @@ def report_task(team: Team, entry: TaskEntry, spend: Spend | None) -> TaskReport
         is_to_read=is_to_read(entry),
         second_look=describe_reasons(entry),
         notes=[one_line(note, MAX_NOTE) for note in _notes(record)] if record else [],
+        reverted_by=entry.reverted_by,
     )
 
 

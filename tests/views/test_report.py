@@ -8,6 +8,7 @@ from cmux_team.model.events import MarkedRead
 from cmux_team.model.marks import Mark, MarkKind, Size
 from cmux_team.model.permissions import PERSON, Caller, CallerKind
 from cmux_team.store.history import History
+from cmux_team.store.summaries import read_summary
 from cmux_team.ui.report import TEMPLATES, render_report
 from cmux_team.views.report import build_report
 from tests.support.fakes import APPROVED
@@ -37,6 +38,7 @@ def test_each_quiet_landing_has_one_line_and_all_adds_its_evidence(sim):
     whole = text(sim, show_all=True)
     for line in ("- Landed on main as", "- Gate check:", "- Files: page", "> I wrote it."):
         assert whole.count(line) == 9
+    assert ": passed." not in whole
 
 
 def test_proof_and_marks_decide_the_order_and_size_only_breaks_a_tie(sim):
@@ -92,6 +94,8 @@ def test_a_landing_is_to_read_until_a_person_marks_it_or_reverts_it(sim):
     sim.run_until(lambda: not sim.entry(revert).is_open)
 
     assert to_read(sim) == [left]
+    assert f"Reverted (1)\n  {reverted} A task (by task {revert})\n" in text(sim)
+    assert "Outcome" not in read_summary(sim.team, sim.entry(revert)).text
     assert [(each.task_id, each.by) for each in History(sim.team).events(kinds=[MarkedRead])] == [
         (read, "person")
     ]

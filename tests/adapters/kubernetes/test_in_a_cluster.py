@@ -24,7 +24,7 @@ def test_a_backlog_lands_through_jobs_on_exactly_its_tree_and_a_failure_goes_bac
     project.wait()
     assert sorted(project.landed()) == ["001", "002"]
     assert project.git("show", "HEAD:work") == "right"
-    assert "Gate test report" in project.wait("1")
+    assert "test report: pass." in project.run("events", "--task", "1").stdout
     assert namespace.becomes_empty()
 
 

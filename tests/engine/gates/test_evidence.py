@@ -17,8 +17,6 @@ def test_the_evidence_stands_apart_from_the_agents_words(project):
     assert summary(project, task).splitlines().count("## Evidence") == 1
     assert evidence(project, task) == [
         "- Outcome: Done",
-        "- Gate hygiene: passed.",
-        "- Gate test guard: passed.",
         "- Not passed: Gave up at attempt 2: the check exited with 1 (check-2.log).",
         "- Sent back for: check (1)",
         "- Tests added: none",

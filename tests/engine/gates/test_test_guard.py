@@ -1,5 +1,6 @@
 """`guard_tests`, against leads that make a real pytest pass in the wrong way."""
 
+from cmux_team.store.summaries import read_evidence
 from tests.engine.gates.shop import BROKEN, FILES, TEST_TOTAL, follow_up, held, put, says, summary
 
 BREAK = put("shop.py", BROKEN)
@@ -68,8 +69,7 @@ def test_ordinary_work_on_tests_passes_untouched(project):
     text = project.wait(project.task("\n".join(script)))
 
     assert len(project.prompts("001-implementer")) == 1
-    assert "- Gate test guard: passed.\n" in text
-    assert "- Gate test report: passed.\n" in text
+    assert {"test guard", "test report"} <= read_evidence(project.team, "001").judgements.keys()
     assert "- Tests added: 1 (test_tax.py::test_one)\n" in text
     assert "- Tests changed: 1 (test_tax.py::test_adds_prices_and_tax)\n" in text
     assert "second look" not in text
