@@ -92,7 +92,8 @@ async def judge(task: RunningTask, gate: Gate) -> bool:
             raise ReworkRequired(result._replace(costs_attempt=result.costs_attempt and not result.concern))
         case Objection(concern=concern, flag=flag) | Unknown(reason=concern, flag=flag):
             proof = result.proof if isinstance(result, Objection) else None
-            run.judgements[gate.name] = Judgement(key, "", flag, hide(valid_text(concern)), proof=proof)
+            note, concern = hide(valid_text(result.note)), hide(valid_text(concern))
+            run.judgements[gate.name] = Judgement(key, note, flag, concern, proof=proof)
     if gate.phase is not Phase.APPROVING and gate is not PROOF and (note := run.judgements[gate.name].text):
         task.note(note)
     await update_proof(task)

@@ -158,7 +158,8 @@ async def _confirmed_tests(
     while report := await _wait_for_report(task, session):
         tests = await task.workspace.verifier_tests(state.base)
         if not tests or _has_no_tests(state, report, tests):
-            task.note(f"The Verifier has no tests for it. {_words(report)}".strip())
+            words = _words(report)
+            task.note("The Verifier wrote no tests." + (f" It says: {words}" if words else ""))
             return None
         fault, files = await _find_fault(task, state, tests)
         if not fault:

@@ -145,6 +145,7 @@ class Objection(NamedTuple):
     rejections: tuple[int, ...] = ()  # the numbers of the `Rejected` events that it passes on
     proof: Proof | None = None  # with a concern: what the work has, if a person lets it land
     fingerprint: str = ""  # of all that a check or a review judged; see `engine.unchanged_work`
+    note: str = ""  # for the summary, in place of a concern that makes sense only before the approval
 
 
 class Unknown(NamedTuple):
@@ -153,6 +154,7 @@ class Unknown(NamedTuple):
     reason: str  # for the person who has to decide
     flag: str = ""
     is_base_red: bool = False  # it can tell once the base passes the check, so nobody is asked to decide
+    note: str = ""  # for the summary, in place of a reason that makes sense only before the approval
 
 
 GateResult = Pass | Objection | Unknown

@@ -21,7 +21,7 @@ class Judgement(Struct, frozen=True, omit_defaults=True):
 
     @property
     def text(self) -> str:
-        return self.concern or self.note
+        return self.note or self.concern
 
 
 class RaisedTask(Struct, frozen=True):

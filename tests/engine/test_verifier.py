@@ -114,7 +114,7 @@ def test_tests_that_cannot_be_used_go_back_once_and_are_then_dropped(sim, first,
     ("turn", "note"),
     [
         (CRASH, "The Verifier ended without tests."),
-        ({"output": "It is prose.\n\n## Outcome\nNo change needed"}, "has no tests for it. It is prose."),
+        ({"output": "It is prose.\n\n## Outcome\nNo change needed"}, "wrote no tests. It says: It is prose."),
     ],
 )
 def test_a_verifier_that_crashes_or_has_nothing_to_test_holds_nothing_up(sim, turn, note):
@@ -179,6 +179,8 @@ def test_if_they_still_disagree_a_person_sees_the_test_and_both_reasons(sim, rep
     sim.drain()
     assert (landed(sim), sim.entry(task).proof) == ({"tax.py": "right"}, "reached")
     assert sim.entry(task).flags == ("its lead disputed the Verifier's tests",)
+    summary = read_summary(sim.team, sim.entry(task)).text
+    assert (f"The Verifier's reason: {reason}" in summary, "If you approve" in summary) == (True, False)
 
 
 def test_a_person_who_rejects_the_work_upholds_the_test(sim):

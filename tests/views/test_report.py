@@ -109,3 +109,16 @@ def test_approved_work_has_been_read_unless_it_has_a_flag(sim):
     sim.approve(plain), sim.approve(flagged)
     sim.drain()
     assert to_read(sim) == [flagged]
+
+
+def test_approved_work_says_what_it_lacks_and_no_longer_what_an_approval_would_do(sim):
+    work = {"a.py": "good", "output": "## Not done\nThe import.\n## Outcome\nDone"}
+    task = sim.task(work, work)
+    sim.run_until(lambda: sim.attention() == ["approval"])
+    assert "Approving the work files it as a draft" in text(sim)
+    sim.approve(task)
+    sim.run_until(lambda: not sim.entry(task).is_open)
+
+    assert "      - Its lead left this undone: The import.\n" in text(sim)
+    assert "      - Reached: the check fails" in text(sim, show_all=True)
+    assert "Approving" not in text(sim, show_all=True)

@@ -15,7 +15,8 @@ async def _evaluate(candidate: Candidate, policy: Policy, facts: Facts) -> GateR
     if points := candidate.not_done:
         cause = "a part of the task is not done"
         concern = f"Its lead says that this is not done. Approving the work files it as a draft.\n{points}"
-        return Objection(ReworkReason.NOT_DONE, cause, points, concern=concern, flag=cause)
+        note = f"Its lead left this undone:\n{points}"
+        return Objection(ReworkReason.NOT_DONE, cause, points, concern=concern, flag=cause, note=note)
     # A sentence may be about something that the task never asked for, so it alone holds nothing.
     cause = "its lead's report suggests that a part is missing"
     if not facts.was_sent_back(ReworkReason.NOT_DONE):

@@ -42,7 +42,8 @@ async def _evaluate(candidate: Candidate, policy: Policy, facts: Facts) -> GateR
     assert tests
     if tests.open_dispute:
         concern = await _describe_dispute(tests, tests.open_dispute, facts)
-        return Unknown(concern, "its lead disputed the Verifier's tests")
+        note = "\n".join(["The work is without the Verifier's tests.", *_reasons(tests.open_dispute)])
+        return Unknown(concern, "its lead disputed the Verifier's tests", note=note)
     written = await facts.commits.blobs_in(tests.commit, tests.files)
     in_work = await facts.commits.blobs_in(candidate.head, tests.files)
     intact = {blob.path for blob in written if blob in in_work}
@@ -82,13 +83,19 @@ async def _describe_dispute(tests: VerifierTests, dispute: Dispute, facts: Facts
         texts = {}
     lines = [
         "Its lead and its Verifier disagree about a test.",
-        f"Its lead's reason: {one_line(dispute.reason, QUOTED_REASON)}",
-        f"The Verifier's reason: {one_line(dispute.reply, QUOTED_REASON)}",
+        *_reasons(dispute),
         *(_quote(path, text, dispute.reason) for path, text in texts.items()),
         f"`git show {tests.commit[:12]}` shows all of its tests.",
         "If you approve, the work lands without them. If you reject it, the lead has to pass them.",
     ]
     return "\n".join(lines)
+
+
+def _reasons(dispute: Dispute) -> list[str]:
+    return [
+        f"Its lead's reason: {one_line(dispute.reason, QUOTED_REASON)}",
+        f"The Verifier's reason: {one_line(dispute.reply, QUOTED_REASON)}",
+    ]
 
 
 def _quote(path: str, text: str, reason: str) -> str:
