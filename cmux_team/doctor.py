@@ -172,6 +172,8 @@ def _suggest_settings(team: Team, settings: Settings, folder: Path) -> Iterator[
             yield suggest(reason, check=detected.check, check_report=detected.check_report)
         else:
             yield warning("check_report", f'{reason}, make `check` write JUnit XML, and set "check_report".')
+    if "verify" not in written and settings.needs_proof:
+        yield suggest("To have a second agent write each task's tests, at some extra cost", verify=True)
     if "budget" not in written and settings.trace.enabled:
         yield suggest("To cap spend, and to leave you some quota", budget=PROPOSED_BUDGET)
     if "permissions" not in written and settings.profile(settings.agent).kind != "command":

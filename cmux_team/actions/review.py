@@ -110,6 +110,8 @@ def _file_rest(store: TaskStore, run: Run, caller: Caller) -> str:
         priority=run.task.priority,
         depends_on=(run.id,),
         base_branch=run.task.base_branch,
+        verify=run.task.verify,
+        review=run.task.review,
         created_by=caller.name,
     )
     body = (

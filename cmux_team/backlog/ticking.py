@@ -12,9 +12,7 @@ from cmux_team.backlog.item import ItemState
 from cmux_team.backlog.markdown import with_tick
 from cmux_team.backlog.matching import Matcher, Source, as_read_before, path_in
 from cmux_team.errors import TeamError
-from cmux_team.model.events import Approved, of_kind
 from cmux_team.model.parts import has_landed
-from cmux_team.model.task import Status
 from cmux_team.store.files import atomic_write
 from cmux_team.store.task_store import TaskStore
 
@@ -30,13 +28,8 @@ class Tick(NamedTuple):
 
 def finished_task_ids(store: TaskStore) -> set[str]:
     """The tasks that have landed, unless the task for what they left undone is still to be done."""
-    ended = (Status.CLOSED, Status.DELETED)
-    unfinished = {entry.id for entry in store.entries.values() if entry.status not in ended}
-    approvals = of_kind(store.history.events(kinds=(Approved,)), Approved)
-    for approval in reversed(approvals):  # The rest may have left a rest of its own.
-        if approval.rest in unfinished:
-            unfinished.add(approval.task_id)
-    return {entry.id for entry in store.entries.values() if has_landed(entry, store.entries)} - unfinished
+    landed = {entry.id for entry in store.entries.values() if has_landed(entry, store.entries)}
+    return landed - store.unfinished_ids()
 
 
 def tick_boxes(ticks: Sequence[Tick]) -> None:

@@ -93,6 +93,16 @@ class TaskStore:
         shown = (entry for entry in self.entries.values() if entry.status is not Status.DELETED)
         return sorted(shown, key=lambda entry: int(entry.task.id))
 
+    def unfinished_ids(self) -> set[str]:
+        """The tasks that are still to be done, and those that left a rest that is."""
+        ended = (Status.CLOSED, Status.DELETED)
+        unfinished = {entry.id for entry in self.entries.values() if entry.status not in ended}
+        approvals = events.of_kind(self.history.events(kinds=(events.Approved,)), events.Approved)
+        for approval in reversed(approvals):  # The rest may have left a rest of its own.
+            if approval.rest in unfinished:
+                unfinished.add(approval.task_id)
+        return unfinished
+
     def raised_in(self, task_id: str) -> list[TaskEntry]:
         return [entry for entry in self.entries.values() if entry.raised_by and entry.raised_in == task_id]
 

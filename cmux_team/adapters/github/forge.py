@@ -133,13 +133,14 @@ class GitHubPullRequest:
 
     def _open(self, report: str) -> str:
         run, session = self._run, self._session
+        closes_issue = run.task.issue and not (run.candidate and run.candidate.not_done)
         body = render_message(
             session.team,
             "github",
             "pull-request",
             text=without_closing_words(report.strip()),
             task=run.id,
-            closes=f"Closes {run.task.issue}" if run.task.issue else "",
+            closes=f"Closes {run.task.issue}" if closes_issue else "",
             notes="\n".join(f"- {note}" for note in run.notes),
         )
         title, body = one_line(run.task.title, MAX_PULL_TITLE), hide_secrets(session.settings, body)

@@ -195,7 +195,8 @@ def report_completion(
     if not all(_is_on_remote(session, entry, work, remote_tips) for work in works):
         return ""
     has_run = summary_file(session.team, entry.id).exists()
-    message = _post_summary(session, entry, close=has_work) if has_work or has_run else ""
+    is_done = has_work and entry.id not in store.unfinished_ids()
+    message = _post_summary(session, entry, close=is_done) if has_work or has_run else ""
     with edit_sync_state(session.team) as state:
         state.reported.add(entry.id)
         state.unpushed.pop(entry.id, None)

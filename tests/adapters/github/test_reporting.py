@@ -3,6 +3,7 @@
 import pytest
 
 from cmux_team.store.github import read_sync_state
+from tests.engine.gates.shop import says
 
 ASKS = """
 if first; then cmux-team create-task --type blocker --title 'Which greeting?' --body 'Hello or hi'
@@ -34,6 +35,23 @@ def test_an_issue_is_closed_only_once_the_user_has_pushed_its_work(project, gith
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("delivery", ["merge", "pr"])
+def test_an_issue_stays_open_if_a_part_of_it_is_not_done(project, github, delivery):
+    issue = github.issue()
+    half = says("## Not done\nThe farewell.\n\n## Outcome\nDone\n")
+    project.script("conductor", f"echo hello > hello.txt; {half}")
+    project.start(delivery=delivery).attention("approval")
+    project.run("approve-task", "001")
+    if delivery == "pr":
+        assert "Closes" not in github.pull().body
+    else:
+        project.wait("001")
+        project.git("push", "-q")
+        project.run("github", "sync")
+        github.until(lambda: "001" in read_sync_state(project.team).reported)
+        assert (issue.state, "The farewell." in issue.ours[0]) == ("OPEN", True)
+
+
 def test_a_blocker_is_a_comment_and_a_writer_s_reply_is_its_answer(project, github):
     issue = github.issue()
     project.script("conductor", ASKS)

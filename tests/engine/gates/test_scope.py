@@ -27,7 +27,9 @@ def evidence(sim, task):
 
 def test_half_done_work_goes_back_once_then_holds_its_dependants_and_approval_files_the_rest(sim):
     sim.configure(max_attempts=1)
-    task = sim.task({"export": "good", "output": HALF}, body="Export and import.", priority="high")
+    task = sim.task(
+        {"export": "good", "output": HALF}, body="Export and import.", priority="high", review=True
+    )
     dependant = sim.task({"more": "good"}, depends_on=(task,))
 
     assert "- The import, since I have no sample." in wait_for_approval(sim)
@@ -40,7 +42,7 @@ def test_half_done_work_goes_back_once_then_holds_its_dependants_and_approval_fi
     store = read_tasks(sim.team)
     [rest] = store.raised_in(task)
     assert (rest.status, rest.task.title, rest.task.depends_on) == ("draft", "Finish 001: A task", (task,))
-    assert rest.task.priority == "high"
+    assert (rest.task.priority, rest.task.review) == ("high", True)
     for part in ("- The import, since I have no sample.", "> Export and import."):
         assert part in store.file(rest).body
     report = build_report(sim.team, 0)

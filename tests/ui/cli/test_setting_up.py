@@ -137,12 +137,18 @@ def test_doctor_fails_where_no_worktree_can_be_made(project):
 
 def test_doctor_suggests_the_settings_that_an_older_team_lacks_but_not_those_turned_off(project):
     project.commit({"test_a.py": ""})
-    project.configure(check=".venv/bin/python -m pytest", trace={}, guard_secrets=False)
+    project.configure(check=".venv/bin/python -m pytest", trace={}, guard_secrets=False, min_proof="reached")
     notes = {name: each["detail"] for name, each in doctor(project, "--quick").items() if each["warning"]}
-    assert notes.keys() == {"check_report", "budget"}
+    assert notes.keys() == {"check_report", "verify", "budget"}
     for note in notes.values():
         project.configure(**json.loads("{" + note.partition("team.json: ")[2] + "}"))
     assert not any(each["warning"] or not each["ok"] for each in doctor(project, "--quick").values())
+
+
+@pytest.mark.parametrize("choice", [{"check": "true"}, {"min_proof": "none"}, {"verify": False}])
+def test_doctor_suggests_no_verifier_to_a_team_that_has_chosen_to_do_without(project, choice):
+    project.configure(**{"check": "make test", "min_proof": "reached"} | choice)
+    assert "verify" not in doctor(project, "--quick")
 
 
 def test_doctor_and_start_warn_of_a_base_behind_its_fetched_upstream(project):
