@@ -205,6 +205,48 @@ def test_a_dispute_that_a_person_has_decided_is_not_raised_again_after_a_conflic
     assert landed(sim) == {"tax.py": "theirs\nright"}
 
 
+def test_a_lead_that_cannot_do_a_tested_point_reaches_a_person_who_may_take_the_rest(sim):
+    sim.configure(max_attempts=1)
+    half = {"output": f"## Not done\nThe other rate.\n\n{DONE}"}
+    task = file(sim, [RIGHT | half, half, {"output": half["output"] + DISPUTE["output"]}], [WRONG_TEST, KEEP])
+
+    facts = waiting(sim)
+    assert "a test of a point that you\ncannot do" in told(sim, task, "implementer")
+    assert ("The other rate." in facts, "disagree about a test" in facts) == (True, True)
+    sim.approve(task)
+    sim.run_until(sim.world.landed)
+    assert (landed(sim), sim.entry("002").status) == ({"tax.py": "right"}, Status.DRAFT)
+
+
+def test_a_stronger_profile_has_to_pass_the_same_tests_and_may_dispute_them(sim):
+    agents = {"cheap": {"kind": "claude", "escalate": "strong"}, "strong": {"kind": "claude"}}
+    sim.configure(max_attempts=1, agent="cheap", agents=agents)
+    task = file(sim, [NARROW, {}, RIGHT | DISPUTE], [WRONG_TEST, RIGHT_TEST])
+    sim.drain()
+
+    assert TEST in sim.world.heard[f"{task}-implementer"][2]
+    assert (landed(sim), sim.entry(task).proof) == ({"tax.py": "right"} | RIGHT_TEST, "verified")
+
+
+def test_a_branch_is_left_only_once_it_passes_the_tests(sim):
+    sim.configure(delivery="branch")
+    task = file(sim, [NARROW, RIGHT], [RIGHT_TEST])
+    sim.drain()
+
+    assert sim.world.files(sim.entry(task).deliverable.sha) == {"tax.py": "right"} | RIGHT_TEST
+    assert sim.entry(task).proof == "verified"
+
+
+def test_a_revert_takes_the_tests_out_and_has_no_verifier(sim):
+    sim.configure(verify=True)
+    task = file(sim, [RIGHT], [RIGHT_TEST])
+    sim.drain()
+    revert = sim.revert(task)
+    sim.run_until(lambda: sim.attention() or not sim.entry(revert).is_open)
+
+    assert (landed(sim), turns(sim, revert)) == ({}, (0, 0))
+
+
 def test_a_dispute_that_never_ends_comes_to_a_person_and_aborts_nothing(sim):
     sim.configure(max_attempts=1)
     task = file(sim, [RIGHT, DISPUTE], [{TEST: f"wants {number}"} for number in range(9)])
@@ -336,6 +378,23 @@ def test_a_manager_that_is_killed_at_any_write_takes_a_dispute_to_the_same_end()
                 break
             assert landed(sim) == {"tax.py": "right"} | RIGHT_TEST, writes
             assert sim.entry(task).proof == "verified", writes
+        finally:
+            sim.close()
+    assert writes > 20
+
+
+@pytest.mark.slow
+def test_a_manager_that_is_killed_at_any_write_still_has_the_file_renamed():
+    renamed = {"tests/rate.txt": "wants right"}
+    for writes in count(0, 1.5):
+        sim = Simulation()
+        try:
+            land_a_file_of_the_same_name(sim, {TEST: None} | renamed)
+            sim.kill(writes)
+            sim.drain(600)
+            if not sim.kills:
+                break
+            assert landed(sim) == {"tax.py": "right", TEST: "theirs"} | renamed, writes
         finally:
             sim.close()
     assert writes > 20
