@@ -112,9 +112,10 @@ endif
 	tests/install-programs git tmux ip openssl socat debootstrap mke2fs qemu-system-x86_64
 	tests/support/guest/build .tools/kubernetes/bin/kubelet .tools/guest
 
-# A released version, for the upgrade tests and the benchmarks. It shares the libraries of .venv.
+# A released version, for the upgrade tests and the benchmarks. It shares the libraries of .venv, and needs one more.
 .tools/release-%/installed: | .venv/installed
 	$(BIN)/python -m venv --without-pip $(@D)
 	$(BIN)/pip --python $(@D)/bin/python install -q --no-deps "git+file://$(CURDIR)@$*"
+	$(BIN)/pip --python $(@D)/bin/python install -q -c constraints.txt detect-secrets==1.5.0
 	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > "$$(echo $(@D)/lib/*/site-packages)/shared.pth"
 	@touch $@

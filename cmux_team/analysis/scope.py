@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from cmux_team.analysis.sources import is_manifest, is_test
+from cmux_team.analysis.sources import is_changelog, is_manifest, is_test
 from cmux_team.model.globs import matching
 from cmux_team.model.marks import FileStat, Mark, MarkKind
 
 _LEFTOVER = re.compile(r"(\.(tmp|temp|bak|orig|rej|sw[op]|log|out|pid)|~)$", re.IGNORECASE)
+_CREDITS = re.compile(r"(AUTHORS|CONTRIBUTORS|THANKS)(\.\w+)?")
 _SCRATCH = re.compile(
     r"(^|/)((repro(duce|duction)?|debug|scratch|tmp|temp|playground)([_-][\w-]*|\d*)"
     r"|(check|verify|try)[_-](the[_-])?(fix|bug|issue)[\w-]*|out(put)?\d*(?=\.txt))"
@@ -52,8 +53,15 @@ def find_marks(stats: Sequence[FileStat], expected: tuple[str, ...]) -> tuple[Ma
         MarkKind.DELETED: [each.path for each in stats if each.is_deleted],
         MarkKind.MANIFEST: list(filter(is_manifest, kept)),
         MarkKind.OUTSIDE: _outside(kept, expected) if expected else [],
+        MarkKind.CHANGELOG_ALONE: _changelogs_alone(stats),
     }
     return tuple(Mark(kind, tuple(paths)) for kind, paths in found.items() if paths)
+
+
+def _changelogs_alone(stats: Sequence[FileStat]) -> list[str]:
+    """A change that only announces itself has no source, so proof cannot tell that it fixes nothing."""
+    paths = [each.path for each in stats if not (is_test(each.path) or _CREDITS.fullmatch(each.path))]
+    return paths if all(map(is_changelog, paths)) else []
 
 
 def _outside(paths: list[str], expected: tuple[str, ...]) -> list[str]:

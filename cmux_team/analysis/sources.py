@@ -30,6 +30,9 @@ _MANIFEST = re.compile(
 )
 # These say what a project needs too, but do not make their folder a part.
 _OTHER_MANIFEST = re.compile(r"setup\.cfg|Pipfile|requirements[\w.-]*\.(txt|in)|.+\.gemspec")
+_CHANGELOG = re.compile(
+    r"(change.?log|changes|history|news|release.?notes)(\.(md|markdown|rst|txt|adoc))?", re.IGNORECASE
+)
 _RUST_TESTS = re.compile(r"^#\[cfg\(test\)\]\s*mod \w+\s*\{", re.MULTILINE)
 _ASSERTION = re.compile(r"assert|expect|should|\bt\.(Error|Fatal)", re.IGNORECASE)
 
@@ -52,6 +55,12 @@ def is_manifest(path: str) -> bool:
     """Whether the file states a package's dependencies, or the versions that it runs on."""
     name = path.rpartition("/")[2]
     return bool(_MANIFEST.fullmatch(name) or _OTHER_MANIFEST.fullmatch(name))
+
+
+def is_changelog(path: str) -> bool:
+    """With no extension, it needs a capital: `history` may be a script, and `debian/changelog` is strict."""
+    name = PurePosixPath(path).name
+    return bool(_CHANGELOG.fullmatch(name)) and ("." in name or not name.islower())
 
 
 def find_parts(paths: Collection[str]) -> dict[str, list[str]]:

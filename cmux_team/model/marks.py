@@ -42,6 +42,7 @@ class MarkKind(StrEnum):
     DELETED = "deleted"
     MANIFEST = "manifest"
     OUTSIDE = "outside"  # of the task's `files`
+    CHANGELOG_ALONE = "changelog_alone"
 
 
 class Mark(Struct, frozen=True):
@@ -56,5 +57,6 @@ class Mark(Struct, frozen=True):
             MarkKind.DELETED: "it deleted {}",
             MarkKind.MANIFEST: "it changed the manifest {}",
             MarkKind.OUTSIDE: "it changed {}, outside the task's `files`",
+            MarkKind.CHANGELOG_ALONE: "it changed {}, but nothing that a changelog describes",
         }
         return wording[self.kind].format(list_some(self.paths, LISTED))

@@ -103,6 +103,13 @@ class Report(Struct, kw_only=True):
         ]
 
     @property
+    def open_sections(self) -> list[tuple[str, list[TaskReport]]]:
+        """The open tasks under their headings, apart from those that are listed as needing a person."""
+        listed = {need.item["task_id"] for need in self.needs}
+        others = [task for task in self.running if task.id not in listed]
+        return [("New drafts", self.drafts), ("Not finished", others)]
+
+    @property
     def last_lines(self) -> list[str]:
         lines = [f"Still queued: {self.queued}."] if self.queued else []
         if self.unread_earlier:

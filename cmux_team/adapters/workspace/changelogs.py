@@ -2,14 +2,12 @@
 
 import re
 from itertools import takewhile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cmux_team.analysis.sources import is_changelog
 from cmux_team.system.git import Git, literal
 
-_NAME = re.compile(
-    r"(change.?log|changes|history|news|release.?notes)(\.(md|markdown|rst|txt|adoc))?", re.IGNORECASE
-)
 _PLAIN_FILE_MODE = "100644"
 _ANCESTOR, _OURS, _THEIRS = "1", "2", "3"  # git's stages of a conflicted file
 _MARKER_SIZE = 201  # longer than any line under a heading
@@ -23,12 +21,6 @@ _HEADING = re.compile(
 )
 _UNDERLINES = b"=-~^"  # from the highest level down
 _LIST_ITEM = re.compile(rb"\s*[-*+] ")
-
-
-def is_changelog(path: str) -> bool:
-    """With no extension, it needs a capital: `history` may be a script, and `debian/changelog` is strict."""
-    name = PurePosixPath(path).name
-    return bool(_NAME.fullmatch(name)) and ("." in name or not name.islower())
 
 
 def resolve_changelogs(git: Git, conflicts: list[str], *, ours_first: bool) -> list[str]:

@@ -3,7 +3,8 @@
 import anyio
 import pytest
 
-from cmux_team.adapters.workspace.changelogs import is_changelog, resolve_changelogs
+from cmux_team.adapters.workspace.changelogs import resolve_changelogs
+from cmux_team.analysis.sources import is_changelog
 from cmux_team.model.candidate import MergeConflict
 from cmux_team.system.git import Git
 from tests.support.worktrees import shell

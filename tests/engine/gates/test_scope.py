@@ -195,3 +195,12 @@ def test_only_files_that_the_task_does_not_name_are_outside_it_and_tests_never_a
     expected = ("src/**/*.py", "app/[id].tsx", "./docs")
     assert find_marks(stats, expected) == (Mark(MarkKind.OUTSIDE, ("cli.py",)),)
     assert find_marks(stats, ()) == ()
+
+
+@pytest.mark.parametrize(
+    ("others", "is_marked"),
+    [([], True), (["AUTHORS", "tests/test_a.py"], True), (["a.py"], False), (["README.md"], False)],
+)
+def test_a_changelog_entry_with_no_change_behind_it_is_marked(others, is_marked):
+    marks = find_marks([FileStat(path) for path in ["CHANGELOG.md", *others]], ())
+    assert marks == ((Mark(MarkKind.CHANGELOG_ALONE, ("CHANGELOG.md",)),) if is_marked else ())
