@@ -106,7 +106,7 @@ def processes(project):
     found = {victim: [] for victim in VICTIMS}
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.pid != os.getpid() and process.environ().get("CHAOS") == str(project.root):
+            if process.pid != os.getpid() and process.environ().get("CHAOS") == project.team.key:
                 words = process.cmdline()
                 signs = {
                     "manager": words[2:4] == ["-m", "cmux_team.daemon"],
@@ -189,7 +189,7 @@ def main():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     with scratch_project() as project:
-        os.environ["CHAOS"] = str(project.root)
+        os.environ["CHAOS"] = project.team.key  # a path would be changed for a task's processes
         report = drain(project, options.seed, options.tasks, options.kills)
         if report.faults:
             print(project.log(), file=sys.stderr)

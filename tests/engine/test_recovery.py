@@ -72,7 +72,7 @@ def test_a_crash_loop_ends_in_a_message_and_start_clears_it(project, tmp_path):
 
 @pytest.mark.end_to_end
 def test_after_a_reboot_an_old_pid_fools_nobody_and_each_task_resumes_once(project, monkeypatch):
-    monkeypatch.setenv("CHAOS", str(project.root))
+    monkeypatch.setenv("CHAOS", project.team.key)
     project.start(max_attempts=1)
     task = project.task("echo $LAUNCH >> work\n! first || gate never")
     project.reached("never")
@@ -86,7 +86,7 @@ def test_after_a_reboot_an_old_pid_fools_nobody_and_each_task_resumes_once(proje
 
 @pytest.mark.end_to_end
 def test_a_power_cut_in_the_middle_of_the_fast_forward_is_undone_and_done_again(project, monkeypatch):
-    monkeypatch.setenv("CHAOS", str(project.root))
+    monkeypatch.setenv("CHAOS", project.team.key)
     hook = project.root / ".git/hooks/reference-transaction"
     hook.write_text(
         f"#!/bin/sh\ngrep -q ' refs/heads/main' || exit 0\n"
@@ -192,11 +192,13 @@ def test_a_full_disk_leaves_every_file_whole_says_so_and_work_goes_on_after(make
 
 @pytest.mark.slow
 def test_a_short_chaos_run_ends_clean(project, monkeypatch):
-    monkeypatch.setenv("CHAOS", str(project.root))
-    assert chaos.drain(project, seed=7, tasks=10, kills=25).faults == []
+    monkeypatch.setenv("CHAOS", project.team.key)
+    report = chaos.drain(project, seed=7, tasks=10, kills=25)
+    assert report.faults == []
+    assert report.kills.keys() >= {"manager", "agent"}
 
 
 def test_the_chaos_run_catches_a_broken_recovery(project, sabotage, monkeypatch):
-    monkeypatch.setenv("CHAOS", str(project.root))
+    monkeypatch.setenv("CHAOS", project.team.key)
     sabotage("recovery")
     assert "the work of 001 (plain) is not on main" in chaos.drain(project, seed=7, tasks=1, kills=0).faults
