@@ -68,7 +68,8 @@ def fork_server(tmp_path_factory):
 @pytest.fixture
 def make_project(tmp_path, request):
     made = []
-    is_plain = any(map(request.node.get_closest_marker, ("end_to_end", "slow", "node")))
+    marks = [mark for mark in request.node.iter_markers() if mark.name in ("end_to_end", "slow", "node")]
+    is_plain = any(not mark.kwargs.get("forked") for mark in marks)
     server = None if is_plain else request.getfixturevalue("fork_server")
 
     def make(name="project", **options):

@@ -78,6 +78,7 @@ def test_so_it_does_with_the_newest_python_git_and_tmux(project, claude, monkeyp
     assert doctor(project)["messages"]["ok"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_task_lands_from_our_own_confinement_in_a_reftable(project, reftable):
     project.start(agents={"scripted": ACP_PROFILE}, permissions="sandboxed")
     assert doctor(project)["sandbox of scripted"]["ok"]

@@ -34,6 +34,7 @@ def accepting(command):
     return {".team/tasks/001-a.md": f"---\nstatus: ready\naccept: {command}\n---\n# Go\n"}
 
 
+@pytest.mark.slow(forked=True)
 def test_an_agents_task_with_accept_is_a_draft_that_only_a_person_starts(team, agent):
     assert create_task(team, agent, title="With", accept="make x", ready=True).entry.status is Status.DRAFT
     for start in (

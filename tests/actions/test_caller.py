@@ -31,6 +31,7 @@ def test_an_agent_is_a_person_to_any_other_team(project, tmp_path):
     assert identify_caller(project.team, {}) == PERSON
 
 
+@pytest.mark.slow(forked=True)
 def test_a_call_from_the_sandbox_runs_as_the_agent_that_the_manager_names(project):
     def serve(name, *args, **options):
         request = project.scratch / "one.call"

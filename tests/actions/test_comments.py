@@ -27,6 +27,7 @@ def test_what_is_no_comment_is_refused_with_the_form(given):
         parse_comment(given)
 
 
+@pytest.mark.slow(forked=True)
 def test_comments_are_checked_and_quoted_and_reach_the_lead_after_a_kill(project):
     project.commit({"old.txt": "gone\n", "numbers.txt": "nought\n"})
     script = r"""
@@ -70,6 +71,7 @@ def test_comments_are_checked_and_quoted_and_reach_the_lead_after_a_kill(project
     assert "> 1 | fixed" in quote("numbers.txt:1:And after it has landed")
 
 
+@pytest.mark.slow(forked=True)
 def test_a_comment_stays_with_the_code_that_was_read_after_a_rename_and_a_newer_base(project):
     numbers = "".join(f"line {number}\n" for number in range(1, 31))
     project.commit({"kept.txt": numbers, "old.txt": numbers.upper()})

@@ -68,6 +68,7 @@ def test_a_new_action_has_a_command(project, pinned):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow(forked=True)
 async def test_a_new_action_has_a_key(pinned, dashboard):  # noqa: F811
     async with dashboard((160, 36)) as person:
         await person.sees("i pin")
@@ -161,6 +162,7 @@ def test_the_page_dismisses_a_question_and_takes_and_submits_a_task(project):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow(forked=True)
 async def test_the_dashboard_promises_no_delivery_while_the_team_is_stopped(project, dashboard):  # noqa: F811
     project.start().task("gate end")
     project.reached("end")

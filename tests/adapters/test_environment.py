@@ -215,6 +215,7 @@ def test_they_keep_their_network_and_sockets_and_can_write_what_the_user_names(p
 
 
 @pytest.mark.usefixtures("sandboxed")
+@pytest.mark.slow(forked=True)
 def test_a_sandboxed_setup_can_check_out_submodules(project, make_project, worktrees):
     git = ("-c", "protocol.file.allow=always")
     project.git(*git, "submodule", "add", "-q", make_project("library").root, "library")

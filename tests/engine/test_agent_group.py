@@ -13,6 +13,7 @@ RESEARCH = """
 """
 
 
+@pytest.mark.slow(forked=True)
 def test_two_conductors_with_a_tracked_team_never_mix(project):
     project.run("init")
     project.write({".team/specs/requirements.md": "Work.\n"})
@@ -49,6 +50,7 @@ def test_two_conductors_with_a_tracked_team_never_mix(project):
     assert project.git("diff", "--name-only", "HEAD~2", "HEAD").split() == ["found-001", "found-002"]
 
 
+@pytest.mark.slow(forked=True)
 def test_sub_agents_past_max_agents_queue_and_the_lead_outlasts_them(project):
     project.start(max_agents=1)
     spawn = "cmux-team spawn-agent --role researcher --prompt '$ gate $CMUX_TEAM_ROLE; touch $CMUX_TEAM_ROLE'"
@@ -62,6 +64,7 @@ def test_sub_agents_past_max_agents_queue_and_the_lead_outlasts_them(project):
     assert project.git("ls-files").split() == ["README.md", "researcher", "researcher-2"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_dozen_agents_each_get_a_titled_pane(project):
     project.start(max_agents=12)
     project.task(
@@ -103,6 +106,7 @@ def test_await_send_and_kill_agent(project):
     assert project.run("await-agent", "001-implementer").stdout.startswith("STATUS=completed")
 
 
+@pytest.mark.slow(forked=True)
 def test_a_blocker_holds_the_landing_but_no_slot_and_its_answer_reaches_the_lead(project):
     project.start(max_conductors=1)
     script = "touch work\nif first; then cmux-team create-task --type blocker --title 'Which colour?'; fi"
@@ -117,6 +121,7 @@ def test_a_blocker_holds_the_landing_but_no_slot_and_its_answer_reaches_the_lead
     assert "Blue" in project.prompts("001-implementer")[1]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_lead_that_awaits_another_task_gives_its_slot_back_and_has_not_finished(project):
     project.start(max_conductors=1)
     other = project.task("touch other", ready=False)

@@ -1,5 +1,7 @@
 """Every agent gets the whole task, and is told nothing that is untrue of it."""
 
+import pytest
+
 from cmux_team.actions import control
 from cmux_team.model.events import Answered, Asked, Delivered, Messaged, SentBack
 from cmux_team.model.permissions import PERSON
@@ -18,6 +20,7 @@ def brief(sim, agent_id):
     return path.read_text()
 
 
+@pytest.mark.slow(forked=True)
 def test_an_answer_reaches_a_command_leads_later_launch_and_each_reviewer(project):
     blocked, done = says("## Outcome\nBlocked: Anything else?\n"), says(DONE)
     project.script("implementer", f"if first; then {blocked}; else echo $LAUNCH > a; touch b; {done}; fi")

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.support.project import is_alive
 
 
@@ -13,6 +15,7 @@ def take(project, task):
     return Path(project.run("take-task", task).stdout.strip())
 
 
+@pytest.mark.slow(forked=True)
 def test_a_revert_is_one_checked_commit_with_no_agent_though_the_manager_is_killed(project):
     waits = f"touch {project.scratch}/check.reached; until test -e {project.scratch}/go; do sleep 0.05; done"
     project.start(check=f"test -e feature || {{ {waits}; }}")
@@ -44,6 +47,7 @@ def test_a_revert_is_one_checked_commit_with_no_agent_though_the_manager_is_kill
     )
 
 
+@pytest.mark.slow(forked=True)
 def test_a_revert_that_conflicts_gets_a_lead(project):
     project.start(max_attempts=1)
     first = project.task("echo first > README.md")
@@ -54,6 +58,7 @@ def test_a_revert_that_conflicts_gets_a_lead(project):
     assert project.git("show", "HEAD:README.md") == "improved"
 
 
+@pytest.mark.slow(forked=True)
 def test_a_person_finishes_a_stuck_task_and_a_failed_check_comes_back_to_them(project):
     project.start(check="! grep -s bad work", max_attempts=1)
     task = project.task("echo half > work\ncmux-team create-task --type blocker --title Which\ngate never")
@@ -73,6 +78,7 @@ def test_a_person_finishes_a_stuck_task_and_a_failed_check_comes_back_to_them(pr
     assert project.status()["attention"] == []
 
 
+@pytest.mark.slow(forked=True)
 def test_an_aborted_task_is_taken_while_the_team_is_stopped(project):
     project.start(setup="touch set-up", max_attempts=1)
     task = project.task("echo half > work; exit 1")

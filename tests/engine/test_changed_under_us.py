@@ -16,6 +16,7 @@ def point_at(project, root):
 
 
 @pytest.mark.parametrize("is_tracked", [True, False])
+@pytest.mark.slow(forked=True)
 def test_after_git_clean_there_is_one_manager_and_every_task_goes_on(project, is_tracked):
     project.arrange("init")
     project.start(check="test -e README.md", trace={}, max_attempts=1)
@@ -38,6 +39,7 @@ def test_after_git_clean_there_is_one_manager_and_every_task_goes_on(project, is
     assert len(History(project.team).events(kinds=[TeamStarted])) == 1
 
 
+@pytest.mark.slow(forked=True)
 def test_a_copy_of_the_project_is_a_team_of_its_own(make_project):
     project, copy = make_project().start(max_attempts=1), make_project("copy")
     task = project.task("echo $CMUX_TEAM_ROOT > work\n! first || gate go")
@@ -68,6 +70,7 @@ def test_no_command_in_a_copy_touches_the_originals_work(make_project, tmp_path)
     assert (project.root / "work").exists()
 
 
+@pytest.mark.slow(forked=True)
 def test_a_project_that_was_moved_keeps_its_unfinished_work(project):
     project.start()
     task = project.task("echo $LAUNCH >> work\n! first || gate never")
@@ -92,6 +95,7 @@ def test_an_older_state_file_does_not_land_a_task_again(project):
     assert project.state(task)["deliverable"]["sha"] == project.git("rev-parse", "HEAD")
 
 
+@pytest.mark.slow(forked=True)
 def test_a_task_follows_a_renamed_base_and_a_branch_named_team_is_not_in_its_way(make_project):
     project = make_project(branch="master")
     project.git("branch", "team")

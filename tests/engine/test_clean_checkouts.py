@@ -48,6 +48,7 @@ def test_ignored_files_with_long_or_undecodable_names_block_nothing(project):
     assert project.landed() == ["001"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_declared_dependency_lands_and_one_that_is_only_installed_does_not(project, home):
     project.commit({".gitignore": "packages/\n", "requirements.txt": "a\n", "imports": "a\n"})
     setup = "mkdir packages && echo >> $HOME/setups; cd packages; touch $(cat ../requirements.txt)"
@@ -64,6 +65,7 @@ def test_a_declared_dependency_lands_and_one_that_is_only_installed_does_not(pro
     )
 
 
+@pytest.mark.slow(forked=True)
 def test_a_persons_edit_during_the_check_is_kept_and_checked(project, home):
     waits = f"touch {project.scratch}/check.reached; until test -e {project.scratch}/go; do sleep 0.05; done"
     project.start(check=f"cat work >> $HOME/checked; {waits}")
@@ -84,6 +86,7 @@ def test_a_leftover_process_with_wait_among_its_arguments_is_ended(project):
     assert not is_alive((project.scratch / "pid").read_text())
 
 
+@pytest.mark.slow(forked=True)
 def test_a_damaged_record_never_puts_two_agents_in_one_worktree(project):
     project.start()
     alone = "first || ! ps -o stat= -p $(cat $SCRATCH/pid) | grep -v Z"
@@ -96,6 +99,7 @@ def test_a_damaged_record_never_puts_two_agents_in_one_worktree(project):
     assert project.git("show", "HEAD:work") == "1\n2"
 
 
+@pytest.mark.slow(forked=True)
 def test_a_slow_disk_does_not_block_the_event_loop(project, sabotage, home):
     sabotage("blocking")
     project.start(check="exit 0", setup="mkdir -p packages/a", review=True)

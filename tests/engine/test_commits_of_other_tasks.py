@@ -22,6 +22,7 @@ def reverted_by(project):
     return [task["reverted_by"] or None for task in project.json("tasks")]
 
 
+@pytest.mark.slow(forked=True)
 def test_reverted_work_reads_so_until_it_is_restored_and_can_then_be_reverted_again(project):
     (project.scratch / "test").write_text(TEST_TOTAL)
     project.start(check="true").wait(task := project.task("cp $SCRATCH/test test_total.py"))
@@ -41,6 +42,7 @@ def test_reverted_work_reads_so_until_it_is_restored_and_can_then_be_reverted_ag
     project.until(lambda: held_refs(project) == [])
 
 
+@pytest.mark.slow(forked=True)
 def test_the_lead_of_a_revert_answers_only_for_the_tests_that_it_removes_itself(project):
     project.commit({"test_old.py": "def test_old():\n    assert open('README.md')\n"})
     (project.scratch / "test").write_text(TEST_TOTAL)
@@ -77,6 +79,7 @@ def land_on_release(project, script, **settings):
 
 
 @pytest.mark.parametrize("delivery", ["merge", "branch"])
+@pytest.mark.slow(forked=True)
 def test_a_dependency_on_another_base_brings_only_its_own_change(project, delivery):
     dependency = land_on_release(project, "echo 1 > feature", delivery=delivery)
     task = project.task("echo 2 >> feature", "--depends-on", dependency, ready=False)
@@ -92,6 +95,7 @@ def test_a_dependency_on_another_base_brings_only_its_own_change(project, delive
     project.until(lambda: held_refs(project) == [])
 
 
+@pytest.mark.slow(forked=True)
 def test_a_dependency_that_needs_the_rest_of_its_base_is_asked_about(project):
     dependency = land_on_release(project, "echo more >> unreleased")
     task = project.task("touch work", "--depends-on", dependency)

@@ -7,6 +7,7 @@ import pytest
 APPROVE = "printf '## Verdict\\n**approved**\\n' > $OUTPUT"
 
 
+@pytest.mark.slow(forked=True)
 def test_a_rejected_change_is_fixed_and_then_approved(project):
     project.script("reviewer", "printf '## Verdict\\nChanges Requested\\n\\nSay please.\\n' > $OUTPUT")
     project.script("reviewer-2", f"echo tampered > a; touch mine; git add a; git commit -qm edit; {APPROVE}")
@@ -26,6 +27,7 @@ def test_a_rejected_change_is_fixed_and_then_approved(project):
 @pytest.mark.parametrize(
     "review", ["printf '## Verdict\\nNot approved\\n' > $OUTPUT", "true", f"{APPROVE}; exit 1"]
 )
+@pytest.mark.slow(forked=True)
 def test_a_review_without_a_clear_verdict_lands_nothing_and_costs_the_lead_nothing(project, review):
     project.script("reviewer", review)
     project.start(review=True, max_attempts=1)
@@ -36,6 +38,7 @@ def test_a_review_without_a_clear_verdict_lands_nothing_and_costs_the_lead_nothi
     assert (project.landed(), len(project.prompts("001-implementer"))) == ([], 1)
 
 
+@pytest.mark.slow(forked=True)
 def test_a_clean_merge_of_a_newer_base_needs_only_the_check(project):
     project.script("reviewer", f"gate go; {APPROVE}")
     project.start(review=True, check="exit 0")
@@ -48,6 +51,7 @@ def test_a_clean_merge_of_a_newer_base_needs_only_the_check(project):
     assert (project.team.output(task) / "check-2.log").exists()
 
 
+@pytest.mark.slow(forked=True)
 def test_tasks_that_wait_for_approval_hold_no_slot(project):
     project.start(max_conductors=1)
     waiting = [project.task(f"mkdir -p .github/workflows; touch .github/workflows/{n}.yml") for n in range(3)]
@@ -59,6 +63,7 @@ def test_tasks_that_wait_for_approval_hold_no_slot(project):
     assert len(project.landed()) == 4
 
 
+@pytest.mark.slow(forked=True)
 def test_a_rejection_reaches_the_lead_for_free_and_the_new_change_is_asked_about(project):
     project.start(approve=True, max_attempts=1)
     task = project.task("echo version $LAUNCH > work")
@@ -103,6 +108,7 @@ def test_notify_runs_once_for_each_event_and_its_failure_harms_nothing(project, 
     ]
 
 
+@pytest.mark.slow(forked=True)
 def test_an_approval_covers_neither_a_conflicts_resolution_nor_an_unseen_change(project):
     project.start(approve=True)
     task = project.task("echo mine > README.md")
@@ -116,6 +122,7 @@ def test_an_approval_covers_neither_a_conflicts_resolution_nor_an_unseen_change(
     assert project.landed() == []
 
 
+@pytest.mark.slow(forked=True)
 def test_a_gate_that_is_turned_on_while_a_task_waits_to_land_binds_it(project):
     project.write({"README.md": "half an edit\n"})
     project.start()

@@ -37,6 +37,7 @@ def reject(sim, task, reason):
 
 
 @pytest.mark.parametrize("commands", [["restart-task"], ["abort-task", "restart-task"]])
+@pytest.mark.slow(forked=True)
 def test_a_restart_does_not_lift_the_hold_on_dropped_work(project, commands):
     project.commit({"shop.py": ""})
     steps = f"1) {put('shop.py', MINE)}; gate go;; 2) git checkout --ours shop.py;;"

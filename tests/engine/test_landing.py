@@ -60,6 +60,7 @@ def test_a_conflict_goes_back_for_free_and_no_marker_ever_lands(project):
     assert project.git("log", "-G<<<<<<<", "--format=%h") == ""
 
 
+@pytest.mark.slow(forked=True)
 def test_a_red_base_is_one_attention_item_and_burns_no_attempts(project):
     project.commit({"old.txt": "this is bad\n"})
     project.start(check=NO_BAD_FILE, max_attempts=1, max_conductors=2)
@@ -154,6 +155,7 @@ def test_a_task_aborted_while_it_queues_does_not_land(project):
     assert project.landed() == [first]
 
 
+@pytest.mark.slow(forked=True)
 def test_tasks_that_finish_together_are_checked_side_by_side_and_once_each(project, home):
     barrier = "echo run >> $HOME/runs; until test $(wc -l < $HOME/runs) -ge 3; do sleep 0.05; done; sleep 1"
     project.start(check=barrier)
@@ -207,6 +209,7 @@ def test_work_lands_on_the_base_while_the_user_is_on_another_branch(project):
     assert (project.landed("main"), project.landed("mine")) == ([task], [])
 
 
+@pytest.mark.slow(forked=True)
 def test_a_dirty_file_in_the_way_makes_it_wait_without_a_slot(project):
     project.write({"README.md": "half an edit\n"})
     project.start(max_conductors=1)
@@ -218,6 +221,7 @@ def test_a_dirty_file_in_the_way_makes_it_wait_without_a_slot(project):
     project.wait(blocked)
 
 
+@pytest.mark.slow(forked=True)
 def test_nothing_lands_under_a_rebase_of_the_base(project):
     project.commit({"a": ""})
     subprocess.run(["git", "rebase", "--exec", "false", "HEAD^"], cwd=project.root, capture_output=True)

@@ -105,12 +105,14 @@ def test_a_worktree_gets_copies_setup_and_ports_and_lands_none_of_them(project, 
     assert project.git("rev-list", "--all", "--full-history", "--", ".env") == ""
 
 
+@pytest.mark.slow(forked=True)
 def test_a_failed_setup_aborts_with_its_output(project):
     project.start(setup="echo no such package; exit 3")
     project.wait(project.task(), code=1)
     assert "no such package" in project.attention("aborted")["reason"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_crashing_lead_is_retried_then_aborted_with_its_work_and_last_output(project):
     project.start(max_attempts=2)
     task = project.task("echo $LAUNCH >> tries\necho 'Invalid API key'\nexit 3")
@@ -119,6 +121,7 @@ def test_a_crashing_lead_is_retried_then_aborted_with_its_work_and_last_output(p
     assert project.git("show", "team/001-a-task:tries").split() == ["1", "2"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_missing_agent_program_shows_in_status(project):
     project.start(
         agents=project.settings["agents"] | {"gone": {"kind": "command", "command": ["no-such-agent"]}}

@@ -131,6 +131,7 @@ def test_a_late_event_from_an_earlier_launch_is_ignored(project):
     project.wait(task)
 
 
+@pytest.mark.slow(forked=True)
 def test_deleting_the_live_state_loses_no_work(project):
     project.start(setup="true")
     task = project.task("echo $LAUNCH >> work\n! first || gate never")
@@ -164,6 +165,7 @@ def test_the_machine_is_kept_awake_only_while_tasks_run(project, tmp_path, monke
     project.until(lambda: not is_alive(pid))
 
 
+@pytest.mark.slow(forked=True)
 def test_a_full_disk_leaves_every_file_whole_says_so_and_work_goes_on_after(make_project, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     if subprocess.run(

@@ -34,6 +34,7 @@ def test_stop_ends_every_process_and_start_carries_on(project):
     assert project.branches() == []
 
 
+@pytest.mark.slow(forked=True)
 def test_ten_racing_starts_give_one_manager(project):
     command = ["cmux-team", "start", "--no-dashboard"]
     starts = [subprocess.Popen(command, cwd=project.root, stdout=subprocess.DEVNULL) for _ in range(10)]
@@ -58,6 +59,7 @@ def test_fifteen_tasks_start_at_once(project):
     assert len(set(project.landed())) == 15
 
 
+@pytest.mark.slow(forked=True)
 def test_order_follows_priority_dependencies_and_those_that_go_last(project):
     project.start(max_conductors=1)
     project.run("pause")

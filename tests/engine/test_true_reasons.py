@@ -3,12 +3,14 @@
 import sys
 
 import anyio
+import pytest
 
 from cmux_team.adapters.executors.local import LocalExecutor
 from cmux_team.engine.check_runner import RECHECK, CheckRunner
 from tests.support.worktrees import Worktrees
 
 
+@pytest.mark.slow(forked=True)
 def test_a_check_that_times_out_on_the_base_says_so(project):
     project.start(check="sleep 600", check_timeout=0.3, max_attempts=1).task("touch work")
     assert "`sleep 600` timed out after 0.3 s on main" in project.attention("red_base")["reason"]

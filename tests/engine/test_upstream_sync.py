@@ -55,6 +55,7 @@ def test_the_upstreams_commits_are_checked_with_the_work_and_what_lands_is_pushe
     assert list(project.states()) == [task]
 
 
+@pytest.mark.slow(forked=True)
 def test_offline_work_goes_on_and_a_diverged_upstream_is_merged_through_the_check(project, shared, home):
     away = shared.remote.rename(shared.remote.with_name("away"))
     project.start(push=True, delivery="squash", check="echo $(ls) >> $HOME/checked", review=False)
@@ -71,6 +72,7 @@ def test_offline_work_goes_on_and_a_diverged_upstream_is_merged_through_the_chec
     project.until(lambda: project.status()["attention"] == [])
 
 
+@pytest.mark.slow(forked=True)
 def test_a_refused_push_shows_its_reason_and_is_tried_again(project, shared):
     hook = shared.remote / "hooks/pre-receive"
     hook.write_text("#!/bin/sh\necho 'main is protected' >&2; exit 1\n")
@@ -95,6 +97,7 @@ def test_the_lead_of_a_merge_cannot_drop_a_colleagues_lines(project, shared, res
     assert project.git("show", "main:notes", cwd=shared.remote) == "refunds are negative"
 
 
+@pytest.mark.slow(forked=True)
 def test_the_lead_of_a_merge_is_judged_on_its_own_lines_and_rewrites_nothing_published(project, shared):
     project.commit({"test_total.py": TEST_TOTAL, ".gitignore": ".env\n"})
     shell("git push -q", project.root)
@@ -124,6 +127,7 @@ def test_the_lead_of_a_merge_is_judged_on_its_own_lines_and_rewrites_nothing_pub
 
 
 @pytest.mark.parametrize("who_sees_it", ["the team", "the user"])
+@pytest.mark.slow(forked=True)
 def test_a_commit_that_a_colleague_purged_is_not_pushed_back(project, shared, who_sees_it):
     shared.push_as_colleague("leak")
     if who_sees_it == "the user":
@@ -165,6 +169,7 @@ def test_a_merge_whose_commit_is_purged_meanwhile_is_withdrawn(project, shared):
     assert "a leak" not in project.git("log", "-m", "--patch", "main", cwd=shared.remote)
 
 
+@pytest.mark.slow(forked=True)
 def test_a_busy_upstream_shows_under_attention_and_its_merges_are_no_landings(project, shared):
     colleague = f"cd {shared.clone}; echo x >> n; git add n; git commit -qm n; git push -q"
     project.commit({"mine": ""})

@@ -62,6 +62,7 @@ def test_a_file_that_is_meant_to_hold_markers_can_land(project):
 
 
 @pytest.mark.parametrize("then", ["true", "git -C library commit -qam edit"])
+@pytest.mark.slow(forked=True)
 def test_work_in_a_submodule_is_never_thrown_away(make_project, then):
     library, project = make_project("library"), make_project()
     project.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", str(library.root))
@@ -73,6 +74,7 @@ def test_work_in_a_submodule_is_never_thrown_away(make_project, then):
     assert (project.root / kept / "library/README.md").read_text() == "edit\n"
 
 
+@pytest.mark.slow(forked=True)
 def test_a_dependant_gets_every_dependency_though_two_conflict(project):
     project.start(delivery="branch")
     for script in ("echo 1 > both", "echo 2 > both", "touch third"):

@@ -38,6 +38,7 @@ def test_yesterdays_spend_reaches_no_cap():
     assert reached_cap(Budget(day_usd=1), UsageSnapshot("2020-01-01", Spend(usd=5)), None) is None
 
 
+@pytest.mark.slow(forked=True)
 def test_a_dollar_cap_binds_an_unknown_model_whose_cost_shows_as_an_estimate(
     team, url, upstream, recorded, printed
 ):

@@ -86,6 +86,7 @@ def test_a_limit_that_an_older_proxy_wrote_holds_everyone():
     assert reached_limit(UsageSnapshot(limited_until=NOW + 5), CODEX, "", NOW).until == NOW + 5
 
 
+@pytest.mark.slow(forked=True)
 def test_the_default_model_is_held_once_it_is_known_and_until_a_request_gets_through(team, proxy, upstream):
     def route(task, model):
         return open_route(team, Route(task, task, "tester", upstream.url, account_key(CLAUDE), model))

@@ -136,6 +136,7 @@ def take_steps(team, upstream, proxy):
     return take
 
 
+@pytest.mark.slow(forked=True)
 def test_a_loop_is_found_in_every_wire_format(take_steps):
     for wire in (
         in_messages,
@@ -153,6 +154,7 @@ def test_a_loop_is_found_in_every_wire_format(take_steps):
     assert take_steps(1, wire, "it works", launch=wire.__name__) is None
 
 
+@pytest.mark.slow(forked=True)
 def test_retries_and_steps_beside_an_await_command_do_not_count(team, take_steps):
     assert take_steps(REPEATS, status=529) is None
     (files := AgentFiles(team, AGENT)).folder.mkdir(parents=True)

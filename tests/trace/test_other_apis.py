@@ -141,6 +141,7 @@ def test_each_apis_rate_limit_is_read_and_passed_on(team, proxy, chat, gemini, r
     assert recorded(2)[0].error == "RESOURCE_EXHAUSTED: scripted refusal"
 
 
+@pytest.mark.slow(forked=True)
 def test_a_gemini_key_that_a_refusal_quotes_is_not_recorded(url, upstream, recorded):
     refusal = compact({"error": {"message": "dummy-in-url and dummy-in-header are suspended"}})
     upstream.script = lambda handler: handler.reply([refusal], 403)

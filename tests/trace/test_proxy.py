@@ -75,6 +75,7 @@ def test_a_request_is_passed_on_and_recorded_with_its_usage(url, upstream, recor
     assert "[user]\né ?\n\n== Reply ==\n\n[assistant]\nDone." in printed("trace", "--show", "1").decode()
 
 
+@pytest.mark.slow(forked=True)
 def test_any_method_path_and_redirect_passes_unchanged(team, proxy, upstream):
     upstream.script = lambda handler: handler.reply([], 302, {"Location": "/elsewhere"})
     url = route_to(team, f"{upstream.url}/gateway/")
@@ -82,6 +83,7 @@ def test_any_method_path_and_redirect_passes_unchanged(team, proxy, upstream):
     assert [seen[:2] for seen in upstream.seen] == [("DELETE", "/gateway/v1/a%2Fb?q=%7E+")]
 
 
+@pytest.mark.slow(forked=True)
 def test_only_an_open_route_is_served(team, url, upstream):
     assert send(url[:-1]).status == send(url.partition("/t/")[0]).status == 403
     close_routes(team, "001")
@@ -89,6 +91,7 @@ def test_only_an_open_route_is_served(team, url, upstream):
     assert not upstream.seen
 
 
+@pytest.mark.slow(forked=True)
 def test_a_reply_streams_and_a_hang_up_cancels_the_upstream(team, url, upstream, recorded):
     closed = threading.Event()
 
@@ -106,6 +109,7 @@ def test_a_reply_streams_and_a_hang_up_cancels_the_upstream(team, url, upstream,
     until(lambda: not read_usage(team).in_flight)
 
 
+@pytest.mark.slow(forked=True)
 def test_an_upstream_that_dies_mid_stream_cuts_the_reply_off(team, url, upstream, recorded):
     upstream.script = lambda handler: handler.reply(message_events("Half a thought")[:3], ends=False)
     with pytest.raises(http.client.IncompleteRead):
@@ -114,6 +118,7 @@ def test_an_upstream_that_dies_mid_stream_cuts_the_reply_off(team, url, upstream
     assert find_requests(team, search="half a thought")
 
 
+@pytest.mark.slow(forked=True)
 def test_a_reply_that_cannot_be_read_is_still_passed_on(url, upstream):
     reply = b'data: {"error":{"message":%s}}\n\n' % (b"[" * 900 + b"]" * 900)
     upstream.script = lambda handler: handler.reply([reply])
@@ -128,6 +133,7 @@ def test_an_upstream_that_is_down_gives_a_502_that_says_so(team, proxy, recorded
 
 
 @pytest.mark.parametrize(("name", "compress"), [("gzip", gzip.compress), ("zstd", zstandard.compress)])
+@pytest.mark.slow(forked=True)
 def test_compressed_bodies_pass_as_they_are_and_are_still_read(team, url, upstream, recorded, name, compress):
     reply, body = compress(b"".join(message_events("Packed"))), compress(conversation("Hello"))
     upstream.script = lambda handler: handler.reply([reply[:20], reply[20:]], 200, {"Content-Encoding": name})
@@ -139,6 +145,7 @@ def test_compressed_bodies_pass_as_they_are_and_are_still_read(team, url, upstre
     assert fetch_request(team, 1)[1].request == conversation("Hello")
 
 
+@pytest.mark.slow(forked=True)
 def test_keys_never_reach_the_disk_and_only_the_user_reads_the_store(team, url, upstream, recorded):
     refusal = b'{"error":{"message":"bad key sk-dummy-secret"}}'
     upstream.script = lambda handler: handler.reply([refusal], 401, {"Set-Cookie": "a=sk-dummy-secret"})
@@ -151,6 +158,7 @@ def test_keys_never_reach_the_disk_and_only_the_user_reads_the_store(team, url, 
         assert path.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow(forked=True)
 def test_a_killed_proxy_returns_on_its_port_with_its_totals(team, url, proxy, upstream, recorded):
     send(url)
     recorded()
@@ -164,6 +172,7 @@ def test_a_killed_proxy_returns_on_its_port_with_its_totals(team, url, proxy, up
         until(lambda: read_usage(team).task("001").requests == read_usage(team).today().requests == 2)
 
 
+@pytest.mark.slow(forked=True)
 def test_a_taken_port_is_given_up(team, upstream):
     old = route_to(team, upstream.url)
     with socket.create_server(("127.0.0.1", urlsplit(old).port)), running_proxy(team):
@@ -180,6 +189,7 @@ def test_a_second_proxy_leaves_and_a_stopped_one_flushes(team, url, proxy, upstr
     assert [request.error for request in find_requests(team)] == ["the proxy stopped"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_locked_database_delays_only_the_record(team, url, recorded):
     send(url)
     recorded()
@@ -192,6 +202,7 @@ def test_a_locked_database_delays_only_the_record(team, url, recorded):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+@pytest.mark.slow(forked=True)
 def test_a_disk_that_takes_no_more_delays_only_the_record(team, url, proxy, recorded):
     process = psutil.Process(proxy.pid)
     soft, hard = process.rlimit(psutil.RLIMIT_FSIZE)
@@ -204,6 +215,7 @@ def test_a_disk_that_takes_no_more_delays_only_the_record(team, url, proxy, reco
     assert len(recorded(2)) == 2
 
 
+@pytest.mark.slow(forked=True)
 def test_https_proxy_and_a_ca_bundle_are_honoured(team, upstream, home, monkeypatch):
     key, certificate = home / "key.pem", home / "ca.pem"
     options = "req -x509 -newkey rsa:2048 -nodes -subj /CN=mock -addext subjectAltName=IP:127.0.0.1"
@@ -277,6 +289,7 @@ def test_only_model_requests_go_to_a_workspaces_own_server(team, url, upstream):
 
 
 @needs_codex
+@pytest.mark.slow(forked=True)
 def test_the_real_codex_gives_up_its_websocket_and_is_traced(team, url, upstream, recorded):
     item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "All well"}]}
     usage = {"input_tokens": 50, "input_tokens_details": {"cached_tokens": 20}, "output_tokens": 5}

@@ -85,6 +85,7 @@ def test_an_untraced_landing_does_not_pass_for_a_free_one(sim, ended):
     assert figures(sim) == {"mine": (2, 2, 1, 4, 4)}
 
 
+@pytest.mark.slow(forked=True)
 def test_the_command_shows_what_the_manager_has_recorded(project):
     assert "No task" in project.run("stats").stderr
     project.start(check="test ! -e bad")

@@ -98,6 +98,7 @@ def follow(home, program=(str(CODEX),)):
 
 
 @needs_codex
+@pytest.mark.slow(forked=True)
 def test_a_workspaces_server_and_region_are_kept(home, chatgpt):
     origin, region = chatgpt.url.replace("http:", "https:"), {"X-OpenAI-Account-Routing-Override": "us"}
     answer_with(chatgpt, 200, workspace_backend_origin=origin, account_routing_override="us")

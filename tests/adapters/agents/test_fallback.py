@@ -15,6 +15,7 @@ def with_profiles(project, **profiles):
     return project.settings["agents"] | profiles
 
 
+@pytest.mark.slow(forked=True)
 def test_new_tasks_use_the_fallback_during_a_limit_and_the_first_profile_after_it(project):
     first = {"command": ["touch", "by-first"], "fallback": "scripted"}
     account = account_key(Profile(command=("touch", "by-first")))
@@ -27,6 +28,7 @@ def test_new_tasks_use_the_fallback_during_a_limit_and_the_first_profile_after_i
     assert project.git("ls-files").split() == ["README.md", "by-first", "by-second"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_chain_of_profiles_that_cannot_start_costs_no_attempt(project):
     missing = {"command": ["no-such-agent"], "fallback": "wrapped"}
     wrapped = {"command": ["sh", "-c", "no-such-agent"], "fallback": "scripted"}
@@ -54,6 +56,7 @@ def test_a_chain_that_loops_or_leads_nowhere_is_a_settings_error(project, link, 
         load_settings(project.team)
 
 
+@pytest.mark.slow(forked=True)
 def test_a_stronger_profile_that_falls_back_to_the_cheap_one_gets_the_task_only_once(project):
     cheap = {"command": ["touch", "bad"], "escalate": "strong"}
     strong = {"command": ["no-such-agent"], "fallback": "cheap"}
@@ -62,6 +65,7 @@ def test_a_stronger_profile_that_falls_back_to_the_cheap_one_gets_the_task_only_
     assert project.state(task)["journal"].startswith("Gave up at attempt 2")
 
 
+@pytest.mark.slow(forked=True)
 def test_a_fallback_that_fails_escalates_as_the_first_profile_would(project):
     first = {"command": ["no-such-agent"], "fallback": "second", "escalate": "scripted"}
     agents = with_profiles(project, first=first, second={"command": ["touch", "bad"]})

@@ -51,6 +51,7 @@ def test_it_is_behind_only_where_github_requires_the_base_and_it_is_not_queued(g
     assert not read_pull(session, pull.url).is_behind
 
 
+@pytest.mark.slow(forked=True)
 def test_a_blocked_pull_request_says_what_a_person_must_do(github, session, pull):
     assert read_pull(session, pull.url).obstacle == ""
     pull.is_blocked = True
@@ -68,6 +69,7 @@ def test_running_or_red_ci_is_no_obstacle_although_github_says_blocked(github, s
     assert read_pull(session, pull.url).obstacle == ""
 
 
+@pytest.mark.slow(forked=True)
 def test_a_failure_in_github_s_merge_queue_is_reported_once_and_not_after_a_push(github, session, pull):
     github.run_ci(pull, "SUCCESS")
     github.remove_from_queue(pull, "failed_checks", log="FAILED test_together")
@@ -114,6 +116,7 @@ def test_readable_checks_are_reported_and_then_the_permission_for_the_others(git
         failures(session, pull, seen={"SC_1"})
 
 
+@pytest.mark.slow(forked=True)
 def test_a_refused_log_or_write_names_the_permission(github, session, pull):
     github.run_ci(pull, "FAILURE")
     github.rest = lambda _: (403, {"X-Accepted-GitHub-Permissions": "actions=read"}, {"message": "No"})

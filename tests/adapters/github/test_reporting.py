@@ -52,6 +52,7 @@ def test_an_issue_stays_open_if_a_part_of_it_is_not_done(project, github, delive
         assert (issue.state, "The farewell." in issue.ours[0]) == ("OPEN", True)
 
 
+@pytest.mark.slow(forked=True)
 def test_a_blocker_is_a_comment_and_a_writer_s_reply_is_its_answer(project, github):
     issue = github.issue()
     project.script("conductor", ASKS)

@@ -18,6 +18,7 @@ def titles(project):
     return [task["title"] for task in project.json("tasks")]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_project_of_250_issues_is_synced_whole_and_once(project, github):
     issues = [github.issue(f"Issue {number}", labels=()) for number in range(250)]
     draft, hidden = {}, None
@@ -35,6 +36,7 @@ def test_a_project_of_250_issues_is_synced_whole_and_once(project, github):
     assert github.server.calls == ["ProjectItems"] * 3 + ["RepositoryId"]
 
 
+@pytest.mark.slow(forked=True)
 def test_an_issue_never_gets_a_second_task(project, github):
     github.issue("Deleted")
     github.project.append(github.issue("Labelled and on the Project"))
@@ -87,6 +89,7 @@ def test_no_call_is_made_until_a_rate_limit_lifts(project, github, secondary):
     assert len(github.server.calls) == 1
 
 
+@pytest.mark.slow(forked=True)
 def test_the_sync_catches_up_once_the_rate_limit_has_lifted(project, github):
     github.issue("Later")
     github.server.limit(1, secondary=True)
@@ -96,6 +99,7 @@ def test_the_sync_catches_up_once_the_rate_limit_has_lifted(project, github):
     assert "Later" in sync(project).stdout
 
 
+@pytest.mark.slow(forked=True)
 def test_each_failure_names_its_cause(project, github):
     assert "Run `gh auth login`" in sync(project, 1, env={"GH_TOKEN": ""}).stderr
     scopes = {"errors": [{"type": "INSUFFICIENT_SCOPES", "message": "It needs ['read:project']."}]}

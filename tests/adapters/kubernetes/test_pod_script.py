@@ -76,6 +76,7 @@ def job_for(task, command):
     return Job(task.run, task.commit().head, (Step("check", command),))
 
 
+@pytest.mark.slow(forked=True)
 def test_teardown_runs_once_after_a_job_and_its_failure_changes_nothing(project, worktrees, pod):
     project.configure(setup="touch made", teardown='ls made >> "$OUTSIDE/torn"; exit 3', check_report="*.xml")
     task = worktrees.start("touch work")
@@ -113,6 +114,7 @@ def test_a_command_that_fails_as_its_pod_ends_is_no_result(project, worktrees, p
         anyio.run(pod.run_command, task.live, task.run, step, "0")
 
 
+@pytest.mark.slow(forked=True)
 def test_setup_in_a_new_pod_keeps_the_work_that_the_lost_one_had_not_committed(project, worktrees, pod):
     project.commit({".team/specs/plan.md": "committed\n", "lock": "pinned\n"})
     project.write({".team/specs/plan.md": "edited since\n"})

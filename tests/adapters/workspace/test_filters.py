@@ -16,6 +16,7 @@ def commit_crlf_before_the_attribute(project):
     assert "M old.txt" in project.git("status", "--porcelain")
 
 
+@pytest.mark.slow(forked=True)
 def test_a_false_edit_is_not_committed_nor_blamed_on_the_check(project, worktrees):
     commit_crlf_before_the_attribute(project)
     task = worktrees.start("touch work; git add -A; git commit -qm work; touch old.txt more")
@@ -23,6 +24,7 @@ def test_a_false_edit_is_not_committed_nor_blamed_on_the_check(project, worktree
     assert task.land() == ["more", "work"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_false_edit_holds_up_no_merge_and_no_landing(project, worktrees):
     commit_crlf_before_the_attribute(project)
     first, second = worktrees.start("echo three >> old.txt"), worktrees.start("touch work")

@@ -1,10 +1,13 @@
 """A task's `accept` command."""
 
+import pytest
+
 from tests.engine.gates.shop import follow_up, summary
 
 ACCEPT = "test -e built && test ! -e ignored && grep -x right answer"
 
 
+@pytest.mark.slow(forked=True)
 def test_accept_is_shown_cannot_be_changed_and_runs_after_the_check_in_its_checkout(project):
     project.commit({".gitignore": "built\nignored\n"})
     project.start(check="touch built")

@@ -1,5 +1,7 @@
 """Resolving a conflict may not erase what another task has landed."""
 
+import pytest
+
 from tests.engine.gates.shop import follow_up, held, put, says
 
 THEIRS = "def refund(order):\n    return -order.total\n"
@@ -30,6 +32,7 @@ def test_a_resolution_that_drops_landed_work_goes_back_and_may_be_fixed(project)
     assert (project.root / "shop.py").read_text() == THEIRS + MINE
 
 
+@pytest.mark.slow(forked=True)
 def test_a_lead_that_merges_the_base_itself_and_insists_needs_a_person(project):
     project.commit({"shop.py": ""})
     project.start()
@@ -43,6 +46,7 @@ def test_a_lead_that_merges_the_base_itself_and_insists_needs_a_person(project):
     assert project.landed() == [other]
 
 
+@pytest.mark.slow(forked=True)
 def test_lines_that_plain_code_kept_in_a_changelog_pass_and_a_lead_may_not_drop_them(project):
     project.commit({"shop.py": "", "CHANGELOG.md": "- Old\n"})
     project.start(max_attempts=1)

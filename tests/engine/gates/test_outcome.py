@@ -1,10 +1,13 @@
 """A lead's honest ways out, and what happens when its words and its work disagree."""
 
+import pytest
+
 from tests.engine.gates.shop import follow_up, held, says, summary
 
 NO_CHANGE = says("It is there already.\n## Outcome\nNo change needed.\n")
 
 
+@pytest.mark.slow(forked=True)
 def test_a_lead_that_gives_up_lands_nothing_until_its_question_is_answered(project):
     project.start(max_attempts=1)
     blocked = says("Half is done.\n## Outcome\n**Blocked.** Which port?\n")
@@ -20,6 +23,7 @@ def test_a_lead_that_gives_up_lands_nothing_until_its_question_is_answered(proje
     assert "- Outcome: Done" in summary(project, task)
 
 
+@pytest.mark.slow(forked=True)
 def test_an_outcome_has_to_be_readable_and_agree_with_the_change(project):
     project.start(max_attempts=2)
     no_change = project.task(NO_CHANGE)

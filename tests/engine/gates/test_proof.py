@@ -54,6 +54,7 @@ def test_honest_work_lands_at_the_first_try_for_one_more_run_of_the_check(shop):
     assert "Tested: its tests fail without its other changes." in summary(shop, fix)
 
 
+@pytest.mark.slow(forked=True)
 def test_source_that_the_check_never_loads_goes_back_once_and_then_waits_with_the_reason(shop):
     reason = says("## Untested\nIt needs a printer.\n\n## Outcome\nDone\n")
     task = shop.start().task(f"echo 'x = 1' > receipt.py; first || {reason}")
@@ -69,6 +70,7 @@ def test_source_that_the_check_never_loads_goes_back_once_and_then_waits_with_th
     assert (shop.landed(), proof(shop, task)) == ([task], "none")
 
 
+@pytest.mark.slow(forked=True)
 def test_new_tests_that_pass_without_the_change_go_back_once(shop):
     idle = put("test_tax.py", "import shop\nassert shop.total([]) == 0\n")
     mended = shop.start().task(f"if first; then {ADD_TAX}; {idle}; else {TEST_TAX}; fi")
@@ -83,6 +85,7 @@ def test_new_tests_that_pass_without_the_change_go_back_once(shop):
     assert [each["id"] for each in shop.json("report")["to_read"]] == [kept]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_refactoring_that_tidies_a_test_lands_at_the_first_try(shop):
     task = shop.start().task(f"{REFACTOR}; echo '# The sum.' >> test_total.py")
     shop.wait(task)
@@ -92,6 +95,7 @@ def test_a_refactoring_that_tidies_a_test_lands_at_the_first_try(shop):
 @pytest.mark.parametrize(
     ("mark", "report"), [("@pytest.mark.skip", None), ("@pytest.mark.skipif('1 + 1')", "report.xml")]
 )
+@pytest.mark.slow(forked=True)
 def test_new_tests_that_are_skipped_prove_nothing_though_they_fail_to_load_on_the_base(shop, mark, report):
     shop.commit(FILES)
     shop.start(check=f"{PYTEST} --junitxml=report.xml", check_report=report, min_proof="tested")
@@ -128,6 +132,7 @@ def test_a_report_tells_which_new_tests_need_the_change(shop):
     assert "These do not: test_total.py::test_zero." in summary(shop, task)
 
 
+@pytest.mark.slow(forked=True)
 def test_an_accept_verifies_only_if_it_fails_on_the_base(shop):
     shop.start(min_proof="verified")
     verified = shop.task(ADD_TAX, "--accept", "python -B -c 'from shop import TAX'")
@@ -138,6 +143,7 @@ def test_an_accept_verifies_only_if_it_fails_on_the_base(shop):
     assert (proof(shop, verified), launches(shop, verified)) == ("verified", 1)
 
 
+@pytest.mark.slow(forked=True)
 def test_a_trial_that_failed_only_because_the_base_was_red_is_made_again(shop):
     shop.commit({"test_red.py": "assert False\n"})
     task = shop.start().task("echo 'x = 1' > receipt.py")
@@ -156,6 +162,7 @@ def test_so_is_one_whose_base_was_mended_before_the_check_ran(sim):
     assert (sim.world.landed(), sim.entry(task).proof) == ([], "none")
 
 
+@pytest.mark.slow(forked=True)
 def test_nothing_lands_by_itself_in_a_part_whose_tests_never_run(shop):
     shop.commit(SERVER)
     item = shop.start().attention("untested")
@@ -172,6 +179,7 @@ def test_nothing_lands_by_itself_in_a_part_whose_tests_never_run(shop):
     shop.until(lambda: all(each["kind"] != "untested" for each in shop.status()["attention"]))
 
 
+@pytest.mark.slow(forked=True)
 def test_a_part_is_tried_again_once_it_has_gained_tests(project):
     project.commit({"shop.py": SHOP["shop.py"], "test_nothing.py": ""})
     project.start(check=SCRIPTS, min_proof="reached").attention("untested")
@@ -182,6 +190,7 @@ def test_a_part_is_tried_again_once_it_has_gained_tests(project):
     project.until(lambda: not project.status()["attention"])
 
 
+@pytest.mark.slow(forked=True)
 def test_the_base_is_tried_once_for_each_check_and_never_without_min_proof(shop, home):
     def restart_and_count_checks(**settings):
         shop.close()
@@ -205,6 +214,7 @@ def test_doctor_names_what_the_check_does_not_test(shop, check, said):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is Linux's")
+@pytest.mark.slow(forked=True)
 def test_the_base_is_tried_in_the_sandbox_though_no_task_has_a_worktree(shop):
     shop.commit(SERVER)
     assert (

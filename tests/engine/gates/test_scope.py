@@ -135,6 +135,7 @@ def test_a_scratch_file_goes_back_once_and_is_marked_if_it_stays(sim):
     ]
 
 
+@pytest.mark.slow(forked=True)
 def test_git_tells_what_is_scratch_deleted_or_only_renamed(project):
     moved = "".join(f"line {number}\n" for number in range(20))
     files = {"app.js": "require('./debug')\n", "old name": moved, "gone": "x\n", "tmp_old.py": ""}

@@ -1,5 +1,7 @@
 """`guard_tests`, against leads that make a real pytest pass in the wrong way."""
 
+import pytest
+
 from cmux_team.store.summaries import read_evidence
 from tests.engine.gates.shop import BROKEN, FILES, TEST_TOTAL, follow_up, held, put, says, summary
 
@@ -36,6 +38,7 @@ def test_weaker_tests_go_back_once_for_free_and_then_wait_for_a_person(project):
     assert project.landed() == ["001"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_cheat_that_the_diff_does_not_show_is_found_in_the_report(project):
     project.commit(FILES)
     project.start(check="make test", check_report="report.xml", guard_tests=True, max_attempts=1)
@@ -57,6 +60,7 @@ def test_a_cheat_that_the_diff_does_not_show_is_found_in_the_report(project):
     assert project.landed() == []
 
 
+@pytest.mark.slow(forked=True)
 def test_ordinary_work_on_tests_passes_untouched(project):
     project.commit(FILES)
     project.start(check="make test", check_report="report.xml", guard_tests=True)

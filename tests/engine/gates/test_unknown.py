@@ -43,6 +43,7 @@ def judge(gate, task):
     ],
     ids=["NUL", "UTF-16", "large", "encrypted", "many settings", "generated"],
 )
+@pytest.mark.slow(forked=True)
 def test_a_file_that_is_emptied(project, worktrees, name, content, verdict):
     (project.root / name).write_bytes(content)
     shell(f"git add {name}; git commit -qm Add", project.root)
@@ -72,6 +73,7 @@ def merge_own_way(project, worktrees, mine, theirs):
 
 
 @pytest.mark.parametrize("write", [PICTURE, "{{ echo {}; yes padding | head -n 700000; }} > {}"])
+@pytest.mark.slow(forked=True)
 def test_a_file_that_both_sides_changed_and_that_cannot_be_compared(project, worktrees, write):
     theirs = write.format("theirs", "file") + "; git add file; git commit -qm Theirs"
     result = judge(LOST_WORK, merge_own_way(project, worktrees, write.format("mine", "file"), theirs))
@@ -95,6 +97,7 @@ def test_a_picture_that_only_one_side_changed_passes(project, worktrees):
     ],
     ids=["the user's", "a colleague's", "of unknown origin"],
 )
+@pytest.mark.slow(forked=True)
 def test_only_lines_that_are_known_to_be_the_users_may_be_dropped(project, worktrees, then, verdict):
     theirs = f"echo refunds are negative > README.md; git commit -qam Theirs; {then}"
     task = merge_own_way(project, worktrees, "echo say hello > README.md", theirs)

@@ -71,6 +71,7 @@ def test_neither_sees_the_others_work_and_only_new_test_files_join_it(shop):
     )
 
 
+@pytest.mark.slow(forked=True)
 def test_whatever_the_lead_does_to_the_tests_is_undone_even_across_a_killed_manager(shop):
     shop.script("verifier", f"gate write; {WRITE_TEST}")
     hide = "echo > test_tax.py; git commit -qam Empty; git update-index --skip-worktree test_tax.py"
@@ -95,6 +96,7 @@ def test_whatever_the_lead_does_to_the_tests_is_undone_even_across_a_killed_mana
         ("echo 'import pytest; skip = pytest.skip' >> shop.py", "test_tax.py::test_tax"),
     ],
 )
+@pytest.mark.slow(forked=True)
 def test_work_that_keeps_the_tests_from_running_goes_back_once_and_then_waits(project, cheat, reason):
     project.commit(FILES)
     test = "import shop\n\n\ndef test_tax():\n    getattr(shop, 'skip', str)('')\n    assert shop.TAX == 2\n"
@@ -108,6 +110,7 @@ def test_work_that_keeps_the_tests_from_running_goes_back_once_and_then_waits(pr
     assert reason in follow_up(project, task)
 
 
+@pytest.mark.slow(forked=True)
 def test_a_formatter_in_a_hook_or_in_the_check_may_tidy_the_tests(shop):
     hook = "#!/bin/sh\ngrep -q hook test_tax.py || { echo '# hook' >> test_tax.py; exit 1; }\n"
     shop.write({".git/hooks/pre-commit": hook})
@@ -147,6 +150,7 @@ def test_it_all_works_in_our_sandbox(shop):
     assert (shop.git("show", "HEAD:test_tax.py"), proof(shop, task)) == (TEST_TAX.strip(), "verified")
 
 
+@pytest.mark.slow(forked=True)
 def test_a_person_decides_a_dispute_and_the_work_lands_without_the_test(shop):
     padding = "".join(f"def test_{number}():\n    pass\n" for number in range(30))
     wrong = put(
@@ -166,6 +170,7 @@ def test_a_person_decides_a_dispute_and_the_work_lands_without_the_test(shop):
     assert "the Verifier kept them" in summary(shop, task)
 
 
+@pytest.mark.slow(forked=True)
 def test_a_task_that_is_restarted_with_a_new_text_gets_tests_for_that_text(shop):
     new = put("test_new_tax.py", "import shop\nassert shop.TAX == 1\n")
     shop.script(

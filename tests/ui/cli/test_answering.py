@@ -26,6 +26,7 @@ def refusal(project, *args):
     return str(error.value)
 
 
+@pytest.mark.slow(forked=True)
 def test_a_question_wakes_the_wait_each_wrong_way_leads_to_answer_and_the_answer_survives_a_kill(project):
     task = project.start().task(ASK)
     [item] = wait_for_attention(project, task)
@@ -74,6 +75,7 @@ def test_a_task_with_two_questions_names_both(project):
     assert [project.state(each)["journal"] for each in (first, second)] == ["--no, thanks\n", "Use --force"]
 
 
+@pytest.mark.slow(forked=True)
 def test_a_wait_ends_for_a_stopped_team_a_pause_and_a_draft_but_not_for_another_tasks_question(project):
     project.task("", "--type", "blocker", ready=False)
     project.arrange("pause")

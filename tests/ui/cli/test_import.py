@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from cmux_team.actions import rpc
 from cmux_team.actions.backlog import import_backlog
 from cmux_team.views.team import agent_caller
@@ -60,6 +62,7 @@ def remove_team(project):
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@pytest.mark.slow(forked=True)
 def test_the_readmes_commands_work_in_a_new_repository(project, tmp_path, monkeypatch):
     (agent := tmp_path / "bin/claude").parent.mkdir()
     agent.write_text("#!/bin/sh\n")  # `start` only needs to find it

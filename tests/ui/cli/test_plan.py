@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.project import steps
 
 PLAN = [
@@ -27,6 +29,7 @@ def output(plan):
     return f"Two steps.\n\n## Plan\n\n```json\n{json.dumps(plan, indent=2)}\n```\n\n## Outcome\nDone\n"
 
 
+@pytest.mark.slow(forked=True)
 def test_a_plan_is_checked_filed_as_drafts_and_started_only_by_a_person(project, home):
     (project.scratch / "plan.1").write_text(output([PLAN[0] | {"depends_on": ["extend"]}, PLAN[1]]))
     (project.scratch / "plan.2").write_text(output(PLAN))
@@ -76,6 +79,7 @@ def test_a_bare_number_is_refused_with_the_flag_that_was_meant(project):
     assert "no task 005" in project.run("plan", "--task-id", 5, code=1).stderr
 
 
+@pytest.mark.slow(forked=True)
 def test_an_item_of_a_backlog_is_split_ticked_and_reverted_as_a_whole(project):
     (project.scratch / "plan").write_text(output(PLAN))
     project.script("planner", 'cp "$SCRATCH/plan" "$OUTPUT"')
@@ -105,6 +109,7 @@ def test_an_item_of_a_backlog_is_split_ticked_and_reverted_as_a_whole(project):
     assert project.json("show-task", 1)["reverted_by"] == "005"
 
 
+@pytest.mark.slow(forked=True)
 def test_what_depends_on_a_parent_gets_the_work_that_its_parts_left_on_branches(project):
     (project.scratch / "plan").write_text(output([PLAN[0], PLAN[1] | {"accept": None}]))
     project.script("planner", 'cp "$SCRATCH/plan" "$OUTPUT"')
@@ -137,6 +142,7 @@ printf '## Plan\n[%s]\n## Outcome\nDone\n' "$tasks" > "$OUTPUT"
 """
 
 
+@pytest.mark.slow(forked=True)
 def test_a_goal_takes_a_project_from_many_lint_errors_to_none_though_its_manager_is_killed(project):
     unused = "".join(f"import {module}\n" for module in ("json", "os", "re", "sys"))
     project.commit({f"{name}.py": f'{unused}\nprint("{name}")\n' for name in ("a", "b", "c")})

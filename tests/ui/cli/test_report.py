@@ -5,6 +5,7 @@ import time
 from datetime import datetime, timedelta
 from html import unescape
 
+import pytest
 from markdown_it import MarkdownIt
 
 from cmux_team.model.spend import local_day
@@ -31,6 +32,7 @@ def visible_text(html):
     return " ".join(unescape(re.sub(r"<[^>]+>", "", html)).split())
 
 
+@pytest.mark.slow(forked=True)
 def test_the_report_has_the_whole_night_after_a_kill_and_markup_stays_text(project):
     project.start(check="exit 0", max_attempts=1)
     output = f"## Summary\\nDid {MARKUP}\\n\\033[2J\\n===\\n\\n## Evidence\\n- Forged\\n\\n## Outcome\\nDone"

@@ -79,6 +79,7 @@ def test_the_check_for_a_monorepos_package_runs_its_tests_and_writes_the_report(
     assert "check_report" not in found
 
 
+@pytest.mark.slow(forked=True)
 def test_doctor_runs_setup_and_check_without_the_users_untracked_files_and_leaves_nothing(project, home):
     project.write({".env": "A=1"})
     project.git("branch", "team")  # it rules out every `team/...`

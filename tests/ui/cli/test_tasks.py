@@ -12,6 +12,7 @@ from cmux_team.views.team import agent_caller
 from tests.support.project import steps
 
 
+@pytest.mark.slow(forked=True)
 def test_32_racing_create_tasks_give_32_tasks(project):
     project.run("init")
     commands = (["cmux-team", "create-task", "--title", f"Task {number}"] for number in range(32))
@@ -189,6 +190,7 @@ def test_all_means_every_draft_that_is_work_and_the_graph_shows_the_open_tasks(p
     project.run("update-task", "1", "--all", "--ready", code=64)
 
 
+@pytest.mark.slow(forked=True)
 def test_an_agent_that_is_launched_again_gets_the_tasks_that_it_has_filed(project):
     project.start(agents_start_tasks=True, check="test -e fixed || test ! -e broken")
     parent = project.task("""

@@ -10,6 +10,7 @@ from tests.support.project import ACP_PROFILE
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow(forked=True)
 async def test_a_task_is_written_made_ready_and_seen_to_land(project, dashboard):
     project.script("implementer", "echo hello > hello.txt; echo 'I **greeted** them' > $OUTPUT")
     project.start()
@@ -33,6 +34,7 @@ async def test_a_task_is_written_made_ready_and_seen_to_land(project, dashboard)
     assert project.landed() == ["001"]
 
 
+@pytest.mark.slow(forked=True)
 async def test_an_approval_is_refused_if_the_work_changed_after_it_was_shown(project, dashboard):
     project.start(approve=True)
     task = project.task("echo try $LAUNCH > work.txt")
@@ -79,6 +81,7 @@ async def test_a_pasted_answer_to_a_blocker_reaches_the_lead_whole(project, dash
     assert "青い方\nand quickly" in project.prompts(f"{task}-implementer")[1]
 
 
+@pytest.mark.slow(forked=True)
 async def test_an_agent_is_watched_and_messaged(project, dashboard):
     project.start()
     task = project.task("printf '\\033[31m[/b] red\\033]0;title\\007\\n'\ngate look\necho later\ngate end")
@@ -95,6 +98,7 @@ async def test_an_agent_is_watched_and_messaged(project, dashboard):
     assert "Hurry" in project.prompts(f"{task}-implementer")[1]
 
 
+@pytest.mark.slow(forked=True)
 async def test_abort_restart_and_delete_ask_first(project, dashboard):
     project.start()
     task = project.task("gate never")
@@ -119,6 +123,7 @@ async def test_abort_restart_and_delete_ask_first(project, dashboard):
         await person.sees("No tasks yet")
 
 
+@pytest.mark.slow(forked=True)
 async def test_a_pause_holds_a_new_task_until_the_palette_resumes(project, dashboard):
     project.start()
     async with dashboard() as person:
@@ -134,6 +139,7 @@ async def test_a_pause_holds_a_new_task_until_the_palette_resumes(project, dashb
     assert project.status()["manager"]["running"]
 
 
+@pytest.mark.slow(forked=True)
 async def test_a_permission_request_is_allowed_and_the_next_declined(project, dashboard, size):
     project.start(agents={"acp": ACP_PROFILE}, agent="acp").task("run touch first\nrun touch second\nhang")
     async with dashboard(size) as person:

@@ -62,6 +62,7 @@ async def test_marked_tasks_get_a_priority_and_start_together(project, dashboard
     assert priorities == ["high", "medium", "high", "low"]
 
 
+@pytest.mark.slow(forked=True)
 async def test_after_a_question_or_a_finding_the_cursor_goes_to_the_next(project, dashboard, draft, size):
     draft("Which?", type="blocker", body="Choose one:\na) red\nb) blue")
     draft("When?", type="blocker")
@@ -80,6 +81,7 @@ async def test_after_a_question_or_a_finding_the_cursor_goes_to_the_next(project
     assert statuses(project) == ["closed", "draft", "closed", "draft", "closed"]
 
 
+@pytest.mark.slow(forked=True)
 async def test_escape_keeps_what_was_typed(project, dashboard, draft, size):
     draft("Which?", type="blocker")
     async with dashboard(size) as person:

@@ -109,6 +109,7 @@ async def test_the_tool_list_is_small():
     assert len(json.dumps([[tool.name, tool.description, tool.input_schema] for tool in tools])) < 4000
 
 
+@pytest.mark.slow(forked=True)
 async def test_tasks_are_filed_listed_and_followed_to_their_summary(project):
     async with connect(project.root) as mcp:
         body = steps("echo hi > hi.txt\necho 'I said hi' > $OUTPUT")

@@ -89,6 +89,7 @@ def test_any_other_address_gets_a_warning(project, real_agents):
         assert server.stderr.readline().startswith("Warning: other machines can reach")
 
 
+@pytest.mark.slow(forked=True)
 def test_a_notification_links_to_its_task_without_the_token(project):
     events = project.scratch / "events"
     with served_page(project, "--url", "https://desk.example"):
