@@ -35,6 +35,8 @@ def measure():
 
 def _fill(project, count):
     """The release files the tasks, and all but a few are closed. Returns a copy for it to go on with."""
+    del project.settings["min_proof"]  # the release does not know it
+    project.configure()
     for first in range(1, count + 1, BATCH):
         numbers = range(first, min(first + BATCH, count + 1))
         header = "---\nid: {0:03}\ntitle: Task {0}\ncreated_at: 2026-01-01T00:00:00Z\n---\n\nSome words.\n"

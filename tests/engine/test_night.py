@@ -22,6 +22,7 @@ PROJECT = {
 }
 NPMRC = f"registry={REGISTRY}/\nfetch-retries=0\naudit=false\nfund=false\nupdate-notifier=false\n"
 USES_TINY = "require('node:test')('it has tiny', () => require('node:assert').ok(require('tiny')))\n"
+ADD_PART = "mkdir -p src && echo {0} | tee src/{0}.js && echo \"require('../src/{0}.js')\" > test/{0}.test.js"
 QUESTION = "Which currency should prices be in?"
 OUTAGE = Refusal(529, "overloaded_error")
 
@@ -31,10 +32,7 @@ class Model:
 
     def __init__(self):
         done = [report("conductor"), "Done."]
-        self.steps = {
-            f"Part {number}": [bash(f"mkdir -p src && echo {number} | tee src/{number}.js"), *done]
-            for number in range(1, 9)
-        }
+        self.steps = {f"Part {number}": [bash(ADD_PART.format(number)), *done] for number in range(1, 9)}
         self.steps["Part 2"][1:1] = [OUTAGE, OUTAGE]
         self.steps["Use tiny"] = [bash("npm install tiny"), write("test/tiny.test.js", USES_TINY), *done]
         blocked = report("conductor", f"Blocked\n\n{QUESTION}")

@@ -1,6 +1,5 @@
 """A kill in the middle of each write to GitHub repeats none of them."""
 
-import subprocess
 import time
 
 import pytest
@@ -57,17 +56,18 @@ def test_a_killed_manager_repeats_no_comment_or_pull_request(project, github, mo
 
 @pytest.mark.parametrize("moment", MOMENTS)
 @pytest.mark.slow
-def test_a_killed_review_is_resumed_and_files_its_gap_once(project, github, moment):
+def test_a_review_files_its_gap_once_though_the_manager_is_killed(project, github, moment):
     github.project.append(github.issue(labels=(), state="CLOSED"))
     project.script("reviewer", GAP)
     project.start(github=None)
-    runs = []
-    met = kill_at_each_write(github, moment, lambda: runs[-1].kill())
-    for _ in range(3):
-        runs.append(subprocess.Popen(["cmux-team", "review", "--project", str(PROJECT)], cwd=project.root))
-        runs[-1].wait()
+    killed = []
 
-    assert [run.returncode for run in runs] == [-9, -9, 0]
+    def is_back():
+        return project.status()["manager"]["pid"] not in (None, *killed)
+
+    met = kill_at_each_write(github, moment, lambda: killed.append(project.kill_manager()), is_back)
+    project.run("review", "--project", PROJECT)
+
     assert [name for name, _ in met] == ["CreateIssue", "AddProjectV2ItemById"]
     assert [issue.title for issue in github.project[1:]] == ["No farewell"]
     assert (len(github.issues), len(project.prompts("001-reviewer")), len(project.json("tasks"))) == (2, 1, 1)
