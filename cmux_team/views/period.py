@@ -50,8 +50,9 @@ class Period(NamedTuple):
     @property
     def ended(self) -> list[TaskEntry]:
         """Every task that ended, in the report's order: failed, to read, landed, and then the others."""
-        others = (entry for entry in riskiest_first(self.landed) + self.closed if not is_to_read(entry))
-        return [*self.failed, *self.to_read, *others, *self.aborted]
+        to_read, others = self.to_read, riskiest_first(self.landed) + self.closed
+        listed = {entry.id for entry in to_read}
+        return [*self.failed, *to_read, *(entry for entry in others if entry.id not in listed), *self.aborted]
 
     @property
     def drafts(self) -> list[TaskEntry]:
@@ -105,10 +106,11 @@ def read_period(store: TaskStore, moment: float) -> Period:
     listed = store.listed()
     closed = _ended_since(listed, Status.CLOSED, moment)
     aborted = _ended_since(listed, Status.ABORTED, moment)
+    undelivered = {entry.id for entry in closed if ending(entry) not in _DELIVERED}
     return Period(
         since=moment,
-        landed=[entry for entry in closed if ending(entry) in _DELIVERED],
-        closed=[entry for entry in closed if ending(entry) not in _DELIVERED],
+        landed=[entry for entry in closed if entry.id not in undelivered],
+        closed=[entry for entry in closed if entry.id in undelivered],
         failed=[entry for entry in aborted if entry.failed],
         aborted=[entry for entry in aborted if not entry.failed],
         raised=[entry for entry in listed if entry.raised_by and epoch(entry.task.created_at) >= moment],
@@ -117,13 +119,14 @@ def read_period(store: TaskStore, moment: float) -> Period:
 
 def unread_before(store: TaskStore, moment: float) -> list[TaskEntry]:
     """The tasks to read that ended before the period, riskiest first."""
-    unread = filter(is_to_read, store.listed())
+    unread = filter(is_to_read, store.entries.values()) if moment else ()
     return riskiest_first(entry for entry in unread if epoch(entry.ended_at) < moment)
 
 
 def _ended_since(entries: list[TaskEntry], status: Status, moment: float) -> list[TaskEntry]:
-    ended = (entry for entry in entries if entry.status is status and epoch(entry.ended_at) >= moment)
-    return sorted(ended, key=lambda entry: entry.ended_at)
+    ended = [entry for entry in entries if entry.status is status]
+    recent = [entry for entry in ended if epoch(entry.ended_at) >= moment] if moment else ended
+    return sorted(recent, key=lambda entry: entry.ended_at)
 
 
 def spend_since(team: Team, moment: float) -> Spend | None:

@@ -36,18 +36,17 @@ def describe_change(entry: TaskEntry) -> str:
 
 def is_to_read(entry: TaskEntry) -> bool:
     """Whether it has a reason to be read, and a person has neither read it nor reverted it."""
+    if not entry.flags and entry.proof not in _WEAK_PROOF:  # `status` asks this of every task
+        return False
     is_dealt_with = entry.is_read or entry.reverted_by
     return entry.status is Status.CLOSED and not is_dealt_with and bool(reasons_to_read(entry))
 
 
 def riskiest_first(entries: Iterable[TaskEntry]) -> list[TaskEntry]:
     """Those to read come first. Proof and flags decide the order, and size only breaks a tie."""
-    return sorted(entries, key=lambda each: (not is_to_read(each), -_risk(each), -_lines(each), int(each.id)))
+    return sorted(entries, key=_rank)
 
 
-def _risk(entry: TaskEntry) -> int:
-    return (_RISK_OF_PROOF.get(entry.proof, 0) if entry.proof else 0) + _RISK_OF_FLAG * len(entry.flags)
-
-
-def _lines(entry: TaskEntry) -> int:
-    return entry.size.lines if entry.size else 0
+def _rank(entry: TaskEntry) -> tuple[bool, int, int, int]:
+    risk = (_RISK_OF_PROOF.get(entry.proof, 0) if entry.proof else 0) + _RISK_OF_FLAG * len(entry.flags)
+    return not is_to_read(entry), -risk, -entry.size.lines if entry.size else 0, int(entry.id)
