@@ -8,12 +8,12 @@ from typing import NamedTuple
 from cmux_team.model.text import HEADING, headings, one_line
 
 _PUNCTUATION = " \t.!:,;-–—。："
-_NO_POINTS = re.compile(r"\W*((none|nothing|no caveats|n/a|なし|特になし)( left| remains| to report)?\W*)?")
+# The patterns are compiled when they are used, since every command imports this file.
+_NO_POINTS = r"\W*((none|nothing|no caveats|n/a|なし|特になし)( left| remains| to report)?\W*)?"
 # As in "None. Every point is done."
-_NONE_WITH_COMMENT = re.compile(
-    r"\W*(none|nothing|n/a)[*_]* ?[.,;:(–—-]"
-    r"(?!.*\b(but|except|apart|besides|other than|(al)?though|however|only|not)\b).*",
-    re.IGNORECASE,
+_NONE_WITH_COMMENT = (
+    r"(?i)\W*(none|nothing|n/a)[*_]* ?[.,;:(–—-]"
+    r"(?!.*\b(but|except|apart|besides|other than|(al)?though|however|only|not)\b).*"
 )
 _FOR_MANAGER = ("outcome", "not done", "test changes", "untested", "disputed tests", "commit message")
 
@@ -21,13 +21,12 @@ NOT_DONE_GATE = "not done"  # approving its concern files the rest as a draft
 MAX_NOT_DONE = 10_000  # characters
 MAX_ADMISSION = 300
 _HEADINGS = ("Not done", "Not done yet", "Not implemented", "Remaining work", "Left to do")
-_ADMISSION = re.compile(
-    r"\b(did|have|could)( not|n['’]t)( yet)? (implement(ed)?|finish(ed)?|get to)\b"
+_ADMISSION = (
+    r"(?i)\b(did|have|could)( not|n['’]t)( yet)? (implement(ed)?|finish(ed)?|get to)\b"
     r"|\b((is|are)( still)? not( yet)?|not yet) (implemented|done)\b"
     r"|\b(did|done|implemented) only (half|part|the first)\b|\bonly (did|implemented) (half|part|the first)\b"
     r"|\bremains? to be (done|implemented)\b|\bran out of time\b"
-    r"|^\W*not done[*_]*:(?!\W*(none|nothing|n/a)\b)",
-    re.IGNORECASE,
+    r"|^\W*not done[*_]*:(?!\W*(none|nothing|n/a)\b)"
 )
 
 
@@ -101,8 +100,8 @@ def read_points(output: str, name: str) -> str:
         if each.start() > own.start() and (len(each["level"]) <= len(own["level"]) or title in _FOR_MANAGER)
     )
     text = (own["text"].partition(":")[2].lstrip("*_") + output[own.end() : next(ends, None)]).strip()
-    is_none = len(text) < 100 and _NO_POINTS.fullmatch(_plain(text))
-    return "" if is_none or _NONE_WITH_COMMENT.fullmatch(text) else text
+    is_none = len(text) < 100 and re.fullmatch(_NO_POINTS, _plain(text))
+    return "" if is_none or re.fullmatch(_NONE_WITH_COMMENT, text) else text
 
 
 def read_verdict(output: str) -> Verdict:
@@ -165,4 +164,4 @@ def find_admission(output: str) -> str:
         each.text for each in read_sections(output) if each.name in ("", "summary", "findings", "outcome")
     )
     sentences = (sentence for text in texts for sentence in re.split(r"(?<=[.!?])\s+|\n", text))
-    return one_line(next(filter(_ADMISSION.search, sentences), "").lstrip("-* "), MAX_ADMISSION)
+    return one_line(next(filter(re.compile(_ADMISSION).search, sentences), "").lstrip("-* "), MAX_ADMISSION)
