@@ -15,5 +15,6 @@ heard() { grep -v '^\$ ' "$PROMPT" | grep -q -- "$1"; }
 if [ -e "$SCRATCH/$CMUX_TEAM_ROLE.sh" ]; then
   . "$SCRATCH/$CMUX_TEAM_ROLE.sh"
 else
-  eval "$(sed -n 's/^\$ //p' "$PROMPT")"
+  STEPS=$(sed -n 's/^\$ //p' "$PROMPT") # inside `eval`, a killed sed would count as an agent that has finished
+  eval "$STEPS"
 fi
