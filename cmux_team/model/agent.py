@@ -195,10 +195,6 @@ class Agent(Struct, kw_only=True):
         return self.state in ENDED or self.has_given_up or self.has_no_output
 
     @property
-    def is_in_mid_turn(self) -> bool:
-        return self.state in (AgentState.STARTING, AgentState.WORKING)
-
-    @property
     def open_request(self) -> str:
         """The target for an action that answers this agent's permission request. Empty if there is none."""
         return f"{self.id}/{self.request}" if self.state is AgentState.WAITING and self.request else ""

@@ -124,10 +124,6 @@ class History:
     def open_run(self, task_id: str) -> "Run | None":
         return next(iter(self._runs("ended_at = 0 AND task_id = ?", task_id)), None)
 
-    def runs_of(self, task_id: str) -> "list[Run]":
-        """Every run of the task, oldest first."""
-        return self._runs("task_id = ? ORDER BY number", task_id)
-
     def last_ended_run(self, task_id: str) -> "Run | None":
         return next(iter(self._runs("ended_at > 0 AND task_id = ? ORDER BY number DESC", task_id)), None)
 

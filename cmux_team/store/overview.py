@@ -105,12 +105,6 @@ class Overview(Struct):
         loops = [agent.latest_loop for agent in self.all_agents if agent.latest_loop]
         return unchecked + turns + untraced + loops
 
-    def describe_run(self, run: Run) -> str:
-        """What a task that has started is doing now, in a few words."""
-        if not (wait := self.waits.get(run.id)):
-            return str(run.phase)
-        return "needs you" if wait.attention_kind else one_line(str(wait), 100)
-
     def subject_of(self, item: Attention) -> str:
         entry = self.store.entries.get(item.task_id or "")
         return f"{entry.id} {entry.task.title}" if entry else item.agent_id or "the team"
