@@ -11,16 +11,22 @@ GAP = "printf '## Verdict\\nChanges Requested\\n### Gap: No farewell\\nAdd one.\
 MOMENTS = ["lost", "in flight"]  # the write never arrives; or it does, and its reply is heard by nobody
 
 
-def kill_at_each_write(github, moment, kill, is_back=lambda: True):
-    """Returns the list of writes that have met a kill. A write is known by its name and its turn."""
-    met, done = [], []
+def kill_manager_at_each_write(project, github, moment):
+    """Returns the writes that have met a kill, the killed pids, and whether a new manager runs.
+
+    A write is known by its name and its turn.
+    """
+    met, done, killed = [], [], []
+
+    def is_back():
+        return project.status()["manager"]["pid"] not in (None, *killed)
 
     def around(name, do):
         if (write := (name, done.count(name))) in met:
             done.append(name)
             return do()
         met.append(write)
-        kill()
+        killed.append(project.kill_manager())
         if moment == "lost":
             return None
         done.append(name)
@@ -29,18 +35,13 @@ def kill_at_each_write(github, moment, kill, is_back=lambda: True):
         return do()
 
     github.server.around_write = around
-    return met
+    return met, killed, is_back
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
 @pytest.mark.slow
 def test_a_killed_manager_repeats_no_comment_or_pull_request(project, github, moment):
-    killed = []
-
-    def is_back():
-        return project.status()["manager"]["pid"] not in (None, *killed)
-
-    met = kill_at_each_write(github, moment, lambda: killed.append(project.kill_manager()), is_back)
+    met, killed, is_back = kill_manager_at_each_write(project, github, moment)
     issue = github.issue()
     project.script("conductor", ASKS)
     project.start(delivery="pr")
@@ -60,12 +61,7 @@ def test_a_review_files_its_gap_once_though_the_manager_is_killed(project, githu
     github.project.append(github.issue(labels=(), state="CLOSED"))
     project.script("reviewer", GAP)
     project.start(github=None)
-    killed = []
-
-    def is_back():
-        return project.status()["manager"]["pid"] not in (None, *killed)
-
-    met = kill_at_each_write(github, moment, lambda: killed.append(project.kill_manager()), is_back)
+    met, _, _ = kill_manager_at_each_write(project, github, moment)
     project.run("review", "--project", PROJECT)
 
     assert [name for name, _ in met] == ["CreateIssue", "AddProjectV2ItemById"]
