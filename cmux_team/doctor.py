@@ -32,7 +32,7 @@ from cmux_team.model.permissions import PERSON
 from cmux_team.model.settings import Settings
 from cmux_team.store.files import atomic_write
 from cmux_team.store.overview import Overview
-from cmux_team.store.settings import accepted_text, live_settings
+from cmux_team.store.settings import accepted_text, live_settings, settings_warning
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team, find_repository, nearest_team
 from cmux_team.store.usage import read_usage
@@ -120,17 +120,14 @@ def smoke_test_agent(settings: Settings, notify: Callable[[str], None]) -> Diagn
 
 
 def _check_files(team: Team) -> Iterator[Diagnostic]:
-    live = live_settings(team)
-    yield Diagnostic(
-        not (live.problem or live.difference),
-        "team.json",
-        live.problem
-        or live.difference
-        or f"check: {live.settings.check or 'none, so work waits for approval'}",
-    )
+    if difference := settings_warning(team):
+        yield Diagnostic(False, "team.json", str(difference))
+    else:
+        check = live_settings(team).settings.check
+        yield Diagnostic(True, "team.json", f"check: {check or 'none, so work waits for approval'}")
     try:
         store = read_tasks(team)
-        problems = [*store.problems, *map(str, store.held.values())]
+        problems = store.describe_problems()
     except TeamError as error:
         problems = [str(error)]
     for problem in problems:

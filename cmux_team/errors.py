@@ -1,6 +1,6 @@
 """The errors that a person is meant to read."""
 
-from cmux_team.remedies import Remedy, describe
+from cmux_team.remedies import Hint, Remedy, describe
 
 
 class TeamError(Exception):
@@ -41,3 +41,8 @@ class ToolTimeout(ToolError):
 
 # What may work when it is tried again: a failed call, a full disk, a file that a person can fix.
 RETRYABLE_ERRORS = (TeamError, OSError)
+
+
+def explain(error: Exception) -> Hint:
+    """An error's facts and remedies. `str(error)` would turn the remedies into commands."""
+    return Hint(error.facts, error.remedies) if isinstance(error, TeamError) else Hint(str(error))

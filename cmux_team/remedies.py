@@ -66,4 +66,5 @@ class Hint(NamedTuple):
 
 
 START = Remedy("Start it", "start")
+RESUME = Remedy("Let them start", "resume")
 NOT_RUNNING = Hint("The team is not running.", (START,))

@@ -28,7 +28,7 @@ from cmux_team.store.services import manager_is_running
 from cmux_team.store.settings import live_settings, settings_warning
 from cmux_team.store.task_files import id_in_name, parse_task_file
 from cmux_team.store.task_store import TaskNames, TaskStore
-from cmux_team.store.task_sync import edit_tasks, read_tasks
+from cmux_team.store.task_sync import edit_tasks, read_tasks, unseen_edit
 from cmux_team.store.team import Team
 
 if TYPE_CHECKING:
@@ -254,8 +254,8 @@ def _pin_id(store: TaskStore, entry: TaskEntry) -> None:
 def describe_saved(store: TaskStore, entries: list[TaskEntry], caller: Caller) -> Done:
     """The result of saving these tasks, with what the caller still has to do or to know."""
     hints = [hint for entry in entries for hint in _hints(store, entry, caller)]
-    if entries and (problem := settings_warning(store.team)):
-        hints.insert(0, Hint(f"Warning: {problem}"))
+    if entries and (warning := settings_warning(store.team)):
+        hints.insert(0, Hint(f"Warning: {warning.facts}", warning.remedies))
     if any(entry.status is Status.READY for entry in entries) and not manager_is_running(store.team):
         hints.append(NOT_RUNNING)
     lines = [f"Task {entry.id} is ready." for entry in entries if entry.status is Status.READY]
@@ -265,8 +265,7 @@ def describe_saved(store: TaskStore, entries: list[TaskEntry], caller: Caller) -
 def _hints(store: TaskStore, entry: TaskEntry, caller: Caller) -> list[Hint]:
     task = entry.task
     if entry.status is Status.ASSIGNED:
-        facts = f"Task {entry.id} is running. Its lead has the text that it started with."
-        return [Hint(facts, (Remedy("Give it the new text, and keep its work,", "restart", entry.id),))]
+        return [unseen_edit(entry.id, f"Task {entry.id} is running.")]
     if entry.status is Status.DRAFT and task.type is TaskType.BLOCKER:
         purpose = "A person answers it" if caller.agent_id else "Answer it"
         return [Hint("", (Remedy(purpose, "answer", entry.id),))]

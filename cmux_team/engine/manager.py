@@ -16,7 +16,7 @@ from cmux_team.engine.prover import Prover
 from cmux_team.engine.running_task import RunningTask, Shared
 from cmux_team.engine.scheduler import SETTLE_SECONDS, Scheduler
 from cmux_team.engine.upstream_sync import UpstreamSync
-from cmux_team.errors import RETRYABLE_ERRORS
+from cmux_team.errors import RETRYABLE_ERRORS, explain
 from cmux_team.model.parts import delivered_work
 from cmux_team.model.run import Run
 from cmux_team.model.task import Status, TaskEntry
@@ -121,7 +121,8 @@ async def try_or_alert(live: LiveTeam, topic: str, action: Callable[[], Awaitabl
     try:
         await action()
     except RETRYABLE_ERRORS as error:
-        live.set_alert(topic, Wait(str(error), AttentionKind.ERROR))
+        facts, remedies = explain(error)
+        live.set_alert(topic, Wait(facts, AttentionKind.ERROR, remedies=remedies))
         await anyio.sleep(RETRY_SECONDS)
     else:
         live.set_alert(topic, None)

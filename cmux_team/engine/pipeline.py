@@ -16,7 +16,7 @@ from cmux_team.engine.conflicts import send_back_conflict
 from cmux_team.engine.delivery import deliver, is_checked_in_queue
 from cmux_team.engine.running_task import RunningTask
 from cmux_team.engine.teardown import landed_result, teardown
-from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, JobLost
+from cmux_team.errors import RETRYABLE_ERRORS, ExecutorError, InfraError, JobLost, explain
 from cmux_team.model.candidate import CannotMerge, MergeConflict, Objection, ReworkReason, ReworkRequired
 from cmux_team.model.job import CommandResult, wait_after_lost_job
 from cmux_team.model.run import Phase
@@ -180,9 +180,7 @@ async def _merge_dependencies(task: RunningTask) -> bool:
         except CannotMerge as reason:
             await task.fail(
                 f"It depends on task {entry.id}, whose work {reason}.\n"
-                f"Bring that work to {run.base} yourself, and drop the dependency with "
-                f"`cmux-team update-task {run.id} --depends-on IDS`. "
-                f"Then run `cmux-team restart-task {run.id}`."
+                f"Bring that work to {run.base} yourself, and drop the dependency."
             )
             return False
     return True
@@ -207,8 +205,7 @@ async def _handle_failed_setup(task: RunningTask, setup: CommandResult) -> None:
         "setup", f"{cause} ({setup.step.command})", last_lines(setup.output, 6, 800), setup.seconds
     )
     if not await task.hold_if_shared(failure, is_last_try=True):
-        remedy = f'Fix "setup" in team.json, then run `cmux-team restart-task {task.run.id}`.'
-        await task.fail(f"{cause}. {remedy}", setup.output)
+        await task.fail(f'{cause}. Fix "setup" in team.json.', setup.output)
 
 
 # What can break into any step: a person's command, a broken worktree, the agents going back to work.
@@ -280,7 +277,8 @@ async def _retry_with_backoff(task: RunningTask, step: Step) -> None:
         except RETRYABLE_ERRORS as error:
             failures += 1
             kind = AttentionKind.EXECUTOR if isinstance(error, ExecutorError) else AttentionKind.ERROR
-            wait = Wait(valid_text(f"{error}\nThis is tried again by itself."), kind)
+            facts, remedies = explain(error)
+            wait = Wait(valid_text(f"{facts}\nThis is tried again by itself."), kind, remedies=remedies)
             delay = max(
                 RETRY.delay(failures - 2) if failures > 1 else 0,
                 error.retry_after if isinstance(error, InfraError) else 0,

@@ -135,7 +135,7 @@ class Prover:
         return (
             f"The check does not test {places}, so changes there do not land by themselves.\n"
             f"`{settings.check_command}` passes even when the source files there fail on load. {cause}\n"
-            'The next `start` tries again. To do without proof, set `"min_proof": "none"` in .team/team.json.'
+            'The next start tries again. To do without proof, set `"min_proof": "none"` in .team/team.json.'
         )
 
     async def _try_green_base(self, run: Run) -> None:

@@ -178,7 +178,7 @@ def _file_plan(task: RunningTask, output: str, store: TaskStore) -> str:
     if not entry.closes_once_planned:
         return _describe_round(entry, task.live.settings.max_attempts)
     if drafts := format_ids(part.id for part in parts if part.status is Status.DRAFT):
-        return f"Its plan is in drafts {drafts}. Start them with `cmux-team update-task {drafts} --ready`."
+        return f"Its plan is in drafts {drafts}. They start once they are made ready."
     return f"Its plan is in tasks {_ids(parts)}."
 
 

@@ -163,7 +163,9 @@ class Scheduler:
                     others = [*self.runs.values(), *started]
                     started.append(self._assign(store, entry, branches[entry.id], others))
                 except TeamError as error:
-                    refused[entry.id] = Wait(f"It cannot start: {error}", AttentionKind.TASK)
+                    refused[entry.id] = Wait(
+                        f"It cannot start: {error.facts}", AttentionKind.TASK, remedies=error.remedies
+                    )
         return started
 
     def _assign(self, store: TaskStore, entry: TaskEntry, branch: str, others: list[Run]) -> Run:

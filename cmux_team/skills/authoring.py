@@ -67,11 +67,11 @@ def _target_folder(team: Team | None, target: str) -> Path:
 
 
 def _validate_folder(place: Path) -> list[ValidationResult]:
-    skipped: list[str] = []
+    skipped: dict[Path, str] = {}
     results = [
         ValidationResult(location.parent, _errors_in(location)) for location in skill_files(place, skipped)
     ]
-    return [*results, ValidationResult(place, skipped)] if skipped else results
+    return [*results, ValidationResult(place, list(skipped.values()))] if skipped else results
 
 
 def _errors_in(location: Path) -> list[str]:

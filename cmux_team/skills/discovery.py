@@ -76,7 +76,7 @@ def load_role(folder: Path) -> Skill:
 
 class DiscoveredSkills(NamedTuple):
     skills: list[Skill]
-    skipped: list[str]  # for each skill that was left out, the reason
+    skipped: dict[Path, str]  # for each file or folder that was left out, the reason
 
     def named(self, name: str) -> Skill:
         key = name_key(name)
@@ -84,7 +84,7 @@ class DiscoveredSkills(NamedTuple):
         by_name |= {skill.key: skill for skill in reversed(self.skills)}
         if skill := by_name.get(key) or by_name.get(ALIASES.get(key, key)):
             return skill
-        reasons = "".join(f"\n{reason}" for reason in self.skipped if f"/{name}" in reason)
+        reasons = "".join(f"\n{reason}" for path, reason in self.skipped.items() if f"/{name}" in str(path))
         raise TeamError(f"There is no skill {name!r}.{reasons or did_you_mean(key, by_name)}")
 
 
@@ -106,27 +106,27 @@ def skill_places(team: Team | None, worktree: Path | None = None) -> list[Path]:
 
 
 def find_skills(places: Iterable[Path]) -> DiscoveredSkills:
-    skipped: list[str] = []
+    skipped: dict[Path, str] = {}
     locations = [location for place in places for location in skill_files(place, skipped)]
     return _first_of_each_name(locations, load, skipped)
 
 
 def find_everything(team: Team | None) -> DiscoveredSkills:
     """All skills and roles, and the protocol. A role does not hide a skill with the same name."""
-    stray_files = [
-        f"{entry} is not a folder, so it is no role. A role is <name>/{FILE_NAME}."
+    stray_files = {
+        entry: f"{entry} is not a folder, so it is no role. A role is <name>/{FILE_NAME}."
         for place in role_places(team)
         for entry in sorted(place.glob("[!.]*"))
         if not entry.is_dir() and entry.stem != "README"
-    ]
+    }
     found_roles = _first_of_each_name(role_folders(team).values(), load_role, stray_files)
     found_skills = find_skills(skill_places(team))
     return DiscoveredSkills(
-        found_skills.skills + found_roles.skills, found_skills.skipped + found_roles.skipped
+        found_skills.skills + found_roles.skills, found_skills.skipped | found_roles.skipped
     )
 
 
-def skill_files(place: Path, skipped: list[str]) -> list[Path]:
+def skill_files(place: Path, skipped: dict[Path, str]) -> list[Path]:
     """Each SKILL.md in or under `place`, following links. Reasons for skipping are added to `skipped`."""
     found: list[Path] = []
     seen: set[Path] = set()
@@ -141,35 +141,35 @@ def skill_files(place: Path, skipped: list[str]) -> list[Path]:
             if location := skill_file(folder):
                 found.append(location)
             elif depth == MAX_DEPTH:
-                skipped.append(f"{folder} is {MAX_DEPTH} folders deep, where the search ends. Move it up.")
+                skipped[folder] = f"{folder} is {MAX_DEPTH} folders deep, where the search ends. Move it up."
             else:
                 queue += [(child, depth + 1) for child in _subfolders(folder, skipped)]
         except PermissionError:
-            skipped.append(f"{folder} cannot be read. Change its permissions.")
+            skipped[folder] = f"{folder} cannot be read. Change its permissions."
     if queue:
-        skipped.append(f"{place} has over {MAX_FOLDERS:,} folders, and the rest were not searched.")
+        skipped[place] = f"{place} has over {MAX_FOLDERS:,} folders, and the rest were not searched."
     return found
 
 
-def _subfolders(folder: Path, skipped: list[str]) -> list[Path]:
+def _subfolders(folder: Path, skipped: dict[Path, str]) -> list[Path]:
     entries = sorted(entry for entry in folder.iterdir() if entry.name not in IGNORED_NAMES)
     broken = [entry for entry in entries if not os.path.exists(entry)]
-    skipped += [f"{entry} is a broken link. Fix or delete it." for entry in broken]
+    skipped |= {entry: f"{entry} is a broken link. Fix or delete it." for entry in broken}
     subfolders = [entry for entry in entries if os.path.isdir(entry) and not entry.name.startswith(".")]
     if not subfolders and folder.name != "skills" and any(entry.suffix == ".md" for entry in entries):
-        skipped.append(f"{folder} has no {FILE_NAME}, so it is not a skill.")
+        skipped[folder] = f"{folder} has no {FILE_NAME}, so it is not a skill."
     return subfolders
 
 
 def _first_of_each_name(
-    paths: Iterable[Path], read: Callable[[Path], Skill], skipped: list[str]
+    paths: Iterable[Path], read: Callable[[Path], Skill], skipped: dict[Path, str]
 ) -> DiscoveredSkills:
     winners: dict[str, Skill] = {}
     for path in paths:
         try:
             skill = read(path)
         except TeamError as error:
-            skipped.append(str(error))
+            skipped[path] = str(error)
             continue
         winner = winners.setdefault(skill.key, skill)
         if winner is not skill and not winner.location.samefile(skill.location):

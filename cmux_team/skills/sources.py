@@ -272,13 +272,13 @@ def _plugin_skills(source: SourceFolder, folder: Path, entry: _Plugin) -> Source
 
 
 def _search(source: SourceFolder, plugin: str | None, places: list[Path], notes: list[str]) -> SourceSkills:
-    skipped: list[str] = []
+    skipped: dict[Path, str] = {}
     locations = [
         file for place in places for file in skill_files(resolve_inside(place, source.root), skipped)
     ]
     distinct = {resolve_inside(location, source.root): location for location in reversed(locations)}
     # Most folders of a repository are not meant to be skills, so do not warn about them all.
-    notes += [reason for reason in skipped if "/skills/" in reason or not locations]
+    notes += [reason for path, reason in skipped.items() if "skills" in path.parent.parts or not locations]
     return SourceSkills(source, plugin, sorted(distinct.values()), notes)
 
 

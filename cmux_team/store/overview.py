@@ -44,7 +44,7 @@ from cmux_team.store.hooks import hook_questions
 from cmux_team.store.log import read_tail
 from cmux_team.store.runs import AgentFiles, read_agent, read_agents, read_runs, running_command_path
 from cmux_team.store.services import ManagerRecord, base_branch, crash_reports, is_paused, read_manager
-from cmux_team.store.settings import LiveSettings, live_settings
+from cmux_team.store.settings import ACCEPT, LiveSettings, live_settings
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.task_sync import read_tasks
 from cmux_team.store.team import Team
@@ -228,18 +228,20 @@ def _team_items(overview: Overview, live: LiveSettings) -> Iterator[Attention]:
         reason = f"{live.problem} Until then, the last valid settings apply."
         yield Attention(None, AttentionKind.SETTINGS, reason)
     if live.difference:
-        yield Attention(None, AttentionKind.SETTINGS, live.difference)
+        yield Attention(None, AttentionKind.SETTINGS, live.difference, remedies=(ACCEPT,))
     for question in hook_questions(team):
         yield Attention(None, AttentionKind.HOOK, question)
     for alert in overview.manager.alerts.values() if overview.manager else ():
-        yield Attention(None, alert.attention_kind or AttentionKind.ERROR, alert.reason)
+        yield Attention(
+            None, alert.attention_kind or AttentionKind.ERROR, alert.reason, remedies=alert.remedies
+        )
     for limit in overview.usage.active_limits(time.time()):
         reason = (
             f"The model API has reached {limit.describe()}.\nThe work that it holds goes on by itself then."
         )
         yield Attention(None, AttentionKind.LIMIT, reason)
-    for problem in overview.store.problems:
-        yield Attention(None, AttentionKind.FILE, problem)
+    for problem in overview.store.problems.values():
+        yield Attention(None, AttentionKind.FILE, problem.facts, remedies=problem.remedies)
 
 
 def _task_items(overview: Overview) -> Iterator[Attention]:

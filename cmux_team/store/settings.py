@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from cmux_team import __version__
 from cmux_team.errors import TeamError
 from cmux_team.model.events import SettingsAccepted
+from cmux_team.remedies import Hint, Remedy
 from cmux_team.store.files import file_signature, locked, read_or_none, write_record
 from cmux_team.store.history import History
 from cmux_team.store.team import Team
@@ -21,7 +22,7 @@ from cmux_team.store.team import Team
 if TYPE_CHECKING:
     from cmux_team.model.settings import Settings
 
-REMEDY = "To apply it, save the file again or run `cmux-team start`."
+ACCEPT = Remedy("Or apply what the file says", "start")
 
 
 class LiveSettings(NamedTuple):
@@ -55,10 +56,12 @@ def load_settings(team: Team, *, accept: bool = False) -> "Settings":
     return live.settings
 
 
-def settings_warning(team: Team) -> str:
+def settings_warning(team: Team) -> Hint | None:
     """Why `team.json` is not in force, if it is not. This is quicker than `live_settings`."""
     record = _current(team)
-    return record.problem or record.difference
+    if record.problem:
+        return Hint(record.problem)
+    return Hint(record.difference, (ACCEPT,)) if record.difference else None
 
 
 def accepted_text(team: Team) -> str:
@@ -109,7 +112,7 @@ def _look_at_file(team: Team, last: _Record, accept: bool) -> tuple[_Record, tup
         differences = describe_differences(old, new)
         if differences and last.text and not accept and was_written_by_git(team, path):
             lines = [
-                f"git has changed {path}, so the change is not in force. {REMEDY}",
+                f"git has changed {path}, so the change is not in force. To apply it, save the file again.",
                 *differences.values(),
             ]
             return replace(kept, difference="\n".join(lines)), ()

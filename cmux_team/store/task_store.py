@@ -33,7 +33,7 @@ from cmux_team.model.task import (
 from cmux_team.model.text import slug
 from cmux_team.model.times import timestamp
 from cmux_team.model.wait import Wait
-from cmux_team.remedies import Remedy
+from cmux_team.remedies import Hint, Remedy
 from cmux_team.store.files import atomic_write
 from cmux_team.store.history import History
 from cmux_team.store.task_files import (
@@ -66,7 +66,7 @@ class TaskStore:
         self.entries = self._saved = self.history.entries()
         self.folder_signature = ""  # of `tasks/` when it was scanned; empty if it must be scanned again
         self.is_waiting_for_git = False  # a file has to be looked at again once git has finished
-        self.problems: list[str] = []  # about files that did not become tasks
+        self.problems: dict[str, Hint] = {}  # by file name: why what the file says is not in force
         self.held: dict[str, Wait] = {}  # open tasks whose file is broken
         self.new_files: list[str] = []  # their numbers are taken, even if they cannot be read
         self._forget_changes()
@@ -83,10 +83,14 @@ class TaskStore:
     def __getitem__(self, task_id: str) -> TaskEntry:
         if task_id in self.entries:
             return self.entries[task_id]
-        for problem in self.problems:
-            if id_in_name(problem.removeprefix(f"{self.team.tasks}/")) == task_id:
-                raise TeamError(problem)
+        for name, problem in self.problems.items():
+            if id_in_name(name) == task_id:
+                raise TeamError(problem.facts, *problem.remedies)
         raise TeamError(f"There is no task {task_id}.", Remedy("List them", "tasks"))
+
+    def describe_problems(self) -> list[str]:
+        """A message for each file that is broken, or is not read as it stands."""
+        return [str(problem) for problem in (*self.problems.values(), *self.held.values())]
 
     def listed(self) -> list[TaskEntry]:
         """Every task that is not deleted, by id."""

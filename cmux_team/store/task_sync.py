@@ -17,6 +17,7 @@ from cmux_team.model.task import MAX_OPEN_TASKS, TRANSITIONS, RunResult, Status,
 from cmux_team.model.text import printable
 from cmux_team.model.times import epoch
 from cmux_team.model.wait import AttentionKind, Wait
+from cmux_team.remedies import Hint, Remedy
 from cmux_team.store.history import History
 from cmux_team.store.inbox import wake_manager
 from cmux_team.store.log import log
@@ -101,11 +102,10 @@ def starting_text(team: Team, entry: TaskEntry) -> TaskFile:
     return parse_task_file(team, entry.file, edits[-1].text) if edits else TaskFile(entry.task, "", {})
 
 
-def unseen_edit_remedy(task_id: str) -> str:
-    return (
-        f"Its lead has the text that it started with. `cmux-team restart-task {task_id}` gives it the new "
-        "text, and keeps its work."
-    )
+def unseen_edit(task_id: str, cause: str) -> Hint:
+    """What to tell a person who has edited a running task."""
+    remedy = Remedy("Give it the new text, and keep its work,", "restart", task_id)
+    return Hint(f"{cause} Its lead has the text that it started with.", (remedy,))
 
 
 def _is_current(store: TaskStore) -> bool:
@@ -169,7 +169,7 @@ class _Reconciler:
         try:
             edits = read_status_edits(self.team, store.entries)
         except TeamError as error:
-            store.problems.append(printable(str(error)))
+            store.problems[self.team.state_file.name] = Hint(printable(str(error)))
             self.is_state_file_broken, store.folder_signature = True, ""
             return
         self.changed = True
@@ -207,7 +207,7 @@ class _Reconciler:
     def _refuse(self, name: str, reason: str) -> None:
         entry = self.by_file.get(name)
         if not entry:
-            self.store.problems.append(printable(reason))
+            self.store.problems[name] = Hint(printable(reason))
         elif entry.is_open:
             self.store.held[entry.id] = Wait(printable(reason), AttentionKind.FILE)
 
@@ -349,8 +349,8 @@ class _Reconciler:
         if self._files_from_git is None:
             self._read_again_later(entry, replace(entry.task, status=previous.status))
             if time.time() - entry.edited_at > WARN_OF_BUSY_GIT_AFTER:
-                remedy = f"Let git finish, or run `cmux-team update-task {entry.id} --ready`."
-                self.store.problems.append(f"{entry.path} says ready, but git is busy here. {remedy}")
+                facts = printable(f"{entry.path} says ready, but git is busy here. Let git finish.")
+                self.store.problems[entry.file] = Hint(facts, (Remedy("Or start it now", "ready", entry.id),))
         elif entry.file in self._files_from_git or self._is_accept_started_by_git(entry):
             entry.journal = FILE_FROM_GIT
         else:
@@ -427,7 +427,7 @@ class _Reconciler:
             is_suspect = entry.status is Status.ASSIGNED and entry.edited_at > epoch(entry.assigned_at)
             if is_suspect and self._differs_from_run(entry):
                 cause = f"{entry.path} was edited after task {entry.id} started."
-                self.store.problems.append(printable(f"{cause} {unseen_edit_remedy(entry.id)}"))
+                self.store.problems[entry.file] = unseen_edit(entry.id, printable(cause))
 
     def _differs_from_run(self, entry: TaskEntry) -> bool:
         """Whether the file now says something else to the lead than when the task started."""
@@ -444,7 +444,7 @@ class _Reconciler:
             is_imported = any(f"{path}#" in source or f"{path}/" in source for source in sources)
             if not (is_imported or _has_nothing_to_import(f"{self.team.tasks}/{name}")):
                 remedy = f"Run `cmux-team import {shlex.quote(path)}`, or move it elsewhere."
-                self.store.problems.append(printable(f"{path} is not read as a task. {remedy}"))
+                self.store.problems[name] = Hint(printable(f"{path} is not read as a task. {remedy}"))
 
 
 def _is_backlog(name: str, file: TaskFile) -> bool:

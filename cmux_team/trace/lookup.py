@@ -12,6 +12,7 @@ from cmux_team.errors import TeamError
 from cmux_team.model.spend import format_usd
 from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.model.times import clock_time, epoch
+from cmux_team.remedies import Remedy, describe
 from cmux_team.store.task_store import TaskStore
 from cmux_team.store.team import Team
 from cmux_team.trace.bodies import Bodies, excerpt, match_expression, read_bodies, read_response, text_of
@@ -102,7 +103,7 @@ def unknown_filter(team: Team, task_id: str | None = None, role: str | None = No
         traced_task = db.execute("SELECT 1 FROM ledger WHERE task_id = ?", (task_id,)).fetchone()
         traced_roles = [name for (name,) in db.execute("SELECT DISTINCT role FROM ledger")]
     if task_id and not traced_task and task_id not in TaskStore(team).entries:
-        return f"There is no task {task_id}. `cmux-team tasks` lists them."
+        return describe(f"There is no task {task_id}.", [Remedy("List them", "tasks")])
     if role:
         from cmux_team.skills.discovery import role_folders  # slow to import
 
@@ -118,7 +119,7 @@ def fetch_request(team: Team, request_id: int) -> tuple[RecordedRequest, Bodies]
         db.execute("BEGIN")  # read one state of the store, even while old requests are being removed
         if bodies := read_bodies(db, request_id):
             return _read_request(db, request_id), bodies
-    raise TeamError(f"There is no request {request_id}. `cmux-team trace` lists those that are kept.")
+    raise TeamError(f"There is no request {request_id}.", Remedy("List those that are kept", "trace"))
 
 
 def _search(db: sqlite3.Connection, text: str, where: str, values: dict[str, Any]) -> list[RecordedRequest]:

@@ -14,7 +14,7 @@ from cmux_team.model.spend import Spend
 from cmux_team.model.task import TaskEntry, TaskType, format_ids
 from cmux_team.model.text import list_some, one_line
 from cmux_team.model.wait import AttentionKind
-from cmux_team.remedies import Remedy, describe
+from cmux_team.remedies import RESUME, START, Remedy, describe
 from cmux_team.store.overview import Overview, read_overview
 from cmux_team.store.summaries import read_evidence, read_summary
 from cmux_team.store.team import Team
@@ -168,9 +168,9 @@ def _notices(overview: Overview) -> list[str]:
 
     notices = []
     if not overview.manager:
-        notices.append("The team is stopped. Start it with `cmux-team start`.")
+        notices.append(describe("The team is stopped.", [START]))
     if overview.paused:
-        notices.append("No new task starts until `cmux-team resume`.")
+        notices.append(describe("No new task starts.", [RESUME]))
     return notices + overview.notices + tick_notices(overview.store)
 
 
@@ -189,9 +189,8 @@ def _need(overview: Overview, item: Attention, spends: dict[str, Spend]) -> Need
         if question != blocker.task.title:
             need.reason, need.question = describe(f"Blocker {blocker.id}.", item.remedies), question
         if len(need.question) > MAX_QUESTION:
-            need.question = (
-                f"{need.question[:MAX_QUESTION]}…\nThe rest is in `cmux-team show-task {blocker.id}`."
-            )
+            rest = Remedy("Read the rest", "show_task", blocker.id)
+            need.question = describe(f"{need.question[:MAX_QUESTION]}…", [rest], gap="\n")
     return need
 
 

@@ -40,7 +40,7 @@ def list_tasks(team: Team, status: str | None = None, *, thorough: bool = False)
         entries = [entry for entry in entries if entry.is_open]
     elif status:
         entries = [entry for entry in entries if entry.status == status]
-    return TaskList(entries, [*store.problems, *map(str, store.held.values())])
+    return TaskList(entries, store.describe_problems())
 
 
 def task_details(team: Team, task_id: str) -> TaskDetails:

@@ -7,7 +7,7 @@ from cmux_team.model.attention import Attention
 from cmux_team.model.graph import with_dependencies
 from cmux_team.model.task import Status, TaskEntry, TaskType
 from cmux_team.model.wait import AttentionKind
-from cmux_team.remedies import START, Remedy
+from cmux_team.remedies import RESUME, START, Remedy
 from cmux_team.store.files import is_locked
 from cmux_team.store.overview import Overview
 from cmux_team.store.services import manager_is_running, watchdog_lock
@@ -96,8 +96,7 @@ def _not_started(overview: Overview, task_ids: Collection[str], needed: set[str]
     if not overview.manager:
         yield Attention(None, AttentionKind.STOPPED, "The team is stopped.", remedies=(START,))
     if overview.paused and any(entry.status is Status.READY for entry in entries):
-        remedy = Remedy("Let them start", "resume")
-        yield Attention(None, AttentionKind.PAUSED, "No new task starts.", remedies=(remedy,))
+        yield Attention(None, AttentionKind.PAUSED, "No new task starts.", remedies=(RESUME,))
     for entry in entries:
         if entry.id in task_ids and entry.status is Status.DRAFT and entry.task.type is not TaskType.BLOCKER:
             remedy = Remedy("Start it", "ready", entry.id)

@@ -19,6 +19,7 @@ from cmux_team.ui.mcp.server import make_server
 from cmux_team.ui.web import actions as forms
 from cmux_team.ui.web import pages, rendering
 from cmux_team.views.team import agent_caller
+from tests.support.fakes import FakeExecutor
 from tests.ui.dashboard.conftest import dashboard  # noqa: F401 - a fixture
 
 
@@ -135,6 +136,30 @@ def test_the_page_gives_a_wait_its_remedy_as_a_button_and_json_as_a_command(proj
     assert "cmux-team " not in page
     assert send(project, page, "ready-001-for-002").endswith("Start it with the Start button.")
     assert project.state(draft)["status"] == "ready"
+
+
+def test_an_edit_to_a_running_task_gets_a_button_and_not_a_command(sim):
+    sim.world.work_seconds = 60
+    task = sim.task({"a": "good"})
+    sim.run(5)
+    path = sim.team.tasks / sim.entry(task).file
+    path.write_text(path.read_text() + "In red, please.\n")
+    [item] = sim.overview().attention
+    assert "cmux-team " not in item.facts
+    assert [(remedy.action, remedy.target) for remedy in item.remedies] == [("restart", task)]
+
+
+def test_an_error_that_a_task_waits_on_keeps_its_remedy(sim, monkeypatch):
+    remedy = Remedy("Start it", "ready", "007")
+
+    async def refuse(executor, job):
+        raise TeamError("Task 007 is a draft.", remedy)
+
+    monkeypatch.setattr(FakeExecutor, "run", refuse)
+    sim.task({"a": "good"})
+    sim.run_until(lambda: sim.overview().attention)
+    [item] = sim.overview().attention
+    assert ("cmux-team " in item.facts, item.remedies) == (False, (remedy,))
 
 
 def test_the_page_makes_several_drafts_ready_with_the_commands_that_it_showed(project):

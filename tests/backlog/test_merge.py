@@ -201,10 +201,10 @@ def test_a_spec_that_git_does_not_have_is_given_by_its_full_path(project, load):
 
 def test_a_backlog_in_tasks_is_named_until_it_is_imported(project):
     project.write({".team/tasks/TODO.md": "- [ ] One\n- [ ] Two\n", ".team/tasks/later/a.txt": "Three\n"})
-    assert len(read_tasks(project.team).problems) == 2
+    assert len(read_tasks(project.team).describe_problems()) == 2
     import_backlog(project.team, PERSON, [project.team.tasks / "TODO.md", project.team.tasks / "later"])
     store = read_tasks(project.team)
-    assert (len(store.entries), store.problems) == (3, [])
+    assert (len(store.entries), store.describe_problems()) == (3, [])
     with pytest.raises(TeamError, match="tasks already"):
         import_backlog(project.team, PERSON, [project.team.tasks])
 

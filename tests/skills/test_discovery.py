@@ -11,7 +11,7 @@ from tests.support.skill_files import SOUND, write, write_awkward_skills, write_
 def test_skills_load_however_they_were_saved(team, tmp_path):
     names = write_awkward_skills(team.skills, tmp_path / "elsewhere")
     found = find_skills([team.skills])
-    assert (len(found.skills), found.skipped) == (len(names), [])
+    assert (len(found.skills), found.skipped) == (len(names), {})
     for name in names:
         assert f"Handles the {name} reports" in found.named(name).description
         assert f"Body of {name}." in found.named(name).body
@@ -34,7 +34,7 @@ def test_the_first_place_wins_and_names_what_it_hides(team, home):
 )
 def test_a_skill_that_cannot_be_read_is_named(team, content):
     (write_skill(team.skills / "bad") / "SKILL.md").write_bytes(content)
-    [reason] = find_skills([team.skills]).skipped
+    [reason] = find_skills([team.skills]).skipped.values()
     assert "bad/SKILL.md" in reason
 
 
@@ -42,7 +42,7 @@ def test_loops_end_and_broken_links_and_misnamed_files_are_named(team):
     (team.skills / "loop").symlink_to(".")
     (team.skills / "gone").symlink_to("nowhere")
     write(team.skills / "typo/SKILLS.md", SOUND)
-    gone, typo = find_skills([team.skills]).skipped
+    gone, typo = find_skills([team.skills]).skipped.values()
     assert "broken link" in gone
     assert "typo has no SKILL.md" in typo
 

@@ -60,6 +60,7 @@ def test_the_accepted_settings_hold_and_the_difference_is_shown(project, team, o
     assert (settings.check, settings.approve, settings.notify) == ("make test", True, None)
     [item] = project.status()["attention"]
     assert item["kind"] == "settings"
+    assert item["reason"].endswith("Or apply what the file says with `cmux-team start`.")
     assert operation == "rm" or '"approve" is true, and the file says false.' in item["reason"]
 
 

@@ -85,7 +85,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(drop, text):
 )
 def test_a_file_that_makes_no_sense_is_named_and_stops_no_other(drop, text, words):
     store = drop({"005-bad.md": text, "good.md": READY})
-    [problem] = store.problems
+    [problem] = store.describe_problems()
     assert "005-bad.md" in problem
     assert words in problem
     assert [(entry.id, entry.status) for entry in store.listed()] == [("006", Status.READY)]
@@ -94,7 +94,7 @@ def test_a_file_that_makes_no_sense_is_named_and_stops_no_other(drop, text, word
 def test_an_editors_files_are_no_tasks(drop):
     names = (".a.md.swp", "a.md~", "#a.md#", ".#a.md", "a.md.bak", "a.md.orig", "a_BACKUP_12.md", "4913")
     store = drop(dict.fromkeys(names, READY))
-    assert (store.entries, store.problems) == ({}, [])
+    assert (store.entries, store.describe_problems()) == ({}, [])
 
 
 def test_a_file_without_an_id_keeps_the_one_it_was_given_through_edits(drop):
@@ -108,7 +108,7 @@ def test_a_file_without_an_id_keeps_the_one_it_was_given_through_edits(drop):
 
 def test_two_files_with_one_id_are_both_named_with_the_way_to_fix_it(drop):
     drop({"003-mine.md": "# Mine\n"})
-    [problem] = drop({"003-theirs.md": READY}).problems
+    [problem] = drop({"003-theirs.md": READY}).describe_problems()
     for words in ("003-mine.md", "003-theirs.md", "such as 004"):
         assert words in problem
 
@@ -154,7 +154,7 @@ def test_the_limits_on_open_and_raised_tasks_bind(project, drop, monkeypatch):
     create_task(project.team, agent, title="One")
     with pytest.raises(TeamError, match="may raise 1 tasks"):
         create_task(project.team, agent, title="Two")
-    assert "past the limit" in drop({"a.md": "# A\n", "b.md": "# B\n"}).problems[0]
+    assert "past the limit" in drop({"a.md": "# A\n", "b.md": "# B\n"}).describe_problems()[0]
     with pytest.raises(TeamError, match="may have 2 open tasks"):
         create_task(project.team, PERSON, title="Three")
 
@@ -247,8 +247,8 @@ def test_a_dependency_may_be_a_file_name_or_a_title(drop, written):
 
 def test_a_file_waits_until_the_name_that_it_depends_on_is_clear(drop):
     store = drop({"a.md": "---\ndepends_on: b.md\n---\n", "b.md": "---\ndepends_on: Same\n---\n"})
-    assert (store.entries, len(store.problems)) == ({}, 2)
-    assert "could mean c.md and d.md" in drop({"c.md": "# Same\n", "d.md": "# Same\n"}).problems[0]
+    assert (store.entries, len(store.describe_problems())) == ({}, 2)
+    assert "could mean c.md and d.md" in drop({"c.md": "# Same\n", "d.md": "# Same\n"}).describe_problems()[0]
     store = drop({"d.md": "# Other\n"})
     assert [entry.task.depends_on for entry in store.listed()] == [(), (), ("004",), ("001",)]
 
@@ -267,7 +267,7 @@ def test_a_file_waits_until_the_name_that_it_depends_on_is_clear(drop):
 def test_a_strange_file_is_named_and_stops_no_other(project, drop, make, words):
     make(project.team.tasks)
     store = drop({"good.md": READY})
-    [problem] = store.problems
+    [problem] = store.describe_problems()
     assert words in problem.encode().decode()
     assert store["001"].status is Status.READY
 
@@ -300,7 +300,7 @@ def test_what_is_not_a_task_is_named_once_with_the_import_command(project, drop)
     project.write({f".team/tasks/{name}": "A\n" for name in ("later/a.md", "later/b.md", "shots/a.png")})
     store = drop({"TODO.md": "- [ ] One\n- [ ] Two\n", "my ideas.txt": "One\n"})
     assert store.entries == {}
-    assert [problem.split("`")[1] for problem in store.problems] == [
+    assert [problem.split("`")[1] for problem in store.describe_problems()] == [
         "cmux-team import .team/tasks/TODO.md",
         "cmux-team import .team/tasks/later",
         "cmux-team import '.team/tasks/my ideas.txt'",

@@ -290,5 +290,5 @@ def _warn(skill: "Skill") -> None:
 
 
 def _warn_skipped(found: "DiscoveredSkills") -> None:
-    for reason in found.skipped:
+    for reason in found.skipped.values():
         echo_err(f"Skipped: {reason}")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cmux_team.actions.table import Target, all_actions, offers
-from cmux_team.errors import TeamError
+from cmux_team.errors import TeamError, explain
 from cmux_team.remedies import Remedy, Wording, describe
 from cmux_team.ui.dashboard.selection import Selection
 
@@ -107,7 +107,7 @@ def by_key(*here: str) -> Wording:
 
 
 def describe_error(error: TeamError | OSError) -> str:
-    return describe(error.facts, error.remedies, by_key()) if isinstance(error, TeamError) else str(error)
+    return describe(*explain(error), by_key())
 
 
 _SCREEN_KEYS = (

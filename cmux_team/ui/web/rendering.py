@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from cmux_team.actions.table import Target, all_actions, offered, offered_for_team
-from cmux_team.errors import TeamError
+from cmux_team.errors import TeamError, explain
 from cmux_team.model.permissions import Caller
 from cmux_team.model.spend import format_tokens, format_usd
 from cmux_team.model.task import parse_id
@@ -87,7 +87,7 @@ def by_button(here: str = "") -> Wording:
 
 
 def describe_error(error: TeamError | OSError) -> str:
-    return describe(error.facts, error.remedies, by_button()) if isinstance(error, TeamError) else str(error)
+    return describe(*explain(error), by_button())
 
 
 def render_error(message: str) -> str:
