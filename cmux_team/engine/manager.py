@@ -47,7 +47,7 @@ class Manager:
     async def dispatch_forever(self) -> None:
         self._group.start_soon(self._upstream.push_forever)
         self._group.start_soon(self._hold_commits_forever)
-        self._group.start_soon(self._prover.try_base_forever, self._ports.kill_processes)
+        self._group.start_soon(self._prover.try_base_forever, self._ports.executor)
         while True:
             changed = self._live.changes.next_change()
             await try_or_alert(self._live, "dispatch", self._dispatch)

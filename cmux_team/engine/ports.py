@@ -27,6 +27,9 @@ class Executor(Protocol):
         A command that fails is a result. Any other failure raises `InfraError`.
         """
 
+    async def delete_jobs(self, task_id: str) -> None:
+        """Delete what the task still has outside this machine, such as a Job that waits for a node."""
+
 
 class AgentSession(Protocol):
     """One agent. It outlives the manager: a new session for the same record attaches to it again."""

@@ -4,7 +4,7 @@ It does so once for each part of the base. The proof gate has it do the same for
 """
 
 import socket
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 
 import anyio
 from anyio import to_thread
@@ -12,7 +12,7 @@ from anyio import to_thread
 from cmux_team.analysis.sources import ROOT, find_parts, part_of
 from cmux_team.engine.check_runner import CheckRunner
 from cmux_team.engine.gates.gate import Trial
-from cmux_team.engine.ports import Repository
+from cmux_team.engine.ports import Executor, Repository
 from cmux_team.errors import RETRYABLE_ERRORS
 from cmux_team.model.candidate import Candidate
 from cmux_team.model.job import Step
@@ -72,7 +72,7 @@ class Prover:
 
     # The parts of the base.
 
-    async def try_base_forever(self, kill_processes: Callable[[str], Awaitable[None]]) -> None:
+    async def try_base_forever(self, executor: Executor) -> None:
         """At the start, and whenever `setup` or `check` changes. What it leaves open, the next task does."""
         live = self._live
         while True:
@@ -83,8 +83,8 @@ class Prover:
                     await self._try_green_base(run_without_task(live, base))
             except RETRYABLE_ERRORS as error:
                 live.log("base_not_tried", reason=error)
-            if key and live.settings.executor.kind == "kubernetes":
-                await kill_processes(NO_TASK)  # Nobody will come back for a Job that is still pending.
+            if key:
+                await executor.delete_jobs(NO_TASK)  # Nobody will come back for a Job that is still pending.
             await to_thread.run_sync(remove_run_folder, live.team, NO_TASK)
             while key == self._key() and not self._has_reopened:
                 await live.changes.next_change().wait()

@@ -70,7 +70,8 @@ async def judge_goal(task: RunningTask) -> None:
         await _stop(task, reason)
         return
     commit = (await task.workspace.merge_base_branch()).head
-    result = await task.checks.try_commit(run, commit, Step("accept", run.task.accept))
+    async with task.early_check():
+        result = await task.checks.try_commit(run, commit, Step("accept", run.task.accept))
     verdict, output = _describe(task, result)
     await task.save(Judged("accept", run.revision, "pass" if result.ok else "objection", verdict))
     task.note(verdict)

@@ -1,7 +1,8 @@
 """One running task, as the pipeline sees it. Its record is written here and nowhere else."""
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -146,17 +147,34 @@ class RunningTask:
         assert run.phase.may_lead_to(phase), f"{run.phase} cannot lead to {phase}"
         if phase is not run.phase:
             run.history.append((phase, time.time()))
-        had_job_slot = self.slot.is_held and is_checked_in_job(self.live.settings, run)
-        run.phase = phase
-        if had_job_slot and not is_checked_in_job(self.live.settings, run):
-            self.slot.release()  # Another task may have taken its Conductor's slot meanwhile.
-            self.slot.try_acquire()
+        self._move_to(phase)
         self._end_wait()
         run.waiting = None if self.slot.is_held else _WITHOUT_SLOT.get(phase, SLOT)
         await self.save(*events)
         self.live.log("task_phase", task=run.id, phase=phase)
 
+    def _move_to(self, phase: Phase) -> None:
+        run, settings = self.run, self.live.settings
+        had_job_slot = self.slot.is_held and is_checked_in_job(settings, run)
+        run.phase, run.is_in_early_check = phase, False
+        if had_job_slot and not is_checked_in_job(settings, run):
+            self.slot.release()  # Another task may have taken its Conductor's slot meanwhile.
+            self.slot.try_acquire()
+
     # Slots and waits.
+
+    @asynccontextmanager
+    async def early_check(self) -> AsyncIterator[None]:
+        """Hold a slot for a check before the checking phase. For a Job, that is not a Conductor's slot."""
+        await self.acquire_slot()
+        self.run.is_in_early_check = True
+        try:
+            await self.save()
+            yield
+        finally:
+            self._move_to(self.run.phase)
+        await self.acquire_slot()
+        await self.save()
 
     async def try_acquire_slot(self) -> bool:
         await self._set_waiting(None if self.slot.try_acquire() else SLOT)

@@ -163,7 +163,8 @@ async def _confirmed_tests(
             return None
         fault, files = await _find_fault(task, state, tests)
         if not fault:
-            on_base = await task.checks.check_base(run, state.base, green_since=None)
+            async with task.early_check():
+                on_base = await task.checks.check_base(run, state.base, green_since=None)
             task.note(f"The Verifier's tests joined the work: {list_some(tests.files, LISTED)}.")
             is_base_red = bool(on_base and on_base.failed)
             return replace(
@@ -192,8 +193,8 @@ async def _find_fault(task: RunningTask, state: Verification, tests: VerifierTes
     new = [path for path in tests.files if not (state.tests and path in state.tests.files)]
     if taken := await task.workspace.taken_names(tests.commit, new):
         return "taken", taken
-    await task.acquire_slot()
-    trial = await task.prover.try_check(task.run, tests.commit)
+    async with task.early_check():
+        trial = await task.prover.try_check(task.run, tests.commit)
     return "" if trial.has_failed else "pass", list(tests.files)
 
 

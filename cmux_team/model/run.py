@@ -73,6 +73,7 @@ class Run(Struct, kw_only=True):
     history: list[tuple[Phase, float]] = []
     waiting: Wait | None = None  # why the task is paused, or None while it holds a slot
     waiting_since: float = 0
+    is_in_early_check: bool = False  # before the checking phase, it checks a Verifier's tests or a goal
     past_waits: list[PastWait] = []  # for the timeline
     notes: list[str] = []  # what has happened, for the summary
     # What goes to the lead.

@@ -147,7 +147,8 @@ def has_room(task: Task, holders: Collection[Task], slots: int) -> bool:
 
 def is_checked_in_job(settings: Settings, run: Run) -> bool:
     """Whether the task now needs only the cluster, and next to nothing of this machine."""
-    return settings.executor.kind == "kubernetes" and run.phase in (Phase.CHECKING, Phase.LANDING)
+    is_checked = run.is_in_early_check or run.phase in (Phase.CHECKING, Phase.LANDING)
+    return is_checked and settings.executor.kind == "kubernetes"
 
 
 def job_slots_in_use(settings: Settings, runs: Iterable[Run]) -> int:

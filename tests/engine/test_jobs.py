@@ -47,6 +47,20 @@ def test_work_that_comes_back_from_its_job_waits_for_a_conductors_slot(sim):
         assert sim.now < 1000
 
 
+def test_the_job_that_tries_a_verifiers_tests_holds_no_conductors_slot(sim):
+    use_jobs(sim, max_jobs=4, max_conductors=1)
+    sim.world.check_seconds, sim.world.work_seconds = 200, 30
+    tasks = [sim.task({f"{name}.py": "right"}, verify=True) for name in "ab"]
+    for task, name in zip(tasks, "ab", strict=True):
+        sim.world.verifiers[task] = [{f"tests/{name}.txt": "wants right"}]
+    sim.run(1)
+    sim.run_until(lambda: phases_at_work(sim) == [Phase.VERIFYING] * 2)
+    assert (sim.now < 200, sim.overview().describe_slots()) == (True, "0 of 1 slots in use")
+    sim.restart()
+    sim.drain()
+    assert sorted(sim.world.landed()) == tasks
+
+
 def test_a_task_that_runs_alone_also_waits_for_the_jobs(sim):
     use_jobs(sim, max_jobs=4, max_conductors=1)
     sim.world.check_seconds = 60

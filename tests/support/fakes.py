@@ -300,6 +300,9 @@ class FakeExecutor:
     async def prepare(self, run, commit):
         pass
 
+    async def delete_jobs(self, task_id):
+        pass
+
     async def run(self, job):
         world, step = self._world, job.steps[0]
         world.before_call("run", job.run.id)
