@@ -67,3 +67,8 @@ def test_other_words_are_an_unclear_outcome(output):
 
 def test_a_report_without_an_outcome_is_not_unclear():
     assert read_unclear_outcome("Requests are now blocked after three tries.") == ""
+
+
+@pytest.mark.parametrize("markup", ["<details>\nThe log", "<!-- a comment that never ends"])
+def test_markup_above_an_outcome_does_not_hide_it(markup):
+    assert read_outcome(f"{markup}\n## Outcome\nBlocked").outcome is Outcome.BLOCKED
