@@ -55,6 +55,15 @@ class Period(NamedTuple):
         return [*self.failed, *to_read, *(entry for entry in others if entry.id not in listed), *self.aborted]
 
     @property
+    def done_in_parts(self) -> list[TaskEntry]:
+        return [entry for entry in self.closed if ending(entry) is State.DONE_IN_PARTS]
+
+    @property
+    def ended_otherwise(self) -> list[TaskEntry]:
+        """The tasks that ended with no work on the base, and did not fail."""
+        return [entry for entry in self.closed if ending(entry) is not State.DONE_IN_PARTS] + self.aborted
+
+    @property
     def drafts(self) -> list[TaskEntry]:
         """The raised tasks that nobody has started or dropped. Blockers are under attention instead."""
         drafts = (entry for entry in self.raised if entry.status is Status.DRAFT)

@@ -22,7 +22,7 @@ from cmux_team.trace.ledger import totals
 from cmux_team.views.period import read_period, spend_since, unread_before
 from cmux_team.views.questions import read_question
 from cmux_team.views.reading import describe_change, describe_reasons, is_to_read, riskiest_first
-from cmux_team.views.states import State, TaskStates, ending
+from cmux_team.views.states import TaskStates, ending
 from cmux_team.views.status import attention_json
 from cmux_team.views.tasks import Json
 
@@ -143,8 +143,8 @@ def build_report(team: Team, since: float) -> Report:
         failed=[need for need in needs if need.item["kind"] is AttentionKind.ABORTED],
         to_read=[ended[entry.id] for entry in period.to_read],
         landed=[ended[entry.id] for entry in landed],
-        done_in_parts=[ended[entry.id] for entry in others if ending(entry) is State.DONE_IN_PARTS],
-        ended_otherwise=[ended[entry.id] for entry in others if ending(entry) is not State.DONE_IN_PARTS],
+        done_in_parts=[ended[entry.id] for entry in period.done_in_parts],
+        ended_otherwise=[ended[entry.id] for entry in period.ended_otherwise],
         drafts=[
             TaskReport(entry.id, entry.task.title, f"a {entry.task.type} from task {entry.raised_in}")
             for entry in period.drafts

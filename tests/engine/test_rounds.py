@@ -12,6 +12,9 @@ from cmux_team.model.permissions import PERSON, Caller, CallerKind
 from cmux_team.model.task import Status
 from cmux_team.store.runs import AgentFiles
 from cmux_team.store.task_sync import read_tasks
+from cmux_team.ui.web import pages
+from cmux_team.ui.web.rendering import Visit
+from cmux_team.views.report import build_report
 from cmux_team.views.states import State, ending
 
 MASTER = Caller(CallerKind.MASTER, "master")
@@ -205,6 +208,15 @@ def test_a_goal_is_planned_again_until_its_command_passes(sim):
     sim.drain()
     assert (sim.world.landed(), sim.world.launches["001-planner"]) == (["002", "003"], 2)
     assert sim.entry(task).journal.startswith("It was done in parts 2-3. `accept` passes on main")
+
+
+def test_the_page_and_the_report_list_a_finished_goal_as_done_in_parts(sim):
+    task = goal(sim, plan("a"), unfinished="a")
+    script(sim, t2={"a": "fixed"})
+    sim.drain()
+    assert [each.id for each in build_report(sim.team, 0).done_in_parts] == [task]
+    page = pages.needs_you(Visit(sim.team, PERSON, "/", {}, is_read_only=False))
+    assert ("Done in parts" in page, "Ended without landing" in page) == (True, False)
 
 
 def test_a_goal_survives_a_kill_at_any_write(sim):
