@@ -55,8 +55,10 @@ def drain(project, seed, tasks, kills):
     while (ended := keep_going(project, kinds)) < tasks and time.monotonic() - progress[1] < STUCK_AFTER:
         progress = progress if ended == progress[0] else (ended, time.monotonic())
         lead = done.total() - kills * (ended + 6) / tasks
-        if done.total() >= kills:
+        if done.total() >= kills and done["agent"]:
             project.open_gate("last")
+        elif done.total() >= kills:  # In a short run, no agent may have been at work when one was drawn.
+            done["agent"] += kill(project, "agent", chance)
         elif lead < 0 and kill(
             project, victim := chance.choices(list(VICTIMS), list(VICTIMS.values()))[0], chance
         ):
