@@ -1,6 +1,7 @@
 """The real Gemini CLI, OpenCode, Qwen Code and Copilot CLI, against scripted model APIs."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.conftest import ROOT
 from tests.support import chat_api, gemini_api, messages_api
 from tests.support.chat_api import ChatApi, tool
 from tests.support.messages_api import Refusal
@@ -75,6 +77,8 @@ def model(request, project, real_agents, home, monkeypatch):
     name = request.param.__name__
     if not shutil.which(name):
         pytest.skip("needs `make test-slow`")
+    if name == "qwen":  # The machine's own Node.js may be too old.
+        monkeypatch.setenv("PATH", str((ROOT / ".tools/toolchains/bin").resolve()), prepend=os.pathsep)
     env, model = request.param(home)
     for variable, value in env.items():
         monkeypatch.setenv(variable, value)
