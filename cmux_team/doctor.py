@@ -120,8 +120,8 @@ def smoke_test_agent(settings: Settings, notify: Callable[[str], None]) -> Diagn
 
 
 def _check_files(team: Team) -> Iterator[Diagnostic]:
-    if difference := settings_warning(team):
-        yield Diagnostic(False, "team.json", str(difference))
+    if why_not_in_force := settings_warning(team):
+        yield Diagnostic(False, "team.json", str(why_not_in_force))
     else:
         check = live_settings(team).settings.check
         yield Diagnostic(True, "team.json", f"check: {check or 'none, so work waits for approval'}")

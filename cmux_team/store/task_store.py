@@ -57,6 +57,10 @@ FIRST_TIMESTAMP_ID = 10**9
 MAX_ID_GAP = 100
 
 
+def no_such_task(task_id: str) -> TeamError:
+    return TeamError(f"There is no task {task_id}.", Remedy("List them", "tasks"))
+
+
 class TaskStore:
     """Every task's current state. Get one from `read_tasks` or `edit_tasks`, which first read the files."""
 
@@ -86,7 +90,7 @@ class TaskStore:
         for name, problem in self.problems.items():
             if id_in_name(name) == task_id:
                 raise TeamError(problem.facts, *problem.remedies)
-        raise TeamError(f"There is no task {task_id}.", Remedy("List them", "tasks"))
+        raise no_such_task(task_id)
 
     def describe_problems(self) -> list[str]:
         """A message for each file that is broken, or is not read as it stands."""

@@ -12,8 +12,8 @@ from cmux_team.errors import TeamError
 from cmux_team.model.spend import format_usd
 from cmux_team.model.text import did_you_mean, one_line
 from cmux_team.model.times import clock_time, epoch
-from cmux_team.remedies import Remedy, describe
-from cmux_team.store.task_store import TaskStore
+from cmux_team.remedies import Remedy
+from cmux_team.store.task_store import TaskStore, no_such_task
 from cmux_team.store.team import Team
 from cmux_team.trace.bodies import Bodies, excerpt, match_expression, read_bodies, read_response, text_of
 from cmux_team.trace.database import opened
@@ -103,7 +103,7 @@ def unknown_filter(team: Team, task_id: str | None = None, role: str | None = No
         traced_task = db.execute("SELECT 1 FROM ledger WHERE task_id = ?", (task_id,)).fetchone()
         traced_roles = [name for (name,) in db.execute("SELECT DISTINCT role FROM ledger")]
     if task_id and not traced_task and task_id not in TaskStore(team).entries:
-        return describe(f"There is no task {task_id}.", [Remedy("List them", "tasks")])
+        return str(no_such_task(task_id))
     if role:
         from cmux_team.skills.discovery import role_folders  # slow to import
 
