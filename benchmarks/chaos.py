@@ -113,7 +113,7 @@ def processes(project):
                 signs = {
                     "manager": words[2:4] == ["-m", "cmux_team.daemon"],
                     "proxy": words[2:4] == ["-m", "cmux_team.trace.proxy"],
-                    "agent": is_agent(process),
+                    "agent": "".join(words[1:2]).endswith("agent.sh") and not is_fork(process, words),
                     "wrapper": words[4:5] == ["agent"],
                     "check": words[:2] == ["sh", "-c"],
                     "tmux": "start-server" in words,
@@ -124,12 +124,12 @@ def processes(project):
     return found
 
 
-def is_agent(process):
+def is_fork(process, words):
     """A shell's forks have its command line too. If one in a pipeline is killed, the agent reports success
     without having done its work, which no manager can tell from a task that needed no change.
     """
-    words, parent = process.cmdline(), process.parent()
-    return "".join(words[1:2]).endswith("agent.sh") and not (parent and parent.cmdline() == words)
+    parent = process.parent()
+    return parent is not None and parent.cmdline() == words
 
 
 def kill(project, victim, chance):
