@@ -43,7 +43,10 @@ def opencode(home):
 
 
 def qwen(home):
-    if int(subprocess.check_output(["node", "-p", "parseInt(process.versions.node)"])) < 22:
+    # The machine's own Node.js may be too old.
+    search_path = os.pathsep.join([str((ROOT / ".tools/toolchains/bin").resolve()), os.environ["PATH"]])
+    version = ["node", "-p", "parseInt(process.versions.node)"]
+    if int(subprocess.check_output(version, env={"PATH": search_path})) < 22:
         pytest.skip("Qwen Code needs Node.js 22")
     # As the manual advises. Each of these would take a reply from the script after every turn.
     settings = {"ui": {"enableFollowupSuggestions": False}, "memory": {"enableManagedAutoMemory": False}}
@@ -51,7 +54,7 @@ def qwen(home):
     (home / ".qwen/settings.json").write_text(json.dumps(settings))
     api = ChatApi()
     env = {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": f"{api.url}/v1", "OPENAI_MODEL": "scripted"}
-    return env, Model(
+    return env | {"PATH": search_path}, Model(
         api,
         lambda command: tool("run_shell_command", command=command, is_background=False),
         lambda path, text: tool("write_file", file_path=path, content=text),
@@ -77,8 +80,6 @@ def model(request, project, real_agents, home, monkeypatch):
     name = request.param.__name__
     if not shutil.which(name):
         pytest.skip("needs `make test-slow`")
-    if name == "qwen":  # The machine's own Node.js may be too old.
-        monkeypatch.setenv("PATH", str((ROOT / ".tools/toolchains/bin").resolve()), prepend=os.pathsep)
     env, model = request.param(home)
     for variable, value in env.items():
         monkeypatch.setenv(variable, value)
