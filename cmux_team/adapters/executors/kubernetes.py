@@ -1,6 +1,5 @@
 """Runs each job as a Kubernetes Job, on a copy of the candidate's tree that is sent through the API."""
 
-import os
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
@@ -11,9 +10,15 @@ from anyio import to_thread
 
 from cmux_team.adapters.kubernetes.cluster import Cluster, OutOfMemory
 from cmux_team.adapters.kubernetes.manifest import IDLE_MINUTES, job_manifest
-from cmux_team.adapters.kubernetes.pod import Pod, archive_for_pod, read_archive
-from cmux_team.adapters.shell import MAX_REPORT_BYTES, run_steps
-from cmux_team.adapters.workspace import untracked
+from cmux_team.adapters.kubernetes.pod import (
+    Pod,
+    archive_for_pod,
+    copies_to_send,
+    copy_entries,
+    read_archive,
+    split_names,
+)
+from cmux_team.adapters.shell import MAX_REPORT_BYTES, run_steps, tidy_log
 from cmux_team.adapters.workspace.checkout import PrivateCheckout, pool_folder
 from cmux_team.errors import ExecutorError
 from cmux_team.model.globs import from_root
@@ -51,7 +56,7 @@ class KubernetesExecutor:
     def _describe(self, job: Job) -> tuple[list[str], object]:
         """The `copy` files to send, and all that the result depends on."""
         team, settings = self._live.team, self._live.settings
-        copies = untracked.files_to_copy(team, settings.copy) if self.cluster.settings.send_copy else []
+        copies = copies_to_send(team, settings)
         signatures = [(name, file_signature(team.repository / name)) for name in copies]
         tree = Git(team.repository)("rev-parse", f"{job.commit}^{{tree}}")
         return copies, (tree, settings.setup, job.steps, signatures)
@@ -59,18 +64,15 @@ class KubernetesExecutor:
     async def _run_in(self, pod: Pod, job: Job, copies: list[str], asked_at: float) -> JobResult:
         """Run the job in this pod. If only the connection fails, the next try goes on with the same pod."""
         live, settings, numbers = self._live, self._live.settings, count()
-        last_step = job.steps[0]
 
         async def run_command(step: Step) -> CommandResult:
-            nonlocal last_step
-            last_step = step
             return await pod.run_command(live, job.run, step, key=str(next(numbers)))
 
         async def set_up_and_run() -> JobResult:
             if settings.setup:
                 if (setup := await run_command(Step("setup", settings.setup))).failure:
                     return JobResult((setup,))
-                await pod.call("after_setup")
+                await pod.finish_setup()
             # The merge queue judges by this whether a check hangs, so the start of the pod counts too.
             setup_seconds = live.clock() - asked_at
             commands = await run_steps(run_command, job.steps, settings.check_retries)
@@ -89,9 +91,15 @@ class KubernetesExecutor:
             cause = await self.cluster.explain(pod, error)
             if not isinstance(cause, OutOfMemory):
                 raise cause from None
-        log = next_log_path(live.team, job.run.id, last_step.name)
-        atomic_write(log, f"It {cause}.\n", durable=False)
-        return JobResult((CommandResult(last_step, str(cause), 0, log, ""),))
+        return JobResult((await to_thread.run_sync(self._out_of_memory, pod, job, cause),))
+
+    def _out_of_memory(self, pod: Pod, job: Job, cause: OutOfMemory) -> CommandResult:
+        """It is the failure of the last command, whose log shows how far that came."""
+        first = job.steps[0]
+        step, log = pod.last_command or (first, next_log_path(self._live.team, job.run.id, first.name))
+        with log.open("a", encoding="utf-8") as file:
+            file.write(f"It {cause}.\n")
+        return CommandResult(step, str(cause), 0, log, tidy_log(self._live, log))
 
     async def _tear_down(self, pod: Pod, job: Job, command: str) -> None:
         """Run `teardown` now, so that it gets a log. Its failure leaves the job's result as it is."""
@@ -115,7 +123,7 @@ class KubernetesExecutor:
             entries |= {
                 f"tree/{name}": checkout.path / name for name in checkout.git(job.run).paths("ls-files")
             }
-            entries |= {f"copied/{name}": (team.repository / name).resolve() for name in copies}
+            entries |= copy_entries(team, copies, checkout.path)
             return stack.enter_context(archive_for_pod(entries))
 
         with ExitStack() as stack:
@@ -135,5 +143,4 @@ class KubernetesExecutor:
         if result.failed or not names:
             return result
         atomic_write(patch := result.commands[-1].log.with_suffix(".patch"), changes, durable=False)
-        rewritten = tuple(valid_text(os.fsdecode(name)) for name in names.split(b"\0") if name)
-        return result._replace(rewritten=rewritten, patch=patch)
+        return result._replace(rewritten=tuple(map(valid_text, split_names(names))), patch=patch)

@@ -22,6 +22,17 @@ receive() {
   test -e /work/received/complete
 }
 
+# Keeps stdin in a file, and fails unless it has this length.
+receive_text() {
+  cat >"$1"
+  test "$(wc -c <"$1")" -eq "$2"
+}
+
+exclude() {
+  mkdir -p .git/info
+  cat "$@" >>.git/info/exclude
+}
+
 # What earlier commands have left running, as after a timeout. As locally, a variable marks their processes.
 end_commands() {
   for pid in $(grep -ls CMUX_TEAM_STEP= /proc/[0-9]*/environ | cut -d/ -f3); do
@@ -41,8 +52,7 @@ verb_run() {
   step=/work/steps/$1
   if [ ! -e "$step/started" ]; then
     mkdir -p "$step"
-    cat >"$step/command"
-    test "$(wc -c <"$step/command")" -eq "$3"
+    receive_text "$step/command" "$3"
     end_commands
     date +%s >"$step/started"
     : >"$step/log"
@@ -70,9 +80,31 @@ verb_prepare_to_end() {
 
 # Keeps the script on stdin, which the pod runs before it ends.
 verb_put_teardown() {
-  cat >/work/teardown.new
-  test "$(wc -c </work/teardown.new)" -eq "$1"
+  receive_text /work/teardown.new "$1"
   mv /work/teardown.new /work/teardown
+}
+
+# Puts back what `setup` changed, and replies with an archive of two lists of what it made. Only once.
+verb_after_setup() {
+  [ ! -e /work/is-set-up ] || return 0
+  end_commands
+  # In a pod that replaces a lost one, the agents' uncommitted work is already there, and must stay.
+  if git rev-parse -q --verify $SNAPSHOT >/dev/null; then
+    export GIT_INDEX_FILE=$REPO/.git/setup-index
+    git read-tree $SNAPSHOT
+    git ls-files -z .team | git update-index -z --force-remove --stdin
+    git update-index -q --refresh
+  fi
+  git checkout-index --all --force
+  git ls-files -z --others --exclude-standard >.git/new-files
+  git ls-files -z --others --exclude-standard --directory >.git/new-by-folder
+  tar -cf - .git/new-files .git/new-by-folder
+}
+
+verb_exclude_setup_outputs() {
+  receive_text /work/setup-outputs "$1"
+  exclude /work/setup-outputs
+  : >/work/is-set-up
 }
 
 # For a check.
@@ -88,25 +120,9 @@ verb_put_tree() {
   create_repository
   git add --all --force
   git commit -q --allow-empty -m "The candidate"
-  [ ! -d /work/received/copied ] || cp -R /work/received/copied/. .
+  [ ! -d /work/received/files ] || cp -R /work/received/files/. .
+  exclude /work/received/excludes
   : >/work/has-tree
-}
-
-# What `setup` changed is put back, and what it made is never committed.
-verb_after_setup() {
-  [ ! -e /work/is-set-up ] || return 0
-  end_commands
-  # In a pod that replaces a lost one, the agents' uncommitted work is already there, and must stay.
-  if git rev-parse -q --verify $SNAPSHOT >/dev/null; then
-    export GIT_INDEX_FILE=$REPO/.git/setup-index
-    git read-tree $SNAPSHOT
-    git ls-files -z .team | git update-index -z --force-remove --stdin
-    git update-index -q --refresh
-  fi
-  git checkout-index --all --force
-  mkdir -p .git/info
-  git ls-files --others --directory --exclude-standard | sed 's|^|/|' >>.git/info/exclude
-  : >/work/is-set-up
 }
 
 # An archive with the changes to tracked files, and the test reports that match a pattern.
@@ -127,12 +143,13 @@ verb_put_workspace() {
   receive
   if [ $# -gt 0 ]; then
     branch=$1 head=$2 snapshot=$3 base=$4 base_sha=$5 merge_head=$6
-    [ -d .git ] || { create_repository --object-format="$7"; mkdir -p .git/info; echo /.team/ >.git/info/exclude; }
+    [ -d .git ] || { create_repository --object-format="$7"; echo /.team/ | exclude; }
     [ ! -e /work/received/shallow ] || cp /work/received/shallow .git/
     git index-pack --stdin </work/received/pack >/dev/null
     git symbolic-ref HEAD "refs/heads/$branch"
+    # Not `git clean`, which would also remove the empty folders that `setup` made.
+    git add --all
     git reset -q --hard "$snapshot"
-    git clean -fdq
     git reset -q --mixed "$head"
     # git's copies of the `.team/` files are older than those in the archive.
     git ls-files -z .team | git update-index -z --skip-worktree --stdin
@@ -140,7 +157,7 @@ verb_put_workspace() {
     git update-ref $SNAPSHOT "$snapshot"
     git update-ref "refs/heads/$base" "$base_sha"
     [ -z "$merge_head" ] || { git add --all; echo "$merge_head" >.git/MERGE_HEAD; }
-    cat /work/received/excludes >>.git/info/exclude
+    exclude /work/received/excludes
   fi
   mkdir -p .team/output .team/specs .team/artifacts
   while IFS= read -r name; do rm -f ".team/$name"; done </work/received/deleted

@@ -17,8 +17,7 @@ from msgspec import Struct
 
 from cmux_team.adapters.kubernetes.cluster import Cluster
 from cmux_team.adapters.kubernetes.manifest import job_manifest
-from cmux_team.adapters.kubernetes.pod import Pod, archive_for_pod, read_archive
-from cmux_team.adapters.workspace import untracked
+from cmux_team.adapters.kubernetes.pod import Pod, archive_for_pod, copies_to_send, copy_entries, read_archive
 from cmux_team.adapters.workspace.commits import working_tree
 from cmux_team.adapters.workspace.worktree import Worktree
 from cmux_team.errors import ExecutorError, TeamError
@@ -50,6 +49,7 @@ class _Shared(Struct):
     tree: str = ""  # with the uncommitted edits
     snapshot: str = ""  # a commit of that tree
     is_merging: bool = False
+    is_set_up: bool = False
     team_files: dict[str, str] = {}  # checksums, by the name below `.team/`
 
 
@@ -74,14 +74,17 @@ class PodWorkspace:
             await self.send(pod)
             if self._settings.teardown:
                 await pod.owe_teardown(self._settings.teardown)
-            if command := self._settings.setup:
-                setup = await pod.run_command(live, run, Step("setup", command), key="setup")
-                await pod.call("after_setup")
+            if not self._settings.setup or self._read_record().is_set_up:
+                return
+            setup = await pod.run_command(live, run, Step("setup", self._settings.setup), key="setup")
+            if setup.failure and is_first_launch:  # later it may be the agent's own to fix
+                await cluster.delete(pod.job_name)
+                raise TeamError(f"`setup` {setup.failure} in its pod:\n{last_lines(setup.output, 12)}")
+            async with self._exchange(pod) as shared:
+                await pod.finish_setup()
+                shared.is_set_up = True
         except ExecutorError as error:
             raise await cluster.explain(pod, error) from None
-        if command and setup.failure and is_first_launch:  # later it may be the agent's own to fix
-            await cluster.delete(pod.job_name)
-            raise TeamError(f"`setup` {setup.failure} in its pod:\n{last_lines(setup.output, 12)}")
 
     async def send(self, pod: Pod) -> None:
         """Send the pod only what has changed here, since another agent may be at work there."""
@@ -155,11 +158,7 @@ class PodWorkspace:
         )
         if (shallow := common_git_folder(team.repository) / "shallow").exists():
             entries["shallow"] = shallow
-        copies = (
-            untracked.files_to_copy(team, self._settings.copy) if self._settings.executor.send_copy else []
-        )
-        entries |= {f"files/{name}": (team.repository / name).resolve() for name in copies}
-        entries["excludes"] = os.fsencode("".join(f"/{name}\n" for name in copies))
+        entries |= copy_entries(team, copies_to_send(team, self._settings), worktree.path)
         hash_name = "sha1" if len(base) == 40 else "sha256"
         return [run.branch, shared.head, shared.snapshot, run.base, base, merge_head, hash_name]
 

@@ -116,8 +116,12 @@ def write_excludes(worktree: Worktree) -> None:
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     theirs = Path(worktree.repository.query("config", "--path", "core.excludesFile") or config / "git/ignore")
     start = theirs.read_bytes() if theirs.is_file() else b""
-    lines = "".join("\n/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", name) for name in names)
-    atomic_write(excludes_file(worktree.team, worktree.run.id), start + os.fsencode(lines) + b"\n")
+    atomic_write(excludes_file(worktree.team, worktree.run.id), start + b"\n" + exclude_patterns(names))
+
+
+def exclude_patterns(names: Iterable[str]) -> bytes:
+    """The lines of an excludes file that match exactly these paths."""
+    return os.fsencode("".join("/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", name) + "\n" for name in names))
 
 
 def exclude_caches(worktree: Worktree, untracked: list[str]) -> list[str]:
@@ -198,15 +202,20 @@ def overlaps(name: str, others: Iterable[str]) -> bool:
     )
 
 
-def _new_files(worktree: Worktree) -> list[str]:
-    """List new files singly, so that an agent can add one beside them. A folder of many is one name."""
-    files = _list_untracked(worktree.git, "--exclude-standard")
-    if len(files) > MANY_FILES:
-        for folder in _list_untracked(worktree.git, "--exclude-standard", "--directory"):
-            outside = [name for name in files if not name.startswith(folder)]
-            if len(files) - len(outside) > MANY_FILES:
-                files = [*outside, folder]
+def group_new_files(files: list[str], by_folder: list[str]) -> list[str]:
+    """Name new files singly, so that an agent can add one beside them. A new folder of many is one name."""
+    for folder in (name for name in by_folder if name.endswith("/")):
+        outside = [name for name in files if not name.startswith(folder)]
+        if len(files) - len(outside) > MANY_FILES:
+            files = [*outside, folder]
     return files
+
+
+def _new_files(worktree: Worktree) -> list[str]:
+    files = _list_untracked(worktree.git, "--exclude-standard")
+    if len(files) <= MANY_FILES:
+        return files
+    return group_new_files(files, _list_untracked(worktree.git, "--exclude-standard", "--directory"))
 
 
 def _edited_files(worktree: Worktree) -> list[str]:

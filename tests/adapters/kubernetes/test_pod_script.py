@@ -3,7 +3,9 @@
 import shutil
 import subprocess
 import uuid
+from contextlib import suppress
 from functools import partial
+from urllib.parse import urlencode
 
 import anyio
 import pytest
@@ -11,14 +13,16 @@ from anyio import to_thread
 
 from cmux_team.adapters.executors.kubernetes import KubernetesExecutor
 from cmux_team.adapters.kubernetes import pod as pod_module
-from cmux_team.adapters.kubernetes.cluster import Cluster
+from cmux_team.adapters.kubernetes.cluster import Cluster, OutOfMemory
 from cmux_team.adapters.kubernetes.manifest import WAIT_SCRIPT
 from cmux_team.adapters.kubernetes.pod import Pod
 from cmux_team.adapters.kubernetes.workspace import PodWorkspace
-from cmux_team.errors import ExecutorError
+from cmux_team.errors import ExecutorError, JobLost
 from cmux_team.model.agent import Copy
 from cmux_team.model.job import Job, Step
 from tests.support.project import eventually, is_alive
+
+MAX_QUERY = 7700  # The manual allows the URL of `exec` 8 KB, and its path needs the rest.
 
 
 class ScratchPod(Pod):
@@ -32,6 +36,8 @@ class ScratchPod(Pod):
             stdin.seek(0)
             stdin = stdin.read()
         argv = args[args.index("--") + 1 :]
+        query = urlencode([("command", word.replace(str(self.folder), "/work")) for word in argv])
+        assert len(query) < MAX_QUERY
         done = await to_thread.run_sync(partial(subprocess.run, argv, input=stdin, capture_output=True))
         if done.returncode:
             raise ExecutorError(done.stderr.decode())
@@ -74,6 +80,15 @@ def pod(project, tmp_path, monkeypatch):
 
 def job_for(task, command):
     return Job(task.run, task.commit().head, (Step("check", command),))
+
+
+def agents_turn(task, pod, files):
+    """Open the lead's pod, write these files there, and bring its work back."""
+    workspace = PodWorkspace(task.live.team, task.live.settings, task.run, None)
+    anyio.run(partial(workspace.open, task.live, is_first_launch=False))
+    for name, text in files.items():
+        (pod.folder / "repo" / name).write_text(text)
+    anyio.run(workspace.fetch, pod)
 
 
 @pytest.mark.slow(forked=True)
@@ -120,26 +135,70 @@ def test_setup_in_a_new_pod_keeps_the_work_that_the_lost_one_had_not_committed(p
     project.write({".team/specs/plan.md": "edited since\n"})
     project.configure(setup="touch made; echo changed > lock", teardown='touch "$OUTSIDE/torn"')
     task = worktrees.start()
-    workspace, repo = (
-        PodWorkspace(project.team, task.live.settings, task.run, None),
-        pod.folder / "repo",
-    )
-
-    async def turn(files):
-        await workspace.open(task.live, is_first_launch=False)
-        for name, text in files.items():
-            (repo / name).write_text(text)
-        await workspace.fetch(pod)
-
-    anyio.run(turn, {"README.md": "Edited\n", "new": "New\n"})
+    agents_turn(task, pod, {"README.md": "Edited\n", "new": "New\n"})
     pod.replace()
-    anyio.run(turn, {"newer": "Newer\n"})
+    agents_turn(task, pod, {"newer": "Newer\n"})
     assert task.commit().files == ("README.md", "new", "newer")
     assert (project.team.specs / "plan.md").read_text() == "edited since\n"
 
     assert not (project.scratch / "torn").exists()
     pod.end()
     assert (project.scratch / "torn").exists()
+
+
+def test_what_setup_made_stays_in_the_pod_and_an_agents_file_beside_it_comes_back(project, worktrees, pod):
+    setup = """mkdir empty unused made many; touch made/one 日本語 '[id].js' 'a"b ' part
+        for number in $(seq 101); do : > many/$number; : > part.$number; done"""
+    project.configure(setup=setup)
+    task = worktrees.start()
+    agents_turn(task, pod, {"empty/mine": "", "made/mine": "", "i.js": ""})
+    assert task.commit().files == ("empty/mine", "i.js", "made/mine")
+
+    (pod.folder / "repo/of-a-lost-turn").touch()
+    agents_turn(task, pod, {"unused/mine": ""})  # The manager's commit is sent first.
+    assert task.commit().files == ("empty/mine", "i.js", "made/mine", "unused/mine")
+
+
+@pytest.mark.slow(forked=True)
+def test_setup_is_logged_once_for_all_the_turns_in_a_pod(project, worktrees, pod):
+    project.configure(setup="echo Installed")
+    task = worktrees.start()
+    for name in ("first", "second"):
+        agents_turn(task, pod, {name: ""})
+    assert [log.read_text() for log in project.team.output("001").glob("setup*")] == ["Installed\n"]
+
+
+@pytest.mark.slow(forked=True)
+def test_a_copied_file_is_no_part_of_the_work_and_replaces_none_of_it(project, worktrees, pod):
+    project.write({"keys[dev].env": "the user's\n", "same.env": "the user's\n"})
+    project.configure(copy=["*.env"], executor=project.settings["executor"] | {"send_copy": True})
+    task = worktrees.start("echo the work > same.env")
+    agents_turn(task, pod, {})
+    assert (task.commit().files, (task.path / "same.env").read_text()) == (("same.env",), "the work\n")
+
+    pod.replace()
+    job = job_for(task, 'grep user keys* && grep work same.env && test -z "$(git status --short)"')
+    assert anyio.run(KubernetesExecutor(task.live).run, job).ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", [JobLost("evicted"), OutOfMemory("used too much")])
+def test_a_command_that_ends_with_its_pod_keeps_one_log_with_no_credential(
+    project, worktrees, pod, monkeypatch, cause
+):
+    async def explain(cluster, failed, error):
+        return cause
+
+    monkeypatch.setattr(Cluster, "explain", explain)
+    task, token = worktrees.start(), "ghp_" + "aB3dE6gH9" * 4
+    log = project.team.output("001") / "check-1.log"
+    job = job_for(task, f"echo Using {token}; until [ -s {log} ]; do sleep 0.1; done; touch ../is-ending")
+    with suppress(JobLost):
+        [command] = anyio.run(KubernetesExecutor(task.live).run, job).commands
+        assert (command.log, command.failure) == (log, "used too much")
+        assert command.output.startswith("Using ")
+    assert list(log.parent.glob("*.log")) == [log]
+    assert ("Using " in log.read_text(), token in log.read_text()) == (True, False)
 
 
 def test_a_verifiers_pod_has_none_of_the_work_and_its_tests_and_output_come_back(project, worktrees, pod):
