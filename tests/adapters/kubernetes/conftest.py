@@ -46,10 +46,29 @@ class Namespace:
     def run_in(self, pod, script):
         return self.kubectl("exec", pod, "--", "sh", "-c", f"cd /work && {script}", check=False)
 
+    def pods_with(self, file):
+        """The names of the running pods that have this file under /work."""
+        return [pod for pod in self.pod_names() if self.run_in(pod, f"ls {file}")]
+
     def pod_with(self, file):
-        """Waits for a running pod to have this file under /work, and returns its name."""
-        return self.project.until(
-            lambda: next((pod for pod in self.pod_names() if self.run_in(pod, f"ls {file}")), None)
+        """Waits for one."""
+        return self.project.until(lambda: self.pods_with(file))[0]
+
+    def let_land(self, tasks):
+        """Lets every HELD_CHECK go, until these tasks have landed."""
+
+        def have_landed():
+            for pod in self.pods_with("runs"):
+                self.run_in(pod, "touch go")
+            return sorted(self.project.landed()) == tasks
+
+        self.project.until(have_landed)
+
+    def evict(self, pod):
+        """As `kubectl drain` does."""
+        eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}})
+        self.cluster.kubectl(
+            "create", f"--raw=/api/v1/namespaces/{self.name}/pods/{pod}/eviction", "-f-", stdin=eviction
         )
 
     def shows(self, words):

@@ -1,7 +1,5 @@
 """Checks and agents in pods, through a real API server with the manual's Role."""
 
-import json
-
 import pytest
 
 from tests.support.cluster import ACP_AGENT, HELD_CHECK, IMAGE, REPORT, SHELL_AGENT
@@ -90,10 +88,7 @@ def test_a_stopped_api_server_and_an_eviction_land_nothing_unchecked(project, na
     project.until(lambda: project.running("001")["command"])
     assert (project.landed(), namespace.run_in(pod, "cat runs")) == ([], "\n")
 
-    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}})
-    cluster.kubectl(
-        "create", f"--raw=/api/v1/namespaces/{namespace.name}/pods/{pod}/eviction", "-f-", stdin=eviction
-    )
+    namespace.evict(pod)
     namespace.run_in(namespace.pod_with("runs"), "touch go")
     project.wait()
     assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
@@ -216,18 +211,8 @@ def test_proof_is_found_in_jobs_and_untested_work_waits(project, namespace):
 def test_one_conductor_has_two_checks_running_at_once(project, namespace):
     project.start(check=f"if [ -e a -o -e b ]; then {HELD_CHECK}; fi", max_conductors=1)
     tasks = [project.task("touch a"), project.task("touch b")]
-
-    def checking():
-        return [pod for pod in namespace.pod_names() if namespace.run_in(pod, "ls runs")]
-
-    project.until(lambda: len(checking()) == 2)
-
-    def have_landed():
-        for pod in checking():
-            namespace.run_in(pod, "touch go")
-        return sorted(project.landed()) == tasks
-
-    project.until(have_landed)
+    project.until(lambda: len(namespace.pods_with("runs")) == 2)
+    namespace.let_land(tasks)
 
 
 def test_every_command_in_a_job_has_the_same_variables_and_teardown_comes_last(project, namespace):
@@ -239,6 +224,28 @@ def test_every_command_in_a_job_has_the_same_variables_and_teardown_comes_last(p
     said = "".join(log.read_text() for log in project.team.folder.glob("output/001/teardown*.log"))
     assert said == "setup true 001 20000 /work/repo\ncheck true 001 20000 /work/repo\n"
     assert ("teardown_failed" in project.log(), project.landed()) == (True, ["001"])
+
+
+def test_an_agents_pod_has_those_variables_too_and_runs_teardown_after_landing(project, namespace):
+    say = (
+        "echo {} $CI $CMUX_TEAM_TASK_ID $CMUX_TEAM_PORT $CMUX_TEAM_ROLE $PWD $USERS_SECRET >> ../said".format
+    )
+    namespace.executor(agents=True)
+    project.start(
+        agents={"shell": SHELL_AGENT},
+        agent="shell",
+        setup=f"{say('setup')}; mkdir made; touch made/日本語",
+        teardown=f"if [ -e /work/go ]; then {say('teardown')}; sleep 25; fi",
+    )
+    project.task(f"{say('agent')}; {HELD_CHECK}; touch made/work; {REPORT}")
+    pod = namespace.pod_with("runs")
+    namespace.run_in(pod, "touch go")
+    assert project.until(lambda: namespace.run_in(pod, "grep -q teardown said && cat said")).splitlines() == [
+        "setup true 001 20000 /work/repo",
+        "agent 001 20000 implementer /work/repo",
+        "teardown true 001 20000 /work/repo",
+    ]
+    assert project.git("ls-files").split() == ["README.md", "made/work"]
 
 
 @pytest.mark.parametrize("agents", [False, True])

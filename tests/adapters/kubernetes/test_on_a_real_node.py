@@ -2,9 +2,11 @@
 
 import hashlib
 import random
+from collections import Counter
 
 import pytest
 
+from cmux_team.model.job import MAX_LOST_JOBS
 from tests.support.cluster import ACP_AGENT, HELD_CHECK, QEMU, REPORT, SHELL_AGENT
 
 pytestmark = pytest.mark.node
@@ -46,6 +48,28 @@ def test_a_pod_that_its_node_evicts_costs_no_attempt(project, namespace):
     project.configure(check="exit 0")
     project.wait()
     assert (project.landed(), len(project.prompts("001-implementer"))) == (["001"], 1)
+
+
+def test_an_agent_and_a_check_that_are_always_evicted_end_by_asking_a_person(project, namespace):
+    namespace.executor(agents=True)
+    check = f"if [ -e checked ]; then {HELD_CHECK}; fi"
+    project.start(agents={"shell": SHELL_AGENT}, agent="shell", check=check, max_attempts=1)
+    tasks = [project.task(f"{HELD_CHECK}; touch worked; {REPORT}"), project.task(f"touch checked; {REPORT}")]
+    evictions = Counter()
+
+    def both_ask():
+        for pod in namespace.pods_with("runs"):
+            namespace.evict(pod)
+            evictions[pod.split("-")[2]] += 1
+        asking = [each for each in project.status()["attention"] if "no more are started" in each["reason"]]
+        return sorted(each["task_id"] for each in asking) == tasks
+
+    project.until(both_ask, timeout=600)
+    assert (evictions, project.landed()) == (dict.fromkeys(tasks, MAX_LOST_JOBS), [])
+    assert namespace.pods_with("runs") == []
+
+    project.configure(check_timeout=999)  # Any change ends the wait.
+    namespace.let_land(tasks)
 
 
 def test_a_secret_reaches_a_pod_and_a_missing_one_is_named(project, namespace):
