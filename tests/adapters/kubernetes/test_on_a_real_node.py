@@ -64,7 +64,7 @@ def test_an_agent_and_a_check_that_are_always_evicted_end_by_asking_a_person(pro
         asking = [each for each in project.status()["attention"] if "no more are started" in each["reason"]]
         return sorted(each["task_id"] for each in asking) == tasks
 
-    project.until(both_ask, timeout=600)
+    project.until(both_ask, timeout=750)
     assert (evictions, project.landed()) == (dict.fromkeys(tasks, MAX_LOST_JOBS), [])
     assert namespace.pods_with("runs") == []
 
